@@ -1,0 +1,42 @@
+"""The `onnx-preflight` command. Each command's file only parses and prints."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from onnx_preflight import __version__
+from onnx_preflight.cli import output
+from onnx_preflight.errors import PreflightError, unwrapped
+
+_COMMANDS = ()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="onnx-preflight",
+        description="Make an exported ONNX model safe to ship, and show that its results hold.",
+        epilog="Exit status: 0 fine; 1 models differ, findings, or over budget; "
+        "2 bad input or usage; 3 could not verify.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in _COMMANDS:
+        sub = commands.add_parser(command.NAME, help=command.HELP, description=command.HELP)
+        command.add_arguments(sub)
+        sub.add_argument("--json", action="store_true", help="print one JSON object instead")
+        sub.set_defaults(run=command.run)
+    args = parser.parse_args(argv)
+    try:
+        with unwrapped():
+            return int(args.run(args))
+    except PreflightError as error:
+        output.error(str(error))
+        return error.exit_status
+    except KeyboardInterrupt:
+        output.error("interrupted")
+        return 130
+    except BrokenPipeError:
+        output.discard()
+        return 141

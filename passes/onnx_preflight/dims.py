@@ -1,0 +1,203 @@
+"""Input dims: their names, and the pins and ranges that users give them."""
+
+from __future__ import annotations
+
+import json
+import operator
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from onnx_preflight.errors import InputError
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+METADATA_KEY = "onnx_preflight.dims"
+_FORMAT_VERSION = 1
+
+_NUMBER = r"(\d[\d_]*(?:\.\d+)?)"
+_DURATION = re.compile(rf"{_NUMBER}\s*(ms|s|min)\s*@\s*{_NUMBER}\s*(hz|khz)", re.IGNORECASE)
+_UNITS = {"ms": Fraction(1, 1000), "s": 1, "min": 60, "hz": 1, "khz": 1000}
+
+
+@dataclass(frozen=True)
+class DimRange:
+    """The sizes that a dim takes, both ends included. `rate` is in samples per second."""
+
+    low: int = 0
+    high: int | None = None
+    pinned: bool = False
+    rate: float | None = None
+
+    def __contains__(self, size: int) -> bool:
+        return self.low <= size and (self.high is None or size <= self.high)
+
+    def show(self, size: int) -> str:
+        """A size as the user thinks of it: `4,800,000 = 300 s at 16 kHz`."""
+        if not self.rate:
+            return f"{size:,}"
+        return f"{size:,} = {size / self.rate:.6g} s at {self.rate / 1000:g} kHz"
+
+
+# ["N=1..300s@16kHz", "B=1"], or {"N": (1, 4_800_000), "T": "..512", "B": 1}.
+DimSpecs = Iterable[str] | Mapping[str, Any] | None
+
+
+def real_name(dim: int | ir.SymbolicDim) -> str | None:
+    """The dim's name, unless it is a number or a placeholder that unrelated dims share."""
+    name = None if isinstance(dim, int) else dim.value
+    return None if name is None or name.strip() in ("", "?", "-1") else name
+
+
+def input_axes(value: ir.Value) -> tuple[int | str, ...] | None:
+    """A graph input's dims as sizes and names. A dim with no name is called `input:axis`."""
+    if value.shape is None:
+        return None
+    return tuple(
+        dim if isinstance(dim, int) and dim >= 0 else real_name(dim) or f"{value.name}:{axis}"
+        for axis, dim in enumerate(value.shape)
+    )
+
+
+def dim_names(model: ir.Model) -> list[str]:
+    """The model's dynamic input dims, in order of first use."""
+    axes = (axis for value in model.graph.inputs for axis in input_axes(value) or ())
+    return list(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))
+
+
+def parse_dims(specs: DimSpecs) -> list[tuple[str, DimRange]]:
+    """Read pins and ranges, with their names as the user wrote them."""
+    if isinstance(specs, Mapping):
+        return [(name, _to_range(name, spec)) for name, spec in specs.items()]
+    parsed = []
+    for spec in [specs] if isinstance(specs, str) else specs or ():
+        name, _, text = (part.strip() for part in spec.rpartition("="))
+        if not name or not text:
+            raise InputError(f"cannot read --dim {spec}: write NAME=SIZE or NAME=LOW..HIGH")
+        parsed.append((name, _to_range(name, text)))
+    return parsed
+
+
+def resolve_dims(
+    model: ir.Model, specs: DimSpecs, *, others: Collection[str] = ()
+) -> dict[str, DimRange]:
+    """The user's pins and ranges under the names of `input_axes`, or names in `others`."""
+    resolved: dict[str, DimRange] = {}
+    for written, wanted in parse_dims(specs):
+        name = written if written in others else find_dim(model, written, others=others)
+        if isinstance(name, int):
+            if name not in wanted:
+                raise InputError(f"dim {written} is fixed at {name} in the model; drop its --dim")
+            continue
+        resolved[name] = _both(name, resolved[name], wanted) if name in resolved else wanted
+    return resolved
+
+
+def find_dim(model: ir.Model, name: str, *, others: Collection[str] = ()) -> int | str:
+    """The dim that `name` or `input:axis` means: its name, or its size if that is fixed."""
+    names = dim_names(model)
+    if name in names:
+        return name
+    input_name, _, axis = name.rpartition(":")
+    for value in model.graph.inputs:
+        if value.name == input_name and re.fullmatch(r"-?\d{1,9}", axis):
+            axes = input_axes(value) or ()
+            if -len(axes) <= int(axis) < len(axes):
+                return axes[int(axis)]
+    known = ", ".join([*names, *others])
+    hint = f"its dims are {known}" if known else "all its input dims are fixed"
+    raise InputError(f"the model has no dim {name}; {hint}")
+
+
+def effective_dims(
+    model: ir.Model, specs: DimSpecs, *, others: Collection[str] = ()
+) -> dict[str, DimRange]:
+    """The ranges stored in the model, overridden by the user's."""
+    known = {*dim_names(model), *others}
+    stored = {name: bounds for name, bounds in stored_dims(model).items() if name in known}
+    return stored | resolve_dims(model, specs, others=others)
+
+
+def stored_dims(model: ir.Model) -> dict[str, DimRange]:
+    """The ranges that `store_dims` left in the model's metadata."""
+    text = model.metadata_props.get(METADATA_KEY)
+    if text is None:
+        return {}
+    try:
+        record = json.loads(text)
+        if record["version"] == _FORMAT_VERSION:
+            return {name: _from_record(name, entry) for name, entry in record["dims"].items()}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise InputError(
+            f"the model's metadata entry {METADATA_KEY} is damaged; remove it and give --dim"
+        ) from None
+    raise InputError(
+        f"the model's dim ranges are in format {record['version']}, and this release reads "
+        f"format {_FORMAT_VERSION}; upgrade onnx-preflight"
+    )
+
+
+def store_dims(model: ir.Model, ranges: Mapping[str, DimRange]) -> None:
+    """Add ranges to those in the model's metadata. A pinned dim loses its stored range."""
+    if not ranges:
+        return
+    merged = sorted((stored_dims(model) | dict(ranges)).items())
+    entries = {n: {"low": r.low, "high": r.high, "rate": r.rate} for n, r in merged if not r.pinned}
+    if entries:
+        model.metadata_props[METADATA_KEY] = json.dumps(
+            {"version": _FORMAT_VERSION, "dims": entries}
+        )
+    else:
+        model.metadata_props.pop(METADATA_KEY, None)
+
+
+def _from_record(name: str, entry: Mapping[str, Any]) -> DimRange:
+    bounds, rate = _to_range(name, (entry["low"], entry["high"])), entry.get("rate")
+    return DimRange(bounds.low, bounds.high, rate=None if rate is None else float(rate))
+
+
+def _to_range(name: str, spec: Any) -> DimRange:
+    if isinstance(spec, DimRange):
+        return spec
+    if isinstance(spec, str) and ".." in spec:
+        spec = [side.strip() or None for side in spec.split("..", 1)]
+    if not isinstance(spec, tuple | list) or len(spec) != 2:
+        size, rate = _size(name, spec)
+        return DimRange(size, size, pinned=True, rate=rate)
+    low, low_rate = (0, None) if spec[0] is None else _size(name, spec[0])
+    high, high_rate = (None, None) if spec[1] is None else _size(name, spec[1])
+    if high is not None and low > high:
+        raise InputError(f"the range of dim {name} is empty: {low:,} is above {high:,}")
+    return DimRange(low, high, rate=high_rate or low_rate)
+
+
+def _size(name: str, spec: Any) -> tuple[int, float | None]:
+    rate = None
+    try:
+        if isinstance(spec, str) and (match := _DURATION.fullmatch(spec.strip())):
+            seconds, per_second = (
+                Fraction(match[i].replace("_", "")) * _UNITS[match[i + 1].lower()] for i in (1, 3)
+            )
+            size, rate = round(seconds * per_second), float(per_second)
+        else:
+            size = int(spec) if isinstance(spec, str) else operator.index(spec)
+    except (ValueError, TypeError, OverflowError):
+        size = -1
+    if not 0 <= size <= INT64_MAX:
+        raise InputError(
+            f"cannot read {spec!r} as a size of dim {name}: write 4800000, 4_800_000 or 300s@16kHz"
+        )
+    return size, rate
+
+
+def _both(name: str, a: DimRange, b: DimRange) -> DimRange:
+    low = max(a.low, b.low)
+    high = min((r.high for r in (a, b) if r.high is not None), default=None)
+    if high is not None and low > high:
+        raise InputError(f"the sizes given for dim {name} conflict: {high:,} and {low:,}; keep one")
+    return DimRange(low, high, a.pinned or b.pinned, a.rate or b.rate)

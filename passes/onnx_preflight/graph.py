@@ -1,0 +1,83 @@
+"""Questions about a graph's structure that onnx-ir does not answer itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
+RANDOM_OPS = frozenset(
+    {
+        "Bernoulli",
+        "Dropout",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    }
+)
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Whether the node is one of these standard ops."""
+    return node is not None and node.op_type in op_types and node.domain == ""
+
+
+def label(node: ir.Node) -> str:
+    """What reports call a node: its name, or else its op and first output."""
+    return node.name or f"{node.op_type}({node.outputs[0].name if node.outputs else ''})"
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    """The graphs in a node's own attributes."""
+    found = []
+    for attr in node.attributes.values():
+        if attr.type is _GRAPH and not attr.is_ref():
+            found.append(attr.value)
+        elif attr.type is _GRAPHS and not attr.is_ref():
+            found.extend(attr.value)
+    return found
+
+
+def nested_graphs(root: ir.Graph) -> Iterator[ir.Graph]:
+    """A graph and all graphs inside it, each before those that it holds."""
+    pending = [root]
+    while pending:
+        graph = pending.pop()
+        yield graph
+        pending.extend(reversed([inner for node in graph for inner in subgraphs(node)]))
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """The main graph, function bodies, and every subgraph of them."""
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        yield from nested_graphs(root)
+
+
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Every node of the model. The current node may be changed or removed meanwhile."""
+    for graph in all_graphs(model):
+        yield from graph
+
+
+def opset_version(graph: ir.Graph | ir.Function, domain: str = "") -> int | None:
+    """The version that a main graph or function imports for a domain."""
+    imports = graph.opset_imports
+    return imports.get(domain, imports.get("ai.onnx") if domain == "" else None)
+
+
+def is_fixed_initializer(value: ir.Value, model: ir.Model) -> bool:
+    """Whether the value is an initializer that no caller can override. Its data may be absent."""
+    return value.is_initializer() and (model.ir_version < 4 or not value.is_graph_input())
+
+
+def stored_tensor(value: ir.Value, model: ir.Model) -> ir.TensorProtocol | None:
+    """The tensor of a fixed initializer, or of a Constant node's `value`. Reads no data."""
+    producer = value.producer()
+    if producer is None:
+        return value.const_value if is_fixed_initializer(value, model) else None
+    attr = producer.attributes.get("value") if is_op(producer, "Constant") else None
+    return None if attr is None or attr.is_ref() else attr.as_tensor()

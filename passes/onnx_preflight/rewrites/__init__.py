@@ -1,0 +1,1 @@
+"""The passes, one to a file. `base` and `editing` are what they share."""
