@@ -1,0 +1,102 @@
+"""From a file's bytes to a ModelProto, or to the name of what the file is instead."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+from typing import IO
+
+import onnx
+import onnx.parser
+from google.protobuf.message import DecodeError
+
+from onnx_preflight.errors import InputError
+from onnx_preflight.storage import wire
+from onnx_preflight.storage.sources import Source, Span
+
+TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+TOO_DEEP = f"its subgraphs are nested deeper than the limit of {wire.MAX_NESTING}; flatten them"
+
+_LOOKALIKES = {
+    rb"\Z": "the file is empty; download or export the model again",
+    rb"version https://git-lfs": "it is a Git LFS pointer, not the model; run `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|(html|head|body)[\s>])": (
+        "it is an HTML page, not a model; download the raw file and not the page that shows it"
+    ),
+    rb"....ORTM": "it is in ONNX Runtime's .ort format; give the .onnx file that it was made from",
+    rb"....\0\0\0\0\{": "it is a safetensors file, which has weights but no graph; export to ONNX",
+    rb"PK\x03\x04": "it is a zip archive or a PyTorch checkpoint; unpack it or export it to ONNX",
+    rb"\x1f\x8b": "it is a gzip archive; unpack it",
+    rb"GGUF": "it is a GGUF file; export the model to ONNX",
+    rb"....TFL3": "it is a TensorFlow Lite model; convert it to ONNX",
+}
+_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*|([{(])|([})])')
+
+
+def parse(path: Path, tokens: wire.Tokens[Span]) -> onnx.ModelProto:
+    """The model in a file, with a token for the data of each large inline tensor."""
+    source = Source(path)
+    with path.open("rb") as file:
+        head = file.read(4096)
+        for pattern, meaning in _LOOKALIKES.items():
+            if re.match(pattern, head, re.DOTALL):
+                raise InputError(meaning)
+        if _is_text(head, path):
+            return _parse_text(head + file.read())
+        try:
+            return _parse_binary(file, source, tokens)
+        except wire.TooDeep:
+            raise InputError(TOO_DEEP) from None
+        except wire.Malformed as error:
+            if head[0] != 0x08:  # every writer starts with the IR version
+                raise InputError("it is not an ONNX model, in binary or in text") from None
+            fault = "truncated" if isinstance(error, wire.Truncated) else "corrupt"
+            raise InputError(f"the file is {fault}; download or export the model again") from None
+
+
+def may_be_model(path: Path) -> bool:
+    """A quick test that spares most other files a parse."""
+    with path.open("rb") as file:
+        head = file.read(4096)
+    first_tags = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"  # of ModelProto's fields
+    return bool(head) and (head[0] in first_tags or _is_text(head, path))
+
+
+def _parse_binary(file: IO[bytes], source: Source, tokens: wire.Tokens[Span]) -> onnx.ModelProto:
+    rest = wire.lift(file, lambda offset, length: tokens.add(Span(source, offset, length)))
+    try:
+        return onnx.ModelProto.FromString(rest)
+    except (DecodeError, UnicodeDecodeError):
+        wire.lift(file, lambda offset, length: b"", smallest=0)  # protobuf gives no reason
+        raise wire.Malformed from None
+
+
+def _is_text(head: bytes, path: Path) -> bool:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return True
+    if re.search(rb"[\0-\x08]", head):
+        return False
+    return path.suffix.lower() in TEXT_SUFFIXES or bool(re.search(rb"=>|<\s*ir_version", head))
+
+
+def _parse_text(data: bytes) -> onnx.ModelProto:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise InputError("it is not valid ONNX text; save it as UTF-8") from None
+    depth = 0
+    for opening, closing in _BRACKETS.findall(text):  # the parser recurses without a limit
+        depth += len(opening) - len(closing)
+        if depth > wire.MAX_NESTING + 3:
+            raise InputError(TOO_DEEP)
+    try:
+        return onnx.parser.parse_model(text)
+    except DecodeError:
+        raise InputError(TOO_DEEP) from None
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        reason = error.args[0]
+        reason = reason.decode(errors="replace") if isinstance(reason, bytes) else str(reason)
+        lines = [line for line in reason.splitlines() if not line.startswith("Error context")]
+        raise InputError(f"it is not valid ONNX text: {' '.join(lines)[:300]}") from None

@@ -1,0 +1,55 @@
+"""A folder that one run has to itself, under a lock that dies with the process."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def exclusive_folder(folder: Path) -> Iterator[None]:
+    """Make the folder for the block. Take it over from a killed run; wait for a live one."""
+    descriptor = None
+    while descriptor is None:
+        if folder.is_symlink():
+            folder.unlink()
+        with suppress(FileExistsError):
+            os.mkdir(folder)
+        with suppress(FileNotFoundError):  # its last owner has just deleted it
+            descriptor = _lock(folder)
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.close(descriptor)
+        if sys.platform == "win32":  # where the lock kept the folder from going
+            with suppress(OSError):
+                folder.rmdir()
+
+
+if sys.platform == "win32":
+    import time
+
+    def _lock(folder: Path) -> int | None:
+        try:
+            return os.open(folder / ".lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        except FileExistsError:
+            time.sleep(0.1)
+            return None
+
+else:
+    import fcntl
+
+    def _lock(folder: Path) -> int | None:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(descriptor), folder.stat()):
+                return descriptor
+        os.close(descriptor)
+        return None

@@ -1,0 +1,163 @@
+"""Writing a model file and its data file, with the weights streamed in chunks."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import onnx
+import onnx_ir as ir
+
+from onnx_preflight.errors import InputError
+from onnx_preflight.remarks import show_bytes
+from onnx_preflight.storage import wire
+from onnx_preflight.storage.layout import PAGE, PROTOBUF_LIMIT
+from onnx_preflight.storage.publishing import Stage
+from onnx_preflight.storage.slots import Slot
+from onnx_preflight.storage.sources import Span
+from onnx_preflight.storage.tensors import Chunk, StreamedTensor, chunks_of
+from onnx_preflight.storage.validation import root_cause
+
+Progress = Callable[[int, int], None]  # bytes written, of how many
+# For a weight's name, its packed forms: ONNX Runtime's key for each, and its buffers.
+Packed = Mapping[str | None, Mapping[str, Sequence[Span]]]
+
+_FLUSH_EVERY = 1 << 24
+
+
+def write_files(
+    model: ir.Model,
+    slots: Sequence[Slot],
+    external: Sequence[Slot],
+    stage: Stage,
+    progress: Progress | None = None,
+    packed: Packed | None = None,
+) -> None:
+    """Write the model to the stage, with the `external` ones of its `slots` in a data file."""
+    outside = set(map(id, external))
+    inline = [slot for slot in slots if id(slot) not in outside and _needs_splicing(slot.tensor)]
+    meter = _Meter(progress, sum(slot.tensor.nbytes for slot in (*inline, *external)))
+    tokens: wire.Tokens[ir.TensorProtocol] = wire.Tokens()
+    stand_ins = [(slot, _stand_in(slot, raw_data=tokens.add(slot.tensor))) for slot in inline]
+    if external:
+        stand_ins += _write_data(external, stage, meter, packed or {})
+    pieces = wire.splice(_serialize(model, stand_ins), tokens, lambda tensor: tensor.nbytes)
+    size = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
+    if size > PROTOBUF_LIMIT:
+        raise InputError(
+            f"one file of {show_bytes(size)} would pass protobuf's limit of 2 GiB; "
+            "write a .onnx file without --single-file"
+        )
+    with _Output.open(stage.model, meter) as output:
+        for piece in pieces:
+            output.write([piece] if isinstance(piece, bytes) else chunks_of(piece))
+    meter.advance(meter.total)
+
+
+def _needs_splicing(tensor: ir.TensorProtocol) -> bool:
+    if isinstance(tensor, ir.serde.TensorProtoTensor):
+        return bool(tensor.metadata_props)  # which onnx-ir would write twice
+    return isinstance(tensor, StreamedTensor | ir.ExternalTensor) or tensor.nbytes >= wire.LIFT_FROM
+
+
+def _write_data(
+    slots: Sequence[Slot], stage: Stage, meter: _Meter, packed: Packed
+) -> list[tuple[Slot, onnx.TensorProto]]:
+    places: dict[int, dict[str, str]] = {}
+    with _Output.open(stage.scratch("part"), meter, checksum=0) as output:
+        for slot in slots:
+            if id(slot.tensor) in places:
+                continue
+            offset = output.write_aligned(chunks_of(slot.tensor))
+            place = places[id(slot.tensor)] = {"offset": str(offset)}
+            place["length"] = str(slot.tensor.nbytes)
+            for index, (key, spans) in enumerate(packed.get(slot.name, {}).items()):
+                buffers = [f"{output.write_aligned(s.chunks())};{s.length};0" for s in spans]
+                place[f"prepacked_{index}"] = "|".join([key, *buffers])
+    location = stage.adopt_data(stage.scratch("part"), output.checksum or 0)
+    return [
+        (slot, _stand_in(slot, {"location": location, **places[id(slot.tensor)]})) for slot in slots
+    ]
+
+
+def _stand_in(
+    slot: Slot, entries: Mapping[str, str] | None = None, raw_data: bytes | None = None
+) -> onnx.TensorProto:
+    """The tensor as the model file has it, with external entries or a token for its data."""
+    tensor = slot.tensor
+    proto = onnx.TensorProto(
+        name=slot.name or None,
+        doc_string=tensor.doc_string or None,
+        data_type=tensor.dtype,
+        dims=tensor.shape.numpy(),
+        raw_data=raw_data,
+        data_location=onnx.TensorProto.EXTERNAL if entries else None,
+    )
+    for key, value in (entries or {}).items():
+        proto.external_data.add(key=key, value=value)
+    return proto
+
+
+def _serialize(model: ir.Model, stand_ins: Sequence[tuple[Slot, onnx.TensorProto]]) -> bytes:
+    # Swapping tensors for the moment is much cheaper than cloning the graph.
+    try:
+        for slot, proto in stand_ins:
+            tensor = ir.serde.TensorProtoTensor(proto)
+            tensor.metadata_props.update(slot.tensor.metadata_props)
+            slot.put(tensor)
+        return ir.serde.serialize_model(model).SerializeToString(deterministic=True)
+    except ir.serde.SerdeError as error:
+        raise InputError(f"the model cannot be written as ONNX: {root_cause(error)}") from error
+    finally:
+        for slot, _ in stand_ins:
+            slot.put(slot.tensor)
+
+
+class _Meter:
+    def __init__(self, progress: Progress | None, total: int) -> None:
+        self._progress, self._done, self.total = progress, 0, total
+
+    def advance(self, count: int) -> None:
+        self._done = min(self._done + count, self.total)
+        if self._progress is not None:
+            self._progress(self._done, self.total)
+
+
+class _Output:
+    """A file being written, with its CRC-32 if it was opened with one."""
+
+    def __init__(self, file: IO[bytes], meter: _Meter, checksum: int | None) -> None:
+        self._file, self._meter, self.checksum = file, meter, checksum
+        self._position = self._flushed = 0
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path, meter: _Meter, checksum: int | None = None) -> Iterator[_Output]:
+        with path.open("wb") as file:
+            yield cls(file, meter, checksum)
+
+    def write_aligned(self, chunks: Iterable[Chunk]) -> int:
+        """Write from the next page on, and return that offset."""
+        self.write([bytes(-self._position % PAGE)])
+        offset = self._position
+        self.write(chunks)
+        return offset
+
+    def write(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            self._position += self._file.write(chunk)
+            if self.checksum is not None:
+                self.checksum = zlib.crc32(chunk, self.checksum)
+            if self._position - self._flushed >= _FLUSH_EVERY:
+                self._start_flush()
+
+    def _start_flush(self) -> None:
+        count = self._position - self._flushed
+        if hasattr(os, "posix_fadvise"):  # sets the disk to work now, and not at the final sync
+            os.posix_fadvise(self._file.fileno(), self._flushed, count, os.POSIX_FADV_DONTNEED)
+        self._flushed = self._position
+        self._meter.advance(count)

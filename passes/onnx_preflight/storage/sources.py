@@ -1,0 +1,106 @@
+"""The files that loaded weights stay in."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from onnx_preflight.errors import InputError
+
+CHUNK = 1 << 19  # a chunk and its cast stay in the CPU's cache
+
+_live: weakref.WeakSet[Source] = weakref.WeakSet()
+
+
+class Source:
+    """A file as it was at load. It is opened for each read: a model may have thousands."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = Path(os.path.realpath(path))
+        status = self.path.stat()
+        self.size = status.st_size
+        self._version = (status.st_size, status.st_mtime_ns)
+        self._held: IO[bytes] | None = None
+        _live.add(self)
+
+    def read(self, offset: int, length: int) -> bytes:
+        try:
+            if self._held is None:
+                with self._open() as file:
+                    file.seek(offset)
+                    data = file.read(length)
+            else:
+                with _seeking:
+                    self._held.seek(offset)
+                    data = self._held.read(length)
+        except OSError as error:
+            raise InputError(
+                f"cannot read weights from {self.path}: {error.strerror}; "
+                "keep a model's files in place until it is saved"
+            ) from None
+        if len(data) != length:
+            raise InputError(f"{self.path} is too short for the weights it should hold")
+        return data
+
+    def hold(self) -> None:
+        """Keep the content readable although the file is about to be replaced or deleted."""
+        if self._held is not None:
+            return
+        try:
+            file = self._open()
+        except (InputError, FileNotFoundError):
+            return  # already gone: a read will say so
+        if sys.platform == "win32":  # where an open file cannot be replaced
+            with file:
+                self._held = tempfile.TemporaryFile()  # noqa: SIM115
+                shutil.copyfileobj(file, self._held)
+        else:
+            self._held = file
+        weakref.finalize(self, self._held.close)
+
+    def _open(self) -> IO[bytes]:
+        file = self.path.open("rb")
+        status = os.fstat(file.fileno())
+        if (status.st_size, status.st_mtime_ns) != self._version:
+            file.close()
+            raise InputError(f"{self.path} has changed since the model was loaded; load it again")
+        return file
+
+    def __deepcopy__(self, memo: object) -> Source:
+        return self
+
+
+_seeking = threading.Lock()
+
+
+def hold_sources(path: Path) -> None:
+    """Let every loaded model outlive this file."""
+    real = Path(os.path.realpath(path))
+    for source in list(_live):
+        if source.path == real:
+            source.hold()
+
+
+@dataclass(frozen=True)
+class Span:
+    """Bytes in a file. `external` says that the file is a data file and not the model itself."""
+
+    source: Source
+    offset: int
+    length: int
+    external: bool = False
+
+    def read(self) -> bytes:
+        return self.source.read(self.offset, self.length)
+
+    def chunks(self) -> Iterator[bytes]:
+        for start in range(0, self.length, CHUNK):
+            yield self.source.read(self.offset + start, min(CHUNK, self.length - start))
