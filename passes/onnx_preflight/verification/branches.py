@@ -1,0 +1,110 @@
+"""Which If branches ran: a pruned copy of the model that outputs one count for each branch."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
+
+from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, opset_version, subgraphs
+from onnx_preflight.verification.runtime import RunError
+from onnx_preflight.verification.samples import Sample
+from onnx_preflight.verification.subjects import Subject
+
+_Counts = tuple[ir.Value, list[str]]  # a float vector, and the branch that each element counts
+_SIDES = ("then", "else")
+
+
+def branches_not_run(subject: Subject, samples: Iterable[Sample]) -> list[str]:
+    """The branches that none of the samples takes, as `NODE: then` or `NODE: else`."""
+    if not any(is_op(node, "If") for node in all_nodes(subject.model)):
+        return []
+    counter = _Counter()
+    model = subject.copy(counter.instrument)
+    if not counter.names:
+        return []
+    file, taken = subject.write(model), np.zeros(len(counter.names), bool)
+    subject.runtime.load(file)
+    for sample in samples:
+        if taken.all():
+            break
+        with contextlib.suppress(RunError):
+            (subject.runtime.load if subject.stateful else subject.runtime.open)(file)
+            (counts,) = subject.runtime.run(sample.feed()).values()
+            taken |= counts > 0
+    return [name for name, ran in zip(counter.names, taken) if not ran]
+
+
+class _Counter:
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self._numbers = itertools.count()
+
+    def instrument(self, model: ir.Model) -> None:
+        if model.functions:
+            InlinePass()(model)
+        self._opset = opset_version(model.graph) or 1
+        self._inside: dict[ir.Graph, _Counts] = {}
+        for graph in reversed(list(nested_graphs(model.graph))):
+            parts = [part for node in list(graph) for part in self._count(graph, node)]
+            if parts:
+                self._inside[graph] = self._join(graph, parts)
+        if model.graph in self._inside:
+            counts, self.names = self._inside[model.graph]
+            model.graph.outputs.clear()
+            model.graph.outputs.append(counts)
+            RemoveUnusedNodesPass()(model)
+
+    def _count(self, graph: ir.Graph, node: ir.Node) -> list[_Counts]:
+        inner = [body for body in subgraphs(node) if body in self._inside]
+        if is_op(node, "If"):
+            taken = self._add(graph, "Cast", [node.inputs[0]], to=1)
+            taken = self._add(graph, "Reshape", [taken, self._constant(graph, np.array([1]))])
+            other = self._add(graph, "Sub", [self._constant(graph, np.ones(1, "f")), taken])
+            own = [(v, [f"{label(node)}: {side}"]) for v, side in zip((taken, other), _SIDES)]
+            return own + [self._export(node, body) for body in inner]
+        if not inner or not is_op(node, "Loop", "Scan") or self._opset < 9:
+            return []
+        for name in ("scan_output_axes", "scan_output_directions"):
+            if name in node.attributes:
+                node.attributes[name] = ir.AttrInt64s(name, [*node.attributes[name].as_ints(), 0])
+        turns, names = self._export(node, inner[0])
+        if self._opset < 13:
+            return [(self._add(graph, "ReduceSum", [turns], axes=[0], keepdims=0), names)]
+        axes = self._constant(graph, np.array([0]))
+        return [(self._add(graph, "ReduceSum", [turns, axes], keepdims=0), names)]
+
+    def _export(self, node: ir.Node, body: ir.Graph) -> _Counts:
+        """Make a body's counts one more output of its node. The other branch gives zeros."""
+        counts, names = self._inside[body]
+        for graph in subgraphs(node):
+            zeros = np.zeros(len(names), "f")
+            value = counts if graph is body else self._constant(graph, zeros)
+            value.type, value.shape = ir.TensorType(ir.DataType.FLOAT), ir.Shape(zeros.shape)
+            graph.outputs.append(value)
+        node.resize_outputs(len(node.outputs) + 1)
+        node.outputs[-1].name = self._name()
+        return node.outputs[-1], names
+
+    def _join(self, graph: ir.Graph, parts: list[_Counts]) -> _Counts:
+        joined = self._add(graph, "Concat", [value for value, _ in parts], axis=0)
+        return joined, [name for _, names in parts for name in names]
+
+    def _constant(self, graph: ir.Graph, array: Any) -> ir.Value:
+        array = array.astype(np.int64) if array.dtype.kind == "i" else array
+        return self._add(graph, "Constant", [], value=ir.tensor(array))
+
+    def _add(
+        self, graph: ir.Graph, op: str, inputs: Sequence[ir.Value | None], **attributes: Any
+    ) -> ir.Value:
+        output = ir.Value(name=self._name())
+        graph.append(ir.node(op, inputs, attributes, outputs=[output], name=output.name))
+        return output
+
+    def _name(self) -> str:
+        return f"branch count {next(self._numbers)}"

@@ -1,0 +1,84 @@
+"""Run one model in the worker, for reports that want the runtime's own answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from onnx_preflight.dims import DimRange
+from onnx_preflight.verification.generating import Generator, Recipe
+from onnx_preflight.verification.geometry import Geometry
+from onnx_preflight.verification.runtime import RunError, Runtime, Settings
+from onnx_preflight.verification.samples import Sample
+from onnx_preflight.verification.searching import Search
+from onnx_preflight.verification.subjects import Source, Subject
+
+
+class Probe:
+    """One model in a worker process, on generated inputs. Use it in a `with` block.
+
+    Sizes are keyed as in `dims.input_axes`. A dim that is left out gets any size that runs.
+
+    Args:
+        model: A path, an `ir.Model` or a `ModelProto`.
+        **options: `provider`, `custom_ops`, `time_limit`, `memory_limit`, `seed`, as in `verify`.
+    """
+
+    def __init__(self, model: Source, **options: Any) -> None:
+        self._source, self._runtime = model, Runtime(Settings(**options))
+
+    def __enter__(self) -> Probe:
+        self._runtime.__enter__()
+        try:
+            self._subject = Subject(self._source, self._runtime)
+            self._geometry = Geometry(self._subject.model)
+            self._generator = Generator(self._geometry, self._runtime.settings.seed)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runtime.__exit__()
+
+    def error_at(self, sizes: Mapping[str, int]) -> str | None:
+        """Why the model rejects these sizes whatever values we try, or None if it runs.
+
+        Raises:
+            RunError: There is no answer: the model does not load, or a limit was reached.
+        """
+        self._subject.load()
+        try:
+            self._find(sizes)
+        except RunError as error:
+            if error.kind in ("time", "memory"):
+                raise
+            return str(error)
+        return None
+
+    def peak_bytes(self, sizes: Mapping[str, int]) -> int:
+        """Peak RSS above the bare worker, with default options, through the load and one run.
+
+        Raises:
+            RunError: The model does not run at these sizes.
+        """
+        self._subject.load()
+        feed = self._generator.feed(self._find(sizes))
+        self._runtime.restart()
+        self._runtime.load(self._subject.file, "default")
+        return self._runtime.measure(feed)
+
+    def _find(self, sizes: Mapping[str, int]) -> Recipe:
+        def attempt(sample: Sample, time_limit: float | None) -> float:
+            self._subject.run(sample.feed(), time_limit=time_limit)
+            return 1
+
+        pins = {name: DimRange(size, size, pinned=True) for name, size in sizes.items()}
+        search = Search(self._generator, [self._geometry], pins, self._runtime, attempt)
+        least = {name: sizes.get(name, 1) for name in self._generator.names}
+        if 16 * self._generator.elements(least) > self._runtime.memory_limit:
+            raise RunError("the inputs alone would pass the memory limit", "memory")
+        if recipe := search.first():
+            return recipe
+        assert search.error is not None
+        raise search.error

@@ -1,0 +1,139 @@
+"""What verification found."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onnx_preflight.errors import PreflightError
+from onnx_preflight.verification.samples import save_feed
+
+Verdict = Literal["identical", "close", "different", "unverified"]
+Cause = Literal["jump", "rounding", "failure", "interface", "optimization", "unlocated"]
+
+
+@dataclass
+class Difference:
+    """Where two models part, named as in A.
+
+    Attributes:
+        node: The first node of A whose output really diverges.
+        value: That output.
+        dims: The smallest sizes at which the difference was seen.
+        message: How the models' results differ.
+        cause: `jump` if the node gives another result from the same inputs; `rounding` if only
+            rounding starts there; `failure` if B does not run; `interface` if inputs or outputs
+            differ; `optimization` if B is wrong only under the runtime's default optimizations;
+            `unlocated` if `node` is merely the last before the output.
+        detail: What was seen at the node.
+        pass_name: The pass at fault, when the passes are known.
+        inputs: The failing input, which `save_input` writes to `input_file`.
+    """
+
+    node: str | None
+    value: str | None
+    dims: dict[str, int]
+    message: str
+    cause: Cause = "unlocated"
+    op_type: str | None = None
+    detail: str | None = None
+    pass_name: str | None = None
+    input_file: str | None = None
+    inputs: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+
+    def save_input(self, path: str | os.PathLike[str]) -> None:
+        """Write the failing input as a .npz file that `inputs=` or `--inputs` replays."""
+        save_feed(self.inputs or {}, path)
+        self.input_file = os.fspath(path)
+
+    def to_json(self) -> dict[str, Any]:
+        names = [f.name for f in dataclasses.fields(self) if f.name != "inputs"]
+        return {name.removesuffix("_name"): getattr(self, name) for name in names}
+
+    def __str__(self) -> str:
+        parts = [self.message + (f" at {show_sizes(self.dims)}" if self.dims else "")]
+        if self.node and self.cause not in ("interface", "unlocated", "optimization"):
+            parts.append(
+                f"first at node {self.node}" + (f" ({self.detail})" if self.detail else "")
+            )
+        return "; ".join(parts)
+
+
+@dataclass
+class Verification:
+    """The verdict on two models, and the evidence for it.
+
+    Attributes:
+        runs: How many inputs both models were compared on.
+        sizes: The distinct dim sizes of those runs.
+        rejected: How many inputs were skipped because A does not run on them.
+        max_error: The largest absolute difference between outputs.
+        noise: The same between A with the runtime's optimizations on and off, if it was needed.
+        branches_not_run: The If branches of A that no run took.
+        reason: Why the verdict is `unverified`, and what would help.
+        notes: What else limits the verdict.
+        optimized_runs: How many inputs B also ran on with default optimizations.
+        exact: Whether only `identical` passes.
+    """
+
+    verdict: Verdict = "unverified"
+    runs: int = 0
+    first_difference: Difference | None = None
+    sizes: list[dict[str, int]] = field(default_factory=list)
+    rejected: int = 0
+    max_error: float | None = None
+    noise: float | None = None
+    branches_not_run: list[str] = field(default_factory=list)
+    reason: str | None = None
+    notes: list[str] = field(default_factory=list)
+    optimized_runs: int = 0
+    exact: bool = False
+    seed: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict in ("identical", "close")
+
+    @property
+    def exit_status(self) -> int:
+        return {"different": 1, "unverified": 3}.get(self.verdict, 0)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_json(self) -> dict[str, Any]:
+        record = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        for name in ("max_error", "noise"):
+            if record[name] is not None and not math.isfinite(record[name]):
+                record[name] = None
+        if self.first_difference:
+            record["first_difference"] = self.first_difference.to_json()
+        return record
+
+    def __str__(self) -> str:
+        if self.verdict == "unverified":
+            return f"could not verify: {self.reason}"
+        if self.first_difference is None:
+            return f"{self.verdict} on {self.runs} run{'s' * (self.runs != 1)}"
+        culprit = self.first_difference.pass_name
+        lead = f"{culprit} changed the results" if culprit else "the models differ"
+        return f"{lead}: {self.first_difference}"
+
+
+class VerificationError(PreflightError):
+    """A rewrite changed the results (exit status 1), or could not be verified (3)."""
+
+    def __init__(self, report: Verification, message: str | None = None) -> None:
+        super().__init__(message or str(report))
+        self.report = report
+        self.exit_status = report.exit_status or 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.report, str(self))
+
+
+def show_sizes(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())

@@ -1,0 +1,208 @@
+"""A model under test: its graph for us to read, and a file for ONNX Runtime to open."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import EncodeError
+
+from onnx_preflight import storage
+from onnx_preflight.errors import InputError
+from onnx_preflight.graph import all_graphs
+from onnx_preflight.verification.copying import convert_tensors, snapshot
+from onnx_preflight.verification.runtime import Feed, Mode, RunError, Runtime
+
+Source = str | os.PathLike[str] | ir.Model | onnx.ModelProto
+
+_INLINE_BYTES = 1024  # ONNX Runtime wants the small tensors that feed shapes inline
+_ALIGNMENT = 64
+_numbers = itertools.count()
+
+
+class Subject:
+    """One of the two models. A file is run as it is, unless it is text or needs seeds.
+
+    Attributes:
+        model: The graph. For a `.ort` file it has inputs and outputs only, and `opaque` is set.
+        path: The user's file, if ONNX Runtime reads its format.
+        stateful: Whether every run needs a new session, because random ops remember their past.
+    """
+
+    def __init__(self, source: Source, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.path: Path | None = None
+        self.opaque = self.stateful = False
+        self.edit: Callable[[ir.Model], None] | None = None
+        self._file: Path | None = None
+        self._stored: dict[int, tuple[ir.TensorProtocol, int]] = {}
+        self._data = runtime.scratch / f"{next(_numbers)}.data"
+        self.model = self._read(source)
+        self._widened = {} if self.opaque else _unreadable_outputs(self.model)
+
+    def _read(self, source: Source) -> ir.Model:
+        if isinstance(source, ir.Model):
+            return source
+        if isinstance(source, onnx.ModelProto):
+            model = ir.from_proto(source)
+            model.graph.sort()
+            return model
+        if not isinstance(source, str | os.PathLike):
+            kind = type(source).__name__
+            raise InputError(f"cannot run a {kind}; give a path, an ir.Model or a ModelProto")
+        path, head = Path(os.path.abspath(source)), b""
+        if path.is_file() and os.access(path, os.R_OK):
+            with path.open("rb") as file:
+                head = file.read(8)
+        if head[4:] == b"ORTM":
+            self.path, self.opaque = path, True
+            try:
+                return _stub(self.runtime.load(path))
+            except RunError as error:
+                raise InputError(f"ONNX Runtime cannot load {source}: {error}") from None
+        model = storage.load(source)
+        if head[:1] == b"\x08" and path.suffix.lower() != ".ort":  # the tag of ir_version
+            self.path = path
+        return model
+
+    def prepare(self, edit: Callable[[ir.Model], None] | None) -> None:
+        """From now on, run copies with this edit."""
+        if edit is not self.edit:
+            self.edit, self._file = edit, None
+
+    def use_copy(self) -> None:
+        """Run the model as we read it, for a file that ONNX Runtime cannot open directly."""
+        if not self.opaque:
+            self.path = self._file = None
+
+    @property
+    def file(self) -> Path:
+        if self._file is None:
+            if self.path and not self.edit and not self._widened:
+                self._file = self.path
+            else:
+                self._file = self.write(self.copy(lambda model: _widen(model, self._widened)))
+        return self._file
+
+    def load(self, mode: Mode = "plain") -> None:
+        self.runtime.open(self.file, mode)
+
+    def run(self, feed: Feed, mode: Mode = "plain", time_limit: float | None = None) -> Feed:
+        (self.runtime.load if self.stateful else self.runtime.open)(self.file, mode)
+        results = self.runtime.run(feed, time_limit)
+        with np.errstate(invalid="ignore"):
+            for name, (wide, dtype) in self._widened.items():
+                results[name] = results.pop(wide).astype(dtype.numpy())
+        return results
+
+    def copy(self, edit: Callable[[ir.Model], None] | None = None) -> ir.Model:
+        """An edited copy to `write`. All copies share one file of weights."""
+        try:
+            model = snapshot(self.model)
+            for step in filter(None, (self.edit, edit)):
+                step(model)
+            convert_tensors(model, self._store)
+        except (RuntimeError, ValueError) as error:
+            raise RunError(f"it is malformed: {_root_cause(error)}") from None
+        except OSError as error:
+            raise RunError(f"its weights could not be copied for the run: {error}") from None
+        for graph in all_graphs(model):
+            for value in graph.initializers.values():
+                if value.const_value is None:
+                    raise RunError(f"initializer {value.name} has no data; attach the weights")
+        return model
+
+    def write(self, model: ir.Model | onnx.ModelProto) -> Path:
+        path = self.runtime.scratch / f"{next(_numbers)}.onnx"
+        try:
+            proto = ir.to_proto(model) if isinstance(model, ir.Model) else model
+            path.write_bytes(proto.SerializeToString())
+        except (ir.serde.SerdeError, EncodeError, OSError) as error:
+            raise RunError(f"it cannot be saved: {_root_cause(error)}") from None
+        return path
+
+    def _store(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if tensor.dtype == ir.DataType.STRING:
+            return ir.StringTensor(tensor.numpy(), shape=ir.Shape(tensor.shape.numpy()))
+        if tensor.nbytes <= _INLINE_BYTES:
+            proto = onnx.TensorProto(data_type=int(tensor.dtype), dims=tensor.shape.numpy())
+            proto.raw_data = bytes(tensor.tobytes())
+            return ir.serde.deserialize_tensor(proto)
+        if id(tensor) not in self._stored:
+            self._data.touch()
+            with self._data.open("r+b") as file:
+                file.write(bytes(-file.seek(0, os.SEEK_END) % _ALIGNMENT))
+                offset = file.tell()
+                if hasattr(tensor, "tofile"):
+                    tensor.tofile(file)
+                else:
+                    file.write(tensor.tobytes())
+            self._stored[id(tensor)] = tensor, offset
+        return ir.ExternalTensor(
+            self._data.name,
+            self._stored[id(tensor)][1],
+            tensor.nbytes,
+            tensor.dtype,
+            shape=ir.Shape(tensor.shape.numpy()),
+            name=tensor.name or "",
+            base_dir=self._data.parent,
+        )
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error)[:300]
+
+
+def _unreadable_outputs(model: ir.Model) -> dict[str, tuple[str, ir.DataType]]:
+    """Outputs such as bf16, which Python can fetch only where all inputs are numeric tensors."""
+    if all(
+        isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
+        for value in model.graph.inputs
+    ):
+        return {}
+    return {
+        str(value.name): (f"{value.name} as float", value.type.dtype)
+        for value in model.graph.outputs
+        if isinstance(value.type, ir.TensorType) and value.type.dtype >= ir.DataType.BFLOAT16
+    }
+
+
+def _widen(model: ir.Model, widened: Mapping[str, tuple[str, ir.DataType]]) -> None:
+    for index, value in enumerate(model.graph.outputs):
+        if value.name in widened:
+            wide = ir.val(widened[value.name][0], ir.DataType.FLOAT)
+            model.graph.append(ir.node("Cast", [value], {"to": 1}, outputs=[wide]))
+            model.graph.outputs[index] = wide
+
+
+def _stub(ports: Mapping[str, Any]) -> ir.Model:
+    """A model with no nodes, and the inputs and outputs that a session reports."""
+
+    def values(kind: str) -> list[ir.Value]:
+        found = [(name, _parse_type(text), shape) for name, text, shape in ports[kind]]
+        return [
+            ir.Value(name=n, type=t, shape=None if isinstance(t, ir.SequenceType) else ir.Shape(s))
+            for n, t, s in found
+        ]
+
+    defaults = values("overridable")
+    graph = ir.Graph(
+        values("inputs") + defaults, values("outputs"), nodes=[], initializers=defaults
+    )
+    return ir.Model(graph, ir_version=10)
+
+
+def _parse_type(text: str) -> ir.TypeProtocol | None:
+    kind, _, inner = text.removesuffix(")").partition("(")
+    if kind == "tensor":
+        return ir.TensorType(ir.DataType[inner.upper()])
+    element = _parse_type(inner) if kind in ("seq", "optional") else None
+    return element and (ir.SequenceType if kind == "seq" else ir.OptionalType)(element)

@@ -1,0 +1,142 @@
+"""The program that the worker process runs: ONNX Runtime, one session at a time.
+
+It is run by path and imports nothing of this package, so that it starts fast. Requests and replies
+are pickled over private pipes. A tensor of a type that NumPy lacks travels as `(ONNX type, array
+of the tensor's shape whose buffer starts with the raw bytes)`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import pickle
+import queue
+import shutil
+import sys
+import threading
+import time
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnxruntime as ort
+
+_FOREIGN = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+
+
+class Worker:
+    """The requests that the parent can make."""
+
+    def __init__(self) -> None:
+        self._session: Any = None
+        self._bare = 0
+
+    def providers(self) -> list[str]:
+        return list(ort.get_available_providers())
+
+    def load(
+        self, source: str, mode: str, provider: str, libraries: list[str], seed: int
+    ) -> dict[str, Any]:
+        """Open a session in mode `plain`, `optimized` or `default`, and describe its ports."""
+        self._session = None
+        self._bare = _memory()[0]
+        ort.set_seed(seed)
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        if mode != "default":
+            options.intra_op_num_threads = 1  # threads may order a sum or a scatter differently
+        if mode == "plain":
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        for library in libraries:
+            options.register_custom_ops_library(library)
+        session = ort.InferenceSession(source, options, providers=[provider], enable_fallback=False)
+        if provider not in session.get_providers():
+            raise RuntimeError(f"{provider} could not start")
+        self._session = session
+        ports = {
+            "inputs": session.get_inputs(),
+            "overridable": session.get_overridable_initializers(),
+            "outputs": session.get_outputs(),
+        }
+        return {kind: [(p.name, p.type, p.shape) for p in found] for kind, found in ports.items()}
+
+    def run(self, feed: dict[str, Any]) -> dict[str, Any]:
+        feed = {name: _wrap(v) if isinstance(v, tuple) else v for name, v in feed.items()}
+        outputs = self._session.get_outputs()
+        foreign = [o.name for o in outputs if any(kind in o.type for kind in _FOREIGN)]
+        native = [o.name for o in outputs if not any(kind in o.type for kind in _FOREIGN)]
+        results = dict(zip(native, self._session.run(native, feed))) if native else {}
+        if foreign:
+            wrapped = {name: _wrap(value) for name, value in feed.items() if value is not None}
+            values = self._session.run_with_ort_values(foreign, wrapped)
+            results.update(zip(foreign, map(_unwrap, values)))
+        return results
+
+    def measure(self, feed: dict[str, Any]) -> int:
+        """Peak resident bytes through the load and this run, above those before the load."""
+        self.run(feed)
+        return _memory()[1] - self._bare
+
+
+def _wrap(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value[1], value[0])
+    return value if isinstance(value, ort.OrtValue) else ort.OrtValue.ortvalue_from_numpy(value)
+
+
+def _unwrap(value: Any) -> tuple[int, Any]:
+    array = np.zeros(value.shape(), np.uint16 if "bfloat16" in value.data_type() else np.uint8)
+    if array.size:
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), value.tensor_size_in_bytes())
+    return value.element_type(), array
+
+
+def _memory() -> tuple[int, int]:
+    """Resident bytes now and at their peak."""
+    if sys.platform == "linux":  # where ru_maxrss starts from the parent's peak
+        with open("/proc/self/status") as status:
+            fields = dict(line.split(":", 1) for line in status)
+        return int(fields["VmRSS"].split()[0]) * 1024, int(fields["VmHWM"].split()[0]) * 1024
+    import psutil
+
+    info = psutil.Process().memory_info()
+    if sys.platform == "win32":
+        return info.rss, info.peak_wset
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return info.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _listen(stream: BinaryIO, requests: queue.SimpleQueue[Any], scratch: str) -> None:
+    """Queue the requests. When the pipe closes the parent has died: clean up for it."""
+    try:
+        while True:
+            requests.put(pickle.load(stream))
+    except (EOFError, pickle.UnpicklingError):
+        shutil.rmtree(scratch, ignore_errors=True)
+    finally:
+        os._exit(1)
+
+
+def _serve(scratch: str) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what native code prints must not reach the replies
+    ort.set_default_logger_severity(4)
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(sys.stdin.buffer, requests, scratch)).start()
+    worker = Worker()
+    while True:
+        method, arguments = requests.get()
+        started = time.process_time()
+        try:
+            error, result = None, getattr(worker, method)(*arguments)
+        except Exception as raised:
+            error, result = str(raised) or type(raised).__name__, None
+        pickle.dump((error, result, time.process_time() - started), replies, protocol=5)
+        replies.flush()
+        del arguments, result
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
