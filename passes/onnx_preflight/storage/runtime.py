@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 from pathlib import Path
 
 from onnx_preflight.errors import InputError
@@ -36,6 +37,13 @@ def pack_weights(model: Path, scratch: Path) -> Packed:
                 spans = [Span(source, int(b.split(";")[0]), int(b.split(";")[1])) for b in buffers]
                 packed.setdefault(tensor.name, {})[key] = spans
     return {name: dict(sorted(forms.items())) for name, forms in packed.items()}
+
+
+def describe() -> str:
+    """What weights that are packed here are tied to."""
+    import onnxruntime as ort
+
+    return f"ONNX Runtime {ort.__version__} on this kind of {platform.machine()} CPU"
 
 
 def convert_to_ort(model: Path, target: Path) -> None:

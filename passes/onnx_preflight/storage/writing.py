@@ -56,12 +56,15 @@ class Staged:
 
     Attributes:
         path: The new model file, with its data file beside it.
-        packed: Whether it holds packed weights.
+        size: The bytes of both.
+        packed_for: What its packed weights are tied to, if it has any.
     """
 
     def __init__(self, stage: Stage, slots: list[Slot], packed: bool) -> None:
         self._stage, self._slots = stage, slots
-        self.path, self.packed = stage.model, packed
+        self.path = stage.model
+        self.size = sum(new.stat().st_size for new in (stage.model, stage.data) if new)
+        self.packed_for = runtime.describe() if packed else None
 
     def publish(self) -> list[Path]:
         """Put the files in place, and return their paths."""

@@ -1,0 +1,51 @@
+"""Progress on standard error: a bar on a terminal, and a few lines in a log."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from onnx_preflight.remarks import show_bytes
+
+Progress = Callable[[str, int, int], None]  # the step, and the bytes done of a total, if any
+
+_WORTH_LOGGING = 1 << 30  # bytes
+_LOG_LINES = 10
+
+
+@contextmanager
+def shown() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Log()
+        return
+    from rich import console, progress
+
+    columns = (
+        progress.TextColumn("{task.description:10}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[size]}"),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+
+        def update(step: str, done: int, total: int) -> None:
+            size = f"of {show_bytes(total)}" if total else ""
+            if not bar.tasks or bar.tasks[0].description != step:
+                for finished in bar.task_ids:
+                    bar.remove_task(finished)
+                bar.add_task(step, total=total or None, size=size)
+            bar.update(bar.task_ids[0], completed=done)
+
+        yield update
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._part = 0
+
+    def __call__(self, step: str, done: int, total: int) -> None:
+        if total >= _WORTH_LOGGING and (part := _LOG_LINES * done // total) != self._part:
+            self._part = part
+            print(f"{step}: {done / total:4.0%} of {show_bytes(total)}", file=sys.stderr)
