@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -63,10 +63,14 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
         yield from graph
 
 
+def opset_versions(graph: ir.Graph | ir.Function) -> dict[str, int]:
+    """The opsets that a main graph or function imports, with the standard one under ""."""
+    return {"" if name == "ai.onnx" else name: v for name, v in graph.opset_imports.items()}
+
+
 def opset_version(graph: ir.Graph | ir.Function, domain: str = "") -> int | None:
     """The version that a main graph or function imports for a domain."""
-    imports = graph.opset_imports
-    return imports.get(domain, imports.get("ai.onnx") if domain == "" else None)
+    return opset_versions(graph).get(domain)
 
 
 def is_fixed_initializer(value: ir.Value, model: ir.Model) -> bool:
@@ -81,3 +85,24 @@ def stored_tensor(value: ir.Value, model: ir.Model) -> ir.TensorProtocol | None:
         return value.const_value if is_fixed_initializer(value, model) else None
     attr = producer.attributes.get("value") if is_op(producer, "Constant") else None
     return None if attr is None or attr.is_ref() else attr.as_tensor()
+
+
+def live_nodes(model: ir.Model) -> set[ir.Node]:
+    """The nodes that an output of the model, or of their function, depends on."""
+    roots = (model.graph, *(function.graph for function in model.functions.values()))
+    return upstream(value for root in roots for value in root.outputs)
+
+
+def upstream(values: Iterable[ir.Value | None]) -> set[ir.Node]:
+    """The nodes that these values depend on, through subgraphs too."""
+    found: set[ir.Node] = set()
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        node = None if value is None else value.producer()
+        if node is not None and node not in found:
+            found.add(node)
+            pending.extend(node.inputs)
+            for graph in subgraphs(node):
+                pending.extend(graph.outputs)
+    return found

@@ -1,0 +1,250 @@
+"""Operations beyond sums and products. Each is exact, and returns a canonical form."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+from onnx_preflight.analysis.bounds import at_least, differ, lower, upper
+from onnx_preflight.analysis.expr import (
+    Atom,
+    Expr,
+    Int,
+    Op,
+    all_terms,
+    atom,
+    interval,
+    is_extremum,
+    polynomial,
+    substitute,
+)
+
+
+def product(factors: Iterable[Int]) -> Int:
+    result: Int = 1
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def total(parts: Iterable[Int]) -> Int:
+    """A sum in which `min(a, b) + max(a, b)` is `a + b`, as when a Concat undoes two Slices."""
+    result = polynomial(term for part in parts for term in all_terms(part))
+    weights = {m[0]: c for m, c in all_terms(result) if len(m) == 1 and is_extremum(m[0])}
+    for part, weight in weights.items():
+        if isinstance(part, Atom) and part.op is _MIN and len(part.args) == 2:
+            twin = maximum(*part.args)
+            if isinstance(twin, Expr) and weights.get(twin) == weight:
+                result = result + weight * (sum(part.args) - part - twin)
+    return result
+
+
+def minimum(*args: Int) -> Int:
+    return _extremum(_MIN, args)
+
+
+def maximum(*args: Int) -> Int:
+    return _extremum(_MAX, args)
+
+
+@lru_cache(maxsize=4096)
+def _extremum(op: Op, args: tuple[Int, ...]) -> Int:
+    def beats(a: Int, b: Int) -> bool:
+        return at_least(a, b) if op is _MAX else at_least(b, a)
+
+    kept: list[Int] = []
+    for arg in args:
+        inner = _scaled_extremum(arg)
+        for case in inner[1] if inner and inner[0] is op else (arg,):
+            if not any(beats(other, case) for other in kept):
+                kept = [other for other in kept if not beats(case, other)] + [case]
+    if len(kept) == 1:
+        return kept[0]
+    # The first argument's constant moves outside: min(N - 1, 3) is min(N, 4) - 1.
+    kept.sort(key=lambda x: (0, str(x - x.const)) if isinstance(x, Expr) else (1, ""))
+    offset = all_terms(kept[0])[-1][1] if not all_terms(kept[0])[-1][0] else 0
+    kept = [case - offset for case in kept]
+    lo, hi = op.compute(*map(lower, kept)), op.compute(*map(upper, kept))
+    return (lo if lo == hi else atom(op, tuple(kept), lo, hi)) + offset
+
+
+def _scaled_extremum(x: Int) -> tuple[Op, list[Int]] | None:
+    """`c*min(a, b) + k` as the min or max of `c*a + k` and `c*b + k`."""
+    line = _linear(x)
+    if line is None or not is_extremum(line[0]):
+        return None
+    part, weight, offset = line
+    assert isinstance(part, Atom)
+    op = part.op if weight > 0 else _MIN if part.op is _MAX else _MAX
+    return op, [weight * arg + offset for arg in part.args]
+
+
+def _linear(x: Int) -> tuple[Expr, int, int] | None:
+    """`x` as `(part, weight, offset)`, if it has one term of one factor."""
+    if isinstance(x, Expr) and len(x.terms) == 1 and len(x.terms[0][0]) == 1:
+        return x.terms[0][0][0], x.terms[0][1], x.const
+    return None
+
+
+@lru_cache(maxsize=4096)
+def floordiv(a: Int, b: Int) -> Int:
+    """`a // b`. Division by zero fails at run time, so its value here is arbitrary."""
+    if isinstance(b, Expr):
+        exact = exact_quotient(a, b)
+        if exact is not None:
+            return exact
+        reach = max(map(abs, interval(a)))
+        return atom(_FLOORDIV, (a, b), 0 if at_least(a, 0) and at_least(b, 0) else -reach, reach)
+    if b == 0:
+        return 0
+    if not isinstance(a, Expr):
+        return a // b
+    if b < 0:
+        return floordiv(-a, -b)
+    whole = polynomial([(m, c // b) for m, c in a.terms if c % b == 0], a.const // b)
+    rest = polynomial([(m, c) for m, c in a.terms if c % b], a.const % b)
+    return whole + (_divide_rest(rest, b) if isinstance(rest, Expr) else 0)
+
+
+def _divide_rest(a: Expr, k: int) -> Int:
+    common = math.gcd(k, *(c for _, c in a.terms))
+    if common > 1:
+        return floordiv(
+            polynomial([(m, c // common) for m, c in a.terms], a.const // common), k // common
+        )
+    if a.terms[0][1] < 0:
+        return -floordiv(k - 1 - a, k)
+    if inner := _scaled_extremum(a):
+        return _extremum(inner[0], tuple(floordiv(case, k) for case in inner[1]))
+    for (part, *others), weight in a.terms:
+        if weight == 1 and not others and isinstance(part, Atom) and part.op is _FLOORDIV:
+            top, m = part.args
+            if isinstance(m, int):
+                return floordiv(top + m * (a - part), m * k)
+    lo, hi = lower(a) // k, upper(a) // k
+    return lo if lo == hi else atom(_FLOORDIV, (a, k), lo, hi)
+
+
+def exact_quotient(a: Int, b: Int) -> Int | None:
+    """The polynomial `q` with `a == q * b`, if there is one."""
+    lead, lead_weight = all_terms(b)[0]
+    quotient: Int = 0
+    for _ in range(len(all_terms(a)) + 2):
+        if a == 0:
+            return quotient
+        monomial, weight = all_terms(a)[0]
+        if weight % lead_weight or Counter(lead) - Counter(monomial):
+            return None
+        step = product((Counter(monomial) - Counter(lead)).elements()) * (weight // lead_weight)
+        quotient, a = quotient + step, a - step * b
+    return None
+
+
+def ceildiv(a: Int, b: Int) -> Int:
+    return floordiv(a + b - 1, b) if at_least(b, 1) else -floordiv(-a, b)
+
+
+def truncdiv(a: Int, b: Int) -> Int:
+    """Division toward zero, as ONNX's Div does it."""
+    if not at_least(b, 0):
+        away = -truncdiv(a, absolute(b))
+        return select(less(b, 0), away, -away)
+    if at_least(a, 0):
+        return floordiv(a, b)
+    return select(less(a, 0), -floordiv(-a, b), floordiv(a, b))
+
+
+def absolute(x: Int) -> Int:
+    both = maximum(x, -x)
+    return both if at_least(both, 0) else maximum(both, 0)
+
+
+def less(a: Int, b: Int) -> Int:
+    """1 where `a < b`, else 0."""
+    return 1 if at_least(b, a + 1) else select(maximum(b - a, 0), 1, 0)
+
+
+@lru_cache(maxsize=4096)
+def select(condition: Int, a: Int, b: Int) -> Int:
+    """`a if condition else b`."""
+    if not isinstance(condition, Expr):
+        return a if condition else b
+    if a == b or differ(condition, 0):
+        return a
+    if isinstance(condition, Atom) and condition.op is _IF and {*condition.args[1:]} == {0, 1}:
+        return select(condition.args[0], *((a, b) if condition.args[1] else (b, a)))
+    cases = _solutions(condition, 0)
+    if cases is not None and all(substitute(a, c) == substitute(b, c) for c in cases):
+        return a
+    if condition.terms[0][1] < 0:
+        return select(-condition, a, b)
+    least = max(lower(a), 1) if a is condition and at_least(a, 0) else lower(a)
+    return atom(_IF, (condition, a, b), min(least, lower(b)), max(upper(a), upper(b)))
+
+
+@lru_cache(maxsize=4096)
+def broadcast(a: Int, b: Int) -> Int:
+    """The dim that `a` and `b` broadcast to, given that they do."""
+    if a == b or b == 1:
+        return a
+    for x, y in sorted(((a, b), (b, a)), key=lambda p: p[0].size if isinstance(p[0], Expr) else 0):
+        cases = _solutions(x, 1)
+        if cases is not None and all(substitute(y, case) == 1 for case in cases):
+            return x
+    parts = {p for x in (a, b) for p in (x.args if _is(x, _BROADCAST) else (x,))}  # type: ignore[union-attr]
+    lo = 0 if any(lower(part) < 1 for part in parts) else 1
+    return atom(_BROADCAST, tuple(sorted(parts, key=str)), lo, max(map(upper, parts)))
+
+
+def _is(x: Int, op: Op) -> bool:
+    return isinstance(x, Atom) and x.op is op
+
+
+def _solutions(x: Int, value: int) -> list[dict[Expr, Int]] | None:
+    """Substitutions, one of which holds wherever `x == value`; None if we cannot list them."""
+    if not isinstance(x, Expr):
+        return [{}] if x == value else []
+    if differ(x, value) or (value - x.const) % math.gcd(*(c for _, c in x.terms)):
+        return []
+    if len(x.terms) > 1:
+        return None
+    (factors, weight), *_ = x.terms
+    wanted = (value - x.const) // weight
+    if len(factors) == 1 or wanted == 0:
+        return [{factor: wanted} for factor in factors if factor.lo <= wanted <= factor.hi]
+    if wanted == 1 and all(factor.lo >= 0 for factor in factors):
+        return [dict.fromkeys(factors, 1)]
+    return None
+
+
+def wrap(x: Int, lo: int, hi: int) -> Int:
+    """`x` as a machine integer with this range holds it."""
+    if not isinstance(x, Expr):
+        return (x - lo) % (hi - lo + 1) + lo
+    if at_least(x, lo) and at_least(hi, x):
+        return x
+    return atom(_wrap_op(lo, hi), (x,), lo, hi)
+
+
+@lru_cache
+def _wrap_op(lo: int, hi: int) -> Op:
+    def build(x: Int) -> Int:
+        return wrap(x, lo, hi)
+
+    return Op(f"{'int' if lo else 'uint'}{(hi - lo).bit_length()}", build, build)
+
+
+def _broadcast_all(*dims: Int) -> Int:
+    result = dims[0]
+    for dim in dims[1:]:
+        result = broadcast(result, dim)
+    return result
+
+
+_MIN = Op("min", min, minimum)
+_MAX = Op("max", max, maximum)
+_FLOORDIV = Op("floordiv", lambda a, b: a // b if b else 0, floordiv, "{}//{}")
+_IF = Op("if", lambda c, a, b: a if c else b, select, "{1} if {0} else {2}")
+_BROADCAST = Op("broadcast", lambda *dims: next((d for d in dims if d != 1), 1), _broadcast_all)

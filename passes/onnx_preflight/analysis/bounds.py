@@ -1,0 +1,93 @@
+"""Proofs of inequalities, by case splits on `min`, `max` and `if`, and by relaxing `//`.
+
+A False answer means "not proven", never "proven false". Each proof has a fixed budget of steps.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from onnx_preflight.analysis.expr import Atom, Expr, Int
+
+_STEPS = 24
+
+
+def at_least(a: Int, b: Int) -> bool:
+    """Whether `a >= b` at every size."""
+    gap = a - b
+    if not isinstance(gap, Expr):
+        return gap >= 0
+    return gap.lo >= 0 or (gap.hi >= 0 and _proven(gap, 0) >= 0)
+
+
+def equal(a: Int, b: Int) -> bool:
+    return a == b or (at_least(a, b) and at_least(b, a))
+
+
+def differ(a: Int, b: Int) -> bool:
+    return at_least(a, b + 1) or at_least(b, a + 1)
+
+
+def lower(x: Int) -> int:
+    """The best lower bound that we can prove."""
+    return _proven(x, x.hi) if isinstance(x, Expr) else x
+
+
+def upper(x: Int) -> int:
+    return -lower(-x)
+
+
+@lru_cache(maxsize=8192)
+def _proven(x: Expr, goal: int) -> int:
+    return _lower(x, goal, [_STEPS])
+
+
+def _lower(x: Int, goal: int, steps: list[int]) -> int:
+    """A lower bound of `x`. The search stops once it reaches `goal`."""
+    if not isinstance(x, Expr):
+        return x
+    picked = _next_split(x) if x.lo < goal and steps[0] > 0 else None
+    if picked is None:
+        return x.lo
+    steps[0] -= 1
+    part, weight = picked
+    rest = x - weight * part
+    if part.op.name == "floordiv":
+        top, k = part.args
+        scaled = k * rest + weight * (top - k + 1 if weight > 0 else top)
+        return max(x.lo, -(-_lower(scaled, (goal - 1) * k + 1, steps) // k))
+    cases = (rest + weight * arg for arg in part.args[part.op.name == "if" :])
+    if _needs_every_case(part, weight):
+        best = goal
+        for case in cases:
+            best = min(best, _lower(case, best, steps))
+            if best <= x.lo:
+                break
+        return max(best, x.lo)
+    best = x.lo
+    for case in cases:
+        best = max(best, _lower(case, goal, steps))
+        if best >= goal:
+            break
+    return best
+
+
+def _needs_every_case(part: Atom, weight: int) -> bool:
+    return part.op.name in ("if", "min" if weight > 0 else "max")
+
+
+def _next_split(x: Expr) -> tuple[Atom, int] | None:
+    """Outermost atoms go first, so that what they contain can still cancel."""
+    found = [
+        (part, weight)
+        for (part, *others), weight in x.terms
+        if not others and isinstance(part, Atom) and _splits(part)
+    ]
+    outer = [pair for pair in found if not any(pair[0] in other.nested for other, _ in found)]
+    return max(outer, key=lambda pair: (_needs_every_case(*pair), pair[0].size), default=None)
+
+
+def _splits(part: Atom) -> bool:
+    if part.op.name == "floordiv":
+        return isinstance(part.args[1], int)
+    return part.op.name in ("min", "max", "if")

@@ -1,0 +1,267 @@
+"""Integer expressions: polynomials over symbols and atoms such as `min` and `//`.
+
+Expressions are immutable and interned, so equal ones are the same object. A constant is always a
+plain `int`. `lo` and `hi` are bounds from interval arithmetic; `bounds.py` proves tighter ones.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Union
+
+Int = Union[int, "Expr"]
+Monomial = tuple["Expr", ...]
+Terms = tuple[tuple[Monomial, int], ...]
+
+_MAX_TERMS = 32  # a longer product stays unexpanded
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+
+
+class Expr:
+    """An integer that depends on sizes: the sum of `const` and of `terms`."""
+
+    terms: Terms
+    const: int = 0
+    lo: int
+    hi: int
+    size: int = 1
+    symbols: frozenset[Symbol]
+    nested: frozenset[Expr] = frozenset()  # the atoms and symbols inside this one
+
+    def __add__(self, other: Int) -> Int:
+        return _add(self, other)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Int) -> Int:
+        return _add(self, -other)
+
+    def __rsub__(self, other: int) -> Int:
+        return -self + other
+
+    def __neg__(self) -> Int:
+        return _multiply(self, -1)
+
+    def __mul__(self, other: Int) -> Int:
+        return _multiply(self, other)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Int) -> Int:
+        from onnx_preflight.analysis.arithmetic import floordiv  # which builds on this module
+
+        return floordiv(self, other)
+
+    def __mod__(self, other: Int) -> Int:
+        return self - other * (self // other)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    @cached_property
+    def text(self) -> str:
+        return self._show()
+
+    def _show(self) -> str:
+        raise NotImplementedError
+
+
+class Origin(enum.Enum):
+    """Why a symbol is unknown."""
+
+    INPUT = "an input dim"
+    LENGTH = "a length that depends on data"
+    VALUE = "an element of a tensor"
+    CAPPED = "an expression that grew too large"
+
+
+class Symbol(Expr):
+    name: str
+    origin: Origin
+
+    def _show(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """What an atom does: on numbers, on expressions, and in print."""
+
+    name: str
+    compute: Callable[..., Any]
+    build: Callable[..., Any]
+    template: str | None = None
+
+
+class Atom(Expr):
+    op: Op
+    args: tuple[Any, ...]
+
+    def _show(self) -> str:
+        if self.op.template:
+            return self.op.template.format(*map(_operand, self.args))
+        return f"{self.op.name}({', '.join(map(_inner, self.args))})"
+
+
+class Sum(Expr):
+    def _show(self) -> str:
+        (first, coefficient), *others = self.terms
+        if not others and coefficient == len(first) == 1 and is_extremum(first[0]):
+            assert isinstance(first[0], Atom)  # `max(N - 1, 0)` reads better than `max(N, 1) - 1`
+            args = (_inner(arg + self.const) for arg in first[0].args)
+            return f"{first[0].op.name}({', '.join(args)})"
+        parts = [(c, _product(m, abs(c), c < 0)) for m, c in self.terms]
+        parts += [(self.const, str(abs(self.const)))] if self.const else []
+        parts.sort(key=lambda part: part[0] < 0)
+        text = "".join(f" {'-' if c < 0 else '+'} {part}" for c, part in parts)
+        return text[3:] if parts[0][0] > 0 else f"-{text[3:]}"
+
+
+def symbol(name: str, lo: int, hi: int, origin: Origin) -> Int:
+    if lo == hi:
+        return lo
+    key = (name, lo, hi, origin)
+    made: Symbol | None = _interned.get(key)
+    if made is None:
+        made = Symbol()
+        made.name, made.lo, made.hi, made.origin = key
+        made.terms, made.symbols = (((made,), 1),), frozenset((made,))
+        _interned[key] = made
+    return made
+
+
+def atom(op: Op, args: tuple[Any, ...], lo: Any, hi: Any) -> Atom:
+    """An application of `op`, taken as it is. `op.build` is the one that simplifies."""
+    made: Atom | None = _interned.get((op, args))
+    if made is None:
+        made = Atom()
+        made.op, made.args, made.lo, made.hi, made.terms = op, args, lo, hi, (((made,), 1),)
+        _summarize(made, [arg for arg in args if isinstance(arg, Expr)])
+        _interned[op, args] = made
+    return made
+
+
+def polynomial(terms: Iterable[tuple[Monomial, int]], const: int = 0) -> Int:
+    """The canonical sum of terms. The empty monomial counts as 1."""
+    merged: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        merged[monomial] = merged.get(monomial, 0) + coefficient
+    const += merged.pop((), 0)
+    kept = [term for term in merged.items() if term[1]]
+    if not kept:
+        return const
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), [factor.text for factor in term[0]]))
+    elif const == 0 and kept[0][1] == len(kept[0][0]) == 1:
+        return kept[0][0][0]
+    key = (tuple(kept), const)
+    made: Sum | None = _interned.get(key)
+    if made is None:
+        made = Sum()
+        made.terms, made.const = key
+        made.lo = made.hi = const
+        for monomial, coefficient in kept:
+            lo, hi = _product_range(monomial, coefficient)
+            made.lo, made.hi = made.lo + lo, made.hi + hi
+        _summarize(made, [factor for monomial, _ in kept for factor in monomial])
+        _interned[key] = made
+    return made
+
+
+def all_terms(x: Int) -> Terms:
+    """The terms of `x`, with its constant last, as the empty monomial."""
+    terms, const = (x.terms, x.const) if isinstance(x, Expr) else ((), x)
+    return (*terms, ((), const)) if const else terms
+
+
+def interval(x: Int) -> tuple[int, int]:
+    return (x.lo, x.hi) if isinstance(x, Expr) else (x, x)
+
+
+def is_extremum(x: Int) -> bool:
+    return isinstance(x, Atom) and x.op.name in ("min", "max")
+
+
+def symbols_of(values: Iterable[Any]) -> list[Symbol]:
+    """The symbols in some expressions, by name."""
+    found = {s for x in values if isinstance(x, Expr) for s in x.symbols}
+    return sorted(found, key=lambda s: s.name)
+
+
+def evaluate(x: Any, sizes: Mapping[str, int]) -> Any:
+    """The number that `x` is at these sizes. A symbol without a size raises KeyError."""
+    if isinstance(x, Symbol):
+        return sizes[x.name]
+    if isinstance(x, Atom):
+        return x.op.compute(*[evaluate(arg, sizes) for arg in x.args])
+    if isinstance(x, Sum):
+        return x.const + sum(c * math.prod(evaluate(f, sizes) for f in m) for m, c in x.terms)
+    return x
+
+
+def substitute(x: Any, values: Mapping[Any, Int]) -> Any:
+    """`x` with some symbols or atoms replaced, simplified anew."""
+    if not isinstance(x, Expr):
+        return x
+    if x in values:
+        return values[x]
+    if not any(inner in values for inner in x.nested):
+        return x
+    if isinstance(x, Atom):
+        return x.op.build(*[substitute(arg, values) for arg in x.args])
+    return sum(
+        (math.prod([substitute(f, values) for f in m], start=c) for m, c in x.terms), x.const
+    )
+
+
+@lru_cache(maxsize=4096)
+def _add(a: Expr, b: Int) -> Int:
+    return polynomial((*a.terms, *all_terms(b)), a.const)
+
+
+@lru_cache(maxsize=4096)
+def _multiply(a: Expr, b: Int) -> Int:
+    left, right = all_terms(a), all_terms(b)
+    if isinstance(b, Expr) and len(left) * len(right) > _MAX_TERMS:
+        return atom(_PRODUCT, tuple(sorted((a, b), key=str)), *_product_range((a, b), 1))
+    return polynomial((tuple(sorted(m + n, key=str)), c * d) for m, c in left for n, d in right)
+
+
+_PRODUCT = Op("product", lambda a, b: a * b, lambda a, b: a * b, "{}*{}")
+
+
+def _product_range(factors: Monomial, coefficient: int) -> tuple[int, int]:
+    lo = hi = coefficient
+    for factor in factors:
+        corners = (lo * factor.lo, lo * factor.hi, hi * factor.lo, hi * factor.hi)
+        lo, hi = min(corners), max(corners)
+    return lo, hi
+
+
+def _summarize(made: Expr, parts: list[Expr]) -> None:
+    made.size = 1 + sum(part.size for part in parts)
+    made.symbols = frozenset().union(*(part.symbols for part in parts))
+    made.nested = frozenset(parts).union(*(part.nested for part in parts))
+
+
+def _inner(x: Any) -> str:
+    """Braces keep a name such as `batch-size` from reading as arithmetic."""
+    plain = not isinstance(x, Symbol) or x.name.replace(":", "_").replace(".", "_").isidentifier()
+    return str(x) if plain else f"{{{x}}}"
+
+
+def _operand(x: Any) -> str:
+    infix = isinstance(x, Sum) or (isinstance(x, Atom) and x.op.template)
+    return f"({x})" if infix else _inner(x)
+
+
+def _product(monomial: Monomial, coefficient: int, negated: bool) -> str:
+    lone = monomial[0] if coefficient == len(monomial) == 1 and not negated else None
+    if isinstance(lone, Atom) and lone.op.name == "floordiv":
+        return str(lone)
+    return "*".join([str(coefficient)] * (coefficient != 1) + [_operand(f) for f in monomial])

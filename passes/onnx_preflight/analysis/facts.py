@@ -1,0 +1,146 @@
+"""What the analysis knows about a value, and what a node needs in order to run."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_preflight.analysis.expr import Expr, Int, evaluate
+
+# No dim is longer than this, and no tensor's non-zero dims multiply to more.
+MAX_DIM = 2**40
+# Integer tensors up to this size have their elements tracked.
+MAX_ELEMENTS = 256
+# A Slice bound or an annotated dim this large means "no limit", not a size.
+SENTINEL = 10**9 - 1
+
+INTEGER_RANGES: dict[ir.DataType | None, tuple[int, int]] = {ir.DataType.BOOL: (0, 1)} | {
+    ir.DataType[name.upper()]: (int(np.iinfo(name).min), int(np.iinfo(name).max))
+    for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+}
+FLOAT_BITS: dict[ir.DataType | None, int] = {ir.DataType.FLOAT: 32, ir.DataType.DOUBLE: 64}
+
+
+class Fact(NamedTuple):
+    """What holds for a value in every run that succeeds. None means unknown.
+
+    Attributes:
+        dims: Each an int or an expression. A rule may leave one None, to get a fresh symbol.
+        elements: The contents of a small tensor, flattened.
+        container: "sequence" or "optional" if the value is not a tensor.
+        item: What holds for every member of a container.
+        items: The members themselves, where their number is known.
+    """
+
+    dtype: ir.DataType | None = None
+    dims: tuple[Any, ...] | None = None
+    elements: tuple[Any, ...] | None = None
+    container: str | None = None
+    item: Fact | None = None
+    items: tuple[Fact, ...] | None = None
+
+    @property
+    def count(self) -> int | None:  # type: ignore[override]
+        """The number of elements, if it is the same in every run."""
+        if self.dims is None:
+            return None
+        for dim in self.dims:
+            if type(dim) is not int:
+                return None
+        return math.prod(self.dims)  # type: ignore[no-any-return]
+
+    @property
+    def constant(self) -> tuple[Any, ...] | None:
+        """The elements, if they are the same in every run."""
+        known = self.elements is not None and Expr not in map(_base, self.elements)
+        return self.elements if known else None
+
+    def mapped(self, change: Callable[[Any], Any]) -> Fact:
+        """This fact with `change` applied to each dim and element. A None loses all elements."""
+        dims = self.dims and tuple(map(change, self.dims))
+        elements = self.elements and tuple(map(change, self.elements))
+        return Fact(
+            self.dtype,
+            dims,
+            None if elements and None in elements else elements,
+            self.container,
+            self.item and self.item.mapped(change),
+            self.items and tuple(item.mapped(change) for item in self.items),
+        )
+
+
+def _base(x: Any) -> type:
+    return Expr if isinstance(x, Expr) else int
+
+
+UNKNOWN = Fact()
+
+
+def join(a: Fact, b: Fact, either: Callable[[Any, Any], Any] = lambda x, y: None) -> Fact:
+    """What holds for a value that is `a` or `b`. `either` merges two integers that differ."""
+
+    def merged(xs: Any, ys: Any, merge: Callable[[Any, Any], Any]) -> Any:
+        if xs is None or ys is None or len(xs) != len(ys):
+            return None
+        return tuple(
+            x if x == y else None if x is None or y is None else merge(x, y) for x, y in zip(xs, ys)
+        )
+
+    if a.container != b.container:
+        return UNKNOWN
+    dtype, dims = a.dtype if a.dtype == b.dtype else None, merged(a.dims, b.dims, either)
+    elements = None
+    if dtype is not None and a.dims == b.dims and (dtype in INTEGER_RANGES or a == b):
+        elements = merged(a.elements, b.elements, either)
+    item = a.item and b.item and join(a.item, b.item, either)
+    items = merged(a.items, b.items, lambda x, y: join(x, y, either))
+    if a.items == () or b.items == ():  # an empty sequence agrees with any member
+        item = b.item if a.items == () else a.item
+    return Fact(
+        dtype, dims, None if elements and None in elements else elements, a.container, item, items
+    )
+
+
+class Need(enum.Enum):
+    """How two sizes must relate."""
+
+    EQUAL = "equal"
+    BROADCAST = "equal, or one of them 1"
+    AT_LEAST = "at least"
+    MULTIPLE = "a multiple of"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A relation between sizes that a node needs, and that does not always hold.
+
+    Attributes:
+        operands: For `left` and `right`, the value and axis that they are a dim of, if any.
+        guards: The node runs, and needs this, only where none of these is zero.
+    """
+
+    node: ir.Node
+    need: Need
+    left: Int
+    right: Int
+    operands: tuple[tuple[ir.Value, int | None] | None, ...] = (None, None)
+    guards: tuple[Int, ...] = ()
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        """Whether it is met at these sizes. A symbol without a size raises KeyError."""
+        return self.met_by(evaluate(self.left, sizes), evaluate(self.right, sizes)) or not all(
+            evaluate(guard, sizes) for guard in self.guards
+        )
+
+    def met_by(self, a: int, b: int) -> bool:
+        if self.need is Need.AT_LEAST:
+            return a >= b
+        if self.need is Need.MULTIPLE:
+            return b != 0 and a % b == 0
+        return a == b or (self.need is Need.BROADCAST and 1 in (a, b))

@@ -1,0 +1,249 @@
+"""The symbols of one analysis, and what a successful run implies about them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from onnx_preflight.analysis.arithmetic import maximum, product
+from onnx_preflight.analysis.bounds import at_least, lower, upper
+from onnx_preflight.analysis.expr import (
+    Expr,
+    Int,
+    Origin,
+    Symbol,
+    evaluate,
+    polynomial,
+    substitute,
+    symbol,
+)
+from onnx_preflight.analysis.facts import MAX_DIM, Fact, Need, Requirement
+from onnx_preflight.dims import DimRange
+
+MAX_EXPRESSION = 96  # symbols and operators in one expression
+_MAX_MAGNITUDE = 2**320
+_RECENT_SHAPES = 64
+
+
+class Knowledge:
+    """Hands out symbols, and narrows or replaces them as requirements come in.
+
+    A scope is a subgraph that may run never or many times. What it implies about outer symbols
+    need not hold outside, so a symbol is only narrowed in the scope that made it.
+    """
+
+    def __init__(self, ranges: Mapping[str, DimRange]) -> None:
+        self._ranges = ranges
+        self._order: dict[str, int] = {}  # every name given out, by age
+        self._repeats: Counter[str] = Counter()
+        self._scope_start = 0
+        self._known: dict[Expr, Int] = {}
+        self._named: dict[Int, Int] = {}
+        self._shapes: dict[tuple[Int, ...], None] = {}
+        self._refreshed: dict[Fact, Fact] = {}
+
+    def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
+        stem = name
+        while name in self._order:
+            self._repeats[stem] += 1
+            name = f"{stem}#{self._repeats[stem] + 1}"
+        self._order[name] = len(self._order)
+        wanted = self._ranges.get(name)
+        if wanted is not None and origin is not Origin.VALUE:
+            lo, hi = (
+                min(max(lo, wanted.low), hi),
+                min(hi, MAX_DIM if wanted.high is None else wanted.high),
+            )
+        return symbol(name, min(lo, hi), hi, origin)
+
+    def bounded_length(self, name: str, most: Int) -> Int:
+        return self.fresh(name, 0, min(max(upper(most), 0), MAX_DIM), Origin.LENGTH)
+
+    def length(self, dim: Int | None, name: str) -> Int:
+        """`dim` as a length: one named symbol if it is unknown, is data, or is too large."""
+        if not isinstance(dim, Expr):
+            valid = dim is not None and 0 <= dim <= 2**63
+            return dim if dim is not None and valid else self.fresh(name, 0, MAX_DIM, Origin.LENGTH)
+        from_values = any(s.origin is Origin.VALUE for s in dim.symbols)
+        if not from_values and not too_large(dim):
+            return dim
+        key = maximum(dim, 0) if from_values else dim
+        if key not in self._named:
+            lo, hi = (min(max(bound, 0), MAX_DIM) for bound in (lower(dim), upper(dim)))
+            by_inputs = all(s.origin in (Origin.INPUT, Origin.CAPPED) for s in dim.symbols)
+            self._named[key] = self.fresh(
+                name, lo, hi, Origin.CAPPED if by_inputs else Origin.LENGTH
+            )
+        return self.current(self._named[key])  # type: ignore[no-any-return]
+
+    def current(self, x: Any) -> Any:
+        """`x` in the light of all that has been learned."""
+        while isinstance(x, Expr) and not self._known.keys().isdisjoint(x.symbols):
+            x = substitute(x, self._known)
+        return x
+
+    def refresh(self, fact: Fact) -> Fact:
+        if not self._known:
+            return fact
+        found = self._refreshed.get(fact)
+        if found is None:
+            found = self._refreshed[fact] = fact.mapped(self.current)
+            self.saw_shape(found.dims or ())
+        return found
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        outer, shapes = self._scope_start, len(self._shapes)
+        self._scope_start = len(self._order)
+        try:
+            yield
+        finally:
+            self._scope_start = outer
+            _truncate(self._shapes, shapes)
+
+    def escaped(self, fact: Fact, since: int) -> Fact:
+        """`fact` without what depends on symbols made after `mark()[0]` was `since`."""
+
+        def outer(x: Any) -> Any:
+            local = isinstance(x, Expr) and any(self._order[s.name] >= since for s in x.symbols)
+            return None if local else x
+
+        return self.refresh(fact).mapped(outer)
+
+    def mark(self) -> tuple[int, ...]:
+        return len(self._order), len(self._known), len(self._named)
+
+    def rewind(self, mark: tuple[int, ...]) -> None:
+        """Forget an attempt, so that the next one gets the same names."""
+        for table, size in zip((self._order, self._known, self._named), mark):
+            _truncate(table, size)
+        self._refreshed.clear()
+
+    def saw_shape(self, dims: tuple[Any, ...]) -> None:
+        symbolic = tuple(dim for dim in dims if isinstance(dim, Expr))
+        if 2 <= len(symbolic) <= 5:
+            self._shapes[symbolic] = None
+
+    def fits(self, x: Int, lo: int, hi: int) -> bool:
+        """Whether `x` stays in a range. Products of one tensor's dims are at most MAX_DIM."""
+        if at_least(x, lo) and at_least(hi, x):
+            return True
+        if not isinstance(x, Expr) or len(x.terms[0][0]) < 2:
+            return False
+        recent = itertools.islice(reversed(self._shapes), _RECENT_SHAPES)
+        counts = frozenset().union(*map(_partial_counts, recent))
+
+        def reach(part: Int) -> int:
+            weight, bare = _primitive(part)
+            return weight * MAX_DIM if bare in counts else max(-lower(part), upper(part))
+
+        by_terms = sum(reach(polynomial([term])) for term in x.terms) + abs(x.const)
+        return min(reach(x), by_terms) <= hi and (lo < 0 or at_least(x, 0))
+
+    def learn(self, requirement: Requirement) -> None:
+        """Take a requirement as met."""
+        a, b = self.current(requirement.left), self.current(requirement.right)
+        if requirement.need is Need.AT_LEAST:
+            self._learn_nonnegative(a - b)
+        elif requirement.need is Need.EQUAL and not (self._unify(a, b) or self._unify(b, a)):
+            self._learn_nonnegative(a - b)
+            self._learn_nonnegative(self.current(b - a))
+        elif requirement.need is Need.BROADCAST and (only := self._sole_symbol(a - b)):
+            at_floor = {only.name: only.lo}
+            pair = (a, b)
+            if all(s is only for x in pair if isinstance(x, Expr) for s in x.symbols):
+                if not requirement.met_by(*(evaluate(x, at_floor) for x in pair)):
+                    self._narrow(only, only.lo + 1, only.hi)
+
+    def _unify(self, a: Int, b: Int) -> bool:
+        """Replace the symbol `a` by `b`, if `b` is made of older symbols."""
+        if not isinstance(a, Symbol) or self._order[a.name] < self._scope_start:
+            return False
+        others = b.symbols if isinstance(b, Expr) else ()
+        if any(
+            self._order[s.name] >= self._order[a.name] or s.origin is Origin.VALUE for s in others
+        ):
+            return False
+        if upper(b) < a.lo or lower(b) > a.hi:
+            return False
+        self._set(a, b)
+        self._learn_nonnegative(b - a.lo)
+        return True
+
+    def _learn_nonnegative(self, x: Int) -> None:
+        if not isinstance(x, Expr) or at_least(x, 0):
+            return
+        factors, weight = x.terms[0]
+        if len(x.terms) == 1 and len(factors) > 1 and x.const < 0 < weight:
+            for factor in factors:  # a positive product has no zero in it
+                if factor.lo >= 0:
+                    self._learn_nonnegative(self.current(factor) - 1)
+        elif only := self._sole_symbol(x):
+            lo, hi = (
+                _first_allowed(x, only, only.lo, only.hi),
+                _first_allowed(x, only, only.hi, only.lo),
+            )
+            if lo <= hi and (lo, hi) != (only.lo, only.hi):
+                self._narrow(only, lo, hi)
+
+    def _sole_symbol(self, x: Int) -> Symbol | None:
+        if not isinstance(x, Expr) or len(x.symbols) != 1:
+            return None
+        (only,) = x.symbols
+        return only if self._order[only.name] >= self._scope_start else None
+
+    def _narrow(self, old: Symbol, lo: int, hi: int) -> None:
+        self._set(old, symbol(old.name, lo, hi, old.origin))
+
+    def _set(self, old: Symbol, new: Int) -> None:
+        self._known[old] = new
+        self._refreshed.clear()
+
+
+def too_large(x: Expr) -> bool:
+    return x.size > MAX_EXPRESSION or max(-x.lo, x.hi) > _MAX_MAGNITUDE
+
+
+def _first_allowed(x: Expr, only: Symbol, start: int, stop: int) -> int:
+    """Walking from `start` to `stop`, the first size at which `x >= 0` is not disproven."""
+
+    def allowed(size: int) -> bool:
+        return bool(evaluate(x, {only.name: size}) >= 0)
+
+    if allowed(start):
+        return start
+    sign, bad, step = (1 if stop > start else -1), start, 1
+    while not allowed(good := start + sign * min(step, abs(stop - start))):
+        if good == stop:
+            return start
+        bad, step = good, step * 2
+    while abs(good - bad) > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if allowed(middle) else (good, middle)
+    # The search assumed that `x` is monotone; only a proof may exclude the sizes that it skipped.
+    skipped = symbol(only.name, min(start, bad), max(start, bad), only.origin)
+    return good if at_least(-1, substitute(x, {only: skipped})) else start
+
+
+def _primitive(x: Int) -> tuple[int, Int]:
+    """`abs(x)` as a number times a polynomial without a common factor."""
+    if not isinstance(x, Expr):
+        return abs(x), 1
+    weight = math.gcd(x.const, *(c for _, c in x.terms))
+    return weight, x // (weight if x.terms[0][1] > 0 else -weight)
+
+
+@lru_cache(maxsize=1024)
+def _partial_counts(dims: tuple[Int, ...]) -> frozenset[Int]:
+    groups = (g for n in range(2, len(dims) + 1) for g in itertools.combinations(dims, n))
+    return frozenset(_primitive(product(group))[1] for group in groups)
+
+
+def _truncate(table: dict[Any, Any], size: int) -> None:
+    while len(table) > size:
+        table.popitem()

@@ -1,0 +1,213 @@
+"""Ops that rearrange, join, split or pad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_preflight.analysis.arithmetic import (
+    ceildiv,
+    exact_quotient,
+    floordiv,
+    maximum,
+    product,
+    select,
+    total,
+)
+from onnx_preflight.analysis.bounds import at_least, differ, equal
+from onnx_preflight.analysis.call import Call, Unknown, normalized, register_rule
+from onnx_preflight.analysis.expr import Int
+from onnx_preflight.analysis.facts import Fact, Need
+
+
+@register_rule("Reshape")
+def _reshape(call: Call) -> Fact:
+    target, dims = call.elements(1, "shape"), call.fact().dims
+    literal_zero = bool(call.attr("allowzero", 0))
+    out: list[Int | None] = []
+    for axis, wanted in enumerate(target):
+        if wanted != -1 and -1 in target:
+            wanted = call.at_least(wanted, 0)  # only one entry may be -1
+        if not at_least(wanted, 0):
+            out.append(None)
+        elif literal_zero or at_least(wanted, 1):
+            out.append(wanted)
+        elif dims is None:
+            out.append(None)
+        else:  # a zero copies the input's dim
+            out.append(
+                select(wanted, wanted, dims[axis]) if axis < len(dims) else call.at_least(wanted, 1)
+            )
+    known = [dim for dim in out if dim is not None]
+    if dims is not None and len(known) == len(out):
+        _same_count(call, dims, known)
+    elif dims is not None and len(known) == len(out) - 1:
+        axis = out.index(None)
+        if target[axis] == -1 and not literal_zero:
+            known = [call.at_least(dim, 1) for dim in known]
+            dims = tuple(map(call.engine.knowledge.current, dims))
+        if target[axis] == -1 or all(at_least(dim, 1) for dim in known):
+            out[axis] = _inferred(call, dims, known)
+    return call.result(out)
+
+
+def cancelled(a: Sequence[Int], b: Sequence[Int]) -> tuple[list[Int], list[Int], list[Int]]:
+    """Two lists of factors without those that they share, and the shared ones."""
+    left, right, shared = list(a), [], []
+    for factor in b:
+        if factor in left:
+            left.remove(factor)
+            shared.append(factor)
+        else:
+            right.append(factor)
+    return left, right, shared
+
+
+def _same_count(call: Call, dims: Sequence[Int], out: Sequence[Int]) -> None:
+    left, right, shared = cancelled(dims, out)
+    a, b = product(left), product(right)
+    if a != b:
+        call.require(Need.EQUAL, a, b, (0, None), (1, None), only_if=shared)
+
+
+def _inferred(call: Call, dims: Sequence[Int], others: Sequence[Int]) -> Int | None:
+    """What -1 stands for. With `allowzero`, ONNX Runtime leaves the zeros out of both counts."""
+    left, right, shared = cancelled(dims, others)
+    a, b = product(left), product(right)
+    plain = exact_quotient(a, b) if b != 0 else 0
+    if plain is None:
+        call.require(Need.MULTIPLE, a, b, (0, None), (1, None), only_if=[b, *shared])
+        plain = floordiv(a, b)
+    if all(at_least(dim, 1) for dim in others):
+        return plain
+    filled = [product(select(dim, dim, 1) for dim in side) for side in (left, right)]
+    return select(product(others), plain, floordiv(*filled))
+
+
+@register_rule("Flatten")
+def _flatten(call: Call) -> Fact:
+    dims, axis = call.shape(), call.attr("axis", 1)
+    return call.result((product(dims[:axis]), product(dims[axis:])))
+
+
+@register_rule("Squeeze")
+def _squeeze(call: Call) -> Fact:
+    dims, axes = call.shape(), call.ints(1, "axes")
+    if not axes:
+        # ONNX's own inference would guess here, and reads empty axes differently.
+        if not all(dim == 1 or differ(dim, 1) for dim in dims) or (axes == () and 1 in dims):
+            return call.result(None)
+        return call.result([dim for dim in dims if dim != 1])
+    dropped = {normalized(axis, len(dims)) for axis in axes}
+    for axis in sorted(dropped):
+        call.same(dims[axis], 1, (0, axis))
+    return call.result([dim for axis, dim in enumerate(dims) if axis not in dropped])
+
+
+@register_rule("Unsqueeze")
+def _unsqueeze(call: Call) -> Fact:
+    dims, axes = list(call.shape()), call.ints(1, "axes") or ()
+    for axis in sorted([normalized(axis, len(dims) + len(axes)) for axis in axes]):
+        dims.insert(axis, 1)
+    return call.result(dims)
+
+
+@register_rule("Transpose")
+def _transpose(call: Call) -> Fact:
+    dims, perm = call.shape(), call.attr("perm")
+    return call.result(dims[::-1] if perm is None else [dims[axis] for axis in perm])
+
+
+@register_rule("Concat")
+def _concat(call: Call) -> Fact:
+    shapes = [call.shape(index) for index in range(len(call.inputs))]
+    return call.result(concatenated(call, shapes, call.axis(len(shapes[0]), 1)))
+
+
+def concatenated(call: Call, shapes: Sequence[tuple[Int, ...]], axis: int) -> list[Int]:
+    """ONNX Runtime checks no dim of an empty operand, and copies those of the first full one."""
+    if len({len(shape) for shape in shapes}) != 1:
+        raise Unknown
+    traced = call.node.op_type == "Concat"
+    dims = list(shapes[0])
+    dims[axis] = total(shape[axis] for shape in shapes)
+    for other in range(len(dims)):
+        if other == axis or all(equal(shape[other], dims[other]) for shape in shapes):
+            continue
+        full = [i for i, shape in enumerate(shapes) if all(at_least(dim, 1) for dim in shape)]
+        first = full[0] if full else 0
+        for index, shape in enumerate(shapes):
+            if not equal(shape[other], shapes[first][other]):
+                ends = [(i, other) for i in (first, index)] if traced else []
+                a, b = shapes[first][other], shape[other]
+                call.require(Need.EQUAL, a, b, *ends, only_if=(*shapes[first], *shape))
+        dims[other] = shapes[first][other]
+        if not full and len(shapes) > 8:
+            raise Unknown
+        for shape in () if full else reversed(shapes):
+            dims[other] = select(product(shape), shape[other], dims[other])
+    return dims
+
+
+@register_rule("Split")
+def _split(call: Call) -> list[Fact]:
+    dims, count = call.shape(), len(call.node.outputs)
+    axis = call.axis(len(dims))
+    if (call.has(1) and call.fact(1).count != 0) or call.attr("split"):
+        sizes = [call.at_least(size, 0) for size in call.elements(1, "split")]
+        call.same(dims[axis], total(sizes), (0, axis), (1, None))
+    elif call.attr("num_outputs") is not None:
+        size = ceildiv(dims[axis], count)
+        call.at_least(dims[axis], size * (count - 1), (0, axis))
+        sizes = [size] * (count - 1) + [dims[axis] - size * (count - 1)]
+    else:
+        if exact_quotient(dims[axis], count) is None:
+            call.require(Need.MULTIPLE, dims[axis], count, (0, axis))
+        sizes = [dims[axis] // count] * count
+    return [call.result(replaced(dims, axis, size)) for size in sizes]
+
+
+def replaced(dims: Sequence[Int | None], axis: int, *new: Int | None) -> tuple[Int | None, ...]:
+    return (*dims[:axis], *new, *dims[axis + 1 :])
+
+
+@register_rule("Expand")
+def _expand(call: Call) -> Fact:
+    target = [call.at_least(dim, 0, (1, None)) for dim in call.elements(1)]
+    return call.result(call.broadcast(call.shape(), target))
+
+
+@register_rule("Tile")
+def _tile(call: Call) -> Fact:
+    pairs = zip(call.shape(), call.elements(1), strict=True)
+    return call.result([dim * repeats for dim, repeats in pairs])
+
+
+@register_rule("Pad")
+def _pad(call: Call) -> Fact:
+    dims, pads, axes = list(call.shape()), call.elements(1, "pads"), call.ints(3)
+    axes = tuple(range(len(dims))) if axes is None else axes
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        axis = normalized(axis, len(dims))
+        if call.attr("mode") == "reflect" and (reach := maximum(before, after, 0)) != 0:
+            call.require(Need.AT_LEAST, dims[axis], reach + 1, (0, axis), only_if=(reach, *dims))
+        dims[axis] = call.at_least(dims[axis] + before + after, 0)
+    return call.result(dims)
+
+
+@register_rule("CenterCropPad")
+def _center_crop_pad(call: Call) -> Fact:
+    dims = list(call.shape())
+    for axis, size in zip(call.attr("axes", range(len(dims))), call.elements(1), strict=True):
+        dims[axis] = size
+    return call.result(dims)
+
+
+@register_rule("DepthToSpace", "SpaceToDepth")
+def _blocks(call: Call) -> Fact:
+    (batch, channels, height, width), block = call.shape(), call.attr("blocksize")
+    if call.node.op_type == "DepthToSpace":
+        return call.result((batch, channels // block**2, height * block, width * block))
+    for axis, dim in ((2, height), (3, width)):
+        if exact_quotient(dim, block) is None:
+            call.require(Need.MULTIPLE, dim, block, (0, axis))
+    return call.result((batch, channels * block**2, height // block, width // block))

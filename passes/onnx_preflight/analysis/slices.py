@@ -1,0 +1,85 @@
+"""What a Slice selects on each axis, as ONNX Runtime reads it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnx_preflight.analysis.arithmetic import ceildiv, less, maximum, minimum, select
+from onnx_preflight.analysis.bounds import at_least, equal, upper
+from onnx_preflight.analysis.call import Call, Unknown, normalized
+from onnx_preflight.analysis.expr import Int
+from onnx_preflight.analysis.facts import MAX_DIM, SENTINEL
+from onnx_preflight.dims import INT32_MAX, INT64_MAX
+
+
+class SliceBound(NamedTuple):
+    """One axis of a Slice. `axis` stays negative where the input's rank is unknown."""
+
+    axis: int
+    start: Int
+    end: Int
+    step: Int
+
+    @property
+    def forward(self) -> bool:
+        return at_least(self.step, 1)
+
+    @property
+    def backward(self) -> bool:
+        return at_least(-1, self.step)
+
+    @property
+    def ambiguous(self) -> bool:
+        """The spec reads such a Slice as empty, and ONNX Runtime as "back to the start"."""
+        return self.backward and self.end in (INT32_MAX, INT64_MAX)
+
+    @property
+    def sentinels(self) -> list[int]:
+        return [x for x in (self.start, self.end) if isinstance(x, int) and abs(x) >= SENTINEL]
+
+    def first(self, dim: Int) -> Int:
+        """The index of the first element taken, if any is."""
+        start = maximum(_from_front(self.start, dim), 0)
+        return start if self.forward else minimum(start, dim - 1)
+
+    def length(self, dim: Int) -> Int | None:
+        if self.forward:
+            end = dim if self.end == INT32_MAX else minimum(_from_front(self.end, dim), dim)
+            span = minimum(end, end - _from_front(self.start, dim))
+            return maximum(_steps(span, self.step), 0)
+        # An end that comes from data may turn out to be one of the ambiguous two.
+        from_data = not isinstance(self.end, int) and upper(self.end) >= INT64_MAX
+        if not self.backward or self.ambiguous or from_data:
+            return None
+        first = self.first(dim)
+        span = minimum(first + 1, first - _from_front(self.end, dim))
+        return maximum(_steps(span, -self.step), 0)
+
+    def takes_all(self, dim: Int) -> bool:
+        """Whether the axis comes out unchanged."""
+        length = self.length(dim) if self.forward else None
+        return length is not None and equal(length, dim)
+
+
+def slice_bounds(call: Call) -> list[SliceBound]:
+    starts, ends = call.elements(1, "starts"), call.elements(2, "ends")
+    axes = call.ints(3, "axes")
+    steps = call.elements(4) if call.has(4) else (1,) * len(starts)
+    axes = tuple(range(len(starts))) if axes is None else axes
+    dims = call.fact().dims
+    if dims is not None:
+        axes = tuple(normalized(axis, len(dims)) for axis in axes)
+    if not len(starts) == len(ends) == len(steps) == len(axes) == len(set(axes)):
+        raise Unknown
+    return [SliceBound(*row) for row in zip(axes, starts, ends, steps)]
+
+
+def _from_front(index: Int, dim: Int) -> Int:
+    """An index counted from the front. One far outside any tensor is brought to its edge."""
+    if isinstance(index, int) and abs(index) > MAX_DIM:
+        return dim if index > 0 else -1
+    return select(less(index, 0), index + dim, index)
+
+
+def _steps(span: Int, step: Int) -> Int:
+    return minimum(span, 1) if at_least(step, MAX_DIM) else ceildiv(span, step)
