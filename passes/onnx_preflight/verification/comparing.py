@@ -112,7 +112,7 @@ def interface_difference(a: ir.Model, b: ir.Model) -> tuple[ir.Value, str] | Non
         if not value.is_initializer() and ours[name].is_initializer():
             return value, f"input {name} has a default in A and none in B"
     outputs = [{value.name: value for value in model.graph.outputs} for model in (a, b)]
-    for role, mine, other in (("input", ours, theirs), ("output", *outputs)):
+    for role, (mine, other) in {"input": [ours, theirs], "output": outputs}.items():
         for name, value in mine.items():
             if name not in other:
                 kind = "overridable input" if role == "input" and value.is_initializer() else role

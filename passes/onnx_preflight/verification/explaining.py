@@ -68,8 +68,9 @@ def trial_difference(bench: Bench, trial: Trial) -> Difference:
 def output_difference(
     value: ir.Value, dims: dict[str, int], message: str, cause: Cause = "unlocated"
 ) -> Difference:
-    node = value.producer()
-    return Difference(node and label(node), value.name, dims, message, cause, node and node.op_type)
+    if (node := value.producer()) is None:
+        return Difference(None, value.name, dims, message, cause)
+    return Difference(label(node), value.name, dims, message, cause, node.op_type)
 
 
 def _examine(bench: Bench, trials: list[Trial]) -> tuple[Trial, Location | None]:
@@ -130,7 +131,7 @@ def _smaller(sizes: dict[str, int], ranges: Mapping[str, DimRange]) -> Iterator[
     groups = [[name] for name in list(sizes)[:8]]
     groups += [[name for name in sizes if sizes[name] == size] for size in set(sizes.values())]
     for group in groups:
-        size, low = sizes[group[0]], max(ranges.get(name, DimRange()).low for name in group)
+        size, low = sizes[group[0]], max(1, *(ranges.get(n, DimRange()).low for n in group))
         steps = [size - (size - low >> shift) for shift in range(size.bit_length())]
         steps += [size - 2**shift for shift in range(size.bit_length())]
         for smaller in sorted({*steps, *range(low, low + 4)}):

@@ -125,6 +125,7 @@ class Generator:
             return [True, False]
         assert port.dtype is not None
         marks = role.constants[:8] or ([1] if "mask" in role.kinds else [])
+        near: list[float]
         if port.dtype.is_integer():
             near = [round(mark) + step for step in (0, -1, 1) for mark in marks]
             near = [n for n in near if port.dtype.min <= n <= port.dtype.max]
@@ -190,7 +191,7 @@ class Generator:
             return np.ones(shape)
         if dtype.itemsize <= 2 and not role.kinds and self._ports[name].dtype is not None:
             limits = ir.DataType.from_numpy(dtype)  # pixels, audio samples, quantized values
-            return rng.integers(limits.min, limits.max, shape, endpoint=True)
+            return rng.integers(int(limits.min), int(limits.max), shape, endpoint=True)
         low, high = {"wide": (-9, 40), "negative": (-3, 0), "faint": (0, 2)}.get(style, (1, 5))
         if dtype.kind == "u" or "positive" in role.kinds:
             low = max(low, int("positive" in role.kinds))

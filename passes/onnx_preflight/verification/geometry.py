@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import itertools
 import logging
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -22,6 +23,7 @@ from onnx_preflight.verification.copying import inlined
 Sizes = dict[str, int]
 
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Min", "Max", "Clip")
+_OFFSETS = ("Sub", "Mod")  # what pads or crops to a length
 _REPAIRS = 64
 
 
@@ -53,7 +55,7 @@ class Geometry:
 
     def constant(self, value: ir.Value | None, most: int = 64) -> list[Any] | None:
         """The elements of a small numeric constant."""
-        tensor = value and stored_tensor(value, self.model)
+        tensor = stored_tensor(value, self.model) if value else None
         if tensor is not None and tensor.size <= most and tensor.dtype != ir.DataType.STRING:
             return list(tensor.numpy().reshape(-1).tolist())
         known = self.fact(value).constant
@@ -78,16 +80,15 @@ class Geometry:
             for sizes in trials
         )
 
-    def edges(self, sizes: Sizes) -> Iterator[tuple[str, int]]:
-        """The sizes of each dim at which a Slice bound or a comparison changes sides."""
+    def edges(self, sizes: Sizes) -> Iterator[tuple[str | None, int]]:
+        """Sizes at which a Slice bound or a comparison changes sides; None is any dim."""
         for size, bound in dict.fromkeys(self._bounds()):
-            if size_at([size], sizes) is None:  # the length is unknown: it may be any dim
-                yield from ((name, bound) for name in self.names)
+            if size_at([size], sizes) is None:
+                yield None, bound
                 continue
-            for name in self.names_in([size]):
-                for goal in (bound, bound + 1):
-                    if (first := _first_reaching(size, goal, sizes, name)) < INT32_MAX:
-                        yield name, first - (goal > bound)
+            for name, goal in itertools.product(self.names_in([size]), (bound, bound + 1)):
+                if 0 < (first := _first_reaching(size, goal, sizes, name)) < INT32_MAX:
+                    yield name, first - (goal > bound)
 
     def repaired(self, sizes: Sizes, fixed: Collection[str]) -> Sizes:
         """Sizes that meet more of the nodes' requirements, with the dims in `fixed` unchanged."""
@@ -125,9 +126,9 @@ class Geometry:
             pairs: list[tuple[Any, Any]] = []
             if is_op(node, "Slice"):
                 pairs = list(self._slice_pairs(node))
-            elif is_op(node, *_COMPARISONS):
+            elif is_op(node, *_COMPARISONS, *_OFFSETS):
                 known = [x for value in node.inputs for x in (self.fact(value).elements or ())[:8]]
-                pairs = [(x, y) for x in known if isinstance(x, Expr) for y in known]
+                pairs = [(x, y) for x in known if self.names_in([x]) for y in known]
             for size, bound in pairs:
                 if isinstance(size, int):
                     size, bound = bound, size
@@ -171,7 +172,8 @@ def _holds(requirement: Requirement, sizes: Sizes) -> bool:
 def _solutions(sides: tuple[Any, Any], sizes: Sizes, name: str) -> Iterator[int]:
     """Sizes of one dim to try: where the two sides meet, and then the next few."""
     for gap in (sides[0] - sides[1], sides[1] - sides[0]):
-        if 1 < (first := _first_reaching(gap, 0, sizes, name)) < INT32_MAX:
-            if abs(first - sizes[name]) > _REPAIRS or len(symbols_of(sides)) > 1:
-                yield first
+        first = _first_reaching(gap, 0, sizes, name)
+        far = abs(first - sizes[name]) > _REPAIRS or len(symbols_of(sides)) > 1
+        if far and 1 < first < INT32_MAX:
+            yield first
     yield from range(sizes[name] + 1, sizes[name] + _REPAIRS + 1)

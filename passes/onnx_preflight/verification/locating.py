@@ -28,6 +28,7 @@ from onnx_preflight.verification.tracing import Fingerprint, Trace, operands
 
 _Pair = tuple[ir.Value, ir.Value | None]  # a value of A, and what stands for it in B
 _SLACK = 10  # how far a sketch's estimate of an error may be off
+_MOST_OPERANDS = 16
 
 
 @dataclass(frozen=True)
@@ -125,11 +126,14 @@ class _Walk:
         twin = b and self._source(b, through_if=True).producer()
         mine, theirs = operands(node), operands(twin) if twin else []
         aligned = twin and twin.op_identifier() == node.op_identifier() and len(mine) == len(theirs)
+        if aligned:  # set aside the inputs that agree; the rest may have changed places
+            unlike = [pair for pair in zip(mine, theirs) if not self._same(*pair)]
+            mine, theirs = [value for value, _ in unlike], [other for _, other in unlike]
         causes = []
         for index, value in enumerate(mine):
             if value.producer() is None or value not in self._ours.prints:
                 continue
-            if not any(self._same(value, other) for other in theirs):
+            if not any(self._same(value, other) for other in theirs[:_MOST_OPERANDS]):
                 partner = theirs[index] if aligned else self._namesake(value)
                 if self._diverged(value, partner):
                     causes.append((value, partner))
@@ -277,8 +281,8 @@ def _is_jump(pair: _Pair, ours: Trace, theirs: Trace) -> bool:
 
 
 def _jump(pair: _Pair, ours: Trace, theirs: Trace) -> Location:
-    a, b = ours.print_of(pair[0]), pair[1] and theirs.print_of(pair[1])
-    if pair[1] is not None and b is None and theirs.failures:
+    a, b = ours.print_of(pair[0]), theirs.print_of(pair[1]) if pair[1] else None
+    if pair[1] is not None and pair[1].producer() in theirs.failures:
         return Location(pair[0], "failure", "B fails here, on the same inputs")
     if a is None or b is None:
         detail = "B has its inputs, but nothing like its result"

@@ -79,6 +79,7 @@ def _load_failure(bench: Bench, trial: Trial) -> dict[Trial, RunError]:
 
 
 def _affordable(trials: list[Trial]) -> list[Trial]:
+    trials = [trial for trial in trials if not trial.resumes]
     chosen, spent = dict.fromkeys(trials[:1]), 0.0
     for trial in trials:
         spent += trial.seconds

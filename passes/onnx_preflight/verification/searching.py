@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from onnx_preflight.dims import DimRange
 from onnx_preflight.verification.generating import SAFE_STYLES, STYLES, Generator, Recipe
-from onnx_preflight.verification.geometry import Geometry, Sizes
-from onnx_preflight.verification.report import show_sizes
+from onnx_preflight.verification.geometry import Geometry
 from onnx_preflight.verification.runtime import RunError, Runtime
 from onnx_preflight.verification.samples import Sample
+from onnx_preflight.verification.sizing import Space, upward
 
 # Runs the original, perhaps with a tighter time limit. Returns the share of outputs with content.
 Attempt = Callable[[Sample, float | None], float]
+Plan = Iterator[object]  # yields after every step, so that plans can take turns
 
-_BUDGET = 4.0  # processor seconds for the original's runs; the essential ones get eight times that
+_BUDGET = 5.0  # processor seconds for the original's runs
+_ESSENTIAL = 8  # budgets, for the inputs that we do not want to go without
 _MOST_RUNS = 400
 _MOST_TRIES = 1500  # to find the first input that runs
-_MOST_INPUT = 2**23  # elements, unless the user asks for more
-_MOST_TENSOR = 2**26
-_LADDER = (8, 16, 32, 64, 128, 256, 512, 1024, 224, 400, 576, 1536, 2048, 4096, 16000, 48000)
-_GROWTH = (37, 131, 521, 2053, 16411, 80021)
+_GROWTH = (37, 2053, 80021, 131, 521, 16411)
+_NUMBER = re.compile(r"(?<![\w/.])\d{1,7}\b")
 
 
 class Search:
@@ -39,150 +38,118 @@ class Search:
     def __init__(
         self,
         generator: Generator,
-        geometries: Sequence[Geometry],
+        geometry: Geometry,
         ranges: Mapping[str, DimRange],
         runtime: Runtime,
         attempt: Attempt,
     ) -> None:
         self.error: RunError | None = None
         self.notes: list[str] = []
-        self._generator, self._geometries, self._geometry = generator, geometries, geometries[0]
+        self._generator, self._geometry = generator, geometry
+        self._space = Space(generator, geometry, ranges)
         self._runtime, self._attempt = runtime, attempt
-        self._ranges = {name: ranges.get(name, DimRange()) for name in generator.names}
-        self._free = [n for n, bounds in self._ranges.items() if bounds.low != bounds.high]
-        self._scores: dict[str, float | None] = {}
+        self._scores: dict[str, float] = {}
+        self._errors: dict[str, str] = {}
         self._costs: list[tuple[int, float]] = []  # the work and the seconds of each good run
-        self._last_error, self._stalls, self._crashes = "", 0, 0
+        self._sizes: list[dict[str, int]] = []  # and its sizes
+        self._stalls = self._crashes = 0
         self._started = runtime.spent
 
     def first(self) -> Recipe | None:
         """Stop at the first input that runs."""
-        found = (self._find(picks, False) for picks in self._generator.picks())
+        found = (self._find(picks, need_content=False) for picks in self._generator.picks())
         return next(filter(None, found), None)
 
-    def explore(self) -> None:
+    def explore(self, other: Geometry) -> None:
+        """Try as much as the budget allows. `other` is the model to compare with."""
         bases: list[Recipe] = []
         for picks in self._generator.picks():
-            if self._over(8) or (not bases and len(self._scores) > 2 * _MOST_TRIES):
-                break
             if bases and self._try(again := replace(bases[0], picks=picks)):
                 bases.append(again)
-            elif len(self._scores) < _MOST_TRIES and (base := self._find(picks, True)):
+            elif len(self._errors) < 2 * _MOST_TRIES and (base := self._find(picks)):
                 bases.append(self._spread(base))
+            if self._over(_ESSENTIAL):
+                break
         if not bases:
             return
         self._started = self._runtime.spent - sum(seconds for _, seconds in self._costs)
-        self._take_turns([self._essentials(base) for base in bases[:1]], 8)
-        extras = [itertools.chain(self._essentials(b), self._extras(b)) for b in bases[1:]]
-        self._take_turns([self._extras(bases[0]), *extras], 1)
-        self._range_ends(bases)
+        ours, theirs = (self._space.edges(g, bases[0].sizes) for g in (self._geometry, other))
+        self._take_turns([self._essentials(bases[0])], _ESSENTIAL)
+        # A bound that only one of the models has is the likeliest place for a bug.
+        self._take_turns([self._edges(bases[0], ours ^ theirs, 1.5)], 1.5)
+        plans = [self._essentials(base) for base in bases[1:]]
+        for base in bases:
+            plans += [self._edges(base, ours | theirs, 1), self._growth(base), self._values(base)]
+        self._take_turns(plans, 1)
+        self._range_ends(bases[:4])
 
-    def _take_turns(self, plans: Iterable[Iterator[object]], budgets: float) -> None:
+    def _take_turns(self, plans: Iterable[Plan], budgets: float) -> None:
         queue = deque(plans)
         while queue and not self._over(budgets) and len(self._costs) < _MOST_RUNS:
             plan = queue.popleft()
             if any(True for _ in itertools.islice(plan, 1)):
                 queue.append(plan)
 
-    def _over(self, budgets: float) -> bool:
-        gave_up = self._stalls >= 2 or self._crashes >= 6
-        return gave_up or self._runtime.spent - self._started > budgets * _BUDGET
+    # Finding an input that runs at all.
 
-    # Finding sizes that run at all.
-
-    def _find(self, picks: dict[str, object], need_content: bool) -> Recipe | None:
+    def _find(self, picks: dict[str, object], need_content: bool = True) -> Recipe | None:
         """The first input whose outputs all have content, or else the best that ran."""
-        best: tuple[float, Recipe] | None = None
-        tries, patience = len(self._scores) + _MOST_TRIES, 40
+        best, runs, tries = None, len(self._scores) + 40, len(self._errors) + _MOST_TRIES
         for recipe in self._candidates(picks):
-            score = self._score(recipe)
-            if score is not None and (best is None or score > best[0]):
-                best = score, recipe
-            patience -= score is not None
-            if best and (best[0] == 1 or not need_content or patience < 0 or self._over(1)):
+            if self._try(recipe) and (not best or self._score(recipe) > self._score(best)):
+                best = recipe
+            content = best and (self._score(best) == 1 or not need_content)
+            if content or (best and (len(self._scores) > runs or self._over(1))):
                 break
-            if len(self._scores) > tries or self._over(8):
+            if len(self._errors) > tries or self._over(_ESSENTIAL):
                 break
-        return best and best[1]
+        return best
 
     def _candidates(self, picks: dict[str, object]) -> Iterator[Recipe]:
-        pending: deque[tuple[Recipe, str]] = deque()
-        seen: set[str] = set()
+        space = self._space
+        leads: deque[tuple[Recipe, str]] = deque()
+        kinds = {""}
 
         def offer(recipe: Recipe) -> Iterator[Recipe]:
-            recipe = recipe.at(self._clamped(recipe.sizes))
-            if self._fits(recipe.sizes) or not self._scores:
-                self._last_error = ""
+            if not (self._scores or self._errors) or space.fits(recipe.sizes):
                 yield recipe
-                # An error of a new kind means that the model got further.
-                kind = re.sub(r"(?<![\w/.])\d+", "", self._last_error)
-                if kind and kind not in seen:
-                    seen.add(kind)
-                    pending.append((recipe, self._last_error))
+                message = self._errors.get(repr(recipe), "")
+                if (kind := _NUMBER.sub("", message)) not in kinds:  # the model got further
+                    kinds.add(kind)
+                    leads.append((recipe, message))
 
-        for index, sizes in enumerate(self._guesses()):
+        for index, sizes in enumerate(space.guesses()):
             for style in SAFE_STYLES if index < 2 or index % 5 == 0 else ["plain"]:
+                if self._stalls:  # the smallest input is the last hope
+                    yield Recipe(space.clamped(dict.fromkeys(sizes, 1)), "zeros", picks)
+                    return
                 yield from offer(Recipe(sizes, style, picks))
-            if self._stalls:  # the smallest input is the last hope
-                yield from offer(Recipe(dict.fromkeys(sizes, 1), "zeros", picks))
-                return
-        while pending:
-            recipe, message = pending.popleft()
-            numbers = dict.fromkeys(map(int, re.findall(r"(?<![\w/.])\d{1,7}\b", message)))
-            for number, name, factor in itertools.product(numbers, self._free[:16], (1, 2)):
-                for sizes in self._moves(recipe.sizes, [name], number * factor):
+        while leads:  # the runtime's message often holds the size that a node wants
+            recipe, message = leads.popleft()
+            numbers = dict.fromkeys(map(int, _NUMBER.findall(message)))
+            for number, name, factor in itertools.product(numbers, space.free[:16], (1, 2)):
+                for sizes in space.moves(recipe.sizes, [name], number * factor):
                     yield from offer(recipe.at(sizes))
-        first = next(self._guesses())
         for draw in range(1, 40):
-            yield from offer(Recipe(first, STYLES[draw % len(STYLES)], picks, draw))
-
-    def _guesses(self) -> Iterator[Sizes]:
-        names, splits = self._generator.names, self._batch_guesses()
-        small = itertools.cycle((7, 5, 9, 6, 11, 4, 13))
-        batch = itertools.cycle((2, 3))
-        distinct = self._clamped({n: next(batch if n in splits[0] else small) for n in names})
-        yield distinct
-        yield self._repaired(distinct)
-        for size in (5, *_LADDER, 1, 2, 3, 4):
-            for rows, batches in itertools.product((2, 1), splits):
-                sizes = self._clamped({n: rows if n in batches else size for n in names})
-                yield sizes
-                yield self._repaired(sizes)
-                if size in (5, 32):  # one dim may be the sum of two, or one more than another
-                    for name, total in itertools.product(self._free[:8], (2 * size, size + 1)):
-                        yield sizes | {name: total}
-
-    def _batch_guesses(self) -> list[set[str]]:
-        """Sets of dims that may count rows, and so stay small."""
-        inputs = list(self._generator.axes.values())
-        leading = {axes[0] for axes in inputs if len(axes) > 1 and isinstance(axes[0], str)}
-        dynamic = [[axis for axis in axes if isinstance(axis, str)] for axes in inputs]
-        return [leading, {names[0] for names in dynamic if names}, set()]
+            yield from offer(Recipe(next(space.guesses()), STYLES[draw % len(STYLES)], picks, draw))
 
     def _spread(self, base: Recipe) -> Recipe:
         """Give dims that are equal different sizes, where the model lets us."""
-        for name in self._free[:16]:
+        for name in self._space.free[:16]:
             size, others = base.sizes[name], [s for n, s in base.sizes.items() if n != name]
             if size in others and not self._over(2):
                 options = [size + 1, size + 2, size + 3, size * 2, size * 3]
-                trials = (base.at({name: option}) for option in options if option not in others)
-                base = next(filter(self._try, trials), base)
+                recipes = (base.at({name: option}) for option in options if option not in others)
+                base = next(filter(self._try, recipes), base)
         return base
 
-    # Varying an input that runs. Each plan yields after every step, so that plans can take turns.
+    # Varying an input that runs.
 
-    def _groups(self, base: Recipe) -> list[list[str]]:
-        """The dims that can vary. Those of one size are tied, for all that `_spread` could find."""
-        groups: dict[int, list[str]] = {}
-        for name in self._free:
-            groups.setdefault(base.sizes[name], []).append(name)
-        return list(groups.values())
-
-    def _essentials(self, base: Recipe) -> Iterator[object]:
-        groups = self._groups(base)
+    def _essentials(self, base: Recipe) -> Plan:
+        groups = self._space.groups(base.sizes)
         for size in (1, 0):
-            yield self._try(base.at(dict.fromkeys(self._free, size)))
-            for group in groups:
+            yield self._try(base.at(dict.fromkeys(self._space.free, size)))
+            for group in groups[:8]:
                 yield self._move(base, group, [size])
                 for name in group[:4] if len(group) > 1 else ():  # a dim of 1 broadcasts
                     yield self._try(base.at({name: size}))
@@ -192,143 +159,113 @@ class Search:
             weights = tuple(name for name in every if name not in steering)
             for overrides in filter(None, (weights, every)):
                 yield self._try(replace(base, overrides=overrides))
-            for draw, name in itertools.product(range(len(STYLES)), steering[:16]):
-                style = STYLES[-draw - 1]
+            for (draw, style), name in itertools.product(enumerate(STYLES[::-1]), steering[:16]):
                 yield self._try(replace(base, overrides=(name,), style=style, draw=draw))
-        grown = base
-        for step, group in enumerate(groups):  # no dim keeps one size throughout
-            size = base.sizes[group[0]]
-            grown = (
-                self._move(grown, group, _from(2 * size + step % 2 - 1 if size > 1 else 3)) or grown
-            )
+        for step, group in enumerate(groups[:8]):  # no dim keeps one size throughout
+            size = max(2 * base.sizes[group[0]] + step % 2 - 1, 3)
+            base = self._move(base, group, upward(size)) or base
             yield None
 
-    def _extras(self, base: Recipe) -> Iterator[object]:
-        groups, batches = self._groups(base), self._batch_guesses()[0]
-        long = [group for group in groups if batches.isdisjoint(group)] or groups
-        for draw, style in enumerate(STYLES[1:], 2):
-            yield self._try(replace(base, style=style, draw=draw), affordable=True)
-        edges = {edge for geometry in self._geometries for edge in geometry.edges(base.sizes)}
-        tied = {name: group for group in groups for name in group}
-        targets = [(e + step, tied[n]) for n, e in edges if n in tied for step in (-1, 0, 1)]
-        targets += [(size, group) for size in (2, 3, 4) for group in groups]
-        targets += [(size, []) for size in _GROWTH]
-        grown, reached = base, set()
-        for size, group in sorted(targets):
-            if group and size >= 0 and (size, group[0]) not in reached:
-                reached.add((size, group[0]))
-                yield self._move(replace(base, draw=size), group, [size], affordable=True) or (
-                    size > 8 and self._move(self._lean(base), group, [size], affordable=True)
-                )
-            for step, each in enumerate(() if group else long):
-                if size > grown.sizes[each[0]]:
-                    start = replace(grown, draw=size, style=("plain", "wide")[size == 131])
-                    start = start if base.style == "plain" else replace(start, style=base.style)
-                    grown = (
-                        self._move(start, each, _from(size + 34 * step), affordable=True) or grown
-                    )
-                    yield None
-        for draw in range(6, 30):  # cheap models get many more values
-            recipe = replace(base, style=STYLES[draw % len(STYLES)], draw=draw)
-            if self._runtime.spent - self._started < _BUDGET / 8:
-                yield self._try(recipe, affordable=True)
+    def _edges(self, base: Recipe, edges: set[tuple[int, str]], budgets: float) -> Plan:
+        tied = {name: group for group in self._space.groups(base.sizes) for name in group}
+        for (edge, name), step in itertools.product(sorted(edges), (1, 0, -1)):
+            if (size := edge + step) > 1:
+                start, sizes = replace(base, draw=size), upward(size) if step > 0 else [size]
+                yield self._move(self._lean(start, name), tied[name], sizes, budgets)
 
-    def _lean(self, base: Recipe) -> Recipe:
-        """The input with one row, which leaves more of the budget for a long dim."""
-        return base.at(self._clamped(dict.fromkeys(self._batch_guesses()[0], 1)))
+    def _growth(self, base: Recipe) -> Plan:
+        groups = self._space.groups(base.sizes)
+        long = [group for group in groups if self._space.rows.isdisjoint(group)] or groups
+        for size in _GROWTH:
+            style = "wide" if size == 131 and base.style == "plain" else base.style
+            grown = replace(base, draw=size, style=style)
+            for step, group in enumerate(long[:4]):
+                sizes = upward(size + 34 * step)
+                grown = self._move(self._lean(grown, group[0]), group, sizes, 1) or grown
+                yield None
+        for size, group in itertools.product((2, 3, 4), groups):
+            yield self._move(replace(base, draw=size), group, [size], 1)
+
+    def _values(self, base: Recipe) -> Plan:
+        for draw in range(1, 30):  # only a cheap model gets past the first round
+            if draw <= len(STYLES) or not self._over(1 / 8):
+                yield self._try(replace(base, style=STYLES[draw % len(STYLES)], draw=draw + 1), 1)
+
+    def _lean(self, base: Recipe, name: str) -> Recipe:
+        """For a slow model, the input with one row, which leaves more time for the dim `name`."""
+        if self._predicted(base) < _BUDGET / 50:
+            return base
+        for group in self._space.groups(base.sizes):
+            counts_rows = name not in group and not self._space.rows.isdisjoint(group)
+            if counts_rows and any(ran[group[0]] == 1 for ran in self._sizes):
+                return base.at(dict.fromkeys(group, 1))
+        return base
 
     def _range_ends(self, bases: list[Recipe]) -> None:
-        for name in self._free:
-            for end in (self._ranges[name].low or None, self._ranges[name].high):
-                if end is not None and not any(self._reach(base, name, end) for base in bases[:4]):
-                    why = self._last_error or "it is past the time or memory limit"
-                    self.notes.append(
-                        f"{show_sizes({name: end})}, an end of its range, did not run: {why}"
-                    )
+        for name in self._space.free:
+            bounds = self._space.ranges[name]
+            for end in filter(None, (bounds.low, bounds.high)):
+                if why := self._reach(bases, name, end):
+                    self.notes.append(f"{name}={end}, an end of its range, did not run: {why}")
 
-    def _reach(self, base: Recipe, name: str, size: int) -> bool:
-        self._last_error = ""
-        group = next(group for group in self._groups(base) if name in group)
-        for sizes in self._moves(base.sizes, group, size):
-            elements = max(self._generator.elements(sizes), self._geometry.work(sizes)[1])
-            room = elements * 16 < self._runtime.memory_limit and self._stalls < 2
-            if room and self._predicted(sizes) < self._runtime.time_limit:
-                self._scores = {k: v for k, v in self._scores.items() if v is not None}
-                if self._try(base.at(sizes)):
-                    return True
-        return False
+    def _reach(self, bases: list[Recipe], name: str, size: int) -> str | None:
+        """Run with a dim at this size if the limits allow, or say why not."""
+        reasons = []
+        for base in bases:
+            group = next(group for group in self._space.groups(base.sizes) if name in group)
+            lean = self._lean(base, name)
+            for recipe in map(lean.at, self._space.moves(lean.sizes, group, size)):
+                if 16 * self._space.largest(recipe.sizes) > self._runtime.memory_limit:
+                    reasons.append("it would pass --memory-limit")
+                elif self._predicted(recipe) > self._runtime.time_limit:
+                    reasons.append("it would pass --time-limit")
+                elif self._try(recipe):
+                    return None
+                elif repr(recipe) in self._errors:
+                    reasons.append(self._errors[repr(recipe)])
+        return next(iter(reasons), "earlier runs hit a limit")
 
     def _move(
-        self, base: Recipe, group: list[str], sizes: Iterable[int], affordable: bool = False
+        self, base: Recipe, group: list[str], sizes: Iterable[int], budgets: float | None = None
     ) -> Recipe | None:
         """The first input that runs with these dims at one of these sizes."""
-        moves = (move for size in sizes for move in self._moves(base.sizes, group, size))
-        recipes = (base.at(move) for move in moves if self._fits(move))
-        return next((recipe for recipe in recipes if self._try(recipe, affordable)), None)
-
-    def _moves(self, start: Sizes, group: list[str], size: int) -> Iterator[Sizes]:
-        """Ways to give some dims a size: alone, or with other dims following."""
-        moved = start | dict.fromkeys(group, size)
-        yield moved
-        yield self._repaired(moved, group)
-        old = start[group[0]]
-        for other in dict.fromkeys(start[name] for name in self._free[:8] if name not in group):
-            if other >= old:
-                followers = [n for n in self._free if start[n] == other and n not in group]
-                yield moved | dict.fromkeys(followers, other + size - old)
-
-    def _repaired(self, sizes: Sizes, fixed: Iterable[str] = ()) -> Sizes:
-        return self._geometry.repaired(sizes, {*fixed, *sizes.keys() - self._free})
+        moves = (move for size in sizes for move in self._space.moves(base.sizes, group, size))
+        recipes = map(base.at, filter(self._space.fits, moves))
+        return next((recipe for recipe in recipes if self._try(recipe, budgets)), None)
 
     # Running.
 
-    def _clamped(self, sizes: Sizes) -> Sizes:
-        def clamp(size: int, bounds: DimRange) -> int:
-            return max(bounds.low, size if bounds.high is None else min(size, bounds.high))
+    def _over(self, budgets: float, more: float = 0) -> bool:
+        gave_up = self._stalls >= 2 or self._crashes >= 6
+        return gave_up or self._runtime.spent - self._started + more > budgets * _BUDGET
 
-        return {name: clamp(size, self._ranges[name]) for name, size in sizes.items()}
-
-    def _fits(self, sizes: Sizes) -> bool:
-        """Whether the tensors are of a modest size, or no larger than they have to be."""
-        least = self._clamped(dict.fromkeys(sizes, 8))
-        generator, geometry = self._generator, self._geometry
-        if generator.elements(sizes) > max(_MOST_INPUT, generator.elements(least)):
-            return False
-        largest = geometry.work(sizes)[1]
-        return largest <= _MOST_TENSOR or largest <= geometry.work(least)[1]
-
-    def _work(self, sizes: Sizes) -> int:
-        return max(self._geometry.work(sizes)[0] or math.prod(sizes.values()), 1)
-
-    def _predicted(self, sizes: Sizes) -> float:
+    def _predicted(self, recipe: Recipe) -> float:
         """The seconds that a run will take, scaled from the largest so far."""
         work, seconds = max(self._costs, default=(1, 0))
-        return max(seconds - 1e-3, seconds / 50) * self._work(sizes) / work
+        return max(seconds - 1e-3, seconds / 50) * self._space.work(recipe.sizes) / work
 
-    def _try(self, recipe: Recipe, affordable: bool = False) -> bool:
-        if recipe.sizes != self._clamped(recipe.sizes):
-            return False
-        if affordable and repr(recipe) not in self._scores:
-            left = _BUDGET - (self._runtime.spent - self._started)
-            if self._predicted(recipe.sizes) > left:
-                return False
-        return self._score(recipe, 4 * _BUDGET if affordable else None) is not None
+    def _score(self, recipe: Recipe) -> float:
+        return self._scores[repr(recipe)]
 
-    def _score(self, recipe: Recipe, time_limit: float | None = None) -> float | None:
+    def _try(self, recipe: Recipe, budgets: float | None = None) -> bool:
+        """Whether the input runs. With `budgets`, it is not tried if it would overdraw them."""
         key = repr(recipe)
-        if key not in self._scores and self._stalls < 2:
-            try:
-                self._scores[key] = self._attempt(self._generator.sample(recipe), time_limit)
-                self._costs.append((self._work(recipe.sizes), self._runtime.seconds))
-            except RunError as error:
-                self._scores[key], self._last_error = None, str(error)
-                self._stalls += error.kind in ("time", "memory")
-                self._crashes += error.kind == "crash"
-                if self.error is None or (error.kind != "rejected" == self.error.kind):
-                    self.error = error
-        return self._scores.get(key)
-
-
-def _from(size: int) -> list[int]:
-    """A size, and the next ones above it that picky models tend to take."""
-    return list(dict.fromkeys(-(-size // step) * step for step in (1, 2, 8, 32, 64, 160, 512)))
+        if key in self._scores or key in self._errors:
+            return key in self._scores
+        if self._stalls >= 2 or recipe.sizes != self._space.clamped(recipe.sizes):
+            return False
+        if budgets and self._over(budgets, 2 * self._predicted(recipe)):
+            return False
+        try:
+            sample = self._generator.sample(recipe)
+            self._scores[key] = self._attempt(sample, 3 * _BUDGET if budgets else None)
+        except RunError as error:
+            self._errors[key] = str(error)
+            self._stalls += error.kind in ("time", "memory")
+            self._crashes += error.kind == "crash"
+            if self.error is None or (error.kind != "rejected" == self.error.kind):
+                self.error = error
+            return False
+        self._costs.append((self._space.work(recipe.sizes), self._runtime.seconds))
+        self._sizes.append(recipe.sizes)
+        return True

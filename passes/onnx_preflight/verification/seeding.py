@@ -50,7 +50,7 @@ def _random_nodes(model: ir.Model) -> list[ir.Node]:
     pending: list[ir.Value | None] = list(reversed(model.graph.outputs))
     while pending:
         value = pending.pop()
-        node = value and value.producer()
+        node = value.producer() if value else None
         if node is not None and node not in seen:
             seen[node] = None
             inner = [v for g in sorted(subgraphs(node), key=len) for v in g.outputs]

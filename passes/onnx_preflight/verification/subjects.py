@@ -93,8 +93,15 @@ class Subject:
     def load(self, mode: Mode = "plain") -> None:
         self.runtime.open(self.file, mode)
 
-    def run(self, feed: Feed, mode: Mode = "plain", time_limit: float | None = None) -> Feed:
-        (self.runtime.load if self.stateful else self.runtime.open)(self.file, mode)
+    def run(
+        self,
+        feed: Feed,
+        mode: Mode = "plain",
+        time_limit: float | None = None,
+        resume: bool = False,
+    ) -> Feed:
+        """With `resume`, random ops go on from the run before instead of starting anew."""
+        (self.runtime.load if self.stateful and not resume else self.runtime.open)(self.file, mode)
         results = self.runtime.run(feed, time_limit)
         with np.errstate(invalid="ignore"):
             for name, (wide, dtype) in self._widened.items():
@@ -178,7 +185,7 @@ def _unreadable_outputs(model: ir.Model) -> dict[str, tuple[str, ir.DataType]]:
 def _widen(model: ir.Model, widened: Mapping[str, tuple[str, ir.DataType]]) -> None:
     for index, value in enumerate(model.graph.outputs):
         if value.name in widened:
-            wide = ir.val(widened[value.name][0], ir.DataType.FLOAT)
+            wide = ir.val(widened[str(value.name)][0], ir.DataType.FLOAT)
             model.graph.append(ir.node("Cast", [value], {"to": 1}, outputs=[wide]))
             model.graph.outputs[index] = wide
 

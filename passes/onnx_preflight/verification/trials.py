@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import pickle
@@ -16,6 +17,7 @@ from onnx_preflight.verification.subjects import Subject
 
 _LEAST_SECONDS = 15  # B gets this, or 50 times what A took, unless the user sets a limit
 _MOST_CRASHES = 3
+_REDO_SECONDS = 3
 
 
 @dataclass(eq=False)
@@ -26,14 +28,16 @@ class Trial:
     seconds: float
     filled: set[str]  # the outputs with content
     file: Path
+    resumes: bool  # A's random ops went on from the trial before, which saves a load
     gap: Gap = field(default_factory=Gap)
     failure: RunError | None = None
     noise: Gap | None = None  # A with optimization on against off
 
     @property
-    def size(self) -> tuple[int, int]:
+    def size(self) -> tuple[bool, int, int]:
+        """Orders trials from the smallest. Empty inputs come last: they show little of a bug."""
         sizes = self.sample.dims.values()
-        return math.prod(max(size, 1) for size in sizes), sum(sizes)
+        return 0 in sizes, math.prod(max(size, 1) for size in sizes), sum(sizes)
 
     def expected(self) -> Feed:
         with self.file.open("rb") as file:  # our own, in a private folder
@@ -50,7 +54,7 @@ class Bench:
         self.trials: list[Trial] = []
         self.rejected = 0
         self._numbers = itertools.count()
-        self._peak_of_a = 0
+        self._peak_of_a, self._unbroken = 0, False
 
     def open_original(self) -> None:
         """Load A. If only the copy that we make of it loads, B may run as a copy too."""
@@ -70,16 +74,19 @@ class Bench:
 
     def record(self, sample: Sample, time_limit: float | None) -> float:
         """Add a trial if A accepts the sample. Returns the share of outputs with content."""
+        resume, self._unbroken = self._unbroken, False
         try:
-            self.trials.append(trial := self.run_original(sample, time_limit))
+            self.trials.append(trial := self.run_original(sample, time_limit, resume))
         except RunError:
             self.rejected += 1
             raise
-        self._peak_of_a = self.runtime.peak
+        self._peak_of_a, self._unbroken = self.runtime.peak, self.a.stateful
         return len(trial.filled) / max(len({v.name for v in self.a.model.graph.outputs}), 1)
 
-    def run_original(self, sample: Sample, time_limit: float | None = None) -> Trial:
-        results = self.a.run(sample.feed(), time_limit=time_limit)
+    def run_original(
+        self, sample: Sample, time_limit: float | None = None, resume: bool = False
+    ) -> Trial:
+        results = self.a.run(sample.feed(), "plain", time_limit, resume)
         path = self.runtime.scratch / f"{next(self._numbers)}.results"
         try:
             with path.open("wb") as file:
@@ -87,14 +94,14 @@ class Bench:
         except OSError as error:
             raise RunError(f"its results cannot be kept in {path.parent}: {error}") from None
         filled = {name for name, value in results.items() if evidence(value)}
-        return Trial(sample, self.runtime.seconds, filled, path)
+        return Trial(sample, self.runtime.seconds, filled, path, resume)
 
     def time_limit(self, trial: Trial) -> float:
         return self.runtime.settings.time_limit or max(_LEAST_SECONDS, 50 * trial.seconds)
 
     def gap(self, subject: Subject, trial: Trial, mode: Mode = "plain") -> Gap:
         """Run a model on the trial's input, and compare with what A gave."""
-        results = subject.run(trial.sample.feed(), mode, self.time_limit(trial))
+        results = subject.run(trial.sample.feed(), mode, self.time_limit(trial), trial.resumes)
         return compare_runs(trial.expected(), results, self.tolerance)
 
     def compare(self, trials: Iterable[Trial]) -> list[Trial]:
@@ -119,9 +126,12 @@ class Bench:
         except RunError as error:
             if error.kind in ("time", "memory"):
                 raise RunError(f"B could not be loaded: {error}", error.kind) from None
-            trial = max(self.trials, key=lambda t: (len(t.filled), -t.size[0]))
+            trial = min(self.trials, key=lambda t: (-len(t.filled), t.size))
+            trial = self.run_original(trial.sample) if trial.resumes else trial
             trial.gap, trial.failure = Gap(Grade.APART), RunError(str(error), "load")
             self.trials = [trial]
+            return
+        if self.a.stateful and self._agree_in_sequence():
             return
         trials, first = self.trials, self.b.edit
         self.trials = self.compare(trials)
@@ -132,6 +142,25 @@ class Bench:
                     self.trials = self.compare(trials)
                     return
             self.b.prepare(first)
+
+    def _agree_in_sequence(self) -> bool:
+        """Run B in A's order. At a failure, make the trials stand alone, as many as we can."""
+        for trial in self.trials:
+            try:
+                trial.gap = self.gap(self.b, trial)
+            except RunError:
+                break
+            if self.fails(trial):
+                break
+        else:
+            return True
+        deadline, chained = self.runtime.spent + _REDO_SECONDS, self.trials
+        self.trials = [each for each in chained if not each.resumes]
+        for each in dict.fromkeys([trial, *chained]):
+            if each.resumes and self.runtime.spent < deadline:
+                with contextlib.suppress(RunError):
+                    self.trials.append(self.run_original(each.sample))
+        return False
 
     def failing(self) -> list[Trial]:
         """The trials that do not pass, the clearest and then the smallest first."""

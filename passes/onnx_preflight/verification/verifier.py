@@ -103,8 +103,8 @@ def _judge(bench: Bench, dims: DimSpecs, inputs: Inputs, report: Verification) -
         _run_samples(bench, samples, ranges, report)
     else:
         generator = Generator(geometry, a.runtime.settings.seed)
-        search = Search(generator, [geometry, Geometry(b.model)], ranges, a.runtime, bench.record)
-        search.explore()
+        search = Search(generator, geometry, ranges, a.runtime, bench.record)
+        search.explore(Geometry(b.model))
         report.notes += search.notes
         if not bench.trials:
             raise _nothing_ran("any generated input", search.error)
@@ -147,7 +147,7 @@ def _run_samples(
     fitting = [s for s in samples if all(s.dims.get(n, size) == size for n, size in pins.items())]
     if not fitting:
         raise InputError(
-            f"no sample has the pinned sizes {show_sizes(pins)}; give one that has, or drop --inputs"
+            f"no sample has the pinned sizes {show_sizes(pins)}; give one, or drop --inputs"
         )
     if skipped := len(samples) - len(fitting):
         report.notes.append(f"skipped {skipped} of the samples for not having {show_sizes(pins)}")

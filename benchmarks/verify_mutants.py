@@ -1,0 +1,132 @@
+"""Seed bugs into the real models. Does `verify` catch them and name the node? Do the peers?
+
+A mutant counts if, at one of the model's listed sizes, it fails or gives other bits than the
+original under ONNX Runtime. Every second mutant also has the names of its values shuffled.
+"""
+
+import argparse
+import contextlib
+import io
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+from onnxsim import model_checking
+from onnxslim import utils as slim
+
+import real_models
+from mutants import KINDS, disguise, mutants
+from onnx_preflight.graph import RANDOM_OPS
+from onnx_preflight.verification import verify
+
+COLUMNS = ("Mutants", "Caught", "Node named", "onnxslim", "onnxsim")
+
+
+def session(model):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.intra_op_num_threads = 1
+    proto = ir.to_proto(model)
+    for seed, node in enumerate(n for n in proto.graph.node if n.op_type in RANDOM_OPS):
+        node.attribute.append(onnx.helper.make_attribute("seed", float(seed)))
+    return ort.InferenceSession(proto.SerializeToString(), options)
+
+
+def results(model, feeds):
+    opened = session(model)
+    return ([(x.shape, x.tobytes()) for x in opened.run(None, feed)] for feed in feeds)
+
+
+def really_differs(mutant, feeds, expected):
+    """None if it does not even load, which any check would notice."""
+    try:
+        found = results(mutant, feeds)
+    except Exception:
+        return None
+    try:
+        return any(ours != theirs for ours, theirs in zip(expected, found))
+    except Exception:
+        return True
+
+
+def traced_shapes(model, feed):
+    copy = model.clone()
+    shapes = [node.outputs[0] for node in copy.graph if node.op_type == "Shape"]
+    copy.graph.outputs.extend(value for value in shapes if not value.is_graph_output())
+    names = [value.name for value in shapes]
+    return dict(zip(names, session(copy).run(names, feed))) if names else {}
+
+
+def onnxslim_accepts(a, b):
+    feed, expected, _ = slim.check_onnx(a)
+    return slim.check_result(expected, slim.onnxruntime_inference(b, feed)[0])
+
+
+def onnxsim_accepts(a, b):
+    return model_checking.compare(b, a, n_times=1, verbose=False)
+
+
+def accepts(check, a, b):
+    np.random.seed(0)
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(Exception):
+        return bool(check(a, b))
+    return False
+
+
+def score(name, count, seed, folder, with_peers):
+    path, feeds = real_models.fetch(name), real_models.feeds(name)
+    model, rng, tally = ir.load(path), np.random.default_rng(seed), Counter()
+    expected, traced = list(results(model, feeds)), traced_shapes(model, feeds[1])
+    proto = ir.to_proto(model)
+    # A check that rejects the model against itself, or cannot run it, catches nothing.
+    checks = {"onnxslim": onnxslim_accepts, "onnxsim": onnxsim_accepts} if with_peers else {}
+    peers = {peer: check for peer, check in checks.items() if accepts(check, proto, proto)}
+    for kind in KINDS:
+        wanted = tally["Mutants"] + count
+        for _, (mutant, place) in zip(range(4 * count), mutants(model, kind, traced, rng)):
+            if not really_differs(mutant, feeds, expected):
+                continue
+            if tally["Mutants"] % 2:
+                disguise(mutant, rng)
+            ir.save(mutant, folder / "mutant.onnx")
+            started = time.perf_counter()
+            report = verify(path, folder / "mutant.onnx")
+            seconds, caught = time.perf_counter() - started, report.verdict == "different"
+            named = caught and report.first_difference.node == place
+            tally.update({"Mutants": 1, "Caught": int(caught), "Node named": int(named)})
+            tally.update(p for p in peers if not accepts(peers[p], proto, ir.to_proto(mutant)))
+            outcome = "named" if named else f"MISSED ({report})"
+            print(f"{name} {kind.__name__} {place} {seconds:.0f} s: {outcome}", file=sys.stderr)
+            if tally["Mutants"] == wanted:
+                break
+    return tally, peers
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(real_models.MODELS))
+    parser.add_argument("--each", type=int, default=2, help="mutants of each kind for each model")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--no-peers", action="store_true")
+    args = parser.parse_args()
+    ort.set_default_logger_severity(4)
+    print("| Model | " + " | ".join(COLUMNS) + " |\n|---|" + "--:|" * len(COLUMNS))
+    total = Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in args.models:
+            tally, peers = score(name, args.each, args.seed, Path(folder), not args.no_peers)
+            cells = [tally[c] if c in (*COLUMNS[:3], *peers) else "cannot check" for c in COLUMNS]
+            print(f"| {name} | " + " | ".join(map(str, cells)) + " |", flush=True)
+            total += tally
+    print("| all | " + " | ".join(str(total[column]) for column in COLUMNS) + " |")
+
+
+if __name__ == "__main__":
+    main()
