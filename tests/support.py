@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-import onnxruntime as ort
+from common import exact_session, same_bits
 
 from onnx_preflight.dims import dim_names, input_axes
 
@@ -30,29 +29,13 @@ def parse(text, opset=18, ir_version=10):
 
 def session(model):
     """A session with optimization and prepacking off, for an ir.Model, a proto or a path."""
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
     if isinstance(model, ir.Model):
         model = ir.to_proto(model)
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    return exact_session(model)
 
 
 def run(model, feed):
     return session(model).run(None, feed)
-
-
-def same_bits(a, b):
-    if isinstance(a, list):
-        return isinstance(b, list) and len(a) == len(b) and all(map(same_bits, a, b))
-    if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
-        return type(a) is type(b) and a == b
-    if a.dtype != b.dtype or a.shape != b.shape:
-        return False
-    return a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes()
 
 
 def make_feed(model, spec):

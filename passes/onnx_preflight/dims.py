@@ -45,7 +45,7 @@ class DimRange:
 
 
 # ["N=1..300s@16kHz", "B=1"], or {"N": (1, 4_800_000), "T": "..512", "B": 1}.
-DimSpecs = Iterable[str] | Mapping[str, Any] | None
+DimSpecs = Iterable[str | tuple[str, Any]] | Mapping[str, Any] | None
 
 
 def real_name(dim: int | ir.SymbolicDim) -> str | None:
@@ -76,6 +76,9 @@ def parse_dims(specs: DimSpecs) -> list[tuple[str, DimRange]]:
         return [(name, _to_range(name, spec)) for name, spec in specs.items()]
     parsed = []
     for spec in [specs] if isinstance(specs, str) else specs or ():
+        if not isinstance(spec, str):
+            parsed.append((spec[0], _to_range(*spec)))
+            continue
         name, _, text = (part.strip() for part in spec.rpartition("="))
         if not name or not text:
             raise InputError(f"cannot read --dim {spec}: write NAME=SIZE or NAME=LOW..HIGH")

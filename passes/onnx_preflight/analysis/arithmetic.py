@@ -178,6 +178,14 @@ def select(condition: Int, a: Int, b: Int) -> Int:
     cases = _solutions(condition, 0)
     if cases is not None and all(substitute(a, c) == substitute(b, c) for c in cases):
         return a
+    flag, *others = condition.symbols
+    if not others and flag.hi == flag.lo + 1:  # two cases, which may agree
+        low, high = (
+            select(*(substitute(x, {flag: v}) for x in (condition, a, b)))
+            for v in (flag.lo, flag.hi)
+        )
+        if low == high:
+            return low
     if condition.terms[0][1] < 0:
         return select(-condition, a, b)
     least = max(lower(a), 1) if a is condition and at_least(a, 0) else lower(a)

@@ -35,6 +35,10 @@ class Unknown(Exception):
     """A rule lacks something that it needs. ONNX's own inference then has a try."""
 
 
+# What a rule raises on a malformed node. The node's outputs are then unknown.
+MALFORMED = (Unknown, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
+
+
 class Call:
     """One node with the facts about its inputs. An omitted input is None."""
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import kernels
 from onnx_preflight.analysis.bounds import differ
-from onnx_preflight.analysis.call import RULES, Call, Operand, Unknown
+from onnx_preflight.analysis.call import MALFORMED, RULES, Call, Operand, Unknown
 from onnx_preflight.analysis.expr import Expr, Int, Origin
 from onnx_preflight.analysis.facts import INTEGER_RANGES, UNKNOWN, Fact, Need, Requirement
 from onnx_preflight.analysis.knowledge import Knowledge, too_large
@@ -22,8 +22,6 @@ from onnx_preflight.graph import is_fixed_initializer, live_nodes, opset_version
 
 MAX_RANK = 64
 _NAMED_ELEMENTS = 16  # an unknown integer vector up to this long gets a symbol for each element
-# What a rule raises on a malformed node. The node's outputs are then unknown.
-_MALFORMED = (Unknown, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
 _logger = logging.getLogger(__name__)
 
 
@@ -55,6 +53,7 @@ class Engine:
         self.requirements: list[Requirement] = []
         self.unwrapped: dict[ir.Node, tuple[Int, ...]] = {}  # exact results that may not fit
         self.doomed: set[ir.Graph] = set()  # graphs that fail whenever they run
+        self.maybe_empty_loops: dict[ir.Node, None] = {}
         self.frames: dict[ir.Graph, Frame] = {}
         # Nodes left for work that can repeat: Loop fixed points and function calls.
         self.fuel = 20_000 + 8 * len(model.graph)
@@ -143,7 +142,7 @@ class Engine:
                 if not isinstance(found, Fact):
                     return found
                 return (found if found.elements is not None else self._with_elements(call, found),)
-            except _MALFORMED as error:
+            except MALFORMED as error:
                 if not isinstance(error, Unknown):
                     _logger.debug("no rule applies to %s", node, exc_info=True)
         for body in subgraphs(node):
@@ -155,7 +154,7 @@ class Engine:
         self.unwrapped.pop(call.node, None)
         try:
             return kernels.with_elements(call, fact)
-        except _MALFORMED:
+        except MALFORMED:
             return fact
 
     def unknown_flag(self, node: ir.Node) -> Int:

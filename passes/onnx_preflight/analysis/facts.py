@@ -27,6 +27,19 @@ INTEGER_RANGES: dict[ir.DataType | None, tuple[int, int]] = {ir.DataType.BOOL: (
 FLOAT_BITS: dict[ir.DataType | None, int] = {ir.DataType.FLOAT: 32, ir.DataType.DOUBLE: 64}
 
 
+def is_sentinel(x: Any) -> bool:
+    return isinstance(x, int) and abs(x) >= SENTINEL
+
+
+def show_integer(x: Int) -> str:
+    """A number, by its name if it is near the limit of a type."""
+    for bits in (64, 32):
+        for name, limit in (("MAX", 2 ** (bits - 1) - 1), ("MIN", -(2 ** (bits - 1)))):
+            if isinstance(x, int) and abs(x - limit) < 100:
+                return f"INT{bits}_{name}{x - limit:+}".removesuffix("+0")
+    return f"{x:,}" if isinstance(x, int) else str(x)
+
+
 class Fact(NamedTuple):
     """What holds for a value in every run that succeeds. None means unknown.
 

@@ -58,19 +58,37 @@ def from_int(x: Int, bits: int) -> Real:
 
 def to_int(x: Real) -> Int:
     """Truncate toward zero."""
-    if not isinstance(x, Atom):
-        return int(x)  # type: ignore[arg-type]
+    if not isinstance(x, Expr):
+        return int(x)
+    assert isinstance(x, Atom)
+    first, *others = x.args
     for bits, limit in _EXACT.items():
-        if x.op is _op("Cast", bits) and isinstance(x.args[0].lo, int):
-            if max(-x.args[0].lo, x.args[0].hi) <= limit:
-                return x.args[0]  # type: ignore[no-any-return]
-        elif x.op is _op("Mul", bits):
-            whole, factor = x.args
-            # Doubling is exact, so it can move outside.
-            if isinstance(factor, float) and factor >= 1 and math.frexp(factor)[0] == 0.5:
-                if whole.op is _op("Cast", bits) and isinstance(whole.args[0].lo, int):
-                    return int(factor) * to_int(whole)
+        if (whole := converted_from(x, bits)) is not None:
+            if max(-whole.lo, whole.hi) <= limit or _is_rounded(whole, bits):
+                return whole
+        elif x.op is _op("Mul", bits) and converted_from(first, bits) is not None:
+            if _is_power_of_two(others[0]):  # doubling is exact, so it can move outside
+                return int(others[0]) * to_int(first)
     return atom(_TO_INT, (x,), int(x.lo), int(x.hi))
+
+
+def converted_from(x: Any, bits: int) -> Expr | None:
+    """The integer that a real is a conversion of, if it is one."""
+    if isinstance(x, Atom) and x.op is _op("Cast", bits) and isinstance(x.args[0].lo, int):
+        return x.args[0]  # type: ignore[no-any-return]
+    return None
+
+
+def _is_rounded(x: Expr, bits: int) -> bool:
+    """Whether an integer came out of a float of this width, so that it goes back unchanged."""
+    ((part, *others), weight), *rest = x.terms
+    if others or rest or x.const or not _is_power_of_two(weight) or not isinstance(part, Atom):
+        return False
+    return part.op is _TO_INT and converted_from(part.args[0], bits) is not None
+
+
+def _is_power_of_two(x: Any) -> bool:
+    return not isinstance(x, Expr) and x >= 1 and math.frexp(x)[0] == 0.5
 
 
 @lru_cache

@@ -56,6 +56,7 @@ class Analysis:
 
     Attributes:
         requirements: The relations between sizes that nodes need, in the order of the nodes.
+        maybe_empty_loops: The Loops with scan outputs that may run no iteration.
         input_dims: Each dynamic input dim, narrowed to what a successful run implies.
     """
 
@@ -78,6 +79,7 @@ class Analysis:
             analyze_bodies(engine)
         self.input_dims = {n: engine.knowledge.current(d) for n, d in self.input_dims.items()}
         self.requirements: list[Requirement] = engine.requirements
+        self.maybe_empty_loops = list(engine.maybe_empty_loops)
 
     def __getitem__(self, value: ir.Value | str | None) -> Fact:
         if value is None:
@@ -124,6 +126,10 @@ class Analysis:
         self._engine.frame = self._engine.frames[node.graph]
         return Call(self._engine, node, [None if v is None else self[v] for v in node.inputs])
 
+    def record(self, value: ir.Value, fact: Fact) -> None:
+        """Note what holds for a value that a pass has just made."""
+        self._engine.facts[value] = fact
+
     def unwrapped(self, node: ir.Node) -> tuple[Int, ...] | None:
         """A node's results in unbounded integers, if its type may not hold them."""
         return self._engine.unwrapped.get(node)
@@ -132,10 +138,14 @@ class Analysis:
         """Whether a graph is proven to fail whenever it runs."""
         return graph in self._engine.doomed
 
+    def covers(self, graph: ir.Graph) -> bool:
+        """Whether the analysis has been inside a graph."""
+        return graph in self._engine.frames
+
     def graphs(self) -> Iterator[ir.Graph]:
         """Every graph with facts, outer ones first."""
         roots = (self._model.graph, *(f.graph for f in self._model.functions.values()))
-        return (g for root in roots for g in nested_graphs(root) if g in self._engine.frames)
+        return (g for root in roots for g in nested_graphs(root) if self.covers(g))
 
     @cached_property
     def _by_name(self) -> dict[str, ir.Value]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from onnx_preflight.analysis.arithmetic import ceildiv, less, maximum, minimum, select
 from onnx_preflight.analysis.bounds import at_least, equal, upper
 from onnx_preflight.analysis.call import Call, Unknown, normalized
-from onnx_preflight.analysis.expr import Int
-from onnx_preflight.analysis.facts import MAX_DIM, SENTINEL
+from onnx_preflight.analysis.expr import Int, Origin, symbol
+from onnx_preflight.analysis.facts import MAX_DIM, MAX_ELEMENTS, is_sentinel
 from onnx_preflight.dims import INT32_MAX, INT64_MAX
 
 
@@ -35,7 +35,7 @@ class SliceBound(NamedTuple):
 
     @property
     def sentinels(self) -> list[int]:
-        return [x for x in (self.start, self.end) if isinstance(x, int) and abs(x) >= SENTINEL]
+        return [x for x in (self.start, self.end) if isinstance(x, int) and is_sentinel(x)]
 
     def first(self, dim: Int) -> Int:
         """The index of the first element taken, if any is."""
@@ -62,9 +62,9 @@ class SliceBound(NamedTuple):
 
 
 def slice_bounds(call: Call) -> list[SliceBound]:
-    starts, ends = call.elements(1, "starts"), call.elements(2, "ends")
+    starts, ends = _indices(call, 1, "starts"), _indices(call, 2, "ends")
     axes = call.ints(3, "axes")
-    steps = call.elements(4) if call.has(4) else (1,) * len(starts)
+    steps = _indices(call, 4) if call.has(4) else (1,) * len(starts)
     axes = tuple(range(len(starts))) if axes is None else axes
     dims = call.fact().dims
     if dims is not None:
@@ -72,6 +72,23 @@ def slice_bounds(call: Call) -> list[SliceBound]:
     if not len(starts) == len(ends) == len(steps) == len(axes) == len(set(axes)):
         raise Unknown
     return [SliceBound(*row) for row in zip(axes, starts, ends, steps)]
+
+
+def axis_length(call: Call, axis: int) -> Int:
+    """The sliced tensor's dim; if its rank is unknown, a symbol that could be any length."""
+    dims = call.fact().dims
+    return symbol("dim", 0, MAX_DIM, Origin.LENGTH) if dims is None else dims[axis]
+
+
+def _indices(call: Call, index: int, attribute: str | None = None) -> tuple[Int, ...]:
+    """An operand's elements. If even its length is unknown, the other operands tell it."""
+    if not call.has(index) or call.fact(index).elements is not None:
+        return call.elements(index, attribute)
+    count = next((n for i in range(1, 5) if (n := call.fact(i).count) is not None), None)
+    if count is None or count > MAX_ELEMENTS:
+        raise Unknown
+    fresh = call.engine.knowledge.fresh
+    return tuple(fresh("index", -INT64_MAX - 1, INT64_MAX, Origin.VALUE) for _ in range(count))
 
 
 def _from_front(index: Int, dim: Int) -> Int:

@@ -29,6 +29,8 @@ class RewritePass(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         self.remarks = []
         self._rewrite(model)
+        for remark in self.remarks:
+            emit(remark)
         return ir.passes.PassResult(model, any(remark.applied for remark in self.remarks))
 
     @abc.abstractmethod
@@ -43,4 +45,3 @@ class RewritePass(ir.passes.InPlacePass):
     def _remark(self, where: ir.Node | str, applied: bool, message: str, warning: bool) -> None:
         node = where if isinstance(where, str) else label(where)
         self.remarks.append(Remark(self.name, node, applied, message, warning))
-        emit(self.remarks[-1])

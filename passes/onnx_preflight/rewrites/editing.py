@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from onnx_preflight.graph import (
     all_graphs,
     is_fixed_initializer,
+    is_op,
     nested_graphs,
     opset_version,
     subgraphs,
@@ -32,15 +33,14 @@ class Editor:
         self._released: dict[ir.Value, None] = {}
 
     @cached_property
-    def _names(self) -> set[str | None]:
+    def _names(self) -> Counter[str | None]:
         # One pool for the whole model: onnx-ir's own names can collide with a subgraph's.
-        names: set[str | None] = set()
+        names: list[str | None] = []
         for graph in all_graphs(self.model):
-            names.update(graph.initializers, (value.name for value in graph.inputs))
+            names += {*graph.initializers, *(value.name for value in graph.inputs)}
             for node in graph:
-                names.add(node.name)
-                names.update(value.name for value in node.outputs)
-        return names
+                names += {node.name, *(value.name for value in node.outputs)}
+        return Counter(names)
 
     @cached_property
     def _functions(self) -> dict[ir.Graph, ir.Function]:
@@ -58,8 +58,12 @@ class Editor:
         while name in self._names:
             self._counts[stem] += 1
             name = f"{stem}_{self._counts[stem]}"
-        self._names.add(name)
+        self._names[name] = 1
         return name
+
+    def unshared_name(self, name: str) -> str:
+        """`name`, or a fresh one if something else in the model has it too."""
+        return name if self._names[name] == 1 else self.fresh_name(name)
 
     def insert(
         self, before: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], **attributes: Any
@@ -74,16 +78,22 @@ class Editor:
         """Functions have no initializers, and before IR 4 each one would be a new input."""
         return self.model.ir_version >= 4 and graph not in self._functions
 
-    def can_store(self, graph: ir.Graph, dtype: ir.DataType) -> bool:
+    def can_store(self, graph: ir.Graph, dtype: ir.DataType, *, as_node: bool = False) -> bool:
         """Whether `constant` is valid here: before opset 9, Constant nodes are floats."""
-        return self.holds_initializers(graph) or self.opset(graph) >= 9 or dtype in _FLOATS
+        return (
+            (self.holds_initializers(graph) and not as_node)
+            or self.opset(graph) >= 9
+            or dtype in _FLOATS
+        )
 
-    def constant(self, graph: ir.Graph | None, array: NDArray[Any]) -> ir.Value:
+    def constant(
+        self, graph: ir.Graph | None, array: NDArray[Any], stem: str = "pf_const"
+    ) -> ir.Value:
         """A constant that all of the graph can read. Equal ones are shared."""
         assert graph is not None
         key = (graph, array.dtype, array.shape, array.tobytes())
         if key not in self._constants:
-            tensor = ir.Tensor(np.array(array, order="C"), name=self.fresh_name("pf_const"))
+            tensor = ir.Tensor(np.array(array, order="C"), name=self.fresh_name(stem))
             value = ir.val(tensor.name, tensor.dtype, array.shape)
             if self.holds_initializers(graph):
                 value.const_value = tensor
@@ -94,6 +104,36 @@ class Editor:
             self._constants[key] = value
             self.release(value)
         return self._constants[key]
+
+    def become(
+        self, node: ir.Node, op_type: str, inputs: Sequence[ir.Value], **attributes: Any
+    ) -> None:
+        """Turn a node into another standard op. Its name, metadata and outputs stay."""
+        for value in node.inputs:
+            self.release(value)
+        node.resize_inputs(0)
+        node.resize_inputs(len(inputs))
+        for index, value in enumerate(inputs):
+            node.replace_input_with(index, value)
+        node.domain, node.op_type, node.overload = "", op_type, ""
+        node.attributes.clear()
+        for attr in ir.convenience.convert_attributes(attributes):
+            node.attributes.add(attr)
+
+    def bypass(self, node: ir.Node, source: ir.Value) -> bool:
+        """Let `source` stand for a node's only output. False if that changes nothing."""
+        (output,) = node.outputs
+        if not output.is_graph_output():
+            self.replace(output, source)
+            self.remove(node)
+        elif is_op(node, "Identity", "Constant"):
+            return False
+        else:
+            self.become(node, "Identity", [source])
+        return True
+
+    def integers(self, graph: ir.Graph | None, values: int | Sequence[int]) -> ir.Value:
+        return self.constant(graph, np.array(values, np.int64))
 
     def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
         self.release(node.inputs[index])

@@ -25,10 +25,12 @@ def _if(call: Call) -> list[Fact]:
     for branch, guard in zip(branches, (condition, select(condition, 0, 1))):
         with engine.inside(engine.frame) if guard == 1 else engine.conditional(guard):
             outputs.append(engine.run(branch, []))
-    if isinstance(condition, int):
-        return outputs[not condition]
     failing = [branch in engine.doomed for branch in branches]
-    if failing[0] != failing[1]:
+    if isinstance(condition, int):
+        failing[bool(condition)] = True  # the branch not taken gives nothing either
+    if all(failing) and call.node.graph is not None:
+        engine.doomed.add(call.node.graph)
+    if any(failing):
         return outputs[failing[0]]
     return [join(a, b, lambda x, y: select(condition, x, y)) for a, b in zip(*outputs)]
 
@@ -109,6 +111,8 @@ def _loop(call: Call) -> list[Fact]:
     loop = _Iteration(call, initial, inputs, first_state=(2, 1), guard=guard)
     trips = guard if limit is not None and starts and loop.outputs[0].elements == (1,) else None
     runs = bool(starts) and starts[0] == 1 and (not call.has(0) or at_least(limit or 0, 1))  # type: ignore[index]
+    if not runs and len(body.outputs) > 1 + len(initial):
+        engine.maybe_empty_loops[call.node] = None
     results = [loop.final(index, fact, trips) for index, fact in enumerate(initial)]
     count = call.unknown_length(limit or MAX_DIM) if trips is None else trips
     for value, fact in list(zip(body.outputs, loop.outputs))[1 + len(initial) :]:

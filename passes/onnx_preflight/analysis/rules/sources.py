@@ -11,7 +11,7 @@ from onnx_preflight.analysis import reals
 from onnx_preflight.analysis.arithmetic import ceildiv, maximum, product
 from onnx_preflight.analysis.bounds import differ
 from onnx_preflight.analysis.call import Call, Unknown, register_rule
-from onnx_preflight.analysis.expr import Atom, Int
+from onnx_preflight.analysis.expr import Int
 from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, MAX_ELEMENTS, Fact
 
 INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
@@ -95,7 +95,7 @@ def _range(call: Call) -> Fact:
 
 
 def _float_steps(call: Call, start: Any, limit: Any, delta: Any) -> Int:
-    if start == 0 and delta == 1 and isinstance(limit, Atom) and isinstance(limit.args[0].lo, int):
+    if start == 0 and delta == 1 and reals.converted_from(limit, FLOAT_BITS[call.dtype()]):
         return reals.to_int(limit)  # a whole number already
 
     def steps(bits: int) -> Int:

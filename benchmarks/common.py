@@ -1,0 +1,43 @@
+"""What the benchmarks share: plain ONNX Runtime sessions, comparisons and tables."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from onnx_preflight.graph import RANDOM_OPS
+
+
+def exact_session(model):
+    """A session in which equal graphs give equal bits, for a proto or a path."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return ort.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def seeded(path):
+    """A model whose random ops repeat."""
+    proto = onnx.load(path)
+    for node in proto.graph.node:
+        if node.op_type in RANDOM_OPS - {"Dropout"}:
+            node.attribute.append(onnx.helper.make_attribute("seed", 1.0))
+    return proto
+
+
+def same_bits(a, b):
+    if isinstance(a, list):
+        return isinstance(b, list) and len(a) == len(b) and all(map(same_bits, a, b))
+    if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
+        return type(a) is type(b) and a == b
+    if a.dtype != b.dtype or a.shape != b.shape:
+        return False
+    return a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes()
+
+
+def print_row(*cells, header=False):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    if header:
+        print("|---" * len(cells) + "|")
