@@ -47,9 +47,10 @@ class LazyWeightsPass(RewritePass):
     name = "lazy-weights"
 
     def _rewrite(self, model: ir.Model) -> None:
-        editor = WeightEditor(model, self._left)
+        editor = WeightEditor(model, self._applied, self._left)
         casts = [cast for cast in editor.weight_casts() if self._is_worth_delaying(cast)]
         if not casts:
+            editor.finish()
             return
         delayer = _Delayer(editor, casts)
         for node in list(all_nodes(model)):
@@ -86,7 +87,6 @@ class _Delayer:
         self._derived: dict[ir.Node | None, int] = {}
         self._flags: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
         self._copies: dict[tuple[ir.Node, ir.Value], Sequence[ir.Value]] = {}
-        self._replaced: dict[ir.Value, ir.Value] = {}
         self._analysis = editor.analysis
 
     def visit(self, node: ir.Node) -> None:
@@ -111,7 +111,7 @@ class _Delayer:
     def _delay(self, user: ir.Node, index: int, value: ir.Value) -> None:
         cast = self._casts.get(value.producer() or user)
         if cast is not None and self._editor.looks_up_rows(user, index):
-            self._replaced[self._editor.cast_rows(user, cast)] = user.outputs[0]
+            self._editor.cast_rows(user, cast)
             self.delayed.add(cast)
         elif (flag := self._flag(user)) is not None:
             self._editor.set_input(user, index, self._waiting(value, flag, user))
@@ -121,7 +121,7 @@ class _Delayer:
         for value in user.inputs:
             if value is None or self._is_constant(value):
                 continue
-            fact = self._analysis[self._replaced.get(value, value)]
+            fact = self._analysis[value]
             if fact.container or not (fact.dtype in _NUMBERS or is_op(user, *_ARITHMETIC)):
                 continue
             key = (value, user.graph)

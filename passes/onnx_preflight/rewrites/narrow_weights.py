@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, analyze
 from onnx_preflight.graph import all_graphs, all_nodes, is_op, stored_tensor
 from onnx_preflight.rewrites.editing import Editor
+from onnx_preflight.storage import SparseTensor
 
 FLOAT = ir.DataType.FLOAT
 WAIT_PREFIX = "pf_wait"  # names the Reshape that holds a lazy weight back
@@ -18,6 +20,8 @@ WAIT_PREFIX = "pf_wait"  # names the Reshape that holds a lazy weight back
 _NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _MOVES = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _MAX_MOVES = 16
+
+_Remark = Callable[[ir.Node, str], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,26 +43,23 @@ def is_wait(node: ir.Node) -> bool:
 
 
 class WeightEditor(Editor):
-    """An editor for one run of a weights pass. `left` hears of each weight that must stay."""
+    """An editor for one run of a weights pass, which hears of it through `applied` and `left`."""
 
-    def __init__(self, model: ir.Model, left: Callable[[ir.Node, str], None]) -> None:
+    def __init__(self, model: ir.Model, applied: _Remark, left: _Remark) -> None:
         super().__init__(model)
-        self._left = left
+        self._applied, self._left = applied, left
         self._heirs: dict[ir.Value, tuple[str | None, str | None]] = {}
 
     @cached_property
     def analysis(self) -> Analysis:
-        """Facts about the model. Ask before the first edit."""
+        """Facts about the model. Ask before delaying or storing any weight."""
         return analyze(self.model)
 
     def weight_casts(self) -> list[WeightCast]:
-        found = []
-        for node in all_nodes(self.model):
-            if is_op(node, "Cast", "CastLike") and (cast := self._match(node)):
-                found.append(cast)
-            elif self.model.functions and node.op_identifier() in self.model.functions:
-                self._note_arguments(node)
-        return found
+        self._take_casts_out_of_functions()
+        self.sweep()
+        casts = (node for node in all_nodes(self.model) if is_op(node, "Cast", "CastLike"))
+        return [cast for cast in map(self._match, casts) if cast]
 
     def _match(self, node: ir.Node) -> WeightCast | None:
         if not node.inputs or len(node.outputs) != 1:
@@ -79,6 +80,9 @@ class WeightEditor(Editor):
             return None
         if tensor.dtype not in _NARROW:
             return None
+        if isinstance(tensor, SparseTensor):
+            self._left(node, f"weight {weight.name} is sparse")
+            return None
         target = self._target(node)
         if target != FLOAT:
             kind = "a type that is not known here" if target is None else f"{target}, not FLOAT"
@@ -93,11 +97,37 @@ class WeightEditor(Editor):
         like = node.inputs[-1]
         return None if like is None else self.analysis[like].dtype
 
-    def _note_arguments(self, call: ir.Node) -> None:
-        for value in call.inputs:
-            tensor = value and stored_tensor(value, self.model)
-            if value and tensor is not None and tensor.dtype in _NARROW:
-                self._left(call, f"weight {value.name} goes into a function; inline it first")
+    def _take_casts_out_of_functions(self) -> None:
+        """Where a function only casts an argument that is always a weight, cast at the calls."""
+        calls: dict[ir.OperatorIdentifier, list[ir.Node]] = defaultdict(list)
+        for node in all_nodes(self.model) if self.model.functions else ():
+            calls[node.op_identifier()].append(node)
+        for identifier, function in self.model.functions.items():
+            for index, parameter in enumerate(function.inputs):
+                given = {call: self._narrow_input(call, index) for call in calls[identifier]}
+                users = parameter.consumers() if any(given.values()) else ()
+                casts = [n for n in users if is_op(n, "Cast") and self._target(n) == FLOAT]
+                if casts and len(casts) == len(users) and all(given.values()):
+                    self._cast_at_calls(parameter, casts, list(given), index)
+                elif casts:
+                    reason = "is not always a weight, or has other uses; inline the function"
+                    self._left(casts[0], f"argument {parameter.name} {reason}")
+
+    def _narrow_input(self, node: ir.Node, index: int) -> bool:
+        value = node.inputs[index] if index < len(node.inputs) else None
+        tensor = value and stored_tensor(value, self.model)
+        return tensor is not None and tensor.dtype in _NARROW
+
+    def _cast_at_calls(
+        self, parameter: ir.Value, casts: list[ir.Node], calls: list[ir.Node], index: int
+    ) -> None:
+        for call in calls:
+            wide = self.insert(call, "Cast", [call.inputs[index]], to=int(FLOAT))
+            self.set_input(call, index, wide)
+        parameter.type = parameter.type and ir.TensorType(FLOAT)
+        for cast in casts:
+            self._applied(cast, f"weight argument {parameter.name} is cast outside its function")
+            self.replace(cast.outputs[0], parameter)
 
     def looks_up_rows(self, user: ir.Node, index: int) -> bool:
         """Whether this use of a weight picks rows of it by indices that come at run time."""
@@ -106,15 +136,18 @@ class WeightEditor(Editor):
             return False
         return not is_op(indices.producer(), "Constant") and not stored_tensor(indices, self.model)
 
-    def cast_rows(self, gather: ir.Node, cast: WeightCast) -> ir.Value:
-        """Turn Gather(Cast(table)) into Cast(Gather(table)), and return the new result."""
-        rows = self.copy(gather, gather, [cast.node.inputs[0], gather.inputs[1]])[0]
+    def cast_rows(self, node: ir.Node, cast: WeightCast) -> None:
+        """Turn Gather(Cast(table)) into Cast(Gather(table)), in place so that the output stays."""
+        rows = self.copy(node, node, [cast.node.inputs[0], node.inputs[1]])[0]
         rows.type = ir.TensorType(cast.tensor.dtype)
-        wide = self.insert(gather, "Cast", [rows], to=int(FLOAT))
-        wide.type, wide.shape = ir.TensorType(FLOAT), gather.outputs[0].shape
-        self.inherit(wide, gather.outputs[0])
-        self.replace(gather.outputs[0], wide)
-        return wide
+        gather = rows.producer()
+        assert gather is not None
+        gather.name, node.name = node.name, self.fresh_name("pf_cast")
+        node.op_type = "Cast"
+        node.attributes.clear()
+        node.attributes.add(ir.AttrInt64("to", FLOAT))
+        node.resize_inputs(1)
+        self.set_input(node, 0, rows)
 
     def copy(
         self, node: ir.Node, before: ir.Node, inputs: Sequence[ir.Value | None]

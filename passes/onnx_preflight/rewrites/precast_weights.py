@@ -33,14 +33,15 @@ class PrecastWeightsPass(RewritePass):
     - Transposes and reshapes before the Cast are applied to the stored weight. Where that would
       store it twice or need much memory, they stay, and work on the fp32 weight.
     - A table that only feeds Gather stays 16-bit, and the gathered rows are cast.
-    - Left alone: weights that a caller may override, that have no data yet, that are cast to
-      another type, or that are cast inside a function that takes them as an argument.
+    - A function that casts an argument, for which every call gives a weight, takes it as fp32.
+    - Left alone: weights that a caller may override, that have no data yet, that are sparse, or
+      that are cast to another type.
     """
 
     name = "precast-weights"
 
     def _rewrite(self, model: ir.Model) -> None:
-        editor = WeightEditor(model, self._left)
+        editor = WeightEditor(model, self._applied, self._left)
         by_weight: dict[ir.Value, list[WeightCast]] = defaultdict(list)
         for cast in editor.weight_casts():
             by_weight[cast.weight].append(cast)
@@ -110,7 +111,7 @@ def _store(tensor: WidenedTensor, narrow: ir.Value, editor: WeightEditor) -> ir.
 
 def _view(cast: WeightCast, model: ir.Model) -> _View | None:
     """The moves as reshapes around one transpose at most, or None if they are not that."""
-    dims, transpose = cast.tensor.shape.numpy(), None
+    dims, transpose = tuple(cast.tensor.shape.numpy()), None
     for move in cast.moves:
         if is_wait(move):
             continue

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_preflight.storage.slots import Slot
+from onnx_preflight.storage.sparse import SparseTensor
 from onnx_preflight.storage.tensors import FileTensor, WidenedTensor
 
 PAGE = 4096
@@ -30,6 +31,7 @@ def wants_mapping(model: ir.Model, slots: Sequence[Slot]) -> bool:
 
 def external_slots(model: ir.Model, slots: Sequence[Slot], *, everything: bool) -> list[Slot]:
     """Each tensor goes out as it came in, unless there is a reason to move all the large ones."""
+    slots = [slot for slot in slots if not isinstance(slot.tensor, SparseTensor)]
     everything = everything or wants_mapping(model, slots)
     inline = sum(slot.tensor.nbytes for slot in slots if not _came_external(slot.tensor))
     everything = everything or inline > PROTOBUF_LIMIT - _ROOM_FOR_THE_GRAPH

@@ -14,6 +14,7 @@ from onnx_preflight.storage import formats, wire
 from onnx_preflight.storage.locations import DataFiles
 from onnx_preflight.storage.slots import tensor_slots
 from onnx_preflight.storage.sources import Span
+from onnx_preflight.storage.sparse import SparseTensor, hide_sparse
 from onnx_preflight.storage.tensors import FileTensor
 from onnx_preflight.storage.validation import Structure, check_size, declared_bytes, root_cause
 
@@ -51,7 +52,7 @@ def load_with_size(path: str | os.PathLike[str]) -> tuple[ir.Model, int]:
 
 
 def _read(path: Path, data_files: DataFiles) -> ir.Model:
-    tokens: wire.Tokens[Span] = wire.Tokens()
+    tokens, sparse = wire.Tokens[Span](), wire.Tokens[SparseTensor]()
 
     def check_tensor(tensor: onnx.TensorProto) -> None:
         nbytes = declared_bytes(tensor)
@@ -60,15 +61,18 @@ def _read(path: Path, data_files: DataFiles) -> ir.Model:
             tensor.ClearField("data_location")
         raw = tensor.raw_data if tensor.HasField("raw_data") else None
         span = tokens.get(raw or b"")
-        check_size(tensor, nbytes, None if raw is None else span.length if span else len(raw))
+        if not sparse.get(raw or b""):
+            check_size(tensor, nbytes, None if raw is None else span.length if span else len(raw))
 
     proto = formats.parse(path, tokens)
-    structure = Structure(proto, check_tensor)
+    structure = Structure(proto, lambda body: hide_sparse(body, sparse), check_tensor)
     model = _deserialize(proto)
-    for slot in tensor_slots(model) if tokens.items else ():
-        raw = slot.tensor.raw
-        if isinstance(raw, onnx.TensorProto) and (span := tokens.get(raw.raw_data)):
+    for slot in tensor_slots(model) if tokens.items or sparse.items else ():
+        token = slot.tensor.raw.raw_data if isinstance(slot.tensor.raw, onnx.TensorProto) else b""
+        if span := tokens.get(token):
             slot.put(FileTensor(slot.tensor, span))
+        elif tensor := sparse.get(token):
+            slot.put(tensor)
     if not structure.is_sorted:
         _sort(model)
     return model

@@ -19,12 +19,15 @@ from onnx_preflight.storage.layout import PAGE, PROTOBUF_LIMIT
 from onnx_preflight.storage.publishing import Stage
 from onnx_preflight.storage.slots import Slot
 from onnx_preflight.storage.sources import Span
+from onnx_preflight.storage.sparse import SparseTensor, restore_sparse
 from onnx_preflight.storage.tensors import Chunk, StreamedTensor, chunks_of
 from onnx_preflight.storage.validation import root_cause
 
 Progress = Callable[[int, int], None]  # bytes written, of how many
 # For a weight's name, its packed forms: ONNX Runtime's key for each, and its buffers.
 Packed = Mapping[str | None, Mapping[str, Sequence[Span]]]
+
+_StandIns = list[tuple[Slot, ir.TensorProtocol]]
 
 _FLUSH_EVERY = 1 << 24
 
@@ -42,10 +45,10 @@ def write_files(
     inline = [slot for slot in slots if id(slot) not in outside and _needs_splicing(slot.tensor)]
     meter = _Meter(progress, sum(slot.tensor.nbytes for slot in (*inline, *external)))
     tokens: wire.Tokens[ir.TensorProtocol] = wire.Tokens()
-    stand_ins = [(slot, _stand_in(slot, raw_data=tokens.add(slot.tensor))) for slot in inline]
+    stand_ins: _StandIns = [(s, _Token(s.tensor, tokens.add(s.tensor))) for s in inline]
     if external:
         stand_ins += _write_data(external, stage, meter, packed or {})
-    pieces = wire.splice(_serialize(model, stand_ins), tokens, lambda tensor: tensor.nbytes)
+    pieces = wire.splice(_serialize(model, slots, stand_ins), tokens, lambda tensor: tensor.nbytes)
     size = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
     if size > PROTOBUF_LIMIT:
         raise InputError(
@@ -59,14 +62,14 @@ def write_files(
 
 
 def _needs_splicing(tensor: ir.TensorProtocol) -> bool:
+    if isinstance(tensor, SparseTensor):
+        return False
     if isinstance(tensor, ir.serde.TensorProtoTensor):
         return bool(tensor.metadata_props)  # which onnx-ir would write twice
     return isinstance(tensor, StreamedTensor | ir.ExternalTensor) or tensor.nbytes >= wire.LIFT_FROM
 
 
-def _write_data(
-    slots: Sequence[Slot], stage: Stage, meter: _Meter, packed: Packed
-) -> list[tuple[Slot, onnx.TensorProto]]:
+def _write_data(slots: Sequence[Slot], stage: Stage, meter: _Meter, packed: Packed) -> _StandIns:
     places: dict[int, dict[str, str]] = {}
     with _Output.open(stage.scratch("part"), meter, checksum=0) as output:
         for slot in slots:
@@ -79,37 +82,47 @@ def _write_data(
                 buffers = [f"{output.write_aligned(s.chunks())};{s.length};0" for s in spans]
                 place[f"prepacked_{index}"] = "|".join([key, *buffers])
     location = stage.adopt_data(stage.scratch("part"), output.checksum or 0)
-    return [
-        (slot, _stand_in(slot, {"location": location, **places[id(slot.tensor)]})) for slot in slots
-    ]
+    return [(s, _link(s.tensor, {"location": location, **places[id(s.tensor)]})) for s in slots]
 
 
-def _stand_in(
-    slot: Slot, entries: Mapping[str, str] | None = None, raw_data: bytes | None = None
-) -> onnx.TensorProto:
-    """The tensor as the model file has it, with external entries or a token for its data."""
-    tensor = slot.tensor
+def _link(tensor: ir.TensorProtocol, entries: Mapping[str, str]) -> ir.TensorProtocol:
+    """The tensor as a reference. An ir.ExternalTensor has no room for the packed entries."""
     proto = onnx.TensorProto(
-        name=slot.name or None,
+        name=tensor.name or None,
         doc_string=tensor.doc_string or None,
         data_type=tensor.dtype,
         dims=tensor.shape.numpy(),
-        raw_data=raw_data,
-        data_location=onnx.TensorProto.EXTERNAL if entries else None,
+        data_location=onnx.TensorProto.EXTERNAL,
+        external_data=[onnx.StringStringEntryProto(key=k, value=v) for k, v in entries.items()],
     )
-    for key, value in (entries or {}).items():
-        proto.external_data.add(key=key, value=value)
-    return proto
+    link = ir.serde.TensorProtoTensor(proto)
+    link.metadata_props.update(tensor.metadata_props)
+    return link
 
 
-def _serialize(model: ir.Model, stand_ins: Sequence[tuple[Slot, onnx.TensorProto]]) -> bytes:
+class _Token(StreamedTensor):
+    """A tensor with a token in place of its data."""
+
+    def __init__(self, like: ir.TensorProtocol, token: bytes) -> None:
+        super().__init__(like, like.dtype, like.shape.numpy())
+        self._token = token
+
+    def chunks(self) -> Iterator[Chunk]:
+        yield self._token
+
+
+def _serialize(model: ir.Model, slots: Sequence[Slot], stand_ins: _StandIns) -> bytes:
+    sparse = wire.Tokens[SparseTensor]()
+    for slot in slots:
+        if isinstance(slot.tensor, SparseTensor):
+            stand_ins.append((slot, _Token(slot.tensor, sparse.add(slot.tensor))))
     # Swapping tensors for the moment is much cheaper than cloning the graph.
     try:
-        for slot, proto in stand_ins:
-            tensor = ir.serde.TensorProtoTensor(proto)
-            tensor.metadata_props.update(slot.tensor.metadata_props)
-            slot.put(tensor)
-        return ir.serde.serialize_model(model).SerializeToString(deterministic=True)
+        for slot, stand_in in stand_ins:
+            slot.put(stand_in)
+        written = ir.serde.serialize_model(model)
+        restore_sparse(written, sparse)
+        return written.SerializeToString(deterministic=True)
     except ir.serde.SerdeError as error:
         raise InputError(f"the model cannot be written as ONNX: {root_cause(error)}") from error
     finally:

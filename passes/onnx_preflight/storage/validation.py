@@ -21,15 +21,20 @@ _FunctionId = tuple[str, str, str]
 
 
 class Structure:
-    """Checks names and nesting in one walk, and hands each tensor to `on_tensor`.
+    """Checks names and nesting in one walk, and hands each graph and tensor to a callback.
 
     Attributes:
         is_sorted: Whether every value is defined before it is read.
     """
 
-    def __init__(self, model: onnx.ModelProto, on_tensor: Callable[[onnx.TensorProto], None]):
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        on_body: Callable[[Body], None],
+        on_tensor: Callable[[onnx.TensorProto], None],
+    ) -> None:
         self.is_sorted = True
-        self._on_tensor = on_tensor
+        self._on_body, self._on_tensor = on_body, on_tensor
         self._called: set[_FunctionId] = set()
         if not model.graph.output:
             raise InputError("it holds no graph with outputs: it is truncated or not an ONNX model")
@@ -37,6 +42,8 @@ class Structure:
             raise InputError(f"it imports no opset, so it may be truncated; {_AGAIN}")
         if model.training_info:
             raise InputError("it holds training graphs, which would be lost; export for inference")
+        _check_text(*(opset.domain for opset in model.opset_import))
+        _mend_doc_string(model)
         self._body(model.graph, [])
         calls: dict[_FunctionId, set[_FunctionId]] = {}
         for function in model.functions:
@@ -49,9 +56,9 @@ class Structure:
     def _body(self, body: Body, outer: list[dict[str, bool]]) -> None:
         if len(outer) > MAX_NESTING:
             raise InputError(TOO_DEEP)
+        self._on_body(body)
+        _mend_doc_string(body)
         if isinstance(body, onnx.GraphProto):
-            if body.sparse_initializer:
-                raise InputError("sparse initializers are not supported; store them dense")
             for tensor in body.initializer:
                 self._on_tensor(tensor)
             given = [*(v.name for v in body.input), *(t.name for t in body.initializer)]
@@ -78,6 +85,7 @@ class Structure:
 
     def _node(self, node: onnx.NodeProto, scopes: list[dict[str, bool]]) -> None:
         _check_text(node.name, node.op_type, node.domain)
+        _mend_doc_string(node)
         self._called.add((node.domain, node.op_type, node.overload))
         for name in node.input:
             if not name or scopes[0].get(name):
@@ -101,7 +109,9 @@ class Structure:
             for graph in [attribute.g] if kind == attribute.GRAPH else attribute.graphs:
                 self._body(graph, scopes)
         elif kind in (attribute.SPARSE_TENSOR, attribute.SPARSE_TENSORS):
-            raise InputError("sparse tensors are not supported; store them dense")
+            raise InputError(
+                f"attribute {attribute.name} is sparse, which is not supported; store it dense"
+            )
         elif kind == attribute.UNDEFINED:
             raise InputError(f"attribute {attribute.name} has no type; {_AGAIN}")
 
@@ -136,21 +146,29 @@ def check_size(tensor: onnx.TensorProto, nbytes: int, raw_length: int | None) ->
         )
 
 
-def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Every tensor of a model, valid or not."""
+def bodies_in(model: onnx.ModelProto) -> Iterator[Body]:
+    """Every graph and function of a model, valid or not."""
     pending: list[Body] = [model.graph, *model.functions]
     for body in pending:
-        attributes = [attribute for node in body.node for attribute in node.attribute]
-        sparse: list[onnx.SparseTensorProto] = []
+        yield body
+        for attribute in _attributes(body):
+            pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor of a model, valid or not."""
+    for body in bodies_in(model):
         if isinstance(body, onnx.GraphProto):
             yield from body.initializer
-            sparse += body.sparse_initializer
-        else:
-            attributes += body.attribute_proto
-        for attribute in attributes:
+            yield from (part for s in body.sparse_initializer for part in (s.values, s.indices))
+        for attribute in _attributes(body):
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-            pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
-        yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+
+
+def _attributes(body: Body) -> Iterator[onnx.AttributeProto]:
+    yield from (attribute for node in body.node for attribute in node.attribute)
+    if isinstance(body, onnx.FunctionProto):
+        yield from body.attribute_proto
 
 
 def root_cause(error: BaseException) -> str:
@@ -158,6 +176,12 @@ def root_cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     return " ".join(str(error).split())[:300]
+
+
+def _mend_doc_string(owner: onnx.ModelProto | onnx.NodeProto | Body) -> None:
+    text: str | bytes = owner.doc_string
+    if isinstance(text, bytes):  # such as a stack trace with a path in a local encoding
+        owner.doc_string = text.decode(errors="backslashreplace")
 
 
 def _check_text(*names: object) -> None:

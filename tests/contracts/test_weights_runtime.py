@@ -1,0 +1,42 @@
+"""How ONNX Runtime treats weights, where the weights passes and the writer rely on it."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+from onnx_preflight.storage import load, save
+from support import run
+from weight_support import external, halves, linear, proto, write
+
+
+@pytest.mark.parametrize("opset", [7, 13, 18])
+def test_the_sum_of_an_empty_tensor_is_a_scalar_zero(opset):
+    model = proto("g (float[N,3] x) => (float y) { y = ReduceSum<keepdims=0>(x) }", opset)
+    assert run(model, {"x": np.zeros((0, 3), "f")})[0].tolist() == 0
+
+
+def test_a_reshape_target_of_zeros_copies_every_dim():
+    model = proto("g (int64[2] s) => (float16[?,?] y) { y = Reshape(w, s) }", w=halves(2, 3))
+    assert run(model, {"s": np.int64([0, 0])})[0].shape == (2, 3)
+
+
+def test_a_tensor_that_feeds_a_shape_must_be_inline(tmp_path):
+    model = proto("g (float[4] x) => (float[2,2] y) { y = Reshape(x, s) }", s=np.int64([2, 2]))
+    with pytest.raises(Exception, match="external"):
+        run(write(model, tmp_path / "m.onnx", "m.data"), {"x": np.zeros(4, "f")})
+
+
+def test_a_default_session_computes_with_the_packed_bytes_in_the_file(tmp_path):
+    source = write(linear(), tmp_path / "m.onnx")
+    model = onnx.load(source)
+    del model.graph.node[0], model.graph.initializer[0]
+    model.graph.initializer.append(onnx.numpy_helper.from_array(halves(64, 64).astype("f"), "wf"))
+    path, data = save(load(write(model, source)), tmp_path / "out.onnx", prepacked=True)
+    offset, length, _ = map(int, external(path)["wf"]["prepacked_0"].split("|")[1].split(";"))
+    with data.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(length))
+    feed = {"x": np.ones((1, 64), "f")}
+    assert not ort.InferenceSession(path).run(None, feed)[0].any()
+    assert run(path, feed)[0].any()
