@@ -141,7 +141,8 @@ class Generator:
         if pick == "absent":
             return None
         if isinstance(pick, str):
-            shape *= int(pick.removeprefix("rank "))
+            rank = int(pick.removeprefix("rank "))
+            shape = (*(min(shape[0], 7),) * (rank - 1), *shape)[:rank]  # only the last grows large
         elif pick is not None:
             return np.full(shape, pick, _numpy_type(port))
         if is_sequence(port):

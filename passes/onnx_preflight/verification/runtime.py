@@ -30,6 +30,7 @@ Mode = Literal["plain", "optimized", "default"]
 
 CPU = "CPUExecutionProvider"
 _POLL_SECONDS = 0.02
+_QUIET = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Never `python worker.py`: that would put this folder's modules ahead of the standard library.
 _BOOT = (
     "import sys; path = sys.argv.pop(1); sys.path[:] = sys.argv[2:]; "
@@ -81,7 +82,6 @@ class Runtime:
     Attributes:
         scratch: A folder that lives as long as the runtime.
         seconds: The processor time of the latest request.
-        spent: The processor time of all requests.
         peak: The most memory that the worker was seen to hold.
     """
 
@@ -89,7 +89,7 @@ class Runtime:
         self.settings = settings
         self.time_limit = settings.time_limit or 60.0
         self.memory_limit = settings.memory_limit or _spare_memory()
-        self.seconds = self.spent = 0.0
+        self.seconds = self._worked = 0.0
         self.peak = 0
         self._provider = CPU if settings.provider is None else None
         self._process: subprocess.Popen[bytes] | None = None
@@ -112,6 +112,11 @@ class Runtime:
             self._stop()
         finally:
             self._folder.cleanup()
+
+    @property
+    def spent(self) -> float:
+        """A clock of processor time, ours and the worker's, which a busy machine does not rush."""
+        return self._worked + time.thread_time()
 
     def load(self, path: Path, mode: Mode = "plain") -> dict[str, Any]:
         """Open a new session in place of the last. Returns its inputs and outputs."""
@@ -169,7 +174,7 @@ class Runtime:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                env={**os.environ, **_QUIET, "TMPDIR": str(self.scratch)},
                 start_new_session=True,  # Ctrl-C reaches us alone, and we end the worker
             )
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -206,7 +211,7 @@ class Runtime:
             self._stop()
             raise
         finally:
-            self.spent += self.seconds
+            self._worked += self.seconds
         if error is not None:
             raise RunError(_tidy(error))
         return result

@@ -24,6 +24,7 @@ _ESSENTIAL = 8  # budgets, for the inputs that we do not want to go without
 _MOST_RUNS = 400
 _MOST_TRIES = 1500  # to find the first input that runs
 _GROWTH = (37, 2053, 80021, 131, 521, 16411)
+_MOST_GROWN = 2**21  # elements; only a bound in the graph or in a range leads further
 _NUMBER = re.compile(r"(?<![\w/.])\d{1,7}\b")
 
 
@@ -72,8 +73,8 @@ class Search:
                 break
         if not bases:
             return
-        self._started = self._runtime.spent - sum(seconds for _, seconds in self._costs)
         ours, theirs = (self._space.edges(g, bases[0].sizes) for g in (self._geometry, other))
+        self._started = self._runtime.spent - sum(seconds for _, seconds in self._costs)
         self._take_turns([self._essentials(bases[0])], _ESSENTIAL)
         # A bound that only one of the models has is the likeliest place for a bug.
         self._take_turns([self._edges(bases[0], ours ^ theirs, 1.5)], 1.5)
@@ -180,8 +181,10 @@ class Search:
             style = "wide" if size == 131 and base.style == "plain" else base.style
             grown = replace(base, draw=size, style=style)
             for step, group in enumerate(long[:4]):
-                sizes = upward(size + 34 * step)
-                grown = self._move(self._lean(grown, group[0]), group, sizes, 1) or grown
+                start = self._lean(grown, group[0])
+                larger = (start.sizes | dict.fromkeys(group, s) for s in upward(size + 34 * step))
+                sizes = [s[group[0]] for s in larger if self._space.largest(s) <= _MOST_GROWN]
+                grown = self._move(start, group, sizes, 1) or grown
                 yield None
         for size, group in itertools.product((2, 3, 4), groups):
             yield self._move(replace(base, draw=size), group, [size], 1)
