@@ -50,7 +50,7 @@ def synced_copy(folder):
 
 
 def row(source, tiny, strategy, rounds):
-    """The output's bytes, the peak, and the median seconds of start-up, the rewrite and the copy."""
+    """Medians of the output's bytes, the peak, and the seconds of start-up, rewrite and copy."""
     folder, samples = source.parent.parent / "out", []
     for _ in range(rounds):
         start_up, _ = rewrite(tiny, tiny.parent, strategy)
@@ -69,9 +69,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--folder", help="on the disk to measure (default: the temporary folder)")
     args = parser.parse_args()
-    print(
-        "| Input | `--weights` | Output, GiB | Peak, MiB | Start-up, s | Rewrite, s | Copy, s | Ratio |"
-    )
+    print("| Input | `--weights` | Output, GiB | Peak, MiB ", end="")
+    print("| Start-up, s | Rewrite, s | Copy, s | Ratio |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     misses = []
     for layout, gib in (("external", args.gib), ("inline", min(args.gib, 1.9))):

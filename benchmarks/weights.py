@@ -74,7 +74,7 @@ def original(name, folder):
         x = np.random.default_rng(0).standard_normal((1, 128, 768), np.float32)
         return build_transformer.build(folder / "original.onnx"), {"x": x}
     path = build_fp16.build(real_models.fetch(name), folder / "original.onnx")
-    return path, real_models.feeds(name)[0]
+    return path, real_models.feeds(name)[1]
 
 
 def variants(source, folder):

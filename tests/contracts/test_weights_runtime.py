@@ -1,11 +1,12 @@
 """How ONNX Runtime treats weights, where the weights passes and the writer rely on it."""
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
-from onnx_preflight.storage import load, save
+from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
+from onnx_preflight.storage import save
 from support import run
 from weight_support import external, halves, linear, proto, write
 
@@ -27,16 +28,16 @@ def test_a_tensor_that_feeds_a_shape_must_be_inline(tmp_path):
         run(write(model, tmp_path / "m.onnx", "m.data"), {"x": np.zeros(4, "f")})
 
 
-def test_a_default_session_computes_with_the_packed_bytes_in_the_file(tmp_path):
-    source = write(linear(), tmp_path / "m.onnx")
-    model = onnx.load(source)
-    del model.graph.node[0], model.graph.initializer[0]
-    model.graph.initializer.append(onnx.numpy_helper.from_array(halves(64, 64).astype("f"), "wf"))
-    path, data = save(load(write(model, source)), tmp_path / "out.onnx", prepacked=True)
-    offset, length, _ = map(int, external(path)["wf"]["prepacked_0"].split("|")[1].split(";"))
-    with data.open("r+b") as file:
-        file.seek(offset)
-        file.write(bytes(length))
+def test_packed_weights_are_looked_up_by_key_and_packed_again_if_it_differs(tmp_path):
+    model = PrecastWeightsPass()(ir.from_proto(linear())).model
+    path, data = save(model, tmp_path / "out.onnx", prepacked=True)
     feed = {"x": np.ones((1, 64), "f")}
-    assert not ort.InferenceSession(path).run(None, feed)[0].any()
-    assert run(path, feed)[0].any()
+    expected = ort.InferenceSession(path).run(None, feed)[0]
+    key, buffer = external(path)["wf"]["prepacked_0"].split("|")
+    with data.open("r+b") as file:
+        file.seek(int(buffer.split(";")[0]))
+        file.write(bytes(64))
+    with pytest.raises(Exception, match="pre-packed"):
+        ort.InferenceSession(path)
+    path.write_bytes(path.read_bytes().replace(key.encode(), key[:-1].encode() + b"x"))
+    assert np.array_equal(ort.InferenceSession(path).run(None, feed)[0], expected)

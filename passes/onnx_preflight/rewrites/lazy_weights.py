@@ -16,6 +16,7 @@ from onnx_preflight.rewrites.narrow_weights import (
     WeightCast,
     WeightEditor,
     add_notes,
+    delayed_weights,
     is_wait,
 )
 from onnx_preflight.storage import prefer_external_data
@@ -61,6 +62,8 @@ class LazyWeightsPass(RewritePass):
                 self._applied(cast.node, f"weight {name} ({size}) is cast just before each use")
                 prefer_external_data(model)
         editor.finish()
+        for value in delayed_weights(model) if delayer.delayed else ():
+            value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
         for cast in casts:
             if cast.node.graph is not None:
                 self._left(cast.node, f"a use of {cast.weight.name} has no activation to wait for")
@@ -148,7 +151,6 @@ class _Delayer:
                 outputs = self._editor.copy(node, user, inputs)
             for new, old in zip(outputs, node.outputs):
                 self._editor.inherit(new, old)
-                _forget_dims(new)
             self._copies[node, flag] = outputs
             self._constant_nodes.add(outputs[0].producer() or node)  # never wait for a weight
         return self._copies[node, flag][value.index() or 0]
@@ -156,16 +158,14 @@ class _Delayer:
     def _waiting_cast(self, cast: WeightCast, flag: ir.Value, user: ir.Node) -> ir.Value:
         editor, dims = self._editor, cast.tensor.shape.numpy()
         target = self._insert(user, "Mul", [flag, self._shape(dims, user)], _INT64, [len(dims)])
-        unknown = [None] * len(dims)
-        held = self._insert(user, "Reshape", [cast.weight, target], cast.tensor.dtype, unknown)
-        wide = self._insert(user, "Cast", [held], FLOAT, unknown, to=int(FLOAT))
+        held = self._insert(user, "Reshape", [cast.weight, target], cast.tensor.dtype, dims)
+        wide = self._insert(user, "Cast", [held], FLOAT, dims, to=int(FLOAT))
         wait, widen = held.producer(), wide.producer()
         assert wait is not None and widen is not None
         wait.name = editor.fresh_name(WAIT_PREFIX)
         add_notes(widen, cast.node)
         for move in cast.moves:  # after the Cast: before it, they would be folded into a copy
             wide = editor.moved(wide, move, user)
-            _forget_dims(wide)
         self.delayed.add(cast)
         return wide
 
@@ -182,18 +182,12 @@ class _Delayer:
         op_type: str,
         inputs: Sequence[ir.Value],
         dtype: ir.DataType,
-        dims: ir.Shape | Sequence[int | None] | None,
+        dims: ir.Shape | Sequence[int] | None,
         **attributes: int,
     ) -> ir.Value:
         value = self._editor.insert(before, op_type, inputs, **attributes)
         value.type, value.shape = ir.TensorType(dtype), None if dims is None else ir.Shape(dims)
         return value
-
-
-def _forget_dims(value: ir.Value) -> None:
-    # ONNX Runtime keeps a buffer of known shape for the next weight like it: twice the memory.
-    if value.shape is not None:
-        value.shape = ir.Shape([None] * len(value.shape))
 
 
 def _is_pure(node: ir.Node) -> bool:

@@ -10,7 +10,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, analyze
-from onnx_preflight.graph import all_graphs, all_nodes, is_op, stored_tensor
+from onnx_preflight.graph import all_graphs, all_nodes, is_op, stored_tensor, subgraphs
 from onnx_preflight.rewrites.editing import Editor
 from onnx_preflight.storage import SparseTensor
 
@@ -40,6 +40,24 @@ class WeightCast:
 
 def is_wait(node: ir.Node) -> bool:
     return node.op_type == "Reshape" and (node.name or "").startswith(WAIT_PREFIX)
+
+
+def delayed_weights(model: ir.Model) -> set[ir.Value]:
+    """The weights behind a wait, and the constants made from them.
+
+    Their dims must not be annotated: ONNX Runtime keeps a buffer of known shape for the next
+    weight like it, which doubles a lazy model's dirty memory.
+    """
+    delayed: set[ir.Value] = set()
+    constant: set[ir.Node | None] = set()
+    for node in all_nodes(model):
+        inputs = [value for value in node.inputs if value is not None]
+        if is_wait(node) or all(v.is_initializer() or v.producer() in constant for v in inputs):
+            if not subgraphs(node):
+                constant.add(node)
+                if is_wait(node) or not delayed.isdisjoint(inputs):
+                    delayed.update(node.outputs)
+    return delayed
 
 
 class WeightEditor(Editor):
