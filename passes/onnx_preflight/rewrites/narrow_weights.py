@@ -52,11 +52,11 @@ def delayed_weights(model: ir.Model) -> set[ir.Value]:
     constant: set[ir.Node | None] = set()
     for node in all_nodes(model):
         inputs = [value for value in node.inputs if value is not None]
-        if is_wait(node) or all(v.is_initializer() or v.producer() in constant for v in inputs):
-            if not subgraphs(node):
-                constant.add(node)
-                if is_wait(node) or not delayed.isdisjoint(inputs):
-                    delayed.update(node.outputs)
+        fixed = all(v.is_initializer() or v.producer() in constant for v in inputs)
+        if is_wait(node) or (fixed and not subgraphs(node)):
+            constant.add(node)
+            if is_wait(node) or not delayed.isdisjoint(inputs):
+                delayed.update(node.outputs)
     return delayed
 
 

@@ -31,6 +31,7 @@ _LOOKALIKES = {
     rb"GGUF": "it is a GGUF file; export the model to ONNX",
     rb"....TFL3": "it is a TensorFlow Lite model; convert it to ONNX",
 }
+_MODEL_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
 _BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*|([{(])|([})])')
 
 
@@ -57,10 +58,18 @@ def parse(path: Path, tokens: wire.Tokens[Span]) -> onnx.ModelProto:
 
 def may_be_model(path: Path) -> bool:
     """A quick test that spares most other files a parse."""
+    head = _head(path)
+    return bool(head) and (head[0] in _MODEL_TAGS or _is_text(head, path))
+
+
+def starts_like_a_model(path: Path) -> bool:
+    """Whether a file opens as every binary model does: its IR version, then another field."""
+    return bool(re.match(rb"\x08[\x03-\x1f][%s]" % _MODEL_TAGS, _head(path)))
+
+
+def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        head = file.read(4096)
-    first_tags = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"  # of ModelProto's fields
-    return bool(head) and (head[0] in first_tags or _is_text(head, path))
+        return file.read(4096)
 
 
 def _parse_binary(file: IO[bytes], source: Source, tokens: wire.Tokens[Span]) -> onnx.ModelProto:

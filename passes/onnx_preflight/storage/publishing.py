@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from onnx_preflight.errors import InputError
+from onnx_preflight.storage.formats import starts_like_a_model
 from onnx_preflight.storage.locking import exclusive_folder
 from onnx_preflight.storage.neighbours import data_files_of, used_by_others
 from onnx_preflight.storage.sources import hold_sources
@@ -59,15 +60,14 @@ class Stage:
     def obsolete_files(self) -> list[Path]:
         """The data files that `publish` will delete."""
         name, folder = self.output.name, self.output.parent
-        old = {*(data_files_of(self.output) or ()), *map(os.fsdecode, self._retired)}
         # Only files named after the output: any other may serve a model that we cannot see.
-        names = {
-            entry
-            for entry in os.listdir(folder)
-            if re.fullmatch(rf"{re.escape(name)}\.[0-9a-f]{{8}}\.data", entry)
-            or (entry in old and (entry.startswith(name) or entry == f"{self.output.stem}.data"))
+        kin = {
+            e for e in os.listdir(folder) if e.startswith(name) or e == f"{self.output.stem}.data"
         }
-        names -= {name, self.data.name if self.data else ""}
+        kin -= {name, self.data.name if self.data else ""}
+        names = {e for e in kin if re.fullmatch(r"\.[0-9a-f]{8}\.data", e.removeprefix(name))}
+        if kin - names:
+            names |= kin & {*data_files_of(self.output), *map(os.fsdecode, self._retired)}
         return [folder / entry for entry in sorted(names - used_by_others(names, self.output))]
 
     def publish(self, obsolete: list[Path]) -> None:
@@ -115,7 +115,7 @@ def check_output(output: Path) -> None:
         return
     if not output.is_file():
         raise InputError(f"cannot write {output}: it is a pipe or a device; give a file name")
-    if data_files_of(output) is None and used_by_others({output.name}, output):
+    if not starts_like_a_model(output) and used_by_others({output.name}, output):
         raise InputError(f"cannot write {output}: it is another model's data file; pick a new name")
 
 

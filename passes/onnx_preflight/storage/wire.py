@@ -28,6 +28,7 @@ _CHILDREN = {
 }
 _DATA_TYPE, _FLOAT_DATA, _RAW_DATA = 2, 4, 9
 _VARINT, _FIXED64, _SIZED, _GROUP, _FIXED32 = 0, 1, 2, 3, 5
+_WIDTHS = {_VARINT: 0, _FIXED64: 8, _FIXED32: 4}
 
 
 class Malformed(Exception):
@@ -147,7 +148,7 @@ class _Editor(Generic[T]):
 
     def _fields(self, position: int, end: int) -> Iterator[_Field]:
         while position < end:
-            head = self._read(position, min(position + 20, self._size))
+            head = self._read(position, position + 20)
             key, tag_size = _decode(head, 0)
             wire_type, used, size = key & 7, tag_size, 0
             if wire_type in (_VARINT, _SIZED):
@@ -158,7 +159,7 @@ class _Editor(Generic[T]):
             if key < 8 or wire_type not in (_VARINT, _FIXED64, _SIZED, _FIXED32):
                 raise Malformed
             payload = position + used
-            stop = payload + {_VARINT: 0, _FIXED64: 8, _FIXED32: 4}.get(wire_type, size)
+            stop = payload + _WIDTHS.get(wire_type, size)
             if stop > end:
                 raise Truncated if end == self._size else Malformed
             yield _Field(key >> 3, wire_type, position, payload, stop)
@@ -170,6 +171,8 @@ class _Editor(Generic[T]):
 
 
 def _decode(data: bytes, position: int) -> tuple[int, int]:
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * index
