@@ -21,6 +21,7 @@ from onnxsim import model_checking
 from onnxslim import utils as slim
 
 import real_models
+from common import exact_session, print_row
 from mutants import KINDS, disguise, mutants
 from onnx_preflight.graph import RANDOM_OPS
 from onnx_preflight.verification import verify
@@ -29,14 +30,10 @@ COLUMNS = ("Mutants", "Caught", "Node named", "onnxslim", "onnxsim")
 
 
 def session(model):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    options.intra_op_num_threads = 1
     proto = ir.to_proto(model)
     for seed, node in enumerate(n for n in proto.graph.node if n.op_type in RANDOM_OPS):
         node.attribute.append(onnx.helper.make_attribute("seed", float(seed)))
-    return ort.InferenceSession(proto.SerializeToString(), options)
+    return exact_session(proto)
 
 
 def results(model, feeds):
@@ -117,15 +114,15 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
     ort.set_default_logger_severity(4)
-    print("| Model | " + " | ".join(COLUMNS) + " |\n|---|" + "--:|" * len(COLUMNS))
+    print_row("Model", *COLUMNS, header=True)
     total = Counter()
     with tempfile.TemporaryDirectory() as folder:
         for name in args.models:
             tally, peers = score(name, args.each, args.seed, Path(folder), not args.no_peers)
             cells = [tally[c] if c in (*COLUMNS[:3], *peers) else "cannot check" for c in COLUMNS]
-            print(f"| {name} | " + " | ".join(map(str, cells)) + " |", flush=True)
+            print_row(name, *cells)
             total += tally
-    print("| all | " + " | ".join(str(total[column]) for column in COLUMNS) + " |")
+    print_row("all", *(total[column] for column in COLUMNS))
 
 
 if __name__ == "__main__":

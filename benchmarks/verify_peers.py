@@ -1,6 +1,7 @@
 """Run the peers over the case corpus. Does `verify`, with no hints, see what they break?
 
-A result is broken if, on one of the case's own feeds, it fails or differs from the original.
+A result is broken if, on one of the case's own feeds, it fails or differs from the original by more
+than float rounding.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
@@ -17,6 +19,7 @@ import onnxscript.optimizer
 import onnxsim
 import onnxslim
 
+from common import print_row
 from onnx_preflight.verification import verify
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -33,15 +36,22 @@ COLUMNS = ("Rewritten", "Broken", "Of those, called different", "Others called d
 def is_broken(original, result, feeds):
     expected = [support.run(original, feed) for feed in feeds]
     try:
-        return not support.same_bits(expected, [support.run(result, feed) for feed in feeds])
+        found = [support.run(result, feed) for feed in feeds]
     except Exception:
         return True
+    return not all(agree(a, b) for runs in zip(expected, found) for a, b in zip(*runs))
+
+
+def agree(a, b):
+    if a.dtype.kind != "f" or (a.dtype, a.shape) != (b.dtype, b.shape):
+        return support.same_bits(a, b)
+    return np.allclose(a, b, rtol=4 * np.finfo(a.dtype).eps, atol=0, equal_nan=True)
 
 
 def main():
     logging.disable(logging.ERROR)
     ort.set_default_logger_severity(4)
-    print("| Tool | " + " | ".join(COLUMNS) + " |\n|---|" + "--:|" * len(COLUMNS))
+    print_row("Tool", *COLUMNS, header=True)
     for peer, optimize in PEERS.items():
         tally = Counter()
         for path in support.CASES:
@@ -57,7 +67,7 @@ def main():
             tally.update(dict(zip(COLUMNS, map(int, counts))))
             if broken != different:
                 print(f"{peer} {path.stem}, broken={broken}: {report}", file=sys.stderr)
-        print(f"| {peer} | " + " | ".join(str(tally[c]) for c in COLUMNS) + " |", flush=True)
+        print_row(peer, *(tally[column] for column in COLUMNS))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import real_models
+from common import print_row
 
 
 def command(*args):
@@ -32,7 +33,7 @@ def main():
     parser.add_argument("--onnxslim", action="store_true", help="also verify onnxslim's output")
     args = parser.parse_args()
     titles = ["Model", "Itself", "Our rewrite", *["onnxslim's"] * args.onnxslim]
-    print("| " + " | ".join(titles) + " |\n|" + "---|" * len(titles))
+    print_row(*titles, header=True)
     for name in args.models:
         with tempfile.TemporaryDirectory() as folder:
             path = real_models.fetch(name)
@@ -43,7 +44,7 @@ def main():
                 argv = [sys.executable, "-m", "onnxslim", path, slim]
                 subprocess.run(argv, capture_output=True, check=True)
             cells = [cell(path, other) for other in (copy, ours, *[slim] * args.onnxslim)]
-        print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
+        print_row(name, *cells)
 
 
 if __name__ == "__main__":

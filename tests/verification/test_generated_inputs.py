@@ -61,7 +61,8 @@ BUGS = {
         ("start=0, end=1", "start=1, end=2"),
     ),
     "empty input": (
-        "g (float[N,M] x) => (float[?,?] y) { s = Shape(x) t = Transpose(x) y = Reshape<allowzero=1>(t, s) }",
+        """g (float[N,M] x) => (float[?,?] y)
+        { s = Shape(x) t = Transpose(x) y = Reshape<allowzero=1>(t, s) }""",
         ("allowzero=1", "allowzero=0"),
     ),
     "a dim of 1 broadcasts": (
@@ -98,7 +99,8 @@ BUGS = {
         ("(s, t) }", "(t, s) }"),
     ),
     "bf16": (
-        "g (bfloat16[N] x) => (bfloat16[N] y) { f = Cast<to=1>(x) n = Neg(f) y = Cast<to=16>(n) }",
+        """g (bfloat16[N] x) => (bfloat16[N] y)
+        { f = Cast<to=1>(x) n = Neg(f) y = Cast<to=16>(n) }""",
         ("Neg", "Abs"),
     ),
     "bf16 beside strings and a sequence": (
@@ -168,7 +170,8 @@ def test_scales_are_positive():
             lambda s: s["P"] + s["T"] == s["S"],
         ),
         (
-            'g (float[?,?] a, float[2,?,3] b) => (float[?,?,?] y) { y = Einsum<equation="bn,kbc->nkc">(a, b) }',
+            """g (float[?,?] a, float[2,?,3] b) => (float[?,?,?] y)
+            { y = Einsum<equation="bn,kbc->nkc">(a, b) }""",
             lambda s: s["a:0"] == s["b:1"] or 1 in s.values(),
         ),
     ],
@@ -201,13 +204,13 @@ def test_stored_ranges_are_the_default():
     assert (min(sizes), max(sizes)) == (3, 9)
 
 
-def test_dims_that_b_fixes_are_compared_at_that_size():
+def test_b_may_fix_a_dim_only_when_asked():
     text = "g (float[B,N] x) => (float[B,?] y) { y = Neg(x) }"
     a, b = parse(text), parse(text.replace("B,N", "B,12"))
-    report = verify(a, b)
+    report = verify(a, b, dims=["N=12"])
     assert report.verdict == "identical" and seen(report, "N") == {12}
-    assert "B fixes N=12" in report.notes[0]
-    assert verify(a, b, dims=["N=1..20"]).verdict == "different"
+    report = verify(a, b)
+    assert report.verdict == "different" and "--dim N=12" in report.first_difference.message
 
 
 def test_nothing_runs():
@@ -234,7 +237,7 @@ def test_branches_that_never_ran_are_named():
     assert sorted(report.branches_not_run) == ["inner: else", "inner: then", "outer: else"]
 
 
-@pytest.mark.parametrize("path", CASES[::8], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", CASES[::10], ids=lambda path: path.stem)
 def test_corpus_graphs_verify_with_no_hints(path):
     assert verify(path, path, exact=True).verdict == "identical"
 

@@ -89,7 +89,7 @@ def test_samples_at_other_sizes_than_the_pins_are_skipped():
     report = verify(parse(TEXT), pinned, inputs=[sample(3), sample(5)], dims=["N=5"])
     assert (report.verdict, report.runs) == ("identical", 1) and "skipped 1" in report.notes[0]
     with pytest.raises(InputError, match="pinned sizes N=5"):
-        verify(parse(TEXT), pinned, inputs=sample(3))
+        verify(parse(TEXT), pinned, inputs=sample(3), dims=["N=5"])
 
 
 def test_samples_that_a_rejects_verify_nothing():

@@ -7,6 +7,7 @@ from onnx_ir.passes import PassManager
 from onnx_ir.passes.common import IdentityEliminationPass, RemoveUnusedNodesPass
 
 from onnx_preflight.errors import unwrapped
+from onnx_preflight.rewrites.pin_dims import PinDimsPass
 from onnx_preflight.verification import VerificationError, Verified, blame, verify
 from support import op_types, parse
 
@@ -77,6 +78,12 @@ def test_a_pass_that_raises_leaves_the_original_too():
     with pytest.raises(ZeroDivisionError):
         Verified(Edit(lambda m: (swap_op(m), 1 / 0)))(model)
     assert ir.to_proto(model) == ir.to_proto(example())
+
+
+def test_dims_that_a_pass_was_asked_to_pin_are_no_difference():
+    verified = Verified(PinDimsPass({"N": 6}), exact=True)
+    verified(example())
+    assert verified.report.sizes == [{"N": 6}]
 
 
 def test_could_not_run_is_no_pass():

@@ -37,7 +37,7 @@ def test_a_difference_replays_from_its_file(run):
 
 def test_a_difference_reads_well(run, tmp_path):
     status, out, _ = run("a.onnx b.onnx --save-input bugs/one.npz")
-    assert status == 1 and "act (Softmax, output a)" in out and "--inputs bugs/one.npz" in out
+    assert status == 1 and "jump at     act" in out and "--inputs bugs/one.npz" in out
     assert (tmp_path / "bugs" / "one.npz").exists() and max(map(len, out.splitlines())) <= 80
 
 

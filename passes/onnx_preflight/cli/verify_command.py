@@ -18,7 +18,7 @@ NAME = "verify"
 HELP = "compare model B with the original A under ONNX Runtime"
 
 _LISTED = 8
-_WHERE = {"jump": "jump at", "failure": "fails at", "rounding": "rounding from"}
+_WHERE = {"jump": "jump at", "failure": "fails at", "rounding": "starts at"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -135,24 +135,16 @@ def print_verification(report: Verification) -> None:
 def _difference_rows(difference: Difference, seed: int) -> list[tuple[str, str]]:
     rows = []
     if difference.pass_name:
-        rows.append(("pass at fault", difference.pass_name))
+        rows.append(("by pass", difference.pass_name))
     if difference.cause in _WHERE:
-        op = (
-            ""
-            if str(difference.node).startswith(f"{difference.op_type}(")
-            else f" ({difference.op_type}, output {difference.value})"
-        )
-        rows += [(_WHERE[difference.cause], f"{difference.node}{op}"), ("", str(difference.detail))]
+        rows.append((_WHERE[difference.cause], str(difference.node)))
+        rows.append(("", f"{difference.op_type}: {difference.detail}"))
+        rows.append(("its output", str(difference.value)))
     if difference.dims:
-        rows.append(
-            (
-                "fails at" if difference.cause != "failure" else "with",
-                ", ".join(f"{name}={size}" for name, size in difference.dims.items()),
-            )
-        )
+        rows.append(("at sizes", ", ".join(f"{n}={size}" for n, size in difference.dims.items())))
     if difference.input_file:
         rows.append(
-            ("replay with", f"--inputs {difference.input_file}" + f" --seed {seed}" * bool(seed))
+            ("replay", f"--inputs {difference.input_file}" + f" --seed {seed}" * bool(seed))
         )
     return rows
 

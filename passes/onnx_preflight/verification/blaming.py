@@ -159,3 +159,5 @@ def _restore(model: ir.Model, original: ir.Model) -> None:
     model.functions.update(original.functions)
     model.metadata_props.clear()
     model.metadata_props.update(original.metadata_props)
+    model.meta.clear()
+    model.meta.update(original.meta)

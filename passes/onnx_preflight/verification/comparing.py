@@ -152,12 +152,12 @@ def _compare_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> G
     ]
     if not unlike:
         return Gap()
-    typical, largest = _magnitudes(a) if a.dtype != object else (0.0, 0.0)
+    typical, large, largest = magnitudes(a) if a.dtype != object else (0, 0, 0)
     grade, error, worst, count = Grade.CLOSE, 0.0, (-1.0, 0), 0
     for index in unlike:
         span = slice(index * _CHUNK, (index + 1) * _CHUNK)
         with np.errstate(all="ignore"):
-            errors, allowed, loose = _errors(a.flat[span], b.flat[span], typical, tolerance)
+            errors, allowed, loose = _errors(a.flat[span], b.flat[span], typical, large, tolerance)
         outside = errors > allowed
         count += int(outside.sum())
         error = max(error, float(errors.max()))
@@ -176,20 +176,19 @@ def _compare_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> G
     return Gap(grade, error, error / largest if largest else math.inf if error else 0.0, message)
 
 
-def _magnitudes(array: NDArray[Any]) -> tuple[float, float]:
-    """The median and the largest size of the finite elements that are not 0."""
+def magnitudes(array: NDArray[Any]) -> tuple[float, float, float]:
+    """The median, 99th percentile and largest size of the finite elements that are not 0."""
     with np.errstate(invalid="ignore"):
-        sizes = np.abs(array.flat[:: 1 + array.size // _CHUNK].astype(np.float64))
+        sizes = np.abs(array.flat[:: (array.size // _CHUNK + 1) | 1].astype(np.float64))
     sizes = sizes[(sizes > 0) & (sizes < 1e30)]  # above that it is a mask's stand-in for infinity
-    return (
-        (float(np.quantile(sizes, 0.5, method="lower")), float(sizes.max()))
-        if sizes.size
-        else (0.0, 0.0)
-    )
+    if not sizes.size:
+        return 0, 0, 0
+    typical, large, largest = np.quantile(sizes, [0.5, 0.99, 1], method="lower").tolist()
+    return typical, large, largest
 
 
 def _errors(
-    a: NDArray[Any], b: NDArray[Any], typical: float, tolerance: Tolerance
+    a: NDArray[Any], b: NDArray[Any], typical: float, large: float, tolerance: Tolerance
 ) -> tuple[NDArray[Any], Any, Any]:
     """The absolute errors, what the tolerance allows, and what rounding might explain."""
     if a.dtype == object:
@@ -203,4 +202,5 @@ def _errors(
     rtol = default if tolerance.rtol is None else tolerance.rtol
     atol = min(rtol, default) * typical if tolerance.atol is None else tolerance.atol
     allowed = atol + rtol * size
-    return errors, allowed, allowed if tolerance.given else 10 * allowed + default / 100
+    loose = allowed if tolerance.given else default * (10 * (size + large) + 0.01)
+    return errors, allowed, loose

@@ -16,6 +16,7 @@ def snapshot(model: ir.Model) -> ir.Model:
     except RuntimeError:  # cloning needs sorted nodes, and ONNX Runtime does not
         model.graph.sort()
         copy = model.clone()
+    copy.meta.update(model.meta)
     for graph in all_graphs(copy):
         outputs = (value for node in graph for value in node.outputs)
         for value in (*graph.inputs, *graph.initializers.values(), *outputs):

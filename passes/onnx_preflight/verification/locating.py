@@ -20,7 +20,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnx_preflight.graph import is_op, label
-from onnx_preflight.verification.comparing import rounding_tolerance
+from onnx_preflight.verification.comparing import magnitudes, rounding_tolerance
 from onnx_preflight.verification.report import Cause
 from onnx_preflight.verification.runtime import Feed
 from onnx_preflight.verification.subjects import Subject
@@ -263,10 +263,10 @@ class _Snapper:
 
 def _within_rounding(a: NDArray[Any], b: NDArray[Any], tolerance: float) -> bool:
     wide = np.float64 if a.itemsize > 4 else np.float32
+    typical, _, largest = magnitudes(a)
     with np.errstate(all="ignore"):
         x, y = a.astype(wide, copy=False), b.astype(wide, copy=False)
-        sizes = np.abs(x[np.abs(x) < 1e30])
-        floor = tolerance * (sizes.mean() + sizes.max() / 100) if sizes.size else 0
+        floor = tolerance * (typical + largest / 100)
         return bool(np.isclose(y, x, tolerance, floor, equal_nan=True).all())
 
 

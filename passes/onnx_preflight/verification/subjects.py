@@ -49,9 +49,14 @@ class Subject:
     def _read(self, source: Source) -> ir.Model:
         if isinstance(source, ir.Model):
             return source
+        if isinstance(source, onnx.ModelProto) and source.graph.sparse_initializer:
+            source = self.write(source)  # only our reader keeps those
         if isinstance(source, onnx.ModelProto):
-            model = ir.from_proto(source)
-            model.graph.sort()
+            try:
+                model = ir.from_proto(source)
+                model.graph.sort()
+            except (ir.serde.SerdeError, ValueError) as error:
+                raise InputError(f"cannot read the ModelProto: {_root_cause(error)}") from None
             return model
         if not isinstance(source, str | os.PathLike):
             kind = type(source).__name__

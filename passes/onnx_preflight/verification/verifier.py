@@ -18,11 +18,11 @@ from onnx_preflight.dims import (
 from onnx_preflight.errors import InputError
 from onnx_preflight.verification.branches import branches_not_run
 from onnx_preflight.verification.comparing import Grade, Tolerance, interface_difference
-from onnx_preflight.verification.explaining import explain, output_difference
+from onnx_preflight.verification.explaining import explain, output_difference, trial_difference
 from onnx_preflight.verification.generating import Generator
 from onnx_preflight.verification.geometry import Geometry
 from onnx_preflight.verification.optimized import check_optimized, measure_noise
-from onnx_preflight.verification.report import Verification, show_sizes
+from onnx_preflight.verification.report import Difference, Verification, show_sizes
 from onnx_preflight.verification.runtime import RunError, Runtime, Settings
 from onnx_preflight.verification.samples import Inputs, Sample, read_samples
 from onnx_preflight.verification.searching import Search
@@ -30,6 +30,7 @@ from onnx_preflight.verification.seeding import seed_alike
 from onnx_preflight.verification.subjects import Source, Subject
 from onnx_preflight.verification.trials import Bench
 
+_PINS = "onnx_preflight.pins"  # in `model.meta`
 _LIMIT_FLAGS = {"time": "raise --time-limit", "memory": "raise --memory-limit"}
 
 
@@ -52,7 +53,7 @@ def verify(
 
     Args:
         a: A path, an `ir.Model` or a `ModelProto`.
-        b: Likewise. It may fix dims that A leaves open; then only those sizes are compared.
+        b: Likewise. If it fixes dims that A leaves open, pin them in `dims`.
         dims: Pins and ranges for generated inputs, as `["N=1..512"]` or `{"N": (1, 512)}`.
         inputs: Samples to run in place of generated ones: .npz files, folders of them,
             `test_data_set_*` folders, or dicts of arrays.
@@ -82,18 +83,15 @@ def verify(
 def _judge(bench: Bench, dims: DimSpecs, inputs: Inputs, report: Verification) -> None:
     """Fill in the report. A RunError says why there can be no verdict."""
     a, b = bench.a, bench.b
-    pins = _pins(a.model, b.model)
-    ranges = stored_dims(b.model) | effective_dims(a.model, dims) | pins
-    ranges |= resolve_dims(a.model, dims)
+    ranges = stored_dims(b.model) | effective_dims(a.model, dims)
+    # A dim that B fixes unasked is a bug like any other. PinDimsPass says which it was asked for.
+    fixed, asked = _fixed_dims(a.model, b.model), set(b.model.meta.get(_PINS, {}))
+    ranges |= resolve_dims(a.model, {name: fixed[name] for name in fixed.keys() & asked})
     samples = read_samples(inputs, a.model)
     if mismatch := interface_difference(a.model, b.model):
         report.verdict = "different"
         report.first_difference = output_difference(mismatch[0], {}, mismatch[1], "interface")
         return
-    if fixed := {name: pin.low for name, pin in pins.items() if ranges[name] is pin}:
-        report.notes.append(
-            f"B fixes {show_sizes(fixed)}, which A leaves open; no other size was compared"
-        )
 
     pairings = seed_alike(a, b, a.runtime.settings.seed)
     next(pairings)
@@ -117,7 +115,9 @@ def _judge(bench: Bench, dims: DimSpecs, inputs: Inputs, report: Verification) -
     if any(trial.gap.grade > Grade.SAME and not trial.failure for trial in bench.trials):
         report.noise = measure_noise(bench)
     report.verdict = "close" if any(t.gap.grade for t in bench.trials) else "identical"
-    if bench.failing():
+    if narrowed := _narrowed(bench, fixed):
+        report.verdict, report.first_difference = "different", narrowed
+    elif bench.failing():
         explain(bench, ranges, report)
     if report.ok:
         _require_content(bench, report, bench.exact and geometry.always_empty())
@@ -128,16 +128,31 @@ def _judge(bench: Bench, dims: DimSpecs, inputs: Inputs, report: Verification) -
         report.notes.append(f"could not tell which If branches ran: {error}")
 
 
-def _pins(a: ir.Model, b: ir.Model) -> dict[str, DimRange]:
+def _fixed_dims(a: ir.Model, b: ir.Model) -> dict[str, int]:
     """The dims that A leaves open and B fixes."""
     theirs = {value.name: input_axes(value) for value in b.graph.inputs}
     return {
-        ours: DimRange(size, size, pinned=True)
+        ours: size
         for value in a.graph.inputs
         if not value.is_initializer()
         for ours, size in zip(input_axes(value) or (), theirs.get(value.name) or ())
         if isinstance(ours, str) and isinstance(size, int)
     }
+
+
+def _narrowed(bench: Bench, fixed: dict[str, int]) -> Difference | None:
+    """The difference, if B rejects an input for having a size that it has fixed."""
+    for trial in bench.failing():
+        if trial.failure and any(trial.sample.dims.get(n, s) != s for n, s in fixed.items()):
+            difference = trial_difference(bench, trial)
+            flags = " ".join(f"--dim {name}={size}" for name, size in fixed.items())
+            difference.cause = "interface"
+            difference.message = (
+                f"B fixes {show_sizes(fixed)} (give {flags} if that is meant), "
+                "and so rejects an input that A accepts"
+            )
+            return difference
+    return None
 
 
 def _run_samples(
