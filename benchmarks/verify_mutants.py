@@ -27,6 +27,7 @@ from onnx_preflight.graph import RANDOM_OPS
 from onnx_preflight.verification import verify
 
 COLUMNS = ("Mutants", "Caught", "Node named", "onnxslim", "onnxsim")
+SLOW = ("piper", "kokoro", "whisper_mel")
 
 
 def session(model):
@@ -109,7 +110,7 @@ def score(name, count, seed, folder, with_peers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(real_models.MODELS))
-    parser.add_argument("--each", type=int, default=2, help="mutants of each kind for each model")
+    parser.add_argument("--each", type=int, default=3, help="of each kind; a third if slow")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
@@ -118,7 +119,8 @@ def main():
     total = Counter()
     with tempfile.TemporaryDirectory() as folder:
         for name in args.models:
-            tally, peers = score(name, args.each, args.seed, Path(folder), not args.no_peers)
+            count = -(-args.each // 3) if name in SLOW else args.each
+            tally, peers = score(name, count, args.seed, Path(folder), not args.no_peers)
             cells = [tally[c] if c in (*COLUMNS[:3], *peers) else "cannot check" for c in COLUMNS]
             print_row(name, *cells)
             total += tally

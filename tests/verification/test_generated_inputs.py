@@ -104,7 +104,8 @@ BUGS = {
         ("Neg", "Abs"),
     ),
     "bf16 beside strings and a sequence": (
-        """g (bfloat16 x, string[2] s, seq(int32[2]) q) => (bfloat16 y, string[2] t, seq(int32[2]) r)
+        """g (bfloat16 x, string[2] s, seq(int32[2]) q)
+        => (bfloat16 y, string[2] t, seq(int32[2]) r)
         { f = Cast<to=1>(x) n = Neg(f) y = Cast<to=16>(n) t = Identity(s) r = Identity(q) }""",
         ("Neg", "Abs"),
     ),
@@ -193,6 +194,11 @@ def test_an_end_that_cannot_run_is_reported():
     model = parse("g (float[N] x) => (float[N] y) { y = Neg(x) }")
     report = verify(model, model, dims={"N": (1, 10**13)})
     assert report.ok and "N=10000000000000, an end of its range, did not run" in report.notes[0]
+
+
+def test_inputs_too_large_to_make_are_a_verdict():
+    model = parse("g (float[100000,100000,100] x) => (float[?,?,?] y) { y = Neg(x) }")
+    assert "inputs alone would pass the memory limit" in verify(model, model).reason
 
 
 def test_stored_ranges_are_the_default():

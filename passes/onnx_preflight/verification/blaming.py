@@ -117,8 +117,9 @@ def _replay(
             return run(step.wrapped, model)
         if not isinstance(step, ir.passes.Sequential):
             result = step(model)
-            stages.append((getattr(step, "name", None) or type(step).__name__, result.model))
-            stages[-1] = stages[-1][0], _independent(result.model)
+            name = getattr(step, "name", None) or type(step).__name__
+            stages.append((name, result.model))  # stays if it is too broken to copy
+            stages[-1] = name, _independent(result.model)
             return result
         modified = False
         for _ in range(getattr(step, "steps", 1)):
@@ -131,7 +132,7 @@ def _replay(
                 break
         return ir.passes.PassResult(model, modified)
 
-    # A pass may leave a graph too broken to copy or go on with: it stays as the last stage.
+    # After a pass that breaks the graph the next may raise; the stages so far hold the fault.
     with collect_remarks(), contextlib.suppress(Exception):
         for step in passes:
             model = run(step, model).model

@@ -200,7 +200,7 @@ class _Walk:
             found = self._theirs.prints.get(value)
             if found is None or found.is_size or found.digest not in self._in_a:
                 branch = self._theirs.taken.get(node)
-                pending += [*operands(node), *(branch.outputs if branch else ())]
+                pending += [*operands(node), *(() if branch is None else branch.outputs)]
         return seen
 
     def _heals(self, a: ir.Value) -> bool:

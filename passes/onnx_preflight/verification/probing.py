@@ -75,9 +75,6 @@ class Probe:
 
         pins = {name: DimRange(size, size, pinned=True) for name, size in sizes.items()}
         search = Search(self._generator, self._geometry, pins, self._runtime, attempt)
-        least = {name: sizes.get(name, 1) for name in self._generator.names}
-        if 16 * self._generator.elements(least) > self._runtime.memory_limit:
-            raise RunError("the inputs alone would pass the memory limit", "memory")
         if recipe := search.first():
             return recipe
         assert search.error is not None

@@ -25,6 +25,7 @@ _MOST_RUNS = 400
 _MOST_TRIES = 1500  # to find the first input that runs
 _GROWTH = (37, 2053, 80021, 131, 521, 16411)
 _MOST_GROWN = 2**21  # elements; only a bound in the graph or in a range leads further
+_BYTES_EACH = 16  # of an input's elements: as drawn, as fed, and in the worker
 _NUMBER = re.compile(r"(?<![\w/.])\d{1,7}\b")
 
 
@@ -163,8 +164,9 @@ class Search:
             for (draw, style), name in itertools.product(enumerate(STYLES[::-1]), steering[:16]):
                 yield self._try(replace(base, overrides=(name,), style=style, draw=draw))
         for step, group in enumerate(groups[:8]):  # no dim keeps one size throughout
-            size = max(2 * base.sizes[group[0]] + step % 2 - 1, 3)
-            base = self._move(base, group, upward(size)) or base
+            size = base.sizes[group[0]]
+            larger = upward(max(2 * size + step % 2 - 1, 3))
+            base = self._move(base, group, [*larger, size + 1, size - 1]) or base
             yield None
 
     def _edges(self, base: Recipe, edges: set[tuple[int, str]], budgets: float) -> Plan:
@@ -218,7 +220,7 @@ class Search:
             group = next(group for group in self._space.groups(base.sizes) if name in group)
             lean = self._lean(base, name)
             for recipe in map(lean.at, self._space.moves(lean.sizes, group, size)):
-                if 16 * self._space.largest(recipe.sizes) > self._runtime.memory_limit:
+                if _BYTES_EACH * self._space.largest(recipe.sizes) > self._runtime.memory_limit:
                     reasons.append("it would pass --memory-limit")
                 elif self._predicted(recipe) > self._runtime.time_limit:
                     reasons.append("it would pass --time-limit")
@@ -260,6 +262,8 @@ class Search:
         if budgets and self._over(budgets, 2 * self._predicted(recipe)):
             return False
         try:
+            if _BYTES_EACH * self._generator.elements(recipe.sizes) > self._runtime.memory_limit:
+                raise RunError("the inputs alone would pass the memory limit", "memory")
             sample = self._generator.sample(recipe)
             self._scores[key] = self._attempt(sample, 3 * _BUDGET if budgets else None)
         except RunError as error:

@@ -15,7 +15,7 @@ from google.protobuf.message import EncodeError
 
 from onnx_preflight import storage
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import all_graphs
+from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.verification.copying import convert_tensors, snapshot
 from onnx_preflight.verification.runtime import Feed, Mode, RunError, Runtime
 
@@ -121,7 +121,9 @@ class Subject:
                 step(model)
             convert_tensors(model, self._store)
         except (RuntimeError, ValueError) as error:
-            raise RunError(f"it is malformed: {_root_cause(error)}") from None
+            raise RunError(
+                f"it is malformed: {_dangling(self.model) or _root_cause(error)}"
+            ) from None
         except OSError as error:
             raise RunError(f"its weights could not be copied for the run: {error}") from None
         for graph in all_graphs(model):
@@ -165,6 +167,14 @@ class Subject:
             name=tensor.name or "",
             base_dir=self._data.parent,
         )
+
+
+def _dangling(model: ir.Model) -> str | None:
+    for node in all_nodes(model):
+        for value in filter(None, node.inputs):
+            if value.graph is None:
+                return f"node {label(node)} reads {value.name}, which nothing defines"
+    return None
 
 
 def _root_cause(error: BaseException) -> str:
