@@ -1,5 +1,9 @@
 """What the benchmarks share: plain ONNX Runtime sessions, comparisons and tables."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -41,3 +45,22 @@ def print_row(*cells, header=False):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
     if header:
         print("|---" * len(cells) + "|")
+
+
+# A child's peak starts from its parent's, so a small process in between starts the command.
+_LAUNCHER = """import os, subprocess, sys, time
+began = time.perf_counter()
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+_, status, usage = os.wait4(child.pid, 0)
+print(time.perf_counter() - began, usage.ru_maxrss, os.waitstatus_to_exitcode(status))"""
+
+
+def timed(command, statuses=(0,)):
+    """Seconds and peak MiB of a whole process. Needs Linux or macOS."""
+    env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    done = subprocess.run(launch, env=env, capture_output=True, text=True, check=True)
+    seconds, peak, status = done.stdout.split()
+    if int(status) not in statuses:
+        raise RuntimeError(f"{command} exited with {status}: {done.stderr[-500:]}")
+    return float(seconds), int(peak) / 2 ** (20 if sys.platform == "darwin" else 10)

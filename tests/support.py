@@ -2,14 +2,15 @@
 
 import itertools
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from common import exact_session, same_bits
 
+from common import exact_session, same_bits
 from onnx_preflight.dims import dim_names, input_axes
 
 ROOT = Path(__file__).parent.parent
@@ -18,7 +19,7 @@ CASES = sorted((ROOT / "tests" / "cases").glob("*.onnxtxt"))
 
 def parse(text, opset=18, ir_version=10):
     """A model from ONNX text. The header is optional, and MAX and MIN are int64's limits."""
-    text = text.replace("{MAX}", f"{{{2**63 - 1}}}").replace("{MIN}", f"{{{-(2**63)}}}")
+    text = re.sub(r"\bMIN\b", str(-(2**63)), re.sub(r"\bMAX\b", str(2**63 - 1), text))
     if "ir_version" not in text:
         others = ', "com.microsoft": 1' * ("com.microsoft." in text) + ', "lab": 1' * (
             "lab" in text

@@ -3,9 +3,9 @@
 import onnx
 import onnx_ir as ir
 import pytest
-from support import CASES, load_case, rewritten
 
 import onnx_preflight as pf
+from support import CASES, load_case, rewritten
 
 REWRITES = [
     pf.pipeline,

@@ -22,7 +22,13 @@ _FORMAT_VERSION = 1
 
 _NUMBER = r"(\d[\d_]*(?:\.\d+)?)"
 _DURATION = re.compile(rf"{_NUMBER}\s*(ms|s|min)\s*@\s*{_NUMBER}\s*(hz|khz)", re.IGNORECASE)
-_UNITS = {"ms": Fraction(1, 1000), "s": 1, "min": 60, "hz": 1, "khz": 1000}
+_UNITS: dict[str, Fraction | int] = {
+    "ms": Fraction(1, 1000),
+    "s": 1,
+    "min": 60,
+    "hz": 1,
+    "khz": 1000,
+}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -24,6 +24,10 @@ RANDOM_OPS = frozenset(
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
     """Whether the node is one of these standard ops."""
     return node is not None and node.op_type in op_types and node.domain == ""
+
+
+def producer_of(value: ir.Value | None) -> ir.Node | None:
+    return None if value is None else value.producer()
 
 
 def label(node: ir.Node) -> str:
@@ -78,8 +82,10 @@ def is_fixed_initializer(value: ir.Value, model: ir.Model) -> bool:
     return value.is_initializer() and (model.ir_version < 4 or not value.is_graph_input())
 
 
-def stored_tensor(value: ir.Value, model: ir.Model) -> ir.TensorProtocol | None:
+def stored_tensor(value: ir.Value | None, model: ir.Model) -> ir.TensorProtocol | None:
     """The tensor of a fixed initializer, or of a Constant node's `value`. Reads no data."""
+    if value is None:
+        return None
     producer = value.producer()
     if producer is None:
         return value.const_value if is_fixed_initializer(value, model) else None
@@ -93,14 +99,14 @@ def live_nodes(model: ir.Model) -> set[ir.Node]:
     return upstream(value for root in roots for value in root.outputs)
 
 
-def upstream(values: Iterable[ir.Value | None]) -> set[ir.Node]:
+def upstream(values: Iterable[ir.Value | None], skip: Container[ir.Node] = ()) -> set[ir.Node]:
     """The nodes that these values depend on, through subgraphs too."""
     found: set[ir.Node] = set()
     pending = list(values)
     while pending:
         value = pending.pop()
         node = None if value is None else value.producer()
-        if node is not None and node not in found:
+        if node is not None and node not in found and node not in skip:
             found.add(node)
             pending.extend(node.inputs)
             for graph in subgraphs(node):

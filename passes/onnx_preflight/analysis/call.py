@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis.arithmetic import broadcast
-from onnx_preflight.analysis.bounds import at_least, equal
-from onnx_preflight.analysis.expr import Expr, Int
-from onnx_preflight.analysis.facts import UNKNOWN, Fact, Need
+from onnx_preflight.analysis.bounds import at_least, equal, upper
+from onnx_preflight.analysis.expr import Expr, Int, Origin
+from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Need
 
 if TYPE_CHECKING:
     from onnx_preflight.analysis.engine import Engine
@@ -99,10 +100,11 @@ class Call:
         """A tensor with these dims, by default of the first input's type."""
         return Fact(self.dtype() if dtype is None else dtype, None if dims is None else tuple(dims))
 
-    def unknown_length(self, most: Int) -> Int:
-        """A length that depends on data and is at most `most`, named after the first output."""
+    def unknown_length(self, *factors: Int) -> Int:
+        """A length that depends on data and is at most the product of `factors`."""
         name = self.node.outputs[0].name or "unnamed"
-        return self.engine.knowledge.bounded_length(name, most)
+        most = math.prod(max(upper(factor), 0) for factor in factors)
+        return self.engine.knowledge.fresh(name, 0, min(most, MAX_DIM), Origin.LENGTH)
 
     def same(self, a: Int, b: Int, *operands: Operand) -> Int:
         """Require two sizes to be equal, and return the simpler."""

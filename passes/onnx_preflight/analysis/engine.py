@@ -54,6 +54,7 @@ class Engine:
         self.unwrapped: dict[ir.Node, tuple[Int, ...]] = {}  # exact results that may not fit
         self.doomed: set[ir.Graph] = set()  # graphs that fail whenever they run
         self.maybe_empty_loops: dict[ir.Node, None] = {}
+        self.contested: dict[ir.Node, None] = {}
         self.frames: dict[ir.Graph, Frame] = {}
         # Nodes left for work that can repeat: Loop fixed points and function calls.
         self.fuel = 20_000 + 8 * len(model.graph)
@@ -102,14 +103,14 @@ class Engine:
         only_if: Sequence[Int],
     ) -> None:
         own = tuple(guard for guard in only_if if not differ(guard, 0))
-        if 0 in own:
-            return
         ends = [end and (node.inputs[end[0]], end[1]) for end in (*operands, None, None)[:2]]
         guards = tuple(guard for guard in self.frame.guards if not differ(guard, 0)) + own
         found = Requirement(node, need, a, b, tuple(ends), guards)  # type: ignore[arg-type]
         fails = isinstance(a, int) and isinstance(b, int)
-        if isinstance(a, int) and isinstance(b, int) and found.met_by(a, b):
-            return
+        if isinstance(a, int) and isinstance(b, int):
+            if found.met_by(a, b):
+                return
+            self.contest(node)
         # A runtime may skip a node that no output depends on, so its needs prove nothing.
         if not self._live.issuperset((node, *self.frame.callers)):
             return
@@ -119,6 +120,10 @@ class Engine:
             self.doomed.add(node.graph)
         elif not own:
             self.knowledge.learn(found)
+
+    def contest(self, node: ir.Node) -> None:
+        """Note a node that load-time inference would reject or misjudge, if it knew what we do."""
+        self.contested.update(dict.fromkeys((*self.frame.callers, node)))
 
     @cached_property
     def _live(self) -> set[ir.Node]:
@@ -165,7 +170,9 @@ class Engine:
         """Give a symbol to whatever is unknown or too large in a fact about `value`."""
         dims = fact.dims
         if dims is None:
-            return fact
+            unmeasured = fact.container == "sequence" and fact.length is None
+            name = f"len({value.name})"
+            return fact._replace(length=self.knowledge.length(None, name)) if unmeasured else fact
         if dims not in self._finished:
             if len(dims) > MAX_RANK:
                 return Fact(fact.dtype)

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from onnx_preflight.analysis.facts import Need, Requirement
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis.expr import Expr, Int, evaluate
+from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact, Need, Requirement
 from onnx_preflight.analysis.result import Analysis
 from onnx_preflight.graph import label
+
+_LONGEST_TRAIL = 2000
 
 
 def first_failure(facts: Analysis) -> str | None:
@@ -32,4 +39,34 @@ def clash(requirement: Requirement, left: int, right: int) -> str:
         return f"{op} needs at least {right:,} and gets {left:,}{here}"
     if requirement.need is Need.MULTIPLE:
         return f"{op} needs a multiple of {right:,} and gets {left:,}{here}"
-    return f"{left:,}{here} meets {right:,}{there} in a {op}"
+    return f"{left:,}{here} meets {right:,}{there} in {op}"
+
+
+def source_of(facts: Analysis, value: ir.Value, dim: Int, sizes: Mapping[str, int]) -> str | None:
+    """The input that a dim comes from, and each node on the way that changes it."""
+    steps: list[str] = []
+    for _ in range(_LONGEST_TRAIL):
+        node = value.producer()
+        if node is None or not isinstance(dim, Expr):
+            break
+        before = [(v, x) for v in node.inputs if v is not None for x in _sizes_in(facts[v])]
+        related = [(v, x) for v, x in before if not dim.symbols.isdisjoint(x.symbols)]
+        related = [(v, x) for v, x in related if all(s.name in sizes for s in x.symbols)]
+        if not related:
+            break
+        # A tensor of data explains more than the arithmetic that sized it.
+        value, earlier = min(
+            related, key=lambda p: (p[1] not in (facts[p[0]].dims or ()), p[1] is not dim)
+        )
+        if earlier is not dim:
+            steps.append(f"{evaluate(dim, sizes):,} after {label(node)}")
+        dim = earlier
+    if not isinstance(dim, Expr):
+        return None
+    steps = steps if len(steps) <= 4 else [*steps[:2], "...", steps[-1]]
+    return ", ".join([f"{value.name} ({evaluate(dim, sizes):,})", *reversed(steps)])
+
+
+def _sizes_in(fact: Fact) -> list[Expr]:
+    integers = fact.elements if fact.dtype in INTEGER_RANGES else None
+    return [x for x in (*(fact.dims or ()), *(integers or ())) if isinstance(x, Expr)]

@@ -20,10 +20,11 @@ MAX_ELEMENTS = 256
 # A Slice bound or an annotated dim this large means "no limit", not a size.
 SENTINEL = 10**9 - 1
 
-INTEGER_RANGES: dict[ir.DataType | None, tuple[int, int]] = {ir.DataType.BOOL: (0, 1)} | {
+INTEGER_RANGES: dict[ir.DataType | None, tuple[int, int]] = {
     ir.DataType[name.upper()]: (int(np.iinfo(name).min), int(np.iinfo(name).max))
     for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 }
+INTEGER_RANGES[ir.DataType.BOOL] = (0, 1)
 FLOAT_BITS: dict[ir.DataType | None, int] = {ir.DataType.FLOAT: 32, ir.DataType.DOUBLE: 64}
 
 
@@ -49,6 +50,7 @@ class Fact(NamedTuple):
         container: "sequence" or "optional" if the value is not a tensor.
         item: What holds for every member of a container.
         items: The members themselves, where their number is known.
+        length: The number of members.
     """
 
     dtype: ir.DataType | None = None
@@ -57,6 +59,7 @@ class Fact(NamedTuple):
     container: str | None = None
     item: Fact | None = None
     items: tuple[Fact, ...] | None = None
+    length: Int | None = None
 
     @property
     def count(self) -> int | None:  # type: ignore[override]
@@ -66,13 +69,15 @@ class Fact(NamedTuple):
         for dim in self.dims:
             if type(dim) is not int:
                 return None
-        return math.prod(self.dims)  # type: ignore[no-any-return]
+        return math.prod(self.dims)
 
     @property
     def constant(self) -> tuple[Any, ...] | None:
         """The elements, if they are the same in every run."""
-        known = self.elements is not None and Expr not in map(_base, self.elements)
-        return self.elements if known else None
+        for x in self.elements or ():
+            if isinstance(x, Expr):
+                return None
+        return self.elements
 
     def mapped(self, change: Callable[[Any], Any]) -> Fact:
         """This fact with `change` applied to each dim and element. A None loses all elements."""
@@ -85,11 +90,8 @@ class Fact(NamedTuple):
             self.container,
             self.item and self.item.mapped(change),
             self.items and tuple(item.mapped(change) for item in self.items),
+            self.length and change(self.length),
         )
-
-
-def _base(x: Any) -> type:
-    return Expr if isinstance(x, Expr) else int
 
 
 UNKNOWN = Fact()
@@ -116,7 +118,13 @@ def join(a: Fact, b: Fact, either: Callable[[Any, Any], Any] = lambda x, y: None
     if a.items == () or b.items == ():  # an empty sequence agrees with any member
         item = b.item if a.items == () else a.item
     return Fact(
-        dtype, dims, None if elements and None in elements else elements, a.container, item, items
+        dtype,
+        dims,
+        None if elements and None in elements else elements,
+        a.container,
+        item,
+        items,
+        *merged((a.length,), (b.length,), either),
     )
 
 
@@ -129,7 +137,7 @@ class Need(enum.Enum):
     MULTIPLE = "a multiple of"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Requirement:
     """A relation between sizes that a node needs, and that does not always hold.
 

@@ -61,9 +61,6 @@ class Knowledge:
             )
         return symbol(name, min(lo, hi), hi, origin)
 
-    def bounded_length(self, name: str, most: Int) -> Int:
-        return self.fresh(name, 0, min(max(upper(most), 0), MAX_DIM), Origin.LENGTH)
-
     def length(self, dim: Int | None, name: str) -> Int:
         """`dim` as a length: one named symbol if it is unknown, is data, or is too large."""
         if not isinstance(dim, Expr):
@@ -120,8 +117,9 @@ class Knowledge:
 
     def rewind(self, mark: tuple[int, ...]) -> None:
         """Forget an attempt, so that the next one gets the same names."""
-        for table, size in zip((self._order, self._known, self._named), mark):
-            _truncate(table, size)
+        _truncate(self._order, mark[0])
+        _truncate(self._known, mark[1])
+        _truncate(self._named, mark[2])
         self._refreshed.clear()
 
     def saw_shape(self, dims: tuple[Any, ...]) -> None:

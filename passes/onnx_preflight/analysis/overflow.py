@@ -11,10 +11,10 @@ from onnx_preflight.graph import label
 _SEARCH = 256  # values to look through for the origin of a huge number
 
 
-def describe_overflow(facts: Analysis, node: ir.Node, exact: int) -> str:
+def describe_overflow(facts: Analysis, node: ir.Node, exact: int, dtype: str | None = None) -> str:
     """Name the operands, the result, and the sentinel that it came from."""
     operands = ", ".join(_operand(facts, value) for value in node.inputs if value is not None)
-    dtype = str(facts[node.outputs[0]].dtype).lower()
+    dtype = dtype or str(facts[node.outputs[0]].dtype).lower()
     return f"{node.op_type}({operands}) is {exact}, outside {dtype}{sentinel_origin(facts, node)}"
 
 

@@ -23,25 +23,26 @@ from onnx_preflight.analysis.rules.functions import analyze_bodies
 from onnx_preflight.dims import DimRange, DimSpecs, input_axes, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
+from onnx_preflight.storage import load
 
+ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
 _cache: weakref.WeakKeyDictionary[ir.Model, tuple[list[Any], Analysis]] = (
     weakref.WeakKeyDictionary()
 )
 
 
-def analyze(
-    model: ir.Model | onnx.ModelProto | str | os.PathLike[str], dims: DimSpecs = None
-) -> Analysis:
+def as_model(source: ModelSource) -> ir.Model:
+    if isinstance(source, onnx.ModelProto):
+        return ir.serde.deserialize_model(source)
+    return source if isinstance(source, ir.Model) else load(source)
+
+
+def analyze(model: ModelSource, dims: DimSpecs = None) -> Analysis:
     """Prove what follows from a model's inputs and constants, within `dims` if given.
 
     The result is reused for as long as the model stays unchanged.
     """
-    if isinstance(model, onnx.ModelProto):
-        model = ir.serde.deserialize_model(model)
-    elif not isinstance(model, ir.Model):
-        from onnx_preflight.storage import load
-
-        model = load(model)
+    model = as_model(model)
     if dims:
         return Analysis(model, resolve_dims(model, dims))
     state = fingerprint(model)
@@ -56,6 +57,7 @@ class Analysis:
 
     Attributes:
         requirements: The relations between sizes that nodes need, in the order of the nodes.
+        contested: The nodes that ONNX's inference would reject or misjudge at the proven sizes.
         maybe_empty_loops: The Loops with scan outputs that may run no iteration.
         input_dims: Each dynamic input dim, narrowed to what a successful run implies.
     """
@@ -79,6 +81,7 @@ class Analysis:
             analyze_bodies(engine)
         self.input_dims = {n: engine.knowledge.current(d) for n, d in self.input_dims.items()}
         self.requirements: list[Requirement] = engine.requirements
+        self.contested = list(engine.contested)
         self.maybe_empty_loops = list(engine.maybe_empty_loops)
 
     def __getitem__(self, value: ir.Value | str | None) -> Fact:
@@ -116,7 +119,7 @@ class Analysis:
                 if isinstance(axis, str):
                     pins[axis] = DimRange(size, size, pinned=True)
         return {
-            name: dims and tuple(dim if isinstance(dim, int) else None for dim in dims)
+            name: None if dims is None else tuple(d if isinstance(d, int) else None for d in dims)
             for name, dims in Analysis(self._model, pins, given).shapes.items()
         }
 
@@ -138,6 +141,10 @@ class Analysis:
         """Whether a graph is proven to fail whenever it runs."""
         return graph in self._engine.doomed
 
+    def may_run(self, graph: ir.Graph) -> bool:
+        """False for a branch that is proven never to be taken."""
+        return 0 not in self._engine.frames[graph].guards
+
     def covers(self, graph: ir.Graph) -> bool:
         """Whether the analysis has been inside a graph."""
         return graph in self._engine.frames
@@ -153,7 +160,7 @@ class Analysis:
         found: dict[str, ir.Value] = {}
         frames = self._engine.frames
         graphs = [g for g in nested_graphs(self._model.graph) if g in frames]
-        for graph in sorted(graphs, key=lambda g: 0 in frames[g].guards or self.fails(g)):
+        for graph in sorted(graphs, key=lambda g: not self.may_run(g) or self.fails(g)):
             made = (value for node in graph for value in node.outputs)
             for value in (*graph.inputs, *graph.initializers.values(), *made):
                 if value.name:
@@ -167,8 +174,8 @@ class Analysis:
         for name in axes or ():
             if isinstance(name, str) and name not in self.input_dims:
                 self.input_dims[name] = self._engine.knowledge.fresh(name, 0, MAX_DIM, Origin.INPUT)
-        dims = axes and tuple(self.input_dims[a] if isinstance(a, str) else a for a in axes)
-        return Fact(value.dtype, dims)
+        dims = tuple(self.input_dims[a] if isinstance(a, str) else a for a in axes or ())
+        return Fact(value.dtype, None if axes is None else dims)
 
     def _given(self, name: str, shape: Sequence[int] | None, data: Any) -> Fact:
         inputs = {value.name: value for value in self._model.graph.inputs}

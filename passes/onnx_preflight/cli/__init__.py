@@ -6,10 +6,10 @@ import argparse
 from collections.abc import Sequence
 
 from onnx_preflight import __version__
-from onnx_preflight.cli import output, rewrite_command, verify_command
+from onnx_preflight.cli import check_command, output, rewrite_command, verify_command
 from onnx_preflight.errors import PreflightError, unwrapped
 
-_COMMANDS = (rewrite_command, verify_command)
+_COMMANDS = (rewrite_command, verify_command, check_command)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

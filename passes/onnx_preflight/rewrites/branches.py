@@ -12,13 +12,14 @@ def inline_branch(edit: Editor, node: ir.Node, branch: ir.Graph) -> list[ir.Node
     graph = node.graph
     assert graph is not None
     results, moved, stored = list(branch.outputs), list(branch), list(branch.initializers.values())
+    # Other subgraphs may use the same names, which would now shadow these.
+    named: list[ir.Value | ir.Node] = [*stored, *moved, *(v for n in moved for v in n.outputs)]
+    for item in named:
+        if item.name:
+            item.name = edit.unshared_name(item.name)
     branch.outputs.clear()
     branch.initializers.clear()
     branch.remove(moved)
-    # Other subgraphs may use the same names, which would now shadow these.
-    for item in (*stored, *moved, *(value for member in moved for value in member.outputs)):
-        if item.name:
-            item.name = edit.unshared_name(item.name)
     for value in stored:
         if edit.holds_initializers(graph) or value.const_value is None:
             graph.initializers.add(value)

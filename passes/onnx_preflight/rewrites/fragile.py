@@ -1,31 +1,51 @@
-"""Nodes whose results depend on how much a runtime can infer about them.
+"""Nodes that must stay, because a runtime would act otherwise if it could infer more about them.
 
-After zero iterations, ONNX Runtime gives a Loop's scan output the dims that it inferred for the
-body's output, and 0 for the rest. Making one more dim evident would change that result.
+- After zero iterations, ONNX Runtime gives a Loop's scan output the dims that it inferred for the
+  body's output, and 0 for the rest.
+- Its load-time inference is stricter than its kernels. It refuses a model over sizes that clash in
+  a branch that never runs, or in an empty operand of Concat, once it can see them.
 """
 
 from __future__ import annotations
 
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
 from onnx_preflight.analysis import Analysis
-from onnx_preflight.graph import all_nodes, is_op, upstream
+from onnx_preflight.graph import is_op, upstream
+from onnx_preflight.rewrites.runtime_view import inferred_twins
 
 
 def fragile_nodes(model: ir.Model, facts: Analysis) -> dict[ir.Node, ir.Node]:
-    """Each node that must stay as it is, with the Loop that is the reason."""
+    """Each node that must stay as it is, with the node that is the reason."""
+    found: dict[ir.Node, ir.Node] = {}
+    for reason in (*_open_loops(model, facts), *facts.contested):
+        # An ambiguous Slice itself still needs its warning, and its other axes their rewrite.
+        pending = list(reason.inputs if is_op(reason, "Slice") else reason.outputs)
+        while pending:
+            nodes = upstream(pending, skip=found)
+            found |= dict.fromkeys(nodes, reason)
+            called = (model.functions.get(node.op_identifier()) for node in nodes)
+            pending = [
+                value for function in called if function is not None for value in function.outputs
+            ]
+    return found
+
+
+def why_fragile(reason: ir.Node) -> str:
+    if is_op(reason, "Loop"):
+        return (
+            "what feeds this Loop stays: with no iteration, ONNX Runtime shapes its scan outputs "
+            "by what it can infer; annotate them in the body to allow rewrites"
+        )
+    return "what feeds this node stays: made evident, its sizes could stop the model from loading"
+
+
+def _open_loops(model: ir.Model, facts: Analysis) -> list[ir.Node]:
     at_risk = [loop for loop in facts.maybe_empty_loops if _hidden(loop, loop, facts)]
     if not at_risk:
-        return {}
-    inferred = model.clone()
-    twins = dict(zip(all_nodes(model), all_nodes(inferred)))
-    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(inferred)
-    found: dict[ir.Node, ir.Node] = {}
-    for loop in at_risk:
-        if is_op(twins.get(loop), "Loop") and _hidden(loop, twins[loop], facts):
-            found |= dict.fromkeys(upstream(loop.outputs), loop)
-    return found
+        return []
+    twins = inferred_twins(model)
+    return [loop for loop in at_risk if _hidden(loop, twins.get(loop, loop), facts)]
 
 
 def scan_outputs(loop: ir.Node) -> list[ir.Value]:

@@ -64,11 +64,10 @@ def _from_annotations(editor: Editor, node: ir.Node, numbers: list[int]) -> str 
             pieces.append(editor.insert(node, "Gather", [shape, index]))
         else:
             pieces.append(editor.integers(graph, [number]))
-    editor.become(
-        node,
-        *(("Concat", pieces) if listed else ("Identity", pieces)),
-        **{"axis": 0} if listed else {},
-    )
+    if listed:
+        editor.become(node, "Concat", pieces, axis=0)
+    else:
+        editor.become(node, "Identity", pieces)
     graph.sort()
     return ", ".join(str(tensor.name) for tensor, _ in sources.values())
 

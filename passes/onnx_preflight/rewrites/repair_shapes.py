@@ -11,11 +11,12 @@ from onnx_preflight.analysis import Fact
 from onnx_preflight.analysis.annotations import Stated, annotated_values, fault
 from onnx_preflight.analysis.expr import Expr, Int, Symbol
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import label, nested_graphs
+from onnx_preflight.graph import label, nested_graphs, subgraphs
 from onnx_preflight.rewrites.base import RewritePass
 from onnx_preflight.rewrites.fragile import scan_outputs
 from onnx_preflight.rewrites.oversized import rederive
 from onnx_preflight.rewrites.rounds import Round
+from onnx_preflight.rewrites.runtime_view import unfused_residuals
 
 _MAX_NAME = 80
 
@@ -36,6 +37,14 @@ class RepairShapesPass(RewritePass):
         for node, message in rederive(model):  # it needs the poisoned annotations
             self._applied(node, message, warning=True)
         look = Round(model)
+        # The annotation of a scan output bears on the Loop's own result.
+        while self._repair(look) and look.facts.maybe_empty_loops:
+            known, look = look.facts, Round(model)
+            if look.facts is known:
+                break
+
+    def _repair(self, look: Round) -> bool:
+        model, done = look.model, len(self.remarks)
         values = list(_writable(look))
         names = _Names(look, values)
         # A name inside a function would claim that all its calls have the same size.
@@ -56,13 +65,14 @@ class RepairShapesPass(RewritePass):
                 self._applied(where, f"{wrong}; now {_show(value)}")
         if filled:
             self._applied(model.graph.name or "graph", f"completed {filled:,} annotations")
+        return len(self.remarks) > done
 
 
 def _writable(look: Round) -> Iterator[ir.Value]:
     # A scan output's annotation is its shape after zero iterations, even if it is wrong.
     loops = look.facts.maybe_empty_loops
     fixed = {v for loop in loops for v in scan_outputs(loop) if fault(v, look.facts)}
-    fixed.update(v for loop in look.fragile.values() for v in loop.attributes["body"].value.inputs)
+    fixed.update(v for node in look.fragile for body in subgraphs(node) for v in body.inputs)
     for value in annotated_values(look.facts):
         if value not in fixed and value.producer() not in look.fragile:
             if value.graph is not None and look.may_edit(value.graph):
@@ -75,6 +85,7 @@ class _Names:
     def __init__(self, look: Round, values: list[ir.Value]) -> None:
         self._owners: dict[str, Int | None] = dict(look.facts.input_dims)
         self._names: dict[Expr, str] = {}
+        self._apart = unfused_residuals(look.model, look.facts, look.model.graph)
         for value in values:
             dims = look.facts[value].dims
             for axis, stated in enumerate(value.shape or ()):
@@ -90,7 +101,8 @@ class _Names:
             while self._owners.setdefault(name, dim) is not dim:
                 name += "_"
             self._names[dim] = name
-        return self._names[dim]
+        # In brackets it says the same, but not to a runtime that compares names.
+        return f"({self._names[dim]})" if value in self._apart else self._names[dim]
 
 
 def _annotate(value: ir.Value, fact: Fact, look: Round, names: _Names, named: bool) -> bool:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, Fact, analyze
 from onnx_preflight.rewrites.base import RewritePass
 from onnx_preflight.rewrites.editing import Editor
-from onnx_preflight.rewrites.fragile import fragile_nodes
+from onnx_preflight.rewrites.fragile import fragile_nodes, why_fragile
 
 _MAX_ROUNDS = 16
 
@@ -49,12 +49,8 @@ class RoundsPass(RewritePass):
             done, look = len(self.remarks), Round(model)
             self._round(look)
             look.edit.sweep()
-            for loop in dict.fromkeys(look.fragile.values()):
-                self._left(
-                    loop,
-                    "what feeds this Loop's scan outputs stays: with no iteration, ONNX Runtime "
-                    "shapes them by what it can infer; annotate them in the body to allow rewrites",
-                )
+            for reason in dict.fromkeys(look.fragile.values()):
+                self._left(reason, why_fragile(reason))
             if not any(remark.applied for remark in self.remarks[done:]):
                 return
 

@@ -10,9 +10,16 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact
 from onnx_preflight.analysis.facts import INTEGER_RANGES
-from onnx_preflight.graph import RANDOM_OPS, is_op, nested_graphs, stored_tensor, subgraphs
+from onnx_preflight.analysis.weights import is_wait
+from onnx_preflight.graph import (
+    RANDOM_OPS,
+    is_op,
+    nested_graphs,
+    producer_of,
+    stored_tensor,
+    subgraphs,
+)
 from onnx_preflight.rewrites.idle import constant_target, does_nothing
-from onnx_preflight.rewrites.narrow_weights import is_wait
 from onnx_preflight.rewrites.rounds import Round, RoundsPass
 from onnx_preflight.rewrites.sizes import Sizes
 
@@ -47,6 +54,8 @@ class _Walk:
     def __init__(self, look: Round, root: ir.Graph, note: Callable[[ir.Node, str], None]) -> None:
         self._look, self._note = look, note
         self._sizes = Sizes(look)
+        for value in root.inputs:
+            self._sizes.note_input(value)
         self._seen: ChainMap[Hashable, ir.Node] = ChainMap()
         self._shape_only: set[ir.Value | None] = {None}  # values that depend on no input's data
         self._readers = Counter(
@@ -71,8 +80,9 @@ class _Walk:
             if stored_tensor(value, look.model) is not None:
                 self._shape_only.add(value)
         for node in graph:
-            for value in node.inputs:
-                self._readers[value] -= node.op_type != "Shape"
+            if node.op_type != "Shape":
+                for operand in node.inputs:
+                    self._readers[operand] -= 1
             plain = node.domain == "" and node not in look.fragile and not is_wait(node)
             bodies = subgraphs(node) if node.attributes else ()
             for body in bodies:
@@ -133,7 +143,7 @@ class _Walk:
         return self._look.edit.can_store(node.graph, ir.DataType.INT64)
 
     def _only_measured(self, value: ir.Value | None) -> bool:
-        producer = value and value.producer()
+        producer = producer_of(value)
         if producer is None:
             return False
         return not any(
@@ -169,13 +179,13 @@ class _Walk:
         return node.op_type, outputs, *map(self._operand, node.inputs), *attributes
 
     def _is_shape_only(self, value: ir.Value | None) -> bool:
-        return value in self._shape_only or stored_tensor(value, self._look.model) is not None  # type: ignore[arg-type]
+        return value in self._shape_only or stored_tensor(value, self._look.model) is not None
 
     def _operand(self, value: ir.Value | None) -> Hashable:
         fact = self._look.facts[value]
         if fact.elements is not None and fact.dtype in INTEGER_RANGES:
             return fact
-        tensor = value and stored_tensor(value, self._look.model)
+        tensor = stored_tensor(value, self._look.model)
         return value if tensor is None else _contents(tensor)
 
     def _keep(self, node: ir.Node, *, shareable: bool) -> None:
@@ -198,7 +208,7 @@ class _Walk:
     def _hoist(self, shape: ir.Node) -> None:
         """Move a Shape up, if its tensor would otherwise wait for it while other work runs."""
         tensor, graph = shape.inputs[0], shape.graph
-        producer = tensor and tensor.producer()
+        producer = producer_of(tensor)
         if tensor is None or producer is None or graph is None or producer.graph is not graph:
             return
         done = not self._readers[tensor] and not tensor.is_graph_output()

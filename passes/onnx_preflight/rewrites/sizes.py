@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Fact
 from onnx_preflight.analysis.expr import Expr, Int
 from onnx_preflight.analysis.kernels import MOVES
-from onnx_preflight.graph import is_op
+from onnx_preflight.graph import is_op, producer_of
 from onnx_preflight.rewrites.rounds import Round
 
 INT64 = ir.DataType.INT64
@@ -27,12 +27,17 @@ class Sizes:
         self._look = look
         self.computed: ChainMap[Fact, ir.Value] = ChainMap()
         self._holders: ChainMap[Int, tuple[ir.Value, int]] = ChainMap()
+        self._inputs: dict[tuple[Int, ...] | None, ir.Value] = {}
 
     def enter(self) -> None:
         self.computed, self._holders = self.computed.new_child(), self._holders.new_child()
 
     def leave(self) -> None:
         self.computed, self._holders = self.computed.parents, self._holders.parents
+
+    def note_input(self, value: ir.Value) -> None:
+        """Remember an input of the outermost graph by its shape."""
+        self._inputs.setdefault(self._look.facts[value].dims, value)
 
     def note_tensor(self, value: ir.Value) -> None:
         """Remember the earliest tensor that has each dim."""
@@ -45,6 +50,8 @@ class Sizes:
         assert fact.elements is not None and fact.dims is not None
         if fact.dtype != INT64 or len(fact.dims) > 1:
             return None
+        if is_op(node, "Shape") and (twin := self._inputs.get(fact.elements)) is not None:
+            return None if twin is node.inputs[0] else self._look.edit.insert(node, "Shape", [twin])
         if len(fact.elements) == 1:
             return self._cheaper_single(node, fact.elements[0], len(fact.dims))
         dims = [x for x in dict.fromkeys(fact.elements) if isinstance(x, Expr)]
@@ -70,7 +77,8 @@ class Sizes:
     def _cheaper_single(self, node: ir.Node, x: Int, rank: int) -> ir.Value | None:
         other = self.computed.get(_single(x, 1 - rank))
         if self._from_input(x):
-            if _reads_shape_of(node, self._holders[x][0]):
+            read, holder = _shaped(node.outputs[0]), self._holders[x][0]
+            if read is not None and self._look.facts[read].dims == self._look.facts[holder].dims:
                 return None
             if other is not None and other in node.inputs and rank == 0:
                 return None
@@ -114,9 +122,9 @@ class Sizes:
 
 def _shaped(value: ir.Value | None) -> ir.Value | None:
     """The tensor whose Shape a value is, or is picked from in one step."""
-    node = value and value.producer()
-    if node is not None and is_op(node, "Gather", "Slice", "Squeeze") and node.inputs[0]:
-        node = node.inputs[0].producer()
+    node = producer_of(value)
+    if node is not None and is_op(node, "Gather", "Slice", "Squeeze"):
+        node = producer_of(node.inputs[0])
     return node.inputs[0] if node is not None and is_op(node, "Shape") else None
 
 

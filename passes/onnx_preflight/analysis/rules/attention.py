@@ -52,8 +52,10 @@ def _grouped(call: Call) -> list[Fact]:
     head = width // (heads if call.has(1) else heads + 2 * kv_heads)
     past, total = call.fact(3).dims, call.fact(6).elements
     # The cache may be a buffer that is longer than what has been seen.
-    seen = total and (past or not call.has(3)) and maximum(past[2] if past else 0, total[0])
-    cache = (batch, kv_heads, None if seen is None else seen, past[3] if past else head)
+    seen = (
+        maximum(past[2] if past else 0, total[0]) if total and (past or not call.has(3)) else None
+    )
+    cache = (batch, kv_heads, seen, past[3] if past else head)
     present = call.result(cache, call.dtype(3))
     return [call.result((batch, length, heads * head)), present, present]
 

@@ -61,7 +61,7 @@ class _Iteration:
             self.entering = [engine.fact(value) for value in body.inputs[first_state[0] :]]
             self.leaving = self.outputs[first_state[1] :]
             wider = [join(old, self.outer(new)) for old, new in zip(self.state, self.leaving)]
-            if wider == self.state or attempt == _ATTEMPTS or engine.fuel <= 0 and self._bare():
+            if wider == self.state or attempt == _ATTEMPTS or (engine.fuel <= 0 and self._bare()):
                 break
             self.state = wider
 
@@ -75,6 +75,10 @@ class _Iteration:
     def final(self, index: int, initial: Fact, trips: Int | None) -> Fact:
         """A state after the last iteration. A dim that grows by a fixed amount is multiplied out."""
         state, before, after = self.state[index], self.entering[index], self.leaving[index]
+        if trips is not None and state.container == "sequence" and initial.length is not None:
+            return state._replace(
+                length=self._grown(initial.length, before.length, after.length, trips)
+            )
         if trips is None or None in (state.dims, initial.dims, before.dims, after.dims):
             return state
         if at_least(trips, 1):
@@ -83,10 +87,15 @@ class _Iteration:
         for axis, (first, a, b) in enumerate(
             zip(initial.dims or (), before.dims or (), after.dims or ())
         ):
-            if dims[axis] is None and isinstance(a, Symbol):
-                (growth,) = self.outer(Fact(dims=(b - a,))).dims or ()
-                dims[axis] = None if growth is None else first + trips * growth
+            if dims[axis] is None:
+                dims[axis] = self._grown(first, a, b, trips)
         return state._replace(dims=tuple(dims))
+
+    def _grown(self, first: Int, before: Int | None, after: Int | None, trips: Int) -> Int | None:
+        if before is None or after is None or not (isinstance(before, Symbol) or before == after):
+            return None
+        growth = self.outer(Fact(length=after - before)).length
+        return None if growth is None else first + trips * growth
 
 
 @register_rule("Loop")
@@ -173,4 +182,7 @@ def _sequence_map(call: Call) -> list[Fact]:
     facts = [call.fact(index) for index in range(len(call.inputs))]
     members = [f.item or UNKNOWN if f.container == "sequence" else f for f in facts]
     loop = _Iteration(call, [], lambda _: members, guard=call.engine.unknown_flag(call.node))
-    return [Fact(container="sequence", item=loop.outer(fact)) for fact in loop.outputs]
+    return [
+        Fact(container="sequence", item=loop.outer(fact), length=facts[0].length)
+        for fact in loop.outputs
+    ]

@@ -19,7 +19,10 @@ INT64 = ir.DataType.INT64
 def _slice(call: Call) -> Fact:
     dims = list(call.shape())
     try:
-        lengths = {bound.axis: bound.length(dims[bound.axis]) for bound in slice_bounds(call)}
+        bounds = slice_bounds(call)
+        lengths = {bound.axis: bound.length(dims[bound.axis]) for bound in bounds}
+        if any(bound.ambiguous and isinstance(dims[bound.axis], int) for bound in bounds):
+            call.engine.contest(call.node)
     except Unknown:
         axes = call.fact(3).constant or range(len(dims))
         lengths = dict.fromkeys(normalized(axis, len(dims)) for axis in axes)
@@ -78,7 +81,7 @@ def _top_k(call: Call) -> list[Fact]:
 def _non_zero(call: Call) -> Fact:
     dims = call.shape()
     # For a scalar, the spec says 0 rows and ONNX Runtime gives 1.
-    return Fact(INT64, (len(dims) or None, call.unknown_length(product(dims))))
+    return Fact(INT64, (len(dims) or None, call.unknown_length(*dims)))
 
 
 @register_rule("Compress")
@@ -103,4 +106,4 @@ def _along(call: Call) -> tuple[tuple[Int, ...], int]:
 
 @register_rule("NonMaxSuppression")
 def _suppression(call: Call) -> Fact:
-    return Fact(INT64, (call.unknown_length(product(call.shape(1))), 3))
+    return Fact(INT64, (call.unknown_length(*call.shape(1)), 3))

@@ -79,6 +79,8 @@ def _inferred(call: Call, dims: Sequence[Int], others: Sequence[Int]) -> Int | N
         plain = floordiv(a, b)
     if all(at_least(dim, 1) for dim in others):
         return plain
+    if 0 in others:
+        call.engine.contest(call.node)
     filled = [product(select(dim, dim, 1) for dim in side) for side in (left, right)]
     return select(product(others), plain, floordiv(*filled))
 

@@ -82,6 +82,8 @@ def _recurrent(call: Call) -> list[Fact]:
     hidden = call.attr("hidden_size") or call.shape(2)[2]
     ways = 2 if call.attr("direction") == "bidirectional" else 1
     first, second, _ = call.shape()
+    steps: tuple[Int, ...]
+    state: tuple[Int, ...]
     if call.attr("layout", 0):
         steps, state = (first, second, ways, hidden), (first, ways, hidden)
     else:

@@ -8,7 +8,7 @@ from onnx_preflight.analysis.call import Call, normalized, register_rule
 from onnx_preflight.analysis.facts import Fact
 from onnx_preflight.analysis.rules.elementwise import MICROSOFT
 
-_KINDS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
+_KINDS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 
 
 @register_rule(*(f"Reduce{kind}" for kind in _KINDS))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.arithmetic import minimum
+from onnx_preflight.analysis.arithmetic import ceildiv, minimum
 from onnx_preflight.analysis.call import Call, Unknown, register_rule
+from onnx_preflight.analysis.expr import Int
 from onnx_preflight.analysis.facts import MAX_ELEMENTS, UNKNOWN, Fact, join
 from onnx_preflight.analysis.rules.layout import concatenated, replaced
 
@@ -16,7 +17,11 @@ from onnx_preflight.analysis.rules.layout import concatenated, replaced
 def sequence_of(items: Sequence[Fact]) -> Fact:
     item = functools.reduce(join, items) if items else UNKNOWN
     listed = tuple(items) if len(items) <= MAX_ELEMENTS else None
-    return Fact(container="sequence", item=item, items=listed)
+    return Fact(container="sequence", item=item, items=listed, length=len(items))
+
+
+def _plus(sequence: Fact, change: int) -> Int | None:
+    return None if sequence.length is None else sequence.length + change
 
 
 def _position(call: Call, index: int, default: int) -> int | None:
@@ -39,7 +44,7 @@ def _insert(call: Call) -> Fact:
     old, new = call.fact(), call.fact(1)
     position = _position(call, 2, len(old.items or ()))
     if old.items is None or position is None:
-        return Fact(container="sequence", item=join(old.item or UNKNOWN, new))
+        return Fact(container="sequence", item=join(old.item or UNKNOWN, new), length=_plus(old, 1))
     return sequence_of((*old.items[:position], new, *old.items[position:]))
 
 
@@ -47,10 +52,10 @@ def _insert(call: Call) -> Fact:
 def _erase(call: Call) -> Fact:
     old, position = call.fact(), _position(call, 1, -1)
     if old.items is None or position is None:
-        return Fact(container="sequence", item=old.item)
+        return Fact(container="sequence", item=old.item, length=_plus(old, -1))
     items = list(old.items)
     del items[position]
-    return old._replace(items=tuple(items))
+    return old._replace(items=tuple(items), length=len(items))
 
 
 @register_rule("SequenceAt")
@@ -61,8 +66,8 @@ def _at(call: Call) -> Fact:
 
 @register_rule("SequenceLength")
 def _length(call: Call) -> Fact:
-    items = call.fact().items
-    return Fact(ir.DataType.INT64, (), None if items is None else (len(items),))
+    length = call.fact().length
+    return Fact(ir.DataType.INT64, (), None if length is None else (length,))
 
 
 @register_rule("SplitToSequence")
@@ -84,7 +89,8 @@ def _split(call: Call) -> Fact:
         parts = [[minimum(sizes[0], dim - at)] * kept for at in range(0, dim, sizes[0])]
         return sequence_of([call.result(replaced(dims, axis, *part)) for part in parts])
     each = [1 if sizes == (1,) else None] * kept
-    return Fact(container="sequence", item=call.result(replaced(dims, axis, *each)))
+    length = ceildiv(dim, sizes[0]) if sizes else None
+    return Fact(container="sequence", item=call.result(replaced(dims, axis, *each)), length=length)
 
 
 @register_rule("ConcatFromSequence")
@@ -95,13 +101,13 @@ def _concat(call: Call) -> Fact:
     stacked = call.attr("new_axis", 0)
     axis = call.axis(len(item.dims) + stacked)
 
-    def placed(dims: tuple[object, ...] | None, size: int | None) -> tuple[object, ...]:
-        return (*(dims or ())[:axis], size, *(dims or ())[axis + 1 - stacked :])
-
-    if not items or any(None in (member.dims or (None,)) for member in items if member.dims != ()):
-        return Fact(item.dtype, placed(item.dims, None))
-    shapes = [placed(member.dims, 1) if stacked else member.dims for member in items]
-    return Fact(item.dtype, tuple(concatenated(call, shapes, axis)))  # type: ignore[arg-type]
+    shapes = [member.dims or () for member in items or [item]]
+    shapes = [(*dims[:axis], *[1] * stacked, *dims[axis:]) for dims in shapes]
+    if items and not any(None in dims for dims in shapes):
+        return Fact(item.dtype, tuple(concatenated(call, shapes, axis)))
+    dims, length = (*item.dims[:axis], *[1] * stacked, *item.dims[axis:]), call.fact().length
+    size = None if length is None or dims[axis] is None else length * dims[axis]
+    return Fact(item.dtype, replaced(dims, axis, size))
 
 
 @register_rule("Optional")

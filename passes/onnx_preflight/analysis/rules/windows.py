@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from onnx_preflight.analysis import reals
-from onnx_preflight.analysis.arithmetic import ceildiv, less, minimum, product, truncdiv
+from onnx_preflight.analysis.arithmetic import ceildiv, floordiv, less, minimum, product, truncdiv
 from onnx_preflight.analysis.bounds import at_least
 from onnx_preflight.analysis.call import Call, Unknown, normalized, register_rule
 from onnx_preflight.analysis.expr import Int
@@ -69,20 +69,21 @@ def _conv_transpose(call: Call) -> Fact:
 
 @register_rule("AveragePool", "LpPool", "MaxPool")
 def _pool(call: Call) -> list[Fact]:
-    dims: list[Int | None] = list(call.shape()[:2])
-    kernel = call.attr("kernel_shape")
+    dims = list(call.shape()[:2])
+    kernel, ceil = call.attr("kernel_shape"), call.attr("ceil_mode", 0)
     for w, width in zip(_axes(call, kernel), kernel):
         room = w.size + w.before + w.after - w.reach
-        if w.same:
-            # With dilation, runtimes and their versions pad differently.
-            size = ceildiv(w.size, w.stride) if w.reach == width else None
-        elif call.attr("ceil_mode", 0):
-            size = ceildiv(room, w.stride) + 1
-            if not at_least(w.reach - w.after, w.stride):  # no window starts in the end padding
-                size = size - less(w.size + w.before, (size - 1) * w.stride + 1)
-        else:
-            size = truncdiv(room, w.stride) + 1  # toward zero: a short input still gives a window
-        dims.append(None if size is None else call.at_least(size, 0))
+        if w.same:  # ONNX Runtime pads as if there were no dilation
+            room = (ceildiv(w.size, w.stride) - 1) * w.stride + width - w.reach
+        # Division is toward zero, so an input shorter than the window can still give one.
+        size = (ceildiv if ceil else truncdiv)(room, w.stride) + 1
+        disputed = w.reach != width if w.same else not at_least(room, 0)
+        if ceil and not w.same and not at_least(w.reach - w.after, w.stride):
+            dropped = less(w.size + w.before, (size - 1) * w.stride + 1)  # it starts in the padding
+            size, disputed = size - dropped, disputed or (dropped != 0 and call.opset < 22)
+        if disputed and isinstance(size, int):
+            call.engine.contest(call.node)
+        dims.append(call.at_least(size, 0))
     return [call.result(dims), call.result(dims, ir.DataType.INT64)]
 
 
@@ -98,7 +99,7 @@ def _unpool(call: Call) -> Fact:
 @register_rule("Col2Im")
 def _col2im(call: Call) -> Fact:
     batch, rows, _ = call.shape()
-    return call.result((batch, rows // product(call.elements(2)), *call.elements(1)))
+    return call.result((batch, floordiv(rows, product(call.elements(2))), *call.elements(1)))
 
 
 @register_rule("Resize", "Upsample")
@@ -125,7 +126,9 @@ def _resized_to(call: Call, dims: Sequence[Int], sizes: Sequence[Int]) -> Sequen
     policy = call.attr("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
         return sizes
-    old, new = ([reals.from_int(x, 32) for x in xs] for xs in (dims, sizes))
+    old, new = (
+        [reals.from_int(x, 32) for x in xs] for xs in ([call.at_least(d, 1) for d in dims], sizes)
+    )
     scale, *others = [reals.apply("Div", 32, b, a) for a, b in zip(old, new)]
     for other in others:
         scale = reals.apply("Min" if policy == "not_larger" else "Max", 32, scale, other)
@@ -137,7 +140,7 @@ def _resized_to(call: Call, dims: Sequence[Int], sizes: Sequence[Int]) -> Sequen
 def _stft(call: Call) -> Fact:
     batch, samples, *_ = call.shape()
     width = call.elements(3)[0] if call.has(3) else call.shape(2)[0]
-    frames = (call.at_least(samples, width, (0, 1)) - width) // call.elements(1)[0] + 1
+    frames = floordiv(call.at_least(samples, width, (0, 1)) - width, call.elements(1)[0]) + 1
     return call.result((batch, frames, width // 2 + 1 if call.attr("onesided", 1) else width, 2))
 
 

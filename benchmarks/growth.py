@@ -1,0 +1,79 @@
+"""How time and memory above start-up grow from 4,000 to 40,000 nodes.
+
+Usage: python benchmarks/growth.py [FAMILY...]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import onnx
+import onnx.parser
+
+from common import print_row, timed
+
+MAX = 2**63 - 1
+
+
+def model(outputs, constants, lines):
+    return onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 18]> g (float[N,4] x0) => ({outputs})
+        <int64[1] z = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] four = {{4}},
+         int64[1] end = {{{MAX}}}{constants}> {{ {" ".join(lines)} }}"""
+    )
+
+
+def chain(nodes):
+    """Strided Slice, Concat, Shape and Reshape, each step on the last one's result."""
+    steps = nodes // 5
+    lines = (
+        f"s{i} = Slice(x{i}, one, end, z, two) c{i} = Concat<axis=0>(s{i}, x0) n{i} = Shape<end=1>(c{i}) "
+        f"t{i} = Concat<axis=0>(n{i}, four) x{i + 1} = Reshape(c{i}, t{i})"
+        for i in range(steps)
+    )
+    return model(f"float[?,4] x{steps}", "", lines)
+
+
+def wide(nodes):
+    """One sentinel and one tensor with thousands of users, all of which meet in one node."""
+    count = nodes // 2
+    lines = [f"s{i} = Slice(x0, one, end, z) a{i} = Add(s{i}, bias)" for i in range(count)]
+    lines.append(f"y = Concat<axis=0>({', '.join(f'a{i}' for i in range(count))})")
+    return model("float[?,4] y", ", float[4] bias = {1, 2, 3, 4}", lines)
+
+
+def initializers(nodes):
+    """An fp16 weight behind a Cast for every other node."""
+    count = nodes // 2
+    weights = "".join(f", float16[4] w{i} = {{{i % 9999}, 1, 2, 3}}" for i in range(count))
+    lines = (f"f{i} = Cast<to=1>(w{i}) x{i + 1} = Add(x{i}, f{i})" for i in range(count))
+    return model(f"float[N,4] x{count}", weights, lines)
+
+
+FAMILIES = {family.__name__: family for family in (chain, wide, initializers)}
+
+
+def main(names, scratch):
+    source = scratch / "in.onnx"
+    commands = {
+        "rewrite": ["-o", scratch / "out.onnx", "--no-verify"],
+        "check": [],
+        "plan": ["--dim", "N=1..1000"],
+    }
+    print_row("Graph", "Command", "4,000 nodes", "40,000 nodes", "Time", "Memory", header=True)
+    for name in names:
+        found = {command: [] for command in commands}
+        for nodes, repeats in ((10, 3), (4_000, 3), (40_000, 2)):
+            onnx.save(FAMILIES[name](nodes), source)
+            for command, flags in commands.items():
+                argv = [sys.executable, "-m", "onnx_preflight", command, source, *flags]
+                found[command].append(min(timed(argv, (0, 1)) for _ in range(repeats)))
+        for command, (start, *sizes) in found.items():
+            small, large = ([a - b for a, b in zip(size, start)] for size in sizes)
+            cells = ("{:.2f} s, {:.0f} MiB".format(*size) for size in (small, large))
+            print_row(name, command, *cells, *(f"{b / a:.1f}x" for a, b in zip(small, large)))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(sys.argv[1:] or FAMILIES, Path(folder))

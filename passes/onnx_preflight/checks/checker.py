@@ -1,0 +1,44 @@
+"""`check`: run every check on one analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnx_preflight.analysis import Analysis, analyze
+from onnx_preflight.analysis.result import ModelSource, as_model
+from onnx_preflight.checks.conflicts import check_conflicts
+from onnx_preflight.checks.findings import KINDS, CheckReport
+from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
+from onnx_preflight.checks.overflows import check_overflows
+from onnx_preflight.dims import DimSpecs, effective_dims
+from onnx_preflight.errors import InputError
+
+
+def check(
+    model: ModelSource, *, dims: DimSpecs = None, int32: bool = False, ignore: Iterable[str] = ()
+) -> CheckReport:
+    """Find what will break in a model, without changing or running it.
+
+    Args:
+        model: A path, an `ir.Model` or a `ModelProto`.
+        dims: The sizes that the model will meet. The default is the ranges stored in it.
+        int32: Also report what overflows on runtimes that narrow int64 to int32.
+        ignore: Kinds of finding to leave out.
+    """
+    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+    for kind in sorted(ignored - KINDS.keys()):
+        raise InputError(f"there is no kind of finding {kind}; choose from {', '.join(KINDS)}")
+    model = as_model(model)
+    ranges, facts = effective_dims(model, dims), analyze(model)
+    # What is stored is judged at every size; what is computed, at the sizes that the user means.
+    report = CheckReport([*sentinel_slices(facts), *poisoned_annotations(facts)])
+    report.findings += cast_weights(model, facts)
+    within = Analysis(model, ranges) if ranges else facts
+    check_overflows(within, ranges, report, int32=int32)
+    check_conflicts(within, ranges, report)
+    order = list(KINDS)
+    for entries in (report.findings, report.unproven):
+        entries[:] = sorted(
+            (f for f in entries if f.kind not in ignored), key=lambda f: order.index(f.kind)
+        )
+    return report

@@ -1,0 +1,65 @@
+"""`onnx-preflight check`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from onnx_preflight.cli import options, output
+
+if TYPE_CHECKING:
+    from onnx_preflight.checks import Finding
+
+NAME = "check"
+HELP = "report what will break in a model, and at which size"
+_SHOWN = 5  # entries of a group, without --verbose
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="IN", help="an .onnx or .onnxtxt file")
+    options.add_dim(parser, "the sizes to check at")
+    parser.add_argument(
+        "--int32", action="store_true", help="also check for runtimes that narrow int64 to int32"
+    )
+    parser.add_argument(
+        "--ignore",
+        action="extend",
+        type=options.comma_list,
+        default=[],
+        metavar="KIND,...",
+        help="kinds of finding to leave out, such as cast-weights",
+    )
+    parser.add_argument("-v", "--verbose", action="store_true", help="list every entry")
+
+
+def run(args: argparse.Namespace) -> int:
+    from onnx_preflight.checks import check
+    from onnx_preflight.checks.findings import KINDS
+
+    report = check(args.model, dims=args.dim, int32=args.int32, ignore=args.ignore)
+    if args.json:
+        output.print_json(report.to_json())
+        return int(bool(report.findings))
+    for kind, group in groupby(report.findings, key=lambda finding: finding.kind):
+        _print_group(f"{KINDS[kind]} [{kind}]", list(group), args.verbose)
+    _print_group("What the inputs must meet", report.requirements, args.verbose)
+    _print_group("Neither shown nor excluded", report.unproven, args.verbose)
+    count = len(report.findings)
+    output.say(f"{count:,} finding{'s' * (count != 1)}" if count else "no findings")
+    return int(bool(count))
+
+
+def _print_group(title: str, entries: Sequence[Finding], verbose: bool) -> None:
+    if not entries:
+        return
+    output.say(f"{title}: {len(entries):,}")
+    shown = entries if verbose else entries[:_SHOWN]
+    for entry in shown:
+        output.say(f"{entry.node}: {entry.message}", indent=2, hang=2)
+    if len(shown) < len(entries):
+        output.say(f"and {len(entries) - len(shown):,} more; --verbose lists them", indent=2)
+    for fix in list(dict.fromkeys(entry.fix for entry in entries if entry.fix))[:_SHOWN]:
+        output.say(f"Fix: {fix}", indent=2, hang=5)
+    output.say()

@@ -1,0 +1,158 @@
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+import onnx_preflight as pf
+from onnx_preflight import GuardedFoldConstantsPass
+from support import op_types, parse, rewritten, run
+
+
+def with_weight(text, **arrays):
+    model = parse(text)
+    for name, array in arrays.items():
+        value = next(v for v in model.graph.inputs if v.name == name)
+        model.graph.inputs.remove(value)
+        value.const_value = ir.tensor(array)
+        model.graph.register_initializer(value)
+    return model
+
+
+def size(model):
+    return ir.to_proto(model).ByteSize()
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "uint8"])
+@pytest.mark.parametrize(
+    "op", ["Add", "Sub", "Mul", "Div", "Mod", "Mod<fmod=1>", "Min", "BitwiseXor"]
+)
+def test_integer_arithmetic_is_the_runtimes(op, dtype):
+    top = np.iinfo(dtype).max if "fmod" not in op else 100
+    a, b = (
+        ([top, 7, 0, 3], [2, 2, 5, top])
+        if dtype == "uint8"
+        else ([top, -7, 7, -top], [2, 2, -2, 3])
+    )
+    text = f"g (float[1] x) => ({dtype}[4] y) <{dtype}[4] a = {set_of(a)}, {dtype}[4] b = {set_of(b)}> {{ y = {op}(a, b) }}"
+    assert op_types(rewritten(GuardedFoldConstantsPass(), text)) == []
+
+
+def set_of(numbers):
+    return "{" + ", ".join(map(str, numbers)) + "}"
+
+
+def test_overflow_warns_with_node_operands_and_sentinel():
+    rewrite = GuardedFoldConstantsPass()
+    rewritten(
+        rewrite,
+        """g (float[4] x) => (int64[1] y) <int64 to_end = {MAX}, int64[1] z = {0}>
+        { e = Unsqueeze(to_end, z)  n = Shape(x)  [grow] y = Add(n, e) }""",
+    )
+    (warning,) = [remark for remark in rewrite.remarks if remark.warning]
+    assert warning.node == "grow"
+    assert "n = 4" in warning.message and "sentinel INT64_MAX in to_end" in warning.message
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["y = Pow(a, b)", "p = Mul(a, big) y = ReduceSum(p)", "y = Cast<to=7>(huge)"],
+)
+def test_what_runtimes_compute_differently_stays(body):
+    text = f"""g (float[1] x) => (int64[?] y)
+        <int64[2] a = {{3, 3}}, int64[2] b = {{39, 41}}, int64 big = {{3002399751580331}}, float[1] huge = {{1e30}}>
+        {{ {body} }}"""
+    assert op_types(rewritten(GuardedFoldConstantsPass(), text)) == [
+        body.rpartition("= ")[2].split("(")[0].split("<")[0]
+    ]
+
+
+def test_float_math_is_left_to_the_runtime():
+    text = "g (float[1] x) => (float[1] y) <float[1] a = {0.1}> { t = Add(a, a) y = Mul(x, t) }"
+    assert op_types(rewritten(GuardedFoldConstantsPass(), text)) == ["Add", "Mul"]
+
+
+def test_a_weight_with_one_user_is_moved():
+    text = (
+        "g (float[N,40] x, float[50,40] w) => (float[N,50] y) { t = Transpose(w) y = MatMul(x, t) }"
+    )
+    after = rewritten(
+        GuardedFoldConstantsPass(), with_weight(text, w=np.random.rand(50, 40).astype("f"))
+    )
+    assert op_types(after) == ["MatMul"] and len(after.graph.initializers) == 1
+
+
+def test_a_shared_weight_is_not_duplicated():
+    text = "g (float[N,8] x, float[8,8] w) => (float[N,8] y) { t = Transpose(w) h = MatMul(x, t) y = MatMul(h, w) }"
+    rewrite = GuardedFoldConstantsPass()
+    after = rewritten(rewrite, with_weight(text, w=np.random.rand(8, 8).astype("f")))
+    assert "Transpose" in op_types(after) and "duplicate" in rewrite.remarks[0].message
+
+
+def test_large_integer_tables_fold_exactly():
+    text = "g (float[1] x, int64[900] w) => (int64[900] y) <int64 k = {-7}> { y = Div(w, k) }"
+    after = rewritten(GuardedFoldConstantsPass(), with_weight(text, w=np.arange(900) * 2**53 + 1))
+    assert op_types(after) == []
+
+
+@pytest.mark.parametrize("budget", [0, 20_000, 65_536])
+def test_growth_is_limited_in_all_and_across_runs(budget):
+    fills = " ".join(
+        f"c{i} = ConstantOfShape<value=float[1] {{{i}}}>(s) y{i} = Add(x, c{i})" for i in range(40)
+    )
+    outputs = ", ".join(f"float[1000] y{i}" for i in range(40))
+    model = parse(f"g (float[1] x) => ({outputs}) <int64[1] s = {{1000}}> {{ {fills} }}")
+    before = size(model)
+    after = rewritten(GuardedFoldConstantsPass(budget), model)
+    assert budget // 2 <= size(after) - before <= budget
+    assert not GuardedFoldConstantsPass(budget)(ir.from_proto(ir.to_proto(after))).modified
+
+
+def test_nested_constant_ifs_are_inlined_without_name_clashes():
+    after = rewritten(
+        GuardedFoldConstantsPass(),
+        """g (float[N] x) => (float[N] y) <bool yes = {1}> {
+            h = If(yes) <then_branch = a () => (float[N] t) <float w = {2}> { t = Mul(x, w) },
+                         else_branch = b () => (float[N] t) { t = Neg(x) }>
+            y = If(yes) <else_branch = d () => (float[N] t) { t = Neg(h) },
+                         then_branch = c () => (float[N] u) <float w = {3}> {
+                u = If(yes) <then_branch = e () => (float[N] t) { t = Add(h, w) },
+                             else_branch = f () => (float[N] t) { t = Abs(h) }> }> }""",
+    )
+    assert op_types(after) == ["Mul", "Add"]
+
+
+def poisoned(text, name, numbers):
+    model = parse(text)
+    node = next(node for node in model.graph if node.outputs[0].name == name)
+    node.attributes.add(ir.AttrInt64s("value_ints", numbers))
+    return model
+
+
+@pytest.mark.parametrize("make", [GuardedFoldConstantsPass, pf.RepairShapesPass, pf.pipeline])
+def test_a_constant_outside_int64_is_read_from_its_tensor_again(make):
+    text = """g (float[T] x, float[6] cache) => (int64[1] n) <int64[1] s = {2}, int64[1] e = {MAX}>
+        { t = Slice(x, s, e)  kv = Concat<axis=0>(cache, t)  n = Constant<value_ints=[0]>() }"""
+    model = poisoned(text, "n", [2**63 + 3])
+    model.graph[1].outputs[0].shape = ir.Shape([2**63 + 3])
+    after = pf.RepairShapesPass()(make()(model)).model
+    assert run(after, {"x": np.zeros(5, "f"), "cache": np.zeros(6, "f")})[0].tolist() == [9]
+
+
+def test_a_slice_end_outside_int64_means_the_end():
+    text = "g (float[T] x) => (float[?] y) <int64[1] s = {1}> { e = Constant<value_ints=[0]>() y = Slice(x, s, e) }"
+    after = pf.pipeline()(poisoned(text, "e", [2**63 + 3])).model
+    assert run(after, {"x": np.arange(3, dtype="f")})[0].tolist() == [1, 2]
+
+
+def test_any_other_constant_outside_int64_is_an_error_that_names_it():
+    text = "g (int64[1] x) => (int64[1] y) { [lost] k = Constant<value_ints=[0]>() y = Add(x, k) }"
+    with pytest.raises(pf.InputError, match=r"Constant lost holds \[9223372036854775811\]"):
+        GuardedFoldConstantsPass()(poisoned(text, "k", [2**63 + 3]))
+
+
+def test_a_loop_that_never_runs_keeps_its_empty_result():
+    # ONNX Runtime cannot infer the 2, and so gives [0, 0]; folding the target would give [0, 2].
+    rewrite = pf.pipeline()
+    text = """g (float[2] x, int64 n) => (float[?,?] y) <bool go = {1}> {
+        s = Shape(x)  t = Abs(s)
+        y = Loop(n, go) <body = b (int64 i, bool c) => (bool d, float[?] row) { d = Identity(c) row = Reshape(x, t) }> }"""
+    rewritten(rewrite, text, feeds=[{"x": [2], "n": {"v": n}} for n in (0, 2)])
