@@ -18,6 +18,12 @@ def test_a_seeded_op_starts_anew_with_each_session_and_not_each_run():
     assert first != second and first == run(moved, X)[0].tolist()
 
 
+def test_an_op_without_a_seed_adds_its_number_to_the_global_one():
+    text = "g (float[4] x) => (float[4] y) { n = Neg(x) y = RandomNormalLike%s(n) }"
+    ort.set_seed(5)
+    assert run(parse(text % ""), X)[0].tolist() == run(parse(text % "<seed=6.0>"), X)[0].tolist()
+
+
 def test_bf16_passes_only_as_an_ort_value():
     opened = session(parse("g (bfloat16[2] x) => (bfloat16[2] y) { y = Identity(x) }"))
     feed = {"x": ort.OrtValue.ortvalue_from_numpy_with_onnx_type(np.ones(2, np.uint16), 16)}

@@ -175,13 +175,36 @@ def test_a_model_in_a_cache_of_symlinks(tmp_path):
     assert verify(weighted(), snapshot / "model.onnx").verdict == "identical"
 
 
-def test_an_ort_file(tmp_path):
+def saved_by_ort(model, path):
     options = ort.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "b.ort")
+    options.optimized_model_filepath = str(path)
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    ort.InferenceSession(ir.to_proto(weighted()).SerializeToString(), options)
-    assert verify(weighted(), tmp_path / "b.ort").verdict == "identical"
-    assert verify(tmp_path / "b.ort", weighted(2)).verdict == "different"
+    ort.InferenceSession(ir.to_proto(model).SerializeToString(), options)
+    return path
+
+
+def test_an_ort_file(tmp_path):
+    path = saved_by_ort(weighted(), tmp_path / "b.ort")
+    assert verify(weighted(), path).verdict == "identical"
+    assert verify(path, weighted(2)).verdict == "different"
+    assert verify(path, weighted(1.0005)).verdict == "unverified"  # no graph to trace
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("{ a", "{ i = Identity(x) j = Identity(x) a", "identical"),
+        ("Add", "Mul", "different"),
+        ("b", "c", "unverified"),
+    ],
+)
+def test_random_ops_in_an_ort_file(tmp_path, old, new, verdict):
+    text = NOISY.replace("Sub", "Max")
+    moved = text.replace(old, new).replace("s =", "n = Neg(x) s =").replace("{ a", "{ k = Neg(x) a")
+    assert (
+        verify(parse(text), saved_by_ort(parse(moved), tmp_path / "b.ort"), seed=9).verdict
+        == verdict
+    )
 
 
 def test_verifying_changes_neither_model():

@@ -18,13 +18,19 @@ from onnx_preflight.verification.trials import Bench, Trial
 _SHRINK_SECONDS = 3.0
 _TRACE_SECONDS = 12.0  # after this, no further trial is searched for a jump
 _MOST_TRACES = 12
+_AMPLIFIED = (
+    "B rounds differently, and A amplifies rounding past the tolerance even by itself. Tracing "
+    "finds no jump, but the outputs cannot confirm it"
+)
+_UNTRACED = "the outputs differ by what may be amplified rounding, and tracing cannot tell"
+_ADVICE = "; give --rtol and --atol if you know what difference is acceptable"
 
 
 def explain(bench: Bench, ranges: Mapping[str, DimRange], report: Verification) -> None:
     """Set the verdict and the difference, given that some trials fail."""
-    if bench.a.stateful and (bench.a.opaque or bench.b.opaque) and not bench.failing()[0].failure:
+    if (bench.a.unseeded or bench.b.unseeded) and not bench.failing()[0].failure:
         raise RunError(
-            "the random ops of a .ort file cannot be seeded like those of the other model; "
+            "the random ops in the .ort file cannot be seeded like those of the other model; "
             "verify the .onnx file that it was made from"
         )
     failing = bench.failing()
@@ -35,20 +41,20 @@ def explain(bench: Bench, ranges: Mapping[str, DimRange], report: Verification) 
         difference.value, difference.detail = location.value.name, location.detail
         difference.cause = location.cause
     report.verdict, report.first_difference = "different", difference
-    if difference.cause != "rounding" or bench.exact or bench.tolerance.given:
+    if bench.exact or bench.tolerance.given or trial.failure:
         return
-    if failing[0].gap.grade == Grade.NEAR:
+    near = failing[0].gap.grade == Grade.NEAR
+    noisy = any(t.noise and t.noise.grade > Grade.CLOSE for t in bench.trials)
+    like_noise = noisy and failing[0].gap.error < 10 * (report.noise or 0)
+    if difference.cause == "rounding" and near:
         report.verdict, report.first_difference = "close", None
         report.notes.append(
-            "the outputs pass the tolerance a little, and tracing finds only rounding"
+            "the outputs are a little past the tolerance; tracing finds only rounding"
         )
-    elif any(t.noise and t.noise.grade > Grade.CLOSE for t in bench.trials):
-        report.verdict = "unverified"
-        report.reason = (
-            "B rounds differently, and A amplifies rounding past the tolerance even by itself. "
-            "Tracing finds no jump, but the outputs cannot confirm it; give --rtol and --atol "
-            "if you know what difference is acceptable"
-        )
+    elif difference.cause == "rounding" and noisy:
+        report.verdict, report.reason = "unverified", _AMPLIFIED + _ADVICE
+    elif difference.cause == "unlocated" and (near or like_noise):
+        report.verdict, report.reason = "unverified", _UNTRACED + _ADVICE
 
 
 def trial_difference(bench: Bench, trial: Trial) -> Difference:

@@ -82,8 +82,11 @@ class Generator:
         )
 
     def elements(self, sizes: Sizes) -> int:
-        """How many elements the inputs hold together."""
-        return sum(math.prod(_shape(axes, sizes)) for axes in self.axes.values())
+        """How many elements the inputs hold together, at most."""
+        return sum(
+            math.prod(_shape(axes, sizes)) * (27 if self._ports[name].shape is None else 1)
+            for name, axes in self.axes.items()
+        )
 
     def picks(self) -> list[dict[str, Any]]:
         """Settings for the inputs that choose a path: each change alone, then combinations."""
@@ -142,7 +145,7 @@ class Generator:
             return None
         if isinstance(pick, str):
             rank = int(pick.removeprefix("rank "))
-            shape = (*(min(shape[0], 7),) * (rank - 1), *shape)[:rank]  # only the last grows large
+            shape = (*(min(shape[0], 3),) * (rank - 1), *shape)[:rank]  # only the last grows large
         elif pick is not None:
             return np.full(shape, pick, _numpy_type(port))
         if is_sequence(port):

@@ -31,6 +31,7 @@ def check_optimized(bench: Bench, report: Verification) -> None:
     b = bench.b
     filled = [trial for trial in bench.trials if trial.filled]
     trials = _affordable([*filled[:1], *sorted(bench.trials, key=lambda trial: trial.size)])
+    trials = trials or [bench.run_original(bench.trials[0].sample)]
     theirs = dict(_outcomes(bench, b, trials))
     if b.path is not None and b.file != b.path and bench.a.path is not None:
         theirs |= _load_failure(bench, trials[0])

@@ -91,6 +91,7 @@ class Runtime:
         self.memory_limit = settings.memory_limit or _spare_memory()
         self.seconds = self._worked = 0.0
         self.peak = 0
+        self.seed = settings.seed % 2**23  # a float attribute can hold it, plus a node's number
         self._provider = CPU if settings.provider is None else None
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: tuple[Path, Mode] | None = None
@@ -127,7 +128,7 @@ class Runtime:
             mode,
             self._find_provider(),
             settings.libraries,
-            settings.seed % 2**31,
+            self.seed,
         )
         # Unless the user says otherwise, a load may take longer: it reads all the weights.
         ports: dict[str, Any] = self._ask("load", arguments, settings.time_limit or 600)
@@ -147,6 +148,10 @@ class Runtime:
     def measure(self, feed: Mapping[str, Any]) -> int:
         encoded = {name: _encode(value) for name, value in feed.items()}
         return int(self._ask("measure", (encoded,), self.settings.time_limit or 600))
+
+    def node_numbers(self, path: Path) -> dict[str, int]:
+        """Number a .ort file's nodes. A random op with no seed uses `seed` plus its number."""
+        return dict(self._ask("node_numbers", (str(path),), 600))
 
     def restart(self) -> None:
         """Leave nothing of earlier sessions in the worker's memory."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,6 +11,7 @@ from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_op, stored_tensor, subgraphs
 from onnx_preflight.verification.copying import inlined
+from onnx_preflight.verification.runtime import RunError
 from onnx_preflight.verification.subjects import Subject
 
 
@@ -22,6 +24,8 @@ def seed_alike(a: Subject, b: Subject, seed: int) -> Iterator[None]:
     a.stateful, b.stateful = is_random(a.model), is_random(b.model)
     if a.opaque or b.opaque or not (a.stateful or b.stateful):
         a.stateful = b.stateful = a.stateful or b.stateful
+        if a.stateful:
+            _follow(*sorted((a, b), key=lambda subject: subject.opaque))
         yield
         return
     ours, theirs = _random_nodes(inlined(a.model)), _random_nodes(inlined(b.model))
@@ -32,6 +36,26 @@ def seed_alike(a: Subject, b: Subject, seed: int) -> Iterator[None]:
     for numbers in dict.fromkeys(pairings):
         b.prepare(partial(_set_seeds, numbers=list(numbers), seed=seed))
         yield
+
+
+def _follow(subject: Subject, opaque: Subject) -> None:
+    """A .ort file cannot be edited, so give the other model the seeds that it will draw with."""
+    numbers: dict[str, int] = {}
+    with contextlib.suppress(RunError):
+        numbers = opaque.runtime.node_numbers(opaque.file)
+    free = [n for n in all_nodes(subject.model) if _draws(n, subject.model)]
+    free = [node for node in free if "seed" not in node.attributes]
+    opaque.unseeded = any(n.op_type == "Dropout" or n.outputs[0].name not in numbers for n in free)
+
+    def edit(model: ir.Model) -> None:
+        for node in model.graph:
+            if (
+                _draws(node, model)
+                and (number := numbers.get(str(node.outputs[0].name))) is not None
+            ):
+                _set_seed(node, subject.runtime.seed + number)
+
+    subject.prepare(edit)
 
 
 def _draws(node: ir.Node, model: ir.Model) -> bool:
@@ -81,7 +105,10 @@ def _set_seeds(model: ir.Model, numbers: list[int], seed: int) -> None:
     if model.functions:  # one seed in a body would give every call the same numbers
         InlinePass()(model)
     for node, number in zip(_random_nodes(model), numbers):
-        if "seed" not in node.attributes:
-            value = (seed * 104_729 + number * 7_919) % (2**24 - 1) + 1  # exact as a float
-            attr = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
-            node.attributes["seed"] = attr("seed", value)
+        _set_seed(node, (seed * 104_729 + number * 7_919) % (2**24 - 1) + 1)  # exact as a float
+
+
+def _set_seed(node: ir.Node, seed: int) -> None:
+    if "seed" not in node.attributes:
+        attr = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
+        node.attributes["seed"] = attr("seed", seed)

@@ -33,12 +33,13 @@ class Subject:
         model: The graph. For a `.ort` file it has inputs and outputs only, and `opaque` is set.
         path: The user's file, if ONNX Runtime reads its format.
         stateful: Whether every run needs a new session, because random ops remember their past.
+        unseeded: Whether its random ops could not be seeded like the other model's.
     """
 
     def __init__(self, source: Source, runtime: Runtime) -> None:
         self.runtime = runtime
         self.path: Path | None = None
-        self.opaque = self.stateful = False
+        self.opaque = self.stateful = self.unseeded = False
         self.edit: Callable[[ir.Model], None] | None = None
         self._file: Path | None = None
         self._stored: dict[int, tuple[ir.TensorProtocol, int]] = {}

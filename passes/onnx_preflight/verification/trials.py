@@ -181,9 +181,8 @@ class Bench:
         """Drop failing trials on which A differs from itself, until one holds. Returns notes."""
         unstable = list(itertools.takewhile(lambda t: not self.repeats(t), self.failing()))
         # At size 0 some kernels leave their output unwritten. Anywhere else it may hide a bug.
-        if any(0 not in trial.sample.dims.values() for trial in unstable) and len(unstable) == len(
-            self.failing()
-        ):
+        worrying = any(0 not in trial.sample.dims.values() for trial in unstable)
+        if len(unstable) == len(self.failing() if worrying else self.trials):
             raise RunError(
                 "A gives other results each time it runs on the same input, so nothing can be "
                 "compared with it; fix the seeds of its custom random ops, or try --provider CPU"

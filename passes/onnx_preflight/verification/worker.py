@@ -8,6 +8,7 @@ of the tensor's shape whose buffer starts with the raw bytes)`.
 from __future__ import annotations
 
 import ctypes
+import importlib
 import os
 import pickle
 import queue
@@ -59,6 +60,15 @@ class Worker:
             "outputs": session.get_outputs(),
         }
         return {kind: [(p.name, p.type, p.shape) for p in found] for kind, found in ports.items()}
+
+    def node_numbers(self, source: str) -> dict[str, int]:
+        """The number of each node in the main graph of a .ort file, by its first output."""
+        schema = "onnxruntime.tools.ort_format_model.ort_flatbuffers_py.fbs.InferenceSession"
+        root = importlib.import_module(schema).InferenceSession
+        with open(source, "rb") as file:
+            graph = root.GetRootAs(file.read()).Model().Graph()
+        nodes = map(graph.Nodes, range(graph.NodesLength()))
+        return {node.Outputs(0).decode(): node.Index() for node in nodes if node.OutputsLength()}
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         feed = {name: _wrap(v) if isinstance(v, tuple) else v for name, v in feed.items()}
