@@ -7,7 +7,7 @@ import pytest
 
 from onnx_preflight.presets import pipeline
 from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
-from onnx_preflight.rewrites.narrow_weights import delayed_weights
+from onnx_preflight.rewrites.narrow_weights import unannotated_values
 from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
 from onnx_preflight.storage import save
 from support import op_types, rewritten
@@ -152,8 +152,8 @@ def test_weights_stay_16_bit_in_external_data(tmp_path):
 
 def test_no_dims_are_stated_for_a_delayed_weight():
     model = LazyWeightsPass()(layer("norm", 2)[0]).model
-    assert model.graph[-1].inputs[1] in delayed_weights(model)
-    assert not any(v.shape is not None and v.shape.is_static() for v in delayed_weights(model))
+    assert model.graph[-1].inputs[1] in unannotated_values(model)
+    assert not any(v.shape is not None and v.shape.is_static() for v in unannotated_values(model))
 
 
 def test_precast_undoes_it():

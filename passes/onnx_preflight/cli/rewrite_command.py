@@ -20,7 +20,7 @@ _LISTED_WARNINGS = 5
 _ADVICE = {
     "precast": (
         "precast: twice the disk for cast weights, a lower peak at load, full speed",
-        "defaults; or session.disable_prepacking=1 to keep the weights mapped, at some speed",
+        "defaults; or session.disable_prepacking=1 to keep the weights mapped, with slower runs",
     ),
     "prepacked": (
         "prepacked: up to four times the disk, weights mapped and not copied, full speed. "
@@ -28,7 +28,7 @@ _ADVICE = {
         "defaults, on the CPU; load it by path, and leave optimization and prepacking on",
     ),
     "lazy": (
-        "lazy: no more disk, the least memory, slower runs: each weight is cast at each use",
+        "lazy: about the same disk, the least memory, slower runs: each weight is cast at each use",
         "no option is needed; load it by path, so that the weights are mapped",
     ),
     "inline": (
@@ -37,8 +37,8 @@ _ADVICE = {
     ),
     ".ort": (
         ".ort: the same graph, unfused, for this version of ONNX Runtime or a later one",
-        "session.use_memory_mapped_ort_model=1 with "
-        "session.use_ort_model_bytes_for_initializers=1 maps the weights",
+        "to keep the weights mapped, set session.use_memory_mapped_ort_model, "
+        "session.use_ort_model_bytes_for_initializers and session.disable_prepacking to 1",
     ),
 }
 

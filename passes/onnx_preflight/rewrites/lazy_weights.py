@@ -16,8 +16,8 @@ from onnx_preflight.rewrites.narrow_weights import (
     WeightCast,
     WeightEditor,
     add_notes,
-    delayed_weights,
     is_wait,
+    unannotated_values,
 )
 from onnx_preflight.storage import prefer_external_data
 
@@ -62,7 +62,7 @@ class LazyWeightsPass(RewritePass):
                 self._applied(cast.node, f"weight {name} ({size}) is cast just before each use")
                 prefer_external_data(model)
         editor.finish()
-        for value in delayed_weights(model) if delayer.delayed else ():
+        for value in unannotated_values(model) if delayer.delayed else ():
             value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
         for cast in casts:
             if cast.node.graph is not None:

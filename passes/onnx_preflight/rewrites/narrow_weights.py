@@ -42,22 +42,23 @@ def is_wait(node: ir.Node) -> bool:
     return node.op_type == "Reshape" and (node.name or "").startswith(WAIT_PREFIX)
 
 
-def delayed_weights(model: ir.Model) -> set[ir.Value]:
-    """The weights behind a wait, and the constants made from them.
+def unannotated_values(model: ir.Model) -> set[ir.Value]:
+    """The values of a lazy model whose dims must not be stated.
 
-    Their dims must not be annotated: ONNX Runtime keeps a buffer of known shape for the next
-    weight like it, which doubles a lazy model's dirty memory.
+    They are the weights behind a wait, the constants made from them, and their MatMul products.
+    ONNX Runtime holds on to a buffer of known shape for reuse, which doubles the dirty memory.
     """
-    delayed: set[ir.Value] = set()
+    found: set[ir.Value] = set()
     constant: set[ir.Node | None] = set()
     for node in all_nodes(model):
         inputs = [value for value in node.inputs if value is not None]
         fixed = all(v.is_initializer() or v.producer() in constant for v in inputs)
+        delayed = any(v in found and v.producer() in constant for v in inputs)
         if is_wait(node) or (fixed and not subgraphs(node)):
             constant.add(node)
-            if is_wait(node) or not delayed.isdisjoint(inputs):
-                delayed.update(node.outputs)
-    return delayed
+        if is_wait(node) or (delayed and (node in constant or is_op(node, "MatMul"))):
+            found.update(value for value in node.outputs if not value.is_graph_output())
+    return found
 
 
 class WeightEditor(Editor):
