@@ -1,5 +1,5 @@
 import sys
 
-from onnx_preflight.cli import main
+from onnx_preflight.cli import run
 
-sys.exit(main())
+sys.exit(run())

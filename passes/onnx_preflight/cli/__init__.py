@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import gc
 from collections.abc import Sequence
 
 from onnx_preflight import __version__
-from onnx_preflight.cli import check_command, output, rewrite_command, verify_command
+from onnx_preflight.cli import check_command, output, plan_command, rewrite_command, verify_command
 from onnx_preflight.errors import PreflightError, unwrapped
 
-_COMMANDS = (rewrite_command, verify_command, check_command)
+_COMMANDS = (rewrite_command, verify_command, check_command, plan_command)
+
+
+def run() -> int:
+    """The program's entry point. It may tune the process, which `main` must not."""
+    # Imports and graphs make many objects and little garbage: collect seldom, and not at exit.
+    gc.set_threshold(1_000_000, 2, 2)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
