@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from onnx_preflight.checks import check as check
     from onnx_preflight.errors import InputError as InputError
     from onnx_preflight.errors import PreflightError as PreflightError
+    from onnx_preflight.memory import Plan as Plan
+    from onnx_preflight.memory import plan as plan
     from onnx_preflight.presets import pipeline as pipeline
     from onnx_preflight.remarks import Remark as Remark
     from onnx_preflight.remarks import collect_remarks as collect_remarks
@@ -52,6 +54,7 @@ _HOMES = {
     "InputError": "errors",
     "LazyWeightsPass": "rewrites.lazy_weights",
     "PinDimsPass": "rewrites.pin_dims",
+    "Plan": "memory",
     "PrecastWeightsPass": "rewrites.precast_weights",
     "PreflightError": "errors",
     "Remark": "remarks",
@@ -67,6 +70,7 @@ _HOMES = {
     "collect_remarks": "remarks",
     "load": "storage",
     "pipeline": "presets",
+    "plan": "memory",
     "register_rule": "analysis",
     "rewrite": "workflow",
     "save": "storage",

@@ -19,6 +19,8 @@ INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 METADATA_KEY = "onnx_preflight.dims"
 _FORMAT_VERSION = 1
+_TORCH_KEY = "pkg.torch.export.ExportedProgram.range_constraints"
+_TORCH_RANGE = re.compile(r"[{,]([^{,:]+): VR\[(\d{1,19}), (?:(\d{1,12})|\d+|int_oo)\]")
 
 _NUMBER = r"(\d[\d_]*(?:\.\d+)?)"
 _DURATION = re.compile(rf"{_NUMBER}\s*(ms|s|min)\s*@\s*{_NUMBER}\s*(hz|khz)", re.IGNORECASE)
@@ -133,7 +135,28 @@ def effective_dims(
 
 
 def stored_dims(model: ir.Model) -> dict[str, DimRange]:
-    """The ranges that `store_dims` left in the model's metadata."""
+    """The ranges that `store_dims` left in the model, and else those from PyTorch's exporter."""
+    return _exported_dims(model) | _own_dims(model)
+
+
+def _exported_dims(model: ir.Model) -> dict[str, DimRange]:
+    """The exporter lists ranges in input order, under its symbols from before it renames dims."""
+    entries = _TORCH_RANGE.findall(model.graph.metadata_props.get(_TORCH_KEY, "")[:100_000])
+    ranges = {
+        # PyTorch itself does not enforce a lower bound of 2 or less.
+        symbol.strip(): DimRange(int(low) if int(low) > 2 else 0, int(high) if high else None)
+        for symbol, low, high in entries
+        if not re.fullmatch(r"u\d+", symbol.strip())  # a length that depends on data
+    }
+    names = dim_names(model) if ranges else []
+    if len(names) == len(ranges) and all(
+        name == symbol or not re.fullmatch(r"s\d+", name) for name, symbol in zip(names, ranges)
+    ):
+        ranges = dict(zip(names, ranges.values()))
+    return {name: ranges[name] for name in names if ranges.get(name, DimRange()) != DimRange()}
+
+
+def _own_dims(model: ir.Model) -> dict[str, DimRange]:
     text = model.metadata_props.get(METADATA_KEY)
     if text is None:
         return {}

@@ -38,7 +38,7 @@ def label(node: ir.Node) -> str:
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     """The graphs in a node's own attributes."""
     found = []
-    for attr in node.attributes.values():
+    for attr in node.attributes.data.values():
         if attr.type is _GRAPH and not attr.is_ref():
             found.append(attr.value)
         elif attr.type is _GRAPHS and not attr.is_ref():
@@ -52,7 +52,9 @@ def nested_graphs(root: ir.Graph) -> Iterator[ir.Graph]:
     while pending:
         graph = pending.pop()
         yield graph
-        pending.extend(reversed([inner for node in graph for inner in subgraphs(node)]))
+        pending.extend(
+            reversed([g for node in graph if node.attributes.data for g in subgraphs(node)])
+        )
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
@@ -90,7 +92,8 @@ def stored_tensor(value: ir.Value | None, model: ir.Model) -> ir.TensorProtocol 
     if producer is None:
         return value.const_value if is_fixed_initializer(value, model) else None
     attr = producer.attributes.get("value") if is_op(producer, "Constant") else None
-    return None if attr is None or attr.is_ref() else attr.as_tensor()
+    # Not `as_tensor()`, whose protocol check takes longer than analyzing the node.
+    return attr.value if attr is not None and attr.type is ir.AttributeType.TENSOR else None
 
 
 def live_nodes(model: ir.Model) -> set[ir.Node]:

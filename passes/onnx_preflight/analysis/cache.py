@@ -28,9 +28,11 @@ def fingerprint(model: ir.Model) -> list[Any]:
             tensor = value.const_value
             parts += value, value.name, _declared(value) if tensor is None else _contents(tensor)
         for node in graph:
-            parts += node, node.op_identifier(), node.inputs, node.outputs
-            parts += [value.name for value in node.outputs]
-            for attr in node.attributes.values():
+            outputs = node.outputs
+            parts += node, node.op_identifier(), node.inputs, outputs
+            for value in outputs:
+                parts.append(value.name)
+            for attr in node.attributes.data.values():
                 held, kind = attr.value, attr.type
                 if kind is _TENSOR and held is not None:
                     held = _contents(held)
@@ -38,7 +40,7 @@ def fingerprint(model: ir.Model) -> list[Any]:
                     pending += [g for g in subgraphs(node) if g is held or kind is _GRAPHS]
                     if node.op_type == "Loop" and held is not None:
                         parts += [_declared(value) for value in held.outputs]
-                parts += attr, attr.name, tuple(held) if isinstance(held, list) else held
+                parts += attr, attr.name, tuple(held) if type(held) is list else held
     return parts
 
 

@@ -87,7 +87,7 @@ class Call:
         return found
 
     def attr(self, name: str, default: Any = None) -> Any:
-        attr = self.node.attributes.get(name)
+        attr = self.node.attributes.data.get(name)
         if attr is not None and attr.ref_attr_name is not None:
             attr = self.engine.frame.attribute(attr.ref_attr_name)
         return default if attr is None else attr.value

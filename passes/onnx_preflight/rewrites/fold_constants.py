@@ -57,7 +57,7 @@ class GuardedFoldConstantsPass(RoundsPass):
         super()._rewrite(model)
 
     def _round(self, look: Round) -> None:
-        self._grown = sum(_charge(tensor) for tensor in _stored(look.model))
+        self._grown: int | None = None  # counted when first needed
         self._shared: set[ir.Value] = set()
         proven: list[ir.Value] = []
         for node in look.nodes():
@@ -104,12 +104,12 @@ class GuardedFoldConstantsPass(RoundsPass):
         op, fact = node.op_type, look.facts[node.outputs[0]]
         if op not in kernels.MOVES and op not in kernels.ARITHMETIC and op != "ConstantOfShape":
             return
+        dtype, count = fact.dtype, fact.count
+        if dtype is None or count is None or dtype == ir.DataType.STRING or dtype.bitwidth < 8:
+            return
         operands = [value for value in node.inputs if value is not None]
         tensors = {value: stored_tensor(value, look.model) for value in operands}
         if any(t is None and not _is_integer_constant(look.facts[v]) for v, t in tensors.items()):
-            return
-        dtype, count = fact.dtype, fact.count
-        if dtype is None or count is None or dtype == ir.DataType.STRING or dtype.bitwidth < 8:
             return
         if op in kernels.ARITHMETIC and not all(
             look.facts[v].dtype in INTEGER_RANGES for v in (*operands, *node.outputs)
@@ -131,7 +131,7 @@ class GuardedFoldConstantsPass(RoundsPass):
             self._left(node, f"folding would duplicate {shared.name}, which has other users")
             return
         freed = [stored[value] for value in dict.fromkeys(large) if value not in self._shared]
-        if not self._affordable(node, size, freed):
+        if not self._affordable(look, node, size, freed):
             return
         try:
             array, overflow = _evaluate(look, node, fact)
@@ -153,11 +153,15 @@ class GuardedFoldConstantsPass(RoundsPass):
         gone += sum(tensor.nbytes for tensor in freed if not _charge(tensor))
         return 0 if size <= max(gone, _TRIVIAL) else size + _OVERHEAD
 
-    def _affordable(self, node: ir.Node, size: int, freed: list[ir.TensorProtocol]) -> bool:
+    def _affordable(
+        self, look: Round, node: ir.Node, size: int, freed: list[ir.TensorProtocol]
+    ) -> bool:
         cost = self._cost(node, size, freed)
         # The last eighth is for shapes, which unlock other folds.
         budget = self.max_growth if size <= 256 else self.max_growth * 7 // 8
-        if cost and self._grown - sum(map(_charge, freed)) + cost > budget:
+        if self._grown is None and (cost or any(map(_charge, freed))):
+            self._grown = sum(map(_charge, _stored(look.model)))
+        if cost and (self._grown or 0) - sum(map(_charge, freed)) + cost > budget:
             self._left(node, f"its result of {show_bytes(size)} would grow the model too much")
             return False
         return True
@@ -172,12 +176,13 @@ class GuardedFoldConstantsPass(RoundsPass):
         if not edit.can_store(node.graph, dtype, as_node=as_node):
             self._left(node, f"before opset 9, a Constant node cannot be {dtype}")
             return False
-        if not self._affordable(node, array.nbytes, freed):
+        if not self._affordable(look, node, array.nbytes, freed):
             return False
         if as_node and (len(node.outputs) > 1 or subgraphs(node)):
             return False
         cost = self._cost(node, array.nbytes, freed)
-        self._grown += cost - sum(map(_charge, freed))
+        if self._grown is not None:
+            self._grown += cost - sum(map(_charge, freed))
         stem = _GROWN if cost else "pf_const"
         if as_node:
             tensor = ir.Tensor(np.array(array, order="C"), name=stem)

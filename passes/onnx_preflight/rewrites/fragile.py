@@ -8,11 +8,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import is_op, upstream
-from onnx_preflight.rewrites.runtime_view import inferred_twins
+from onnx_preflight.rewrites.runtime_view import inferred_shapes
 
 
 def fragile_nodes(model: ir.Model, facts: Analysis) -> dict[ir.Node, ir.Node]:
@@ -41,24 +43,22 @@ def why_fragile(reason: ir.Node) -> str:
 
 
 def _open_loops(model: ir.Model, facts: Analysis) -> list[ir.Node]:
-    at_risk = [loop for loop in facts.maybe_empty_loops if _hidden(loop, loop, facts)]
-    if not at_risk:
-        return []
-    twins = inferred_twins(model)
-    return [loop for loop in at_risk if _hidden(loop, twins.get(loop, loop), facts)]
+    at_risk = [loop for loop in facts.maybe_empty_loops if _hidden(loop, {}, facts)]
+    inferred = inferred_shapes(model, set(model.graph)) if at_risk else {}
+    return [loop for loop in at_risk if _hidden(loop, inferred, facts)]
 
 
 def scan_outputs(loop: ir.Node) -> list[ir.Value]:
-    return list(loop.attributes["body"].as_graph().outputs[len(loop.inputs) - 1 :])
+    return list(loop.attributes["body"].value.outputs[len(loop.inputs) - 1 :])
 
 
-def _hidden(loop: ir.Node, annotated: ir.Node, facts: Analysis) -> bool:
-    """Whether we know a rank or a size of a scan output that the annotations do not state."""
-    for value, twin in zip(scan_outputs(loop), scan_outputs(annotated)):
-        dims = facts[value].dims
-        if dims is not None and twin.shape is None:
+def _hidden(loop: ir.Node, inferred: Mapping[ir.Value, ir.Shape | None], facts: Analysis) -> bool:
+    """Whether we know a rank or a size of a scan output that the runtime does not."""
+    for value in scan_outputs(loop):
+        dims, seen = facts[value].dims, inferred.get(value, value.shape)
+        if dims is not None and seen is None:
             return True
-        pairs = zip(dims or (), twin.shape or ())
+        pairs = zip(dims or (), seen or ())
         if any(isinstance(dim, int) and not isinstance(stated, int) for dim, stated in pairs):
             return True
     return False

@@ -2,39 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Container, Iterable
 
+import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.analysis.expr import Expr
 from onnx_preflight.analysis.facts import MAX_ELEMENTS
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import all_graphs, all_nodes, is_op, stored_tensor
+from onnx_preflight.graph import is_op, stored_tensor, upstream
 
 _NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization", "ReduceMean")
 
 
-def inferred_twins(model: ir.Model) -> dict[ir.Node, ir.Node]:
-    """Each node's copy in a model that ONNX's inference has annotated. No weight is read."""
-    copy = model.clone()
-    twins = dict(zip(all_nodes(model), all_nodes(copy)))
-    for graph in list(all_graphs(copy)):
-        made = (node.outputs[0] for node in graph if is_op(node, "Constant"))
-        for value in (*graph.initializers.values(), *made):
-            tensor = stored_tensor(value, copy) if value.const_value is None else value.const_value
-            if tensor is None or tensor.size <= MAX_ELEMENTS:
-                continue
-            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-            if (producer := value.producer()) is not None:
-                producer.attributes.clear()  # inference then fails there, and keeps the annotation
-            else:
-                del graph.initializers[str(value.name)]
-                if not value.is_graph_input() and graph is copy.graph:
-                    graph.inputs.append(value)
-    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(copy)
-    return twins
+def inferred_shapes(model: ir.Model, wanted: Container[ir.Node]) -> dict[ir.Value, ir.Shape | None]:
+    """The shapes that ONNX's inference gives, over some nodes of the main graph. Reads no weight."""
+    proto = onnx.helper.make_model(
+        _outline(model, model.graph, wanted),
+        ir_version=max(model.ir_version, 4),
+        opset_imports=[onnx.helper.make_opsetid(*pair) for pair in model.opset_imports.items()],
+        functions=[ir.serde.serialize_function(function) for function in model.functions.values()],
+    )
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        proto = onnx.shape_inference.infer_shapes(proto)
+    shapes, pending = {}, [(model.graph, proto.graph)]
+    while pending:
+        graph, outline = pending.pop()
+        types = {v.name: v.type for v in (*outline.input, *outline.value_info, *outline.output)}
+        nodes = [node for node in graph if graph is not model.graph or node in wanted]
+        for value in (*graph.inputs, *(value for node in nodes for value in node.outputs)):
+            if value.name in types:
+                shapes[value] = ir.serde.deserialize_type_proto_for_shape(types[value.name])
+        inner = [a.g for node in outline.node for a in node.attribute if a.HasField("g")]
+        pending += zip((body for node in nodes for body in _bodies(node).values()), inner)
+    return shapes
+
+
+def _bodies(node: ir.Node) -> dict[str, ir.Graph]:
+    return {a.name: a.value for a in node.attributes.values() if a.type is ir.AttributeType.GRAPH}
+
+
+def _outline(
+    model: ir.Model, graph: ir.Graph, wanted: Container[ir.Node] | None
+) -> onnx.GraphProto:
+    """A graph in which a large tensor is only a type and a shape."""
+    proto = onnx.GraphProto(name="outline")
+    proto.input.extend(map(ir.serde.serialize_value, graph.inputs))
+    proto.output.extend(
+        ir.serde.serialize_value(v)
+        for v in graph.outputs
+        if wanted is None or v.producer() in wanted
+    )
+
+    def store(name: str | None, tensor: ir.TensorProtocol | None) -> None:
+        if tensor is not None and tensor.size <= (MAX_ELEMENTS if tensor.dtype.is_integer() else 8):
+            proto.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), name))
+        elif tensor is not None:
+            proto.value_info.append(
+                onnx.helper.make_tensor_value_info(str(name), tensor.dtype, tensor.shape.numpy())
+            )
+
+    for value in graph.initializers.values():
+        store(value.name, stored_tensor(value, model))
+    for node in (node for node in graph if wanted is None or node in wanted):
+        if (
+            is_op(node, "Constant")
+            and (tensor := stored_tensor(node.outputs[0], model)) is not None
+        ):
+            store(node.outputs[0].name, tensor)
+            continue
+        bodies = _bodies(node)
+        inputs, outputs = (
+            [v.name or "" if v else "" for v in vs] for vs in (node.inputs, node.outputs)
+        )
+        made = proto.node.add(
+            op_type=node.op_type, domain=node.domain, input=inputs, output=outputs
+        )
+        made.attribute.extend(
+            onnx.helper.make_attribute(name, _outline(model, bodies[name], None))
+            if name in bodies
+            else ir.serde.serialize_attribute(attr)
+            for name, attr in node.attributes.items()
+        )
+        typed = (v for v in node.outputs if v.type is not None and not v.is_graph_output())
+        proto.value_info.extend(map(ir.serde.serialize_value, typed))
+    return proto
 
 
 def unfused_residuals(model: ir.Model, facts: Analysis, nodes: Iterable[ir.Node]) -> set[ir.Value]:
@@ -46,13 +100,13 @@ def unfused_residuals(model: ir.Model, facts: Analysis, nodes: Iterable[ir.Node]
     open_ = {node: side for node in nodes if (side := _unnamed_operand(node, facts)) is not None}
     if not open_:
         return set()
-    twins = inferred_twins(model)
+    shapes = inferred_shapes(model, upstream(node.outputs[0] for node in open_))
     # ONNX invents names for unknown dims, and the runtime does not.
     values = (*model.graph.inputs, *(value for node in model.graph for value in node.outputs))
     names = {real_name(dim) for value in values for dim in value.shape or ()} - {None}
 
     def evident(node: ir.Node) -> bool:
-        a, b = (None if value is None else value.shape for value in twins[node].inputs)
+        a, b = (shapes.get(value) for value in node.inputs if value is not None)
         return a is not None and a == b and all(isinstance(d, int) or d.value in names for d in a)
 
     return {side for node, side in open_.items() if not evident(node)}

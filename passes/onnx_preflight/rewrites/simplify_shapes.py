@@ -84,7 +84,7 @@ class _Walk:
                 for operand in node.inputs:
                     self._readers[operand] -= 1
             plain = node.domain == "" and node not in look.fragile and not is_wait(node)
-            bodies = subgraphs(node) if node.attributes else ()
+            bodies = subgraphs(node)
             for body in bodies:
                 self.graph(body)
             if not (plain and not bodies and self._simplify(node)):
@@ -174,7 +174,7 @@ class _Walk:
         indexing = all(facts[value].dtype in INTEGER_RANGES for value in node.outputs)
         if not indexing and not all(map(self._is_shape_only, node.inputs)):
             return None
-        attributes = sorted((name, _attribute(attr)) for name, attr in node.attributes.items())
+        attributes = sorted((name, _attribute(attr)) for name, attr in node.attributes.data.items())
         outputs = tuple(bool(value.name) for value in node.outputs)
         return node.op_type, outputs, *map(self._operand, node.inputs), *attributes
 
@@ -235,7 +235,7 @@ def _attribute(attr: ir.Attr) -> Any:
     if attr.is_ref():
         return "@", attr.ref_attr_name
     if attr.type == ir.AttributeType.TENSOR:
-        return _contents(attr.as_tensor())
+        return _contents(attr.value)
     simple = isinstance(attr.value, int | float | str | bytes | tuple | list)
     # By its text, which tells 0.0 from -0.0.
     return repr(attr.value) if simple and attr.type != ir.AttributeType.TENSORS else id(attr)

@@ -46,7 +46,7 @@ def _literal(dtype: ir.DataType, dims: tuple[int, ...], elements: list[Any]) -> 
 
 @register_rule("Constant")
 def _constant(call: Call) -> Fact:
-    (name,) = call.node.attributes
+    (name,) = call.node.attributes.data
     value = call.attr(name)
     if name == "value":
         return tensor_fact(value)
