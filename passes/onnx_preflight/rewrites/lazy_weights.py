@@ -7,16 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from onnx_preflight.analysis.weights import WAIT_PREFIX, is_small_vector, is_wait
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_fixed_initializer, is_op, subgraphs
 from onnx_preflight.remarks import show_bytes
 from onnx_preflight.rewrites.base import RewritePass
 from onnx_preflight.rewrites.narrow_weights import (
     FLOAT,
-    WAIT_PREFIX,
     WeightCast,
     WeightEditor,
     add_notes,
-    is_wait,
     unannotated_values,
 )
 from onnx_preflight.storage import prefer_external_data
@@ -27,7 +26,6 @@ _NUMBERS = {_BOOL, ir.DataType.FLOAT16, FLOAT, ir.DataType.DOUBLE} | {
 }
 # All inputs of these are numeric tensors, even where the analysis cannot tell which kind.
 _ARITHMETIC = ("MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Add", "Mul")
-_SMALL_VECTOR_BYTES = 16 << 10
 _MAX_DERIVED_NODES = 16
 
 
@@ -71,8 +69,7 @@ class LazyWeightsPass(RewritePass):
     def _is_worth_delaying(self, cast: WeightCast) -> bool:
         if any(map(is_wait, cast.moves)) or not cast.tensor.size:
             return False
-        is_vector = sum(dim > 1 for dim in cast.tensor.shape.numpy()) < 2
-        if is_vector and cast.tensor.nbytes < _SMALL_VECTOR_BYTES:
+        if is_small_vector(cast.tensor):
             self._left(cast.node, f"weight {cast.weight.name} is too small to be worth delaying")
             return False
         return True

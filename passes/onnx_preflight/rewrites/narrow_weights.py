@@ -10,16 +10,12 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, analyze
+from onnx_preflight.analysis.weights import NARROW_FLOATS, behind_moves, is_wait
 from onnx_preflight.graph import all_graphs, all_nodes, is_op, stored_tensor, subgraphs
 from onnx_preflight.rewrites.editing import Editor
 from onnx_preflight.storage import SparseTensor
 
 FLOAT = ir.DataType.FLOAT
-WAIT_PREFIX = "pf_wait"  # names the Reshape that holds a lazy weight back
-
-_NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-_MOVES = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-_MAX_MOVES = 16
 
 _Remark = Callable[[ir.Node, str], None]
 
@@ -36,10 +32,6 @@ class WeightCast:
     @property
     def result(self) -> ir.Value:
         return self.node.outputs[0]
-
-
-def is_wait(node: ir.Node) -> bool:
-    return node.op_type == "Reshape" and (node.name or "").startswith(WAIT_PREFIX)
 
 
 def unannotated_values(model: ir.Model) -> set[ir.Value]:
@@ -83,21 +75,17 @@ class WeightEditor(Editor):
     def _match(self, node: ir.Node) -> WeightCast | None:
         if not node.inputs or len(node.outputs) != 1:
             return None
-        weight, moves = node.inputs[0], list[ir.Node]()
-        while weight and (move := weight.producer()) and is_op(move, *_MOVES) and move.inputs:
-            if len(moves) == _MAX_MOVES:
-                return None
-            weight, moves = move.inputs[0], [move, *moves]
+        weight, moves = behind_moves(node.inputs[0])
         if weight is None or not (node.outputs[0].is_graph_output() or node.outputs[0].uses()):
             return None
         tensor = stored_tensor(weight, self.model)
         if tensor is None:
-            if weight.is_initializer() and weight.dtype in _NARROW:
+            if weight.is_initializer() and weight.dtype in NARROW_FLOATS:
                 no_data = weight.const_value is None
                 reason = "has no data yet" if no_data else "is an input, which callers may override"
                 self._left(node, f"weight {weight.name} {reason}")
             return None
-        if tensor.dtype not in _NARROW:
+        if tensor.dtype not in NARROW_FLOATS:
             return None
         if isinstance(tensor, SparseTensor):
             self._left(node, f"weight {weight.name} is sparse")
@@ -135,7 +123,7 @@ class WeightEditor(Editor):
     def _narrow_input(self, node: ir.Node, index: int) -> bool:
         value = node.inputs[index] if index < len(node.inputs) else None
         tensor = value and stored_tensor(value, self.model)
-        return tensor is not None and tensor.dtype in _NARROW
+        return tensor is not None and tensor.dtype in NARROW_FLOATS
 
     def _cast_at_calls(
         self, parameter: ir.Value, casts: list[ir.Node], calls: list[ir.Node], index: int

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from onnx_preflight.analysis.weights import is_wait
 from onnx_preflight.graph import is_op, stored_tensor
 from onnx_preflight.remarks import show_bytes
 from onnx_preflight.rewrites.base import RewritePass
@@ -17,7 +18,6 @@ from onnx_preflight.rewrites.narrow_weights import (
     WeightCast,
     WeightEditor,
     add_notes,
-    is_wait,
 )
 from onnx_preflight.storage import WidenedTensor
 
