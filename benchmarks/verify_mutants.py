@@ -72,7 +72,7 @@ def onnxsim_accepts(a, b):
 
 
 def accepts(check, a, b):
-    np.random.seed(0)
+    np.random.seed(1)  # with 0, onnxslim draws a speed at which Kokoro runs for minutes
     with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(Exception):
         return bool(check(a, b))
     return False

@@ -1,0 +1,68 @@
+"""The picture of a plan: live memory over the node order."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from onnx_preflight.errors import InputError
+from onnx_preflight.memory.report import Plan
+from onnx_preflight.remarks import show_bytes
+
+_FORMATS = (".png", ".svg", ".pdf")
+
+
+def check_target(path: str | os.PathLike[str]) -> None:
+    """Fail before the work is done, if the picture could not be drawn after it."""
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise InputError(f"cannot draw {path}: end its name in one of {', '.join(_FORMATS)}")
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError:
+        raise InputError(
+            "--plot needs matplotlib; install it, or this package's `plot` extra"
+        ) from None
+
+
+def draw(plan: Plan, path: str | os.PathLike[str]) -> None:
+    from matplotlib.figure import Figure
+
+    levels = [
+        ("ONNX Runtime, estimated", plan.ort_peak_bytes, "#b45309", "-"),
+        ("ONNX Runtime, measured", plan.measured_bytes, "#111827", ":"),
+        ("budget", plan.budget_bytes, "#dc2626", "-."),
+        ("arena", plan.arena_bytes, "#047857", "--"),
+    ]
+    top = max(1, *(size or 0 for _, size, _, _ in levels))
+    power = min(max(top.bit_length() - 2, 0) // 10, 4)
+    unit, least = 1024.0**power, "at least " * bool(plan.unbounded)
+
+    figure = Figure(figsize=(8, 4.2), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    edges = [position - 0.5 for position in range(len(plan.curve) + 1)]
+    live = f"live activations: {least}{show_bytes(plan.live_peak_bytes)}"
+    axes.stairs([size / unit for size in plan.curve], edges, fill=True, color="#93c5fd", label=live)
+    for name, size, color, style in levels:
+        if size is not None:
+            axes.axhline(size / unit, color=color, ls=style, label=f"{name}: {show_bytes(size)}")
+    peak = plan.curve.index(plan.live_peak_bytes)
+    at = f"peak at {_plain(plan.peak_node or 'the inputs', 40)}"
+    axes.plot([peak], [plan.live_peak_bytes / unit], "o", color="#1d4ed8", label=at)
+    sizes = ", ".join(f"{name} = {plan.show(name, size)}" for name, size in plan.sizes.items())
+    axes.set_title(_plain(sizes or "fixed sizes", 90), loc="left", fontsize=11)
+    axes.set(xlabel="node, in the model's order", ylabel=("B", "KiB", "MiB", "GiB", "TiB")[power])
+    axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.08 * top / unit))
+    axes.locator_params(axis="x", integer=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from None
+
+
+def _plain(text: str, width: int) -> str:
+    """A name from the model, without control codes or matplotlib's math markup."""
+    text = text if len(text) <= width else f"{text[: width - 3]}..."
+    return "".join(c if c.isprintable() else "?" for c in text).replace("$", r"\$")
