@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import onnx
@@ -59,7 +60,8 @@ def timed(command, statuses=(0,)):
     """Seconds and peak MiB of a whole process. Needs Linux or macOS."""
     env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-    done = subprocess.run(launch, env=env, capture_output=True, text=True, check=True)
+    with tempfile.TemporaryDirectory() as cwd:  # some peers leave files there
+        done = subprocess.run(launch, env=env, cwd=cwd, capture_output=True, text=True, check=True)
     seconds, peak, status = done.stdout.split()
     if int(status) not in statuses:
         raise RuntimeError(f"{command} exited with {status}: {done.stderr[-500:]}")

@@ -27,8 +27,9 @@ def chain(nodes):
     """Strided Slice, Concat, Shape and Reshape, each step on the last one's result."""
     steps = nodes // 5
     lines = (
-        f"s{i} = Slice(x{i}, one, end, z, two) c{i} = Concat<axis=0>(s{i}, x0) n{i} = Shape<end=1>(c{i}) "
-        f"t{i} = Concat<axis=0>(n{i}, four) x{i + 1} = Reshape(c{i}, t{i})"
+        f"s{i} = Slice(x{i}, one, end, z, two) c{i} = Concat<axis=0>(s{i}, x0) "
+        f"n{i} = Shape<end=1>(c{i}) t{i} = Concat<axis=0>(n{i}, four) "
+        f"x{i + 1} = Reshape(c{i}, t{i})"
         for i in range(steps)
     )
     return model(f"float[?,4] x{steps}", "", lines)

@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 
 import onnx_ir as ir
-from common import print_row
-from real_models import CACHE, MODELS, download, fetch
 
 import onnx_preflight as pf
+from common import print_row
 from onnx_preflight.dims import dim_names
+from real_models import CACHE, MODELS, download, fetch
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "models"))
 from build_transformer import build
@@ -50,7 +50,9 @@ def locate(name):
 
 
 def main(names):
-    pf.plan(ir.from_onnx_text('<ir_version: 10, opset_import: ["": 18]> g (float x) => (float x) {}'))
+    pf.plan(
+        ir.from_onnx_text('<ir_version: 10, opset_import: ["": 18]> g (float x) => (float x) {}')
+    )
     print_row("Model", "Sizes", "Estimate, MiB", "Measured, MiB", "Ratio", "Plan, s", header=True)
     missed = False
     for name, sizes in CASES:

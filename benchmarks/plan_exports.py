@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+
 from real_models import CACHE
 
 FREE = torch.export.Dim.DYNAMIC

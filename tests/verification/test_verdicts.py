@@ -6,10 +6,10 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
-from onnx_preflight import InputError
+from onnx_preflight import InputError, load, pipeline
 from onnx_preflight.verification import verify
 from onnx_preflight.verification.comparing import Grade, Tolerance, compare
-from support import parse
+from support import ROOT, parse
 
 NAN, INF = np.nan, np.inf
 SCALED = "g (float[N] x) => (float[N] y) <float k = {%s}> { y = Mul(x, k) }"
@@ -240,3 +240,11 @@ def test_bad_arguments(options, words):
 def test_a_provider_by_its_short_name():
     model = onnx.ModelProto.FromString(ir.to_proto(weighted()).SerializeToString())
     assert verify(model, model, provider="cpu").verdict == "identical"
+
+
+def test_an_original_that_only_loads_without_its_stored_shapes():
+    path = ROOT / "models" / "sentinel_overflow.onnxtxt"
+    report = verify(path, pipeline()(load(path)).model)
+    assert report.verdict == "identical" and "without its stored shapes" in report.notes[0]
+    report = verify(path, path)
+    assert report.verdict == "unverified" and "neither model" in report.reason

@@ -32,7 +32,7 @@ def check_conflicts(facts: Analysis, ranges: Mapping[str, DimRange], report: Che
         distinct.setdefault((found.need, found.left, found.right, found.guards), found)
     ordered = list(distinct.values())
     for rest in ordered[MAX_REQUIREMENTS:][:1]:
-        message = f"{len(ordered) - MAX_REQUIREMENTS:,} more size relations, from here on, were not searched"
+        message = f"{len(ordered) - MAX_REQUIREMENTS:,} later size relations were not searched"
         report.unproven.append(Finding(_KIND, label(rest.node), message))
     ordered = ordered[:MAX_REQUIREMENTS]
     decidable = [r for r in ordered if all(s.origin is Origin.INPUT for s in sampling.involved(r))]

@@ -114,7 +114,10 @@ class Estimator:
             other = self._with(name, wanted, sizes.sizes, 1) if wanted else sizes
             if other.sizes[name] == size or other.failure():
                 continue
-            there, ratio = max(self._timeline.curve(self._timeline.sized(other))), other.sizes[name] / size
+            there, ratio = (
+                max(self._timeline.curve(self._timeline.sized(other))),
+                other.sizes[name] / size,
+            )
             exponent = math.log(there / live, ratio) if there and live else 0.0
             slope = (there - live) / (other.sizes[name] - size)
             estimate = self._session.memory(other).peak_bytes

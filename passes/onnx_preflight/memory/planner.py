@@ -70,7 +70,9 @@ def plan(
     if fit is not None and limit is not None:
         wanted = DimRange() if bounds[fit].pinned else bounds[fit]
         span = _floor(wanted), MAX_DIM if wanted.high is None else wanted.high
-        others = estimator.at(highs | {fit: estimator.smallest(fit, highs, *span).sizes[fit]}, floors)
+        others = estimator.at(
+            highs | {fit: estimator.smallest(fit, highs, *span).sizes[fit]}, floors
+        )
         fitted = estimator.largest(fit, others.sizes, limit, *span)
         sizes = fitted or estimator.smallest(fit, others.sizes, *span)
     sizes = sizes or estimator.at(highs, floors)
@@ -151,7 +153,9 @@ def _data_names(facts: Analysis, names: set[str]) -> set[str]:
     dims = {dim for shape in shapes.values() for dim in shape or ()}
     found = names & {s.name for s in symbols_of(dims) if s.origin is not Origin.INPUT}
     sizeless = (None, ir.DataType.STRING)
-    return found | {n for n in names if n in shapes and (shapes[n] is None or facts[n].dtype in sizeless)}
+    return found | {
+        n for n in names if n in shapes and (shapes[n] is None or facts[n].dtype in sizeless)
+    }
 
 
 def _measured(result: Plan, model: ModelSource, inputs: list[str]) -> Plan:

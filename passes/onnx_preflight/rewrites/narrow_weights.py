@@ -42,7 +42,7 @@ def unannotated_values(model: ir.Model) -> set[ir.Value]:
     """
     found: set[ir.Value] = set()
     constant: set[ir.Node | None] = set()
-    for node in all_nodes(model):
+    for node in all_nodes(model) if any(map(is_wait, all_nodes(model))) else ():
         inputs = [value for value in node.inputs if value is not None]
         fixed = all(v.is_initializer() or v.producer() in constant for v in inputs)
         delayed = any(v in found and v.producer() in constant for v in inputs)

@@ -14,6 +14,7 @@ from onnx_preflight.dims import real_name
 from onnx_preflight.graph import label, nested_graphs, subgraphs
 from onnx_preflight.rewrites.base import RewritePass
 from onnx_preflight.rewrites.fragile import scan_outputs
+from onnx_preflight.rewrites.narrow_weights import unannotated_values
 from onnx_preflight.rewrites.oversized import rederive
 from onnx_preflight.rewrites.rounds import Round
 from onnx_preflight.rewrites.runtime_view import unfused_residuals
@@ -73,6 +74,7 @@ def _writable(look: Round) -> Iterator[ir.Value]:
     loops = look.facts.maybe_empty_loops
     fixed = {v for loop in loops for v in scan_outputs(loop) if fault(v, look.facts)}
     fixed.update(v for node in look.fragile for body in subgraphs(node) for v in body.inputs)
+    fixed.update(unannotated_values(look.model))
     for value in annotated_values(look.facts):
         if value not in fixed and value.producer() not in look.fragile:
             if value.graph is not None and look.may_edit(value.graph):

@@ -18,7 +18,7 @@ _NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalizatio
 
 
 def inferred_shapes(model: ir.Model, wanted: Container[ir.Node]) -> dict[ir.Value, ir.Shape | None]:
-    """The shapes that ONNX's inference gives, over some nodes of the main graph. Reads no weight."""
+    """The shapes that ONNX infers for some nodes of the main graph. Reads no weight."""
     proto = onnx.helper.make_model(
         _outline(model, model.graph, wanted),
         ir_version=max(model.ir_version, 4),

@@ -34,12 +34,13 @@ class Subject:
         path: The user's file, if ONNX Runtime reads its format.
         stateful: Whether every run needs a new session, because random ops remember their past.
         unseeded: Whether its random ops could not be seeded like the other model's.
+        bare: Whether it runs without its stored shapes.
     """
 
     def __init__(self, source: Source, runtime: Runtime) -> None:
         self.runtime = runtime
         self.path: Path | None = None
-        self.opaque = self.stateful = self.unseeded = False
+        self.opaque = self.stateful = self.unseeded = self.bare = False
         self.edit: Callable[[ir.Model], None] | None = None
         self._file: Path | None = None
         self._stored: dict[int, tuple[ir.TensorProtocol, int]] = {}
@@ -82,10 +83,10 @@ class Subject:
         if edit is not self.edit:
             self.edit, self._file = edit, None
 
-    def use_copy(self) -> None:
+    def use_copy(self, *, bare: bool = False) -> None:
         """Run the model as we read it, for a file that ONNX Runtime cannot open directly."""
         if not self.opaque:
-            self.path = self._file = None
+            self.path, self._file, self.bare = None, None, bare
 
     @property
     def file(self) -> Path:
@@ -118,6 +119,8 @@ class Subject:
         """An edited copy to `write`. All copies share one file of weights."""
         try:
             model = snapshot(self.model)
+            if self.bare:
+                _drop_shapes(model)
             for step in filter(None, (self.edit, edit)):
                 step(model)
             convert_tensors(model, self._store)
@@ -168,6 +171,12 @@ class Subject:
             name=tensor.name or "",
             base_dir=self._data.parent,
         )
+
+
+def _drop_shapes(model: ir.Model) -> None:
+    for node in all_nodes(model):
+        for value in node.outputs:
+            value.shape = None
 
 
 def _dangling(model: ir.Model) -> str | None:

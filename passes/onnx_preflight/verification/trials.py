@@ -57,20 +57,19 @@ class Bench:
         self._peak_of_a, self._unbroken = 0, False
 
     def open_original(self) -> None:
-        """Load A. If only the copy that we make of it loads, B may run as a copy too."""
-        try:
-            try:
-                self.a.load()
-            except RunError as error:
-                if error.kind != "rejected" or self.a.path is None or self.a.opaque:
-                    raise
-                self.a.use_copy()
-                self.a.load()
+        """Load A: as it is, else as the copy that we make of it, else without stored shapes."""
+        error = _load_error(self.a)
+        if error and error.kind == "rejected" and self.a.path and not self.a.opaque:
+            self.a.use_copy()
+            if not (error := _load_error(self.a)):
                 self.b.use_copy()
-        except RunError as error:
+        if error and error.kind == "rejected" and not self.a.opaque:
+            self.a.use_copy(bare=True)  # a poisoned annotation is what a rewrite is there to mend
+            error = _load_error(self.a) and error
+        if error:
             unknown = any(s in str(error) for s in ("not a registered", "not find an implem"))
             advice = "; if it needs them, give --custom-ops LIBRARY or --provider NAME" * unknown
-            raise RunError(f"ONNX Runtime cannot load A: {error}{advice}", error.kind) from None
+            raise RunError(f"ONNX Runtime cannot load A: {error}{advice}", error.kind)
 
     def record(self, sample: Sample, time_limit: float | None) -> float:
         """Add a trial if A accepts the sample. Returns the share of outputs with content."""
@@ -126,6 +125,9 @@ class Bench:
         except RunError as error:
             if error.kind in ("time", "memory"):
                 raise RunError(f"B could not be loaded: {error}", error.kind) from None
+            if self.a.bare:
+                advice = "`rewrite` repairs stored shapes"
+                raise RunError(f"ONNX Runtime can load neither model: {error}; {advice}") from None
             trial = min(self.trials, key=lambda t: (-len(t.filled), t.size))
             trial = self.run_original(trial.sample) if trial.resumes else trial
             trial.gap, trial.failure = Gap(Grade.APART), RunError(str(error), "load")
@@ -198,3 +200,11 @@ class Bench:
         large = error.kind == "memory" and 2 * self._peak_of_a > self.runtime.memory_limit
         if slow or large:
             raise RunError(f"B was stopped: {error}", error.kind)
+
+
+def _load_error(subject: Subject) -> RunError | None:
+    try:
+        subject.load()
+    except RunError as error:
+        return error
+    return None

@@ -96,6 +96,8 @@ def _judge(bench: Bench, dims: DimSpecs, inputs: Inputs, report: Verification) -
     pairings = seed_alike(a, b, a.runtime.settings.seed)
     next(pairings)
     bench.open_original()
+    if a.bare:
+        report.notes.append("A ran without its stored shapes, with which it does not load")
     geometry = Geometry(a.model)
     if samples:
         _run_samples(bench, samples, ranges, report)

@@ -73,7 +73,7 @@ class _Iteration:
         return self._knowledge.escaped(fact, self._mark[0])
 
     def final(self, index: int, initial: Fact, trips: Int | None) -> Fact:
-        """A state after the last iteration. A dim that grows by a fixed amount is multiplied out."""
+        """A state after the last iteration. A dim that grows steadily is multiplied out."""
         state, before, after = self.state[index], self.entering[index], self.leaving[index]
         if trips is not None and state.container == "sequence" and initial.length is not None:
             return state._replace(

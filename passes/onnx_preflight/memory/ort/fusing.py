@@ -92,7 +92,9 @@ class _Fuser:
 
     def _build(self, op: str, steps: list[Step], made: set[Tensor]) -> Step | None:
         root = steps[0]
-        core = next((s for s in steps if "Conv" in s.op or "MatMul" in s.op or s.op == "Gemm"), root)
+        core = next(
+            (s for s in steps if "Conv" in s.op or "MatMul" in s.op or s.op == "Gemm"), root
+        )
         inputs: list[Tensor | None] = []
         for tensor in core.inputs:
             inside = self._producer[tensor].reads if tensor in made else [tensor]

@@ -89,4 +89,8 @@ def weight_bytes(weight: Tensor) -> int:
 
 def _is_external(weight: Tensor) -> bool:
     stored = weight.stored
-    return stored.span.external if isinstance(stored, FileTensor) else isinstance(stored, ir.ExternalTensor)
+    return (
+        stored.span.external
+        if isinstance(stored, FileTensor)
+        else isinstance(stored, ir.ExternalTensor)
+    )

@@ -102,7 +102,11 @@ class Session:
                 size = weight_bytes(weight)
                 if step.op == "Gather" and weight is step.input(0) and (indices := step.input(1)):
                     rows = math.prod(sizes.shape(indices) or ())
-                    size = size if step.attr("axis") else sizes.bytes(step.outputs[0]) + rows * _FAULT_AROUND
+                    size = (
+                        size
+                        if step.attr("axis")
+                        else sizes.bytes(step.outputs[0]) + rows * _FAULT_AROUND
+                    )
                 read[weight] = read.get(weight, 0) + size
         for chunk in chunks.values():
             arena.release(chunk)
