@@ -150,8 +150,9 @@ def test_weights_stay_16_bit_in_external_data(tmp_path):
     assert list(external(path)) == ["w"] and data.stat().st_size == 64 * 64 * 2
 
 
-def test_no_dims_are_stated_for_a_delayed_weight():
-    model = LazyWeightsPass()(layer("norm", 2)[0]).model
+@pytest.mark.parametrize("rewrite", [LazyWeightsPass(), pipeline(weights="lazy")])
+def test_no_dims_are_stated_for_a_delayed_weight(rewrite):
+    model = rewrite(layer("norm", 2)[0]).model
     assert model.graph[-1].inputs[1] in unannotated_values(model)
     assert not any(v.shape is not None and v.shape.is_static() for v in unannotated_values(model))
 

@@ -26,7 +26,7 @@ _HALF_KERNELS = VIEWS | frozenset(
 class _Twins:
     """Builds a block's new steps, in which a tensor may have a twin in the other form."""
 
-    def __init__(self, block: Block, op: str, **form: object) -> None:
+    def __init__(self, block: Block, op: str, /, **form: object) -> None:
         self.steps: list[Step] = []
         self.native: dict[Tensor | None, Tensor] = {}  # computed in the other form
         self._converted: dict[Tensor, Tensor] = {}
@@ -96,7 +96,7 @@ def block_channels(block: Block, log: list[Derived]) -> None:
             twins.steps.append(step)
             continue
         result = step.outputs[0]
-        host = next((convs[t] for t in step.inputs if t in convs and uses[t] == 1), None)
+        host = next((convs[t] for t in step.reads if t in convs and uses[t] == 1), None)
         step.inputs[:count] = [t and twins.read(t, step.node) for t in step.inputs[:count]]
         step.outputs = [twins.write(result, step.node)]
         adds = step.op in ("Add", "Sum") and count == 2 and _same_dims(step)
