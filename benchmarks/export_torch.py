@@ -1,31 +1,76 @@
-"""Export distilgpt2 and Whisper-tiny's encoder, unoptimized, into the model cache.
+"""Export public models into the model cache, for shapes.py and plan_accuracy.py.
 
-Needs torch and transformers. Usage: python benchmarks/export_torch.py
+Needs torch and transformers. Usage: python benchmarks/export_torch.py [NAME...]
 """
 
+import sys
+
 import torch
-import transformers
+import transformers as hf
 
 from real_models import CACHE
 
+IDS, BY_TOKEN = torch.ones(2, 9, dtype=torch.int64), {0: "B", 1: "T"}
+IMAGES = torch.zeros(2, 3, 224, 224)
 
-class Logits(torch.nn.Module):
-    def __init__(self):
+
+class FirstOutput(torch.nn.Module):
+    def __init__(self, model, **options):
         super().__init__()
-        self.model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+        self.model, self.options = model, options
 
-    def forward(self, input_ids, attention_mask):
-        return self.model(input_ids, attention_mask=attention_mask, use_cache=False).logits
+    def forward(self, x, attention_mask=None):
+        masks = {} if attention_mask is None else {"attention_mask": attention_mask}
+        return self.model(x, **masks, **self.options)[0]
 
 
-def export(name, module, args, dynamic_shapes):
-    options = {"dynamo": True, "optimize": False, "dynamic_shapes": dynamic_shapes}
-    torch.onnx.export(module.eval(), args, **options).save(CACHE / f"{name}.onnx")
+def pretrained(repository, kind=hf.AutoModel):
+    return kind.from_pretrained(repository)
 
+
+# Each gives the module, example inputs, their dynamic dims, and whether the exporter optimizes.
+EXPORTS = {
+    "distilgpt2": lambda: (
+        FirstOutput(pretrained("distilbert/distilgpt2", hf.AutoModelForCausalLM), use_cache=False),
+        (IDS, IDS.clone()),
+        (BY_TOKEN, BY_TOKEN),
+        False,
+    ),
+    "whisper_encoder": lambda: (
+        FirstOutput(pretrained("openai/whisper-tiny").encoder),
+        (torch.zeros(2, 80, 3000),),
+        ({0: "B"},),
+        False,
+    ),
+    "resnet50": lambda: (
+        FirstOutput(pretrained("microsoft/resnet-50", hf.AutoModelForImageClassification)),
+        (IMAGES,),
+        ({0: "B"},),
+        True,
+    ),
+    "dinov2": lambda: (
+        FirstOutput(pretrained("facebook/dinov2-small")),
+        (IMAGES,),
+        ({0: "B"},),
+        True,
+    ),
+    "wav2vec2": lambda: (
+        FirstOutput(pretrained("facebook/wav2vec2-base-960h", hf.AutoModelForCTC)),
+        (torch.zeros(2, 16000),),
+        ({0: "B", 1: "N"},),
+        True,
+    ),
+    "t5_encoder": lambda: (
+        FirstOutput(pretrained("google-t5/t5-small", hf.T5EncoderModel)),
+        (IDS, IDS.clone()),
+        (BY_TOKEN, BY_TOKEN),
+        True,
+    ),
+}
 
 if __name__ == "__main__":
     CACHE.mkdir(parents=True, exist_ok=True)
-    ids = torch.ones(2, 9, dtype=torch.int64)
-    export("distilgpt2", Logits(), (ids, ids.clone()), ({0: "B", 1: "T"}, {0: "B", 1: "T"}))
-    encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
-    export("whisper_encoder", encoder, (torch.zeros(2, 80, 3000),), ({0: "B"},))
+    for name in sys.argv[1:] or EXPORTS:
+        module, args, dims, optimize = EXPORTS[name]()
+        options = {"dynamo": True, "optimize": optimize, "dynamic_shapes": dims}
+        torch.onnx.export(module.eval(), args, **options).save(CACHE / f"{name}.onnx")

@@ -2,7 +2,7 @@
 
     python benchmarks/plan_accuracy.py [NAME...]
 
-The last three models are skipped until plan_exports.py has written them.
+Models that export_torch.py has not written yet are skipped.
 """
 
 import sys
@@ -33,6 +33,10 @@ CASES = [
     ("resnet50", [16]),
     ("distilgpt2", [2, 512]),
     ("whisper_encoder", [2]),
+    # Chosen after the estimator was finished.
+    ("dinov2", [8]),
+    ("wav2vec2", [1, 320_000]),
+    ("t5_encoder", [4, 512]),
 ]
 
 
