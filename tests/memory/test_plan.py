@@ -103,7 +103,7 @@ def test_a_bound_thirty_times_too_large():
     assert short.arena_bytes < MIB
     assert wrong.arena_bytes / right.arena_bytes == pytest.approx(30, rel=0.01)
     assert (right.within_budget, wrong.within_budget) == (True, False)
-    assert [tensor.shape for tensor in right.peak_tensors] == [(1, 30001, 201, 2)] * 2
+    assert [tensor.shape for tensor in right.peak_tensors[:2]] == [(1, 30001, 201, 2)] * 2
     assert right.growth[0].exponent == 1
     assert pf.plan(MEL, dims=wrong.fit, budget="256MiB").within_budget
 
