@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 METADATA_KEY = "onnx_preflight.dims"
+PINS_KEY = "onnx_preflight.pins"  # in `model.meta`, which is not saved: the dims pinned so far
 _FORMAT_VERSION = 1
 _TORCH_KEY = "pkg.torch.export.ExportedProgram.range_constraints"
 _TORCH_RANGE = re.compile(r"[{,]([^{,:]+): VR\[(\d{1,19}), (?:(\d{1,12})|\d+|int_oo)\]")

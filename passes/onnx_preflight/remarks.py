@@ -58,11 +58,3 @@ def emit(remark: Remark) -> None:
         if remark not in seen:
             seen.add(remark)
             found.append(remark)
-
-
-def show_bytes(count: float) -> str:
-    """A size for people: `512 B`, `1.5 MiB`."""
-    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if abs(count) >= 2**power:
-            return f"{count / 2**power:,.1f} {unit}"
-    return f"{count:.0f} B"

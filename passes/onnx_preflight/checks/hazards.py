@@ -15,7 +15,7 @@ from onnx_preflight.analysis.slices import axis_length, slice_bounds
 from onnx_preflight.analysis.weights import NARROW_FLOATS, behind_moves, is_small_vector, is_wait
 from onnx_preflight.checks.findings import Finding
 from onnx_preflight.graph import all_nodes, is_op, label, stored_tensor
-from onnx_preflight.remarks import show_bytes
+from onnx_preflight.units import show_bytes
 
 _REWRITE = "Run `onnx-preflight rewrite`."
 

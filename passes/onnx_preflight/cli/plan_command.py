@@ -7,7 +7,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from onnx_preflight.cli import options, output
-from onnx_preflight.remarks import show_bytes
+from onnx_preflight.units import show_bytes
 
 if TYPE_CHECKING:
     from onnx_preflight.memory import Plan

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from onnx_preflight.remarks import show_bytes
+from onnx_preflight.units import show_bytes
 
 Progress = Callable[[str, int, int], None]  # the step, and the bytes done of a total, if any
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from onnx_preflight.cli import options, output, progress, verify_command
 from onnx_preflight.errors import PreflightError
-from onnx_preflight.remarks import Remark, show_bytes
+from onnx_preflight.remarks import Remark
+from onnx_preflight.units import show_bytes
 
 if TYPE_CHECKING:
     from onnx_preflight.workflow import RewriteReport

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import tempfile
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +51,6 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--time-limit", type=float, metavar="SECONDS", help="for one run (default: 60)")
     add(
         "--memory-limit",
-        type=_byte_count,
         metavar="SIZE",
         help="for the runtime, such as 4GiB (default: 3/4 of free memory)",
     )
@@ -164,11 +162,3 @@ def _sizes(sizes: list[int]) -> str:
         else:
             spans.append([size])
     return ", ".join(f"{s[0]}..{s[-1]}" if len(s) > 2 else ", ".join(map(str, s)) for s in spans)
-
-
-def _byte_count(text: str) -> int:
-    match = re.fullmatch(r"(\d[\d_]*(?:\.\d+)?) *(?:([kmgt])(i?))?b?", text.strip(), re.IGNORECASE)
-    if not match:
-        raise argparse.ArgumentTypeError(f"cannot read {text!r} as a size: write 512MiB or 4GB")
-    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
-    return int(float(match[1].replace("_", "")) * (1024 if match[3] else 1000) ** power)

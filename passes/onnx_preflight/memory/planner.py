@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import numbers
 import os
-import re
-from fractions import Fraction
 
 import onnx_ir as ir
 
@@ -29,8 +26,7 @@ from onnx_preflight.memory.plotting import check_target, draw
 from onnx_preflight.memory.program import without_functions
 from onnx_preflight.memory.report import Plan
 from onnx_preflight.memory.sizing import Sizes
-
-_SIZE = re.compile(r"(\d[\d_]{0,30}(?:\.\d{1,30})?)\s*(?:([kmgt])(i?)b|b)?", re.IGNORECASE)
+from onnx_preflight.units import parse_bytes
 
 
 def plan(
@@ -55,7 +51,7 @@ def plan(
     Raises:
         InputError: A dim has no bound, or the model cannot run within the bounds.
     """
-    limit = None if budget is None else _parse_budget(budget)
+    limit = None if budget is None else parse_bytes(budget, "a budget")
     if fit is not None and limit is None:
         raise InputError(f"--fit {fit} needs a budget to fit in; add one, such as --budget 256MiB")
     if plot is not None:
@@ -97,18 +93,6 @@ def plan(
 
 def _floor(bounds: DimRange) -> int:
     return max(bounds.low, 0 if bounds.high == 0 else 1)
-
-
-def _parse_budget(budget: int | str) -> int:
-    size = 0
-    if isinstance(budget, numbers.Real) and 0 < float(budget) < 2**64:
-        size = int(budget)
-    elif match := _SIZE.fullmatch(str(budget).strip()):
-        unit = (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
-        size = int(Fraction(match[1].replace("_", "")) * unit)
-    if size <= 0:
-        raise InputError(f"cannot read {budget!r} as a budget: write 256MiB, 1.5GiB or 200MB")
-    return size
 
 
 def _bounds(

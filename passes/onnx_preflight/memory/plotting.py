@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.report import Plan
-from onnx_preflight.remarks import show_bytes
+from onnx_preflight.units import show_bytes
 
 _FORMATS = (".png", ".svg", ".pdf")
 

@@ -14,10 +14,10 @@ from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES
 from onnx_preflight.analysis.overflow import describe_overflow
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, is_op, label, stored_tensor, subgraphs
-from onnx_preflight.remarks import show_bytes
 from onnx_preflight.rewrites.branches import inline_branch
 from onnx_preflight.rewrites.oversized import oversized_constants, rederive
 from onnx_preflight.rewrites.rounds import Round, RoundsPass
+from onnx_preflight.units import show_bytes
 
 _MAX_MOVED = 2**20  # bytes of one tensor; anything larger is a weight, and stays on disk
 _MAX_HELD = 32 * 2**20  # bytes of all results, which stay in memory until the model is saved

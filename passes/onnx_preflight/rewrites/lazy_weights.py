@@ -9,7 +9,6 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis.weights import WAIT_PREFIX, is_small_vector, is_wait
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_fixed_initializer, is_op, subgraphs
-from onnx_preflight.remarks import show_bytes
 from onnx_preflight.rewrites.base import RewritePass
 from onnx_preflight.rewrites.narrow_weights import (
     FLOAT,
@@ -19,6 +18,7 @@ from onnx_preflight.rewrites.narrow_weights import (
     unannotated_values,
 )
 from onnx_preflight.storage import prefer_external_data
+from onnx_preflight.units import show_bytes
 
 _BOOL, _INT64 = ir.DataType.BOOL, ir.DataType.INT64
 _NUMBERS = {_BOOL, ir.DataType.FLOAT16, FLOAT, ir.DataType.DOUBLE} | {

@@ -9,12 +9,10 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, analyze
 from onnx_preflight.analysis.annotations import annotated_values
 from onnx_preflight.analysis.explain import first_failure
-from onnx_preflight.dims import DimSpecs, input_axes, parse_dims, real_name, resolve_dims
+from onnx_preflight.dims import PINS_KEY, DimSpecs, input_axes, parse_dims, real_name, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
 from onnx_preflight.rewrites.base import RewritePass
-
-_DONE = "onnx_preflight.pins"
 
 
 class PinDimsPass(RewritePass):
@@ -34,7 +32,7 @@ class PinDimsPass(RewritePass):
         self._dims = parse_dims(dims)
 
     def _rewrite(self, model: ir.Model) -> None:
-        done = model.meta.get(_DONE, {})  # a pinned name is no longer in the model
+        done = model.meta.get(PINS_KEY, {})  # a pinned name is no longer in the model
         wanted = [(name, r) for name, r in self._dims if not (name in done and done[name] in r)]
         pins = {name: r for name, r in resolve_dims(model, wanted).items() if r.pinned}
         if not pins:
@@ -54,7 +52,7 @@ class PinDimsPass(RewritePass):
                 dims = facts[value].dims
                 stated = [sizes.get(real_name(dim) or "") for dim in value.shape]
                 _set_dims(value, dims if dims is not None and len(dims) == len(stated) else stated)
-        model.meta[_DONE] = done | sizes
+        model.meta[PINS_KEY] = done | sizes
         for name, size in sizes.items():
             self._applied(name, f"pinned at {pins[name].show(size)}")
 

@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis.weights import is_wait
 from onnx_preflight.graph import is_op, stored_tensor
-from onnx_preflight.remarks import show_bytes
 from onnx_preflight.rewrites.base import RewritePass
 from onnx_preflight.rewrites.narrow_weights import (
     FLOAT,
@@ -20,6 +19,7 @@ from onnx_preflight.rewrites.narrow_weights import (
     add_notes,
 )
 from onnx_preflight.storage import WidenedTensor
+from onnx_preflight.units import show_bytes
 
 _MAX_TRANSPOSED_BYTES = 64 << 20  # transposing holds the 16-bit weight in memory
 

@@ -13,7 +13,6 @@ import onnx
 import onnx_ir as ir
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.remarks import show_bytes
 from onnx_preflight.storage import wire
 from onnx_preflight.storage.layout import PAGE, PROTOBUF_LIMIT
 from onnx_preflight.storage.publishing import Stage
@@ -22,6 +21,7 @@ from onnx_preflight.storage.sources import Span
 from onnx_preflight.storage.sparse import SparseTensor, restore_sparse
 from onnx_preflight.storage.tensors import Chunk, StreamedTensor, chunks_of
 from onnx_preflight.storage.validation import root_cause
+from onnx_preflight.units import show_bytes
 
 Progress = Callable[[int, int], None]  # bytes written, of how many
 # For a weight's name, its packed forms: ONNX Runtime's key for each, and its buffers.

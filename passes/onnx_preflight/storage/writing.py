@@ -12,13 +12,14 @@ import onnx_ir as ir
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs
-from onnx_preflight.remarks import Remark, emit, show_bytes
+from onnx_preflight.remarks import Remark, emit
 from onnx_preflight.storage import layout, runtime
 from onnx_preflight.storage.formats import TEXT_SUFFIXES
 from onnx_preflight.storage.publishing import Stage, staging, write_errors
 from onnx_preflight.storage.serializing import Progress, write_files
 from onnx_preflight.storage.slots import Slot, tensor_slots
 from onnx_preflight.storage.tensors import WidenedTensor, streamed
+from onnx_preflight.units import show_bytes
 
 
 def save(

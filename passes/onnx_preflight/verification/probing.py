@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from onnx_preflight.analysis.result import ModelSource
 from onnx_preflight.dims import DimRange
 from onnx_preflight.verification.generating import Generator, Recipe
 from onnx_preflight.verification.geometry import Geometry
 from onnx_preflight.verification.runtime import RunError, Runtime, Settings
 from onnx_preflight.verification.samples import Sample
 from onnx_preflight.verification.searching import Search
-from onnx_preflight.verification.subjects import Source, Subject
+from onnx_preflight.verification.subjects import Subject
 
 
 class Probe:
@@ -24,7 +25,7 @@ class Probe:
         **options: `provider`, `custom_ops`, `time_limit`, `memory_limit`, `seed`, as in `verify`.
     """
 
-    def __init__(self, model: Source, **options: Any) -> None:
+    def __init__(self, model: ModelSource, **options: Any) -> None:
         self._source, self._runtime = model, Runtime(Settings(**options))
 
     def __enter__(self) -> Probe:

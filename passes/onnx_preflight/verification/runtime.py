@@ -23,7 +23,7 @@ import onnx_ir as ir
 import psutil
 
 from onnx_preflight.errors import InputError, PreflightError
-from onnx_preflight.remarks import show_bytes
+from onnx_preflight.units import parse_bytes, show_bytes
 
 Feed = dict[str, Any]  # arrays, lists of arrays (sequences), or None (an absent optional)
 Mode = Literal["plain", "optimized", "default"]
@@ -55,13 +55,12 @@ class Settings:
     provider: str | None = None
     custom_ops: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] | None = None
     time_limit: float | None = None
-    memory_limit: int | None = None
+    memory_limit: int | str | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, limit in (("time", self.time_limit), ("memory", self.memory_limit)):
-            if limit is not None and not limit > 0:
-                raise InputError(f"--{name}-limit must be above 0, not {limit}")
+        if self.time_limit is not None and not self.time_limit > 0:
+            raise InputError(f"--time-limit must be above 0, not {self.time_limit}")
         if self.seed < 0:
             raise InputError(f"--seed must be 0 or more, not {self.seed}")
         for library in self.libraries:
@@ -88,7 +87,10 @@ class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.time_limit = settings.time_limit or 60.0
-        self.memory_limit = settings.memory_limit or _spare_memory()
+        limit = settings.memory_limit
+        self.memory_limit = (
+            _spare_memory() if limit is None else parse_bytes(limit, "--memory-limit")
+        )
         self.seconds = self._worked = 0.0
         self.peak = 0
         self.seed = settings.seed % 2**23  # a float attribute can hold it, plus a node's number

@@ -14,12 +14,11 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
 from onnx_preflight import storage
+from onnx_preflight.analysis.result import ModelSource
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.verification.copying import convert_tensors, snapshot
 from onnx_preflight.verification.runtime import Feed, Mode, RunError, Runtime
-
-Source = str | os.PathLike[str] | ir.Model | onnx.ModelProto
 
 _INLINE_BYTES = 1024  # ONNX Runtime wants the small tensors that feed shapes inline
 _ALIGNMENT = 64
@@ -37,7 +36,7 @@ class Subject:
         bare: Whether it runs without its stored shapes.
     """
 
-    def __init__(self, source: Source, runtime: Runtime) -> None:
+    def __init__(self, source: ModelSource, runtime: Runtime) -> None:
         self.runtime = runtime
         self.path: Path | None = None
         self.opaque = self.stateful = self.unseeded = self.bare = False
@@ -48,7 +47,7 @@ class Subject:
         self.model = self._read(source)
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
-    def _read(self, source: Source) -> ir.Model:
+    def _read(self, source: ModelSource) -> ir.Model:
         if isinstance(source, ir.Model):
             return source
         if isinstance(source, onnx.ModelProto) and source.graph.sparse_initializer:

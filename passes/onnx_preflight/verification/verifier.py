@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from onnx_preflight.analysis.result import ModelSource
 from onnx_preflight.dims import (
+    PINS_KEY,
     DimRange,
     DimSpecs,
     effective_dims,
@@ -27,16 +29,15 @@ from onnx_preflight.verification.runtime import RunError, Runtime, Settings
 from onnx_preflight.verification.samples import Inputs, Sample, read_samples
 from onnx_preflight.verification.searching import Search
 from onnx_preflight.verification.seeding import seed_alike
-from onnx_preflight.verification.subjects import Source, Subject
+from onnx_preflight.verification.subjects import Subject
 from onnx_preflight.verification.trials import Bench
 
-_PINS = "onnx_preflight.pins"  # in `model.meta`
 _LIMIT_FLAGS = {"time": "raise --time-limit", "memory": "raise --memory-limit"}
 
 
 def verify(
-    a: Source,
-    b: Source,
+    a: ModelSource,
+    b: ModelSource,
     *,
     dims: DimSpecs = None,
     inputs: Inputs = None,
@@ -47,7 +48,7 @@ def verify(
     provider: str | None = None,
     custom_ops: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] | None = None,
     time_limit: float | None = None,
-    memory_limit: int | None = None,
+    memory_limit: int | str | None = None,
 ) -> Verification:
     """Compare model B with the original A under ONNX Runtime, wherever A runs.
 
@@ -64,7 +65,7 @@ def verify(
         provider: An execution provider, such as `CUDA`. The default is the CPU.
         custom_ops: Paths of custom-op libraries.
         time_limit: Seconds for one run.
-        memory_limit: Bytes for the worker process.
+        memory_limit: Bytes for the worker process, or text such as `4GiB`.
 
     Raises:
         InputError: A model, sample or argument cannot be used. A verdict is never an exception.
@@ -85,7 +86,7 @@ def _judge(bench: Bench, dims: DimSpecs, inputs: Inputs, report: Verification) -
     a, b = bench.a, bench.b
     ranges = stored_dims(b.model) | effective_dims(a.model, dims)
     # A dim that B fixes unasked is a bug like any other. PinDimsPass says which it was asked for.
-    fixed, asked = _fixed_dims(a.model, b.model), set(b.model.meta.get(_PINS, {}))
+    fixed, asked = _fixed_dims(a.model, b.model), set(b.model.meta.get(PINS_KEY, {}))
     ranges |= resolve_dims(a.model, {name: fixed[name] for name in fixed.keys() & asked})
     samples = read_samples(inputs, a.model)
     if mismatch := interface_difference(a.model, b.model):

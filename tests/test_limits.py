@@ -1,0 +1,123 @@
+"""Tiny files that ask for huge work, and graphs deeper than Python's stack."""
+
+import subprocess
+import sys
+
+import onnx_ir as ir
+import pytest
+
+import growth
+import onnx_preflight as pf
+from support import parse
+
+HEADER = '<ir_version: 10, opset_import: ["": 18, "lab": 1]>'
+FUNCTION = '<domain: "lab", opset_import: ["": 18, "lab": 1]>'
+# Each command in one process that cannot take more than 2 GiB of data, where that can be set.
+SCRIPT = """import sys
+if sys.platform == "linux":
+    import resource
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+from onnx_preflight.cli import main
+path = sys.argv[1]
+print(*(main([*args, path]) for args in (
+    ["rewrite", "--no-verify", "-o", path + ".out"], ["check"], ["plan", "--dim", "N=1..9"])))"""
+
+
+def repeated(count, line):
+    return " ".join(line.format(i=i, j=i + 1) for i in range(count))
+
+
+def sizes(count, line):
+    """A model whose shape arithmetic repeats `line`, from s0 on."""
+    return f"""g (float[N] x) => (float[?] y) <int64[1] k = {{3}}>
+        {{ s0 = Shape(x) {repeated(count, line)} y = Expand(x, s{count}) }}"""
+
+
+def calls(depth, body):
+    functions = " ".join(
+        f"{FUNCTION} F{i} (a) => (b) {{ {body.format(next=f'lab.F{i + 1}')} }}"
+        for i in range(depth)
+    )
+    return f"""{HEADER} g (float[N] x) => (float[N] y) {{ y = lab.F0(x) }}
+        {functions} {FUNCTION} F{depth} (a) => (b) {{ b = Neg(a) }}"""
+
+
+def loops(depth):
+    body = f"r{depth} = Concat<axis=0>(v{depth}, v{depth})"
+    for i in reversed(range(depth)):
+        body = f"""r{i} = Loop(n, , v{i}) <body = b{i} (int64 i{i}, bool c{i}, float[?] v{i + 1})
+            => (bool d{i}, float[?] r{i + 1}) {{ d{i} = Identity(c{i}) {body} }}>"""
+    return f"g (float[N] v0, int64 n) => (float[?] r0) {{ {body} }}"
+
+
+def constant(shape, body):
+    return f"""g (float[N] x) => (float[N] y, int64 z) <int64[{len(shape)}] s = {{{str(shape)[1:-1]}}},
+        int64 zero = {{0}}, int64 one = {{1}}, int64 far = {{{10**15}}}, int64[1] k = {{7}}>
+        {{ y = Neg(x) {body} z = ReduceSum<keepdims=0>(t) }}"""
+
+
+HANDLED = {
+    "huge fill": constant([10**6, 10**6], "t = ConstantOfShape<value = int64[1] {1}>(s)"),
+    "huge expand": constant([10**6, 10**6], "t = Expand(k, s)"),
+    "huge tile": constant([10**12], "t = Tile(k, s)"),
+    "huge pad": constant([0, 10**12], "t = Pad(k, s)"),
+    "huge range": constant([1], "t = Range(zero, far, one)"),
+    "huge power": constant([2**62], "t = Pow(k, s)"),
+    "huge empty": constant([0, 10**12], "t = ConstantOfShape<value = int64[1] {1}>(s)"),
+    "doubling constant": constant(
+        [1], f"c0 = Identity(k) {repeated(60, 'c{j} = Concat<axis=0>(c{i}, c{i})')} t = Neg(c60)"
+    ),
+    "squaring": sizes(200, "p{i} = Add(s{i}, k) s{j} = Mul(p{i}, s{i})"),
+    "branching": sizes(
+        100, "p{i} = Div(s{i}, k) q{i} = Mod(s{i}, k) r{i} = Max(p{i}, q{i}) s{j} = Sub(s{i}, r{i})"
+    ),
+    "doubling rank": f"""g (int64[N,1] v0) => (int64 y)
+        {{ {repeated(60, "v{j} = Gather(v{i}, v{i})")} y = Size(v60) }}""",
+    "deep calls": calls(98, "b = {next}(a)"),
+    "doubling calls": calls(60, "t = {next}(a) b = {next}(t)"),
+    "deep loops": loops(29),
+}
+
+
+def statuses(text, tmp_path):
+    path = tmp_path / "model.onnxtxt"
+    path.write_text(text if "ir_version" in text else f"{HEADER} {text}")
+    argv = [sys.executable, "-c", SCRIPT, path]
+    done = subprocess.run(argv, capture_output=True, text=True, check=False, timeout=120)
+    assert "Traceback" not in done.stderr
+    return [int(status) for status in done.stdout.splitlines()[-1].split()], done.stderr
+
+
+@pytest.mark.parametrize("name", HANDLED)
+def test_a_tiny_file_that_asks_for_much(name, tmp_path):
+    (rewrite, check, plan), _ = statuses(HANDLED[name], tmp_path)
+    assert rewrite == 0 and check in (0, 1) and plan in (0, 2)
+    assert (tmp_path / "model.onnxtxt.out").stat().st_size < 200_000
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (calls(300, "b = {next}(a)"), "100"),
+        (calls(2, "b = lab.F0(a)"), "itself"),
+        (loops(32), "30"),
+    ],
+    ids=["calls", "recursion", "subgraphs"],
+)
+def test_nesting_past_a_limit_is_refused(text, cause, tmp_path):
+    found, errors = statuses(text, tmp_path)
+    assert found == [2, 2, 2] and cause in errors
+
+
+@pytest.mark.parametrize("family", growth.FAMILIES)
+def test_a_graph_longer_than_the_stack(family):
+    model = ir.from_proto(growth.FAMILIES[family](2 * sys.getrecursionlimit() + 500))
+    assert pf.check(model).findings
+    assert pf.plan(model, dims={"N": 9}).live_peak_bytes
+    pf.pipeline()(model)
+    assert not pf.check(model).findings
+
+
+def test_a_model_in_memory_may_call_itself():
+    model = parse(calls(2, "b = lab.F0(a)"))
+    assert pf.analyze(model)["x"].dims and pf.pipeline()(model).model is model
