@@ -52,9 +52,13 @@ def nested_graphs(root: ir.Graph) -> Iterator[ir.Graph]:
     while pending:
         graph = pending.pop()
         yield graph
-        pending.extend(
-            reversed([g for node in graph if node.attributes.data for g in subgraphs(node)])
-        )
+        holders = {
+            node: None
+            for node in graph
+            for attr in node.attributes.data.values()
+            if attr.type is _GRAPH or attr.type is _GRAPHS
+        }
+        pending.extend(reversed([inner for node in holders for inner in subgraphs(node)]))
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:

@@ -7,13 +7,18 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from onnx_preflight.analysis.expr import Atom, Expr, Int
+from onnx_preflight.analysis.expr import Atom, Expr, Int, samples
 
 _STEPS = 24
 
 
 def at_least(a: Int, b: Int) -> bool:
     """Whether `a >= b` at every size."""
+    if type(a) is int and type(b) is int:
+        return a >= b
+    for left, right in zip(samples(a), samples(b)):
+        if left < right:  # a counterexample costs far less than a failed proof
+            return False
     gap = a - b
     if not isinstance(gap, Expr):
         return gap >= 0

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import math
 import weakref
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -32,6 +33,7 @@ class Expr:
     size: int = 1
     symbols: frozenset[Symbol]
     nested: frozenset[Expr] = frozenset()  # the atoms and symbols inside this one
+    sampled: tuple[int, ...] | None = None  # kept by `samples`
 
     def __add__(self, other: Int) -> Int:
         return _add(self, other)
@@ -202,6 +204,35 @@ def evaluate(x: Any, sizes: Mapping[str, int]) -> Any:
     if isinstance(x, Sum):
         return x.const + sum(c * math.prod(evaluate(f, sizes) for f in m) for m, c in x.terms)
     return x
+
+
+def samples(x: Any) -> tuple[Any, ...]:
+    """What `x` is with every symbol at its least, and at an ordinary size. Empty if undefined."""
+    if not isinstance(x, Expr):
+        return x, x
+    if x.sampled is None:
+        found = _sample(x)
+        x.sampled = found if found and x.lo <= min(found) and max(found) <= x.hi else ()
+    return x.sampled
+
+
+def _sample(x: Expr) -> tuple[int, ...]:
+    if isinstance(x, Symbol):
+        ordinary = 64 + zlib.crc32(x.name.encode(errors="replace")) % 1024
+        return x.lo, min(max(x.lo, 0) + ordinary, x.hi)
+    try:
+        if isinstance(x, Atom):
+            return tuple(x.op.compute(*args) for args in zip(*map(samples, x.args)))
+        least = usual = x.const
+        for monomial, coefficient in x.terms:
+            a = b = coefficient
+            for factor in monomial:
+                at_least, at_usual = samples(factor)
+                a, b = a * at_least, b * at_usual
+            least, usual = least + a, usual + b
+        return least, usual
+    except (ArithmeticError, ValueError):
+        return ()
 
 
 def substitute(x: Any, values: Mapping[Any, Int]) -> Any:

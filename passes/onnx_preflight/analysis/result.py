@@ -151,6 +151,8 @@ class Analysis:
 
     def graphs(self) -> Iterator[ir.Graph]:
         """Every graph with facts, outer ones first."""
+        if len(self._engine.frames) == 1:  # no need to search the nodes for subgraphs
+            return iter(self._engine.frames)
         roots = (self._model.graph, *(f.graph for f in self._model.functions.values()))
         return (g for root in roots for g in nested_graphs(root) if self.covers(g))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from onnx_preflight.analysis.arithmetic import ceildiv, less, maximum, minimum, select
@@ -42,6 +43,7 @@ class SliceBound(NamedTuple):
         start = maximum(_from_front(self.start, dim), 0)
         return start if self.forward else minimum(start, dim - 1)
 
+    @lru_cache(maxsize=2**15)  # noqa: B019  # the costliest rule, and each analysis asks again
     def length(self, dim: Int) -> Int | None:
         if self.forward:
             end = dim if self.end == INT32_MAX else minimum(_from_front(self.end, dim), dim)
@@ -57,6 +59,8 @@ class SliceBound(NamedTuple):
 
     def takes_all(self, dim: Int) -> bool:
         """Whether the axis comes out unchanged."""
+        if (at_least(self.start, 1) or at_least(self.step, 2)) and not at_least(1, dim):
+            return False
         length = self.length(dim) if self.forward else None
         return length is not None and equal(length, dim)
 
@@ -95,6 +99,8 @@ def _from_front(index: Int, dim: Int) -> Int:
     """An index counted from the front. One far outside any tensor is brought to its edge."""
     if isinstance(index, int) and abs(index) > MAX_DIM:
         return dim if index > 0 else -1
+    if at_least(index, 0):
+        return index
     return select(less(index, 0), index + dim, index)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from typing import Any
 
 import onnx_ir as ir
@@ -17,6 +18,7 @@ from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, MAX_ELEMEN
 INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
 _MAX_FLOATS = 8  # enough for Resize's scales; anything longer is a weight
 _LITERALS = {"int": INT64, "float": FLOAT, "string": ir.DataType.STRING}
+_loaded: weakref.WeakKeyDictionary[ir.TensorProtocol, Fact] = weakref.WeakKeyDictionary()
 
 
 def tensor_fact(source: ir.Value | ir.TensorProtocol) -> Fact:
@@ -25,6 +27,15 @@ def tensor_fact(source: ir.Value | ir.TensorProtocol) -> Fact:
     if tensor is None:
         declared = source.shape and [d if isinstance(d, int) else None for d in source.shape]
         return Fact(source.dtype, None if source.shape is None else tuple(declared or ()))
+    if type(tensor) is not ir.serde.TensorProtoTensor:  # an array could be written to
+        return _read(tensor)
+    fact = _loaded.get(tensor)
+    if fact is None:
+        fact = _loaded[tensor] = _read(tensor)
+    return fact
+
+
+def _read(tensor: ir.TensorProtocol) -> Fact:
     dtype, dims = tensor.dtype, tuple(tensor.shape.numpy())
     limit = MAX_ELEMENTS if dtype in INTEGER_RANGES else _MAX_FLOATS if dtype in FLOAT_BITS else -1
     if math.prod(dims) > limit:
