@@ -51,7 +51,20 @@ def initializers(nodes):
     return model(f"float[N,4] x{count}", weights, lines)
 
 
+# Start-up varies by more than a small graph takes, so the clock starts after the imports.
+COMMAND = """import pathlib, sys, time
+import onnx_preflight.checks, onnx_preflight.memory, onnx_preflight.workflow
+from onnx_preflight.cli import run
+log, began = pathlib.Path(sys.argv.pop(1)), time.perf_counter()
+status = run()
+log.write_text(str(time.perf_counter() - began))
+sys.exit(status)"""
 FAMILIES = {family.__name__: family for family in (chain, wide, initializers)}
+
+
+def measure(arguments, log):
+    _, peak = timed([sys.executable, "-c", COMMAND, log, *arguments], (0, 1))
+    return float(log.read_text()), peak
 
 
 def main(names, scratch):
@@ -64,11 +77,11 @@ def main(names, scratch):
     print_row("Graph", "Command", "4,000 nodes", "40,000 nodes", "Time", "Memory", header=True)
     for name in names:
         found = {command: [] for command in commands}
-        for nodes, repeats in ((10, 3), (4_000, 3), (40_000, 2)):
+        for nodes in (10, 4_000, 40_000):
             onnx.save(FAMILIES[name](nodes), source)
             for command, flags in commands.items():
-                argv = [sys.executable, "-m", "onnx_preflight", command, source, *flags]
-                found[command].append(min(timed(argv, (0, 1)) for _ in range(repeats)))
+                runs = (measure([command, source, *flags], scratch / "log") for _ in range(3))
+                found[command].append(min(runs))
         for command, (start, *sizes) in found.items():
             small, large = ([a - b for a, b in zip(size, start)] for size in sizes)
             cells = ("{:.2f} s, {:.0f} MiB".format(*size) for size in (small, large))

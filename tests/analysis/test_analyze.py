@@ -8,7 +8,7 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight.analysis.call import RULES
 from shape_truth import all_values, tracing_session, wrong_claims
-from support import CASES, load_case, parse
+from support import CASES, load_case, parse, run
 
 TAIL = """g (float[B,T] x) => (float[?,?] y) <int64[1] s = {2}, int64[1] e = {MAX}, int64[1] a = {1}>
     { t = Slice(x, s, e, a)  y = NonZero(t) }"""
@@ -121,3 +121,18 @@ def test_an_analysis_does_not_keep_its_model_alive():
     del model
     gc.collect()
     assert gone() is None
+
+
+def test_numbers_inside_a_dim_stay_small():
+    # x -> x//2 + N stays below 2*N, but its closed form gains a bit with every step.
+    steps = " ".join(
+        f"s{i} = Slice(x{i}, one, end, zero, two) x{i + 1} = Concat<axis=0>(s{i}, x0)"
+        for i in range(600)
+    )
+    model = parse(f"""g (float[N] x0) => (float[?] x600)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] end = {{MAX}}>
+        {{ {steps} }}""")
+    facts = pf.analyze(model)
+    assert max(len(str(dims)) for dims in facts.shapes.values()) < 400
+    (result,) = run(model, {"x0": np.zeros(37, np.float32)})
+    assert facts.shapes_at({"x0": (37,)})["x600"] == result.shape

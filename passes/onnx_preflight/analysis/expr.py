@@ -10,7 +10,7 @@ import enum
 import math
 import weakref
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Union
@@ -31,6 +31,7 @@ class Expr:
     lo: int
     hi: int
     size: int = 1
+    widest: int = 0  # the largest coefficient or constant inside, without its sign
     symbols: frozenset[Symbol]
     nested: frozenset[Expr] = frozenset()  # the atoms and symbols inside this one
     sampled: tuple[int, ...] | None = None  # kept by `samples`
@@ -143,7 +144,7 @@ def atom(op: Op, args: tuple[Any, ...], lo: Any, hi: Any) -> Atom:
     if made is None:
         made = Atom()
         made.op, made.args, made.lo, made.hi, made.terms = op, args, lo, hi, (((made,), 1),)
-        _summarize(made, [arg for arg in args if isinstance(arg, Expr)])
+        _summarize(made, args)
         _interned[op, args] = made
     return made
 
@@ -170,7 +171,7 @@ def polynomial(terms: Iterable[tuple[Monomial, int]], const: int = 0) -> Int:
         for monomial, coefficient in kept:
             lo, hi = _product_range(monomial, coefficient)
             made.lo, made.hi = made.lo + lo, made.hi + hi
-        _summarize(made, [factor for monomial, _ in kept for factor in monomial])
+        _summarize(made, [const, *(x for monomial, c in kept for x in (c, *monomial))])
         _interned[key] = made
     return made
 
@@ -274,7 +275,9 @@ def _product_range(factors: Monomial, coefficient: int) -> tuple[int, int]:
     return lo, hi
 
 
-def _summarize(made: Expr, parts: list[Expr]) -> None:
+def _summarize(made: Expr, inside: Sequence[Any]) -> None:
+    parts = [x for x in inside if isinstance(x, Expr)]
+    made.widest = max(x.widest if isinstance(x, Expr) else abs(x) for x in inside)
     made.size = 1 + sum(part.size for part in parts)
     made.symbols = frozenset().union(*(part.symbols for part in parts))
     made.nested = frozenset(parts).union(*(part.nested for part in parts))

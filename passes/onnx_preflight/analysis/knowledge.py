@@ -204,7 +204,7 @@ class Knowledge:
 
 
 def too_large(x: Expr) -> bool:
-    return x.size > MAX_EXPRESSION or max(-x.lo, x.hi) > _MAX_MAGNITUDE
+    return x.size > MAX_EXPRESSION or max(-x.lo, x.hi, x.widest) > _MAX_MAGNITUDE
 
 
 def _first_allowed(x: Expr, only: Symbol, start: int, stop: int) -> int:
