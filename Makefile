@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint node-tests real-models
 
 demo: $(VENV)/.installed
 	$(BIN)/onnx-preflight rewrite models/streaming_encoder.onnxtxt -o build/streaming_encoder.onnx
@@ -15,6 +15,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+node-tests: $(VENV)/.installed
+	$(BIN)/python benchmarks/node_cases.py
+
+real-models: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/rewrite_real.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

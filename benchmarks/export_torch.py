@@ -11,6 +11,7 @@ import transformers as hf
 from real_models import CACHE
 
 IDS, BY_TOKEN = torch.ones(2, 9, dtype=torch.int64), {0: "B", 1: "T"}
+EAGER = {"attn_implementation": "eager"}  # the default does not export for T5
 IMAGES = torch.zeros(2, 3, 224, 224)
 
 
@@ -61,7 +62,7 @@ EXPORTS = {
         True,
     ),
     "t5_encoder": lambda: (
-        FirstOutput(pretrained("google-t5/t5-small", hf.T5EncoderModel)),
+        FirstOutput(hf.T5EncoderModel.from_pretrained("google-t5/t5-small", **EAGER)),
         (IDS, IDS.clone()),
         (BY_TOKEN, BY_TOKEN),
         True,
