@@ -190,6 +190,17 @@ def test_the_estimate_follows_onnx_runtime_through_precasting(tmp_path):
     assert plans[1].ort.load_copies_bytes < plans[0].ort.load_copies_bytes / 2
 
 
+def test_where_takes_its_temporaries_before_its_result():
+    # That moves the result within the arena, and with it the pages that later tensors touch.
+    model = parse("""g (float[N] x, int64 n) => (float[?] y)
+        <float zero = {0}, int64 from = {0}, int64 by = {1}, int64[1] thrice = {3}, int64[2] pads = {1, 1}>
+        { a = Neg(x) b = Abs(x) c = Add(a, b) d = Concat<axis=0>(c) size = Size(x)
+          steps = Range(from, size, by) mask = Less(steps, n) w = Where(mask, d, zero)
+          p = Pad(w, pads) t = Tile(p, thrice) y = ReduceSum(t) }""")
+    plan = pf.plan(model, dims={"N": 4_800_000}, measure=True)
+    assert plan.ort_peak_bytes == pytest.approx(plan.measured_bytes, rel=0.1)
+
+
 def test_the_command(tmp_path):
     picture = tmp_path / "new" / "plan.png"
     done = command("plan", MEL, "--dim", "N=..300s@16kHz", "--measure", "--plot", picture)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import zip_longest
 
 import onnx_ir as ir
 
@@ -35,7 +36,7 @@ _PACKED = dict.fromkeys(_MATRIX_PRODUCTS, (1,)) | {
     "QMatMul": (1,),
 }
 # Temporaries as large as the result.
-_COPIES = {"Where": 2, "LRN": 2, "GroupNormalization": 2, "HardSwish": 1, "Mish": 1, "BiasGelu": 1}
+_COPIES = {"LRN": 2, "GroupNormalization": 2, "HardSwish": 1, "Mish": 1, "BiasGelu": 1}
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4, "DynamicQuantizeLSTM": 4}
 _FLOAT = 4
 
@@ -49,6 +50,20 @@ def packed_weights(step: Step) -> list[Tensor]:
     if kernel(step) in _MATRIX_PRODUCTS:
         found = [t for t in found if len(t.fact.dims or ()) == 2]
     return [tensor for tensor in found if tensor.dtype is not ir.DataType.DOUBLE]
+
+
+def scratch_first(step: Step, sizes: Sizes) -> list[int]:
+    """The buffers that a kernel takes even before its result, which decides where that lands."""
+    if step.op != "Where" or not step.outputs:
+        return []
+    # Each operand is selected by the condition on its own, and the two are then merged.
+    whole, result = sizes.bytes(step.outputs[0]), sizes.shape(step.outputs[0])
+    condition, *operands = (sizes.shape(tensor) for tensor in step.inputs if tensor)
+    if not whole or result is None or condition is None or None in operands:
+        return [whole] * 2
+    each = whole // math.prod(result)
+    pairs = (zip_longest(condition[::-1], (shape or ())[::-1], fillvalue=1) for shape in operands)
+    return [each * math.prod(map(max, dims)) for dims in pairs]
 
 
 def scratch(step: Step, sizes: Sizes, opset: int) -> list[int]:

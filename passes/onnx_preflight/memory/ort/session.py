@@ -10,7 +10,7 @@ from onnx_preflight.memory.lifetimes import carried
 from onnx_preflight.memory.ort.allocators import Arena, Chunk
 from onnx_preflight.memory.ort.folding import Derived, fold
 from onnx_preflight.memory.ort.fusing import fuse
-from onnx_preflight.memory.ort.kernels import scratch
+from onnx_preflight.memory.ort.kernels import scratch, scratch_first
 from onnx_preflight.memory.ort.layouts import block_channels, widen_halves
 from onnx_preflight.memory.ort.loading import Load, weight_bytes
 from onnx_preflight.memory.ort.scheduling import Shapes, assign_buffers, execution_order
@@ -92,9 +92,11 @@ class Session:
                 self._run(body, sizes, arena, read)
                 for chunk in state:
                     arena.release(chunk)
+            temporary = list(map(arena.allocate, scratch_first(step, sizes)))
             for tensor in taken:
                 chunks[tensor] = arena.allocate(sizes.bytes(tensor))
-            for chunk in [arena.allocate(size) for size in scratch(step, sizes, self._opset)]:
+            temporary += map(arena.allocate, scratch(step, sizes, self._opset))
+            for chunk in temporary:
                 arena.release(chunk)
             for tensor in returned:
                 arena.release(chunks.pop(tensor))
