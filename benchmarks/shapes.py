@@ -155,7 +155,7 @@ def subjects(name):
         proto = onnx.load(real_models.CACHE / f"{name}.onnx")
         if name == "distilgpt2":
             ids = [rng.integers(0, 999, shape) for shape in ((1, 1), (2, 7), (3, 33))]
-            yield proto, [{"input_ids": x, "attention_mask": np.ones_like(x)} for x in ids]
+            yield proto, [{"x": x, "attention_mask": np.ones_like(x)} for x in ids]
         else:
             yield (
                 proto,
