@@ -9,12 +9,20 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
+import pytest
 
 from common import exact_session, same_bits
 from onnx_preflight.dims import dim_names, input_axes
 
 ROOT = Path(__file__).parent.parent
 CASES = sorted((ROOT / "tests" / "cases").glob("*.onnxtxt"))
+# Python 3.10 only gets an older runtime, which has bugs of its own.
+OLD_RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
+
+
+def needs_new_runtime(reason):
+    return pytest.mark.skipif(OLD_RUNTIME, reason=f"an older ONNX Runtime {reason}")
 
 
 def parse(text, opset=18, ir_version=10):

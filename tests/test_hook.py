@@ -8,7 +8,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.onnxscript_hook import optimize
-from support import CASES, ROOT, load_case, parse, run, same_bits
+from support import CASES, ROOT, load_case, needs_new_runtime, parse, run, same_bits
 
 # onnxscript's own rules get these wrong, with no sentinel, annotation or overflow involved.
 OWN_FAULTS = {"abs_of_dim_minus3", "default_slice_end", "flatten_empty", "tiny_epsilon"}
@@ -44,6 +44,7 @@ def test_rounding_is_no_fault():
     assert "Exp" not in [node.op_type for node in optimize(model, verify=True).graph]
 
 
+@needs_new_runtime("loads a poisoned annotation")
 def test_the_example_breaks_onnxscript_alone():
     proto = ir.to_proto(pf.load(ROOT / "models" / "sentinel_overflow.onnxtxt"))
     feed = {"x": np.ones((5, 8), "f"), "cache": np.ones((6, 8), "f")}

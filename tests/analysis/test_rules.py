@@ -10,10 +10,11 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight.analysis.expr import Origin, symbols_of
 from shape_truth import all_values, tracing_session, wrong_claims
-from support import feeds_at, parse, rewritten
+from support import OLD_RUNTIME, feeds_at, needs_new_runtime, parse, rewritten
 
 SIZES = (0, 1, 2, 3, 4, 5, 8, 13)
 SCALE = int(os.environ.get("PREFLIGHT_SCALE", "1"))
+TRANSPOSED = pytest.param("ConvTranspose", marks=needs_new_runtime("crashes on some"))
 
 
 def runs_checked(inputs, body, *, opset=21, sizes=SIZES, complete=True):
@@ -51,7 +52,7 @@ def filled(name, shape, dtype="float"):
     )
 
 
-@pytest.mark.parametrize("op", ["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("op", ["Conv", TRANSPOSED, "MaxPool", "AveragePool", "LpPool"])
 def test_sliding_windows(op):
     rng, runs = random.Random(op), 0
     for _ in range(60 * SCALE):
@@ -229,6 +230,9 @@ CASES = [
 def test_shape_follows_from_the_inputs(inputs, body):
     # Some kernels crash on empty tensors, which would take the test process with them.
     robust = not any(op in body for op in (MS, "LSTM", "GRU", "DFT", "Einsum", "Quant", "Unpool"))
+    if OLD_RUNTIME and ("Unpool" in body or "Resize<axes=[-1]" in body):
+        pytest.skip("an older ONNX Runtime cannot run this")
+    robust = robust and not (OLD_RUNTIME and ("TopK" in body or "ReduceL2" in body))
     assert runs_checked(inputs, body, sizes=(0, 1, 2, 3, 8)[not robust :])
 
 

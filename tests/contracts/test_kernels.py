@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from support import parse, run
+from support import needs_new_runtime, parse, run
 
 I32, I64 = 2**31 - 1, 2**63 - 1
 
@@ -51,7 +51,12 @@ def test_backward_slices(start, end, expected):
         ("MatMul(a, b)", {"a": (0, 3), "b": (4, 2)}, None),
         ("Add(a, b)", {"a": (0,), "b": (3,)}, None),
         ("Reshape(x, s)", {"x": (0, 3, 4), "s": [0, -1]}, None),
-        ("Reshape<allowzero=1>(x, s)", {"x": (0, 3, 4), "s": [0, -1]}, (0, 12)),
+        pytest.param(
+            "Reshape<allowzero=1>(x, s)",
+            {"x": (0, 3, 4), "s": [0, -1]},
+            (0, 12),
+            marks=needs_new_runtime("rejects it"),
+        ),
         ("Conv(x, w)", {"x": (0, 1, 2), "w": (1, 1, 3)}, None),
         ("MaxPool<kernel_shape=[3], strides=[2]>(x)", {"x": (1, 1, 2)}, (1, 1, 1)),
         ("Gather(x, i)", {"x": (2, 0), "i": [2]}, None),
@@ -66,6 +71,10 @@ def test_integer_arithmetic():
     assert result("Div(a, b)", a=[-7], b=[2]).tolist() == [-3]
     assert result("Mod(a, b)", a=[-7, 7], b=[2, -2]).tolist() == [1, -1]
     assert result("Add(a, b)", a=[I64], b=[4]).tolist() == [-I64 + 2]
+
+
+@needs_new_runtime("sums exactly")
+def test_a_large_integer_sum_is_inexact():
     assert result("ReduceSum(a)", a=[2**53 + 1, 2]).tolist() != [2**53 + 3]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
 from onnx_preflight.storage import save
-from support import run
+from support import needs_new_runtime, run
 from weight_support import external, halves, linear, proto, write
 
 
@@ -28,6 +28,7 @@ def test_a_tensor_that_feeds_a_shape_must_be_inline(tmp_path):
         run(write(model, tmp_path / "m.onnx", "m.data"), {"x": np.zeros(4, "f")})
 
 
+@needs_new_runtime("does not check packed weights")
 def test_packed_weights_are_looked_up_by_key_and_packed_again_if_it_differs(tmp_path):
     model = PrecastWeightsPass()(ir.from_proto(linear())).model
     path, data = save(model, tmp_path / "out.onnx", prepacked=True)

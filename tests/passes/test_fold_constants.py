@@ -4,7 +4,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight import GuardedFoldConstantsPass
-from support import op_types, parse, rewritten, run
+from support import OLD_RUNTIME, op_types, parse, rewritten, run
 
 
 def with_weight(text, **arrays):
@@ -26,6 +26,8 @@ def size(model):
     "op", ["Add", "Sub", "Mul", "Div", "Mod", "Mod<fmod=1>", "Min", "BitwiseXor"]
 )
 def test_integer_arithmetic_is_the_runtimes(op, dtype):
+    if OLD_RUNTIME and (op, dtype) == ("Min", "uint8"):
+        pytest.skip("an older ONNX Runtime has no such kernel")
     top = np.iinfo(dtype).max if "fmod" not in op else 100
     a, b = (
         ([top, 7, 0, 3], [2, 2, 5, top])

@@ -9,7 +9,7 @@ import pytest
 from onnx_preflight import InputError, load, pipeline
 from onnx_preflight.verification import verify
 from onnx_preflight.verification.comparing import Grade, Tolerance, compare
-from support import ROOT, parse
+from support import ROOT, needs_new_runtime, parse
 
 NAN, INF = np.nan, np.inf
 SCALED = "g (float[N] x) => (float[N] y) <float k = {%s}> { y = Mul(x, k) }"
@@ -242,9 +242,18 @@ def test_a_provider_by_its_short_name():
     assert verify(model, model, provider="cpu").verdict == "identical"
 
 
+@needs_new_runtime("loads a poisoned annotation")
 def test_an_original_that_only_loads_without_its_stored_shapes():
     path = ROOT / "models" / "sentinel_overflow.onnxtxt"
     report = verify(path, pipeline()(load(path)).model)
     assert report.verdict == "identical" and "without its stored shapes" in report.notes[0]
     report = verify(path, path)
     assert report.verdict == "unverified" and "neither model" in report.reason
+
+
+def test_sizes_at_which_a_pad_would_overread_never_run():
+    path = ROOT / "models" / "mel_frontend.onnxtxt"
+    report = verify(path, pipeline()(load(path)).model, dims={"N": (0, 500)})
+    assert report.verdict == "identical"
+    assert min(sizes["N"] for sizes in report.sizes) == 201
+    assert "would reflect" in verify(path, path, dims={"N": 200}).reason

@@ -17,7 +17,7 @@ from onnx_preflight.analysis import Analysis, Fact, analyze
 from onnx_preflight.analysis.expr import Expr, evaluate, symbols_of
 from onnx_preflight.analysis.facts import Requirement
 from onnx_preflight.dims import INT32_MAX, dim_names
-from onnx_preflight.graph import is_op, stored_tensor
+from onnx_preflight.graph import is_op, label, stored_tensor
 from onnx_preflight.verification.copying import inlined
 
 Sizes = dict[str, int]
@@ -104,6 +104,13 @@ class Geometry:
                     sizes[name] = size
                     break
         return sizes
+
+    def overread(self, sizes: Sizes) -> str | None:
+        """Why a Pad cannot run. Older runtimes do not reject that, and read stray memory."""
+        for pad in self._requirements:
+            if is_op(pad.node, "Pad") and not _holds(pad, sizes):
+                return f"{label(pad.node)} would reflect or crop more than its input has"
+        return None
 
     @cached_property
     def _requirements(self) -> list[Requirement]:

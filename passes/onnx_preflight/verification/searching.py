@@ -264,6 +264,8 @@ class Search:
         try:
             if _BYTES_EACH * self._generator.elements(recipe.sizes) > self._runtime.memory_limit:
                 raise RunError("the inputs alone would pass the memory limit", "memory")
+            if reason := self._geometry.overread(recipe.sizes):
+                raise RunError(reason)
             sample = self._generator.sample(recipe)
             self._scores[key] = self._attempt(sample, 3 * _BUDGET if budgets else None)
         except RunError as error:
