@@ -30,7 +30,7 @@ def as_pattern(shown):
     lines = []
     for line in shown.splitlines():
         text = re.escape(line)
-        if re.search(r" runs?$|^Measured|^ONNX Runtime  |largest difference", line):
+        if re.search(r" runs?$|^Measured|^ONNX Runtime  ", line):
             text = re.sub(r"\d+(\\\.\d+)?", r"[\\d.]+", text)
         lines.append(r"(?:.*\n)*" if line == "..." else text + r"\n")
     return "".join(lines)
