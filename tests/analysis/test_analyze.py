@@ -136,3 +136,14 @@ def test_numbers_inside_a_dim_stay_small():
     assert max(len(str(dims)) for dims in facts.shapes.values()) < 400
     (result,) = run(model, {"x0": np.zeros(37, np.float32)})
     assert facts.shapes_at({"x0": (37,)})["x600"] == result.shape
+
+
+def test_what_a_branch_needs_of_a_length_does_not_hold_outside_it():
+    model = parse("""g (int64 k, bool flag) => (int64[?] y, int64[?] z) <int64 zero = {0}, int64 one = {1}> {
+        y = If(flag) <then_branch = t () => (int64[?] a) {
+            inner = Range(zero, k, one) pads = Constant<value=int64[2] {-3, 0}>() a = Pad(inner, pads)
+        }, else_branch = e () => (int64[?] b) { b = Constant<value=int64[1] {1}>() }>
+        z = Range(zero, k, one) }""")
+    feed = {"k": np.array(1), "flag": np.array(False)}
+    values = all_values(tracing_session(ir.to_proto(model)), feed)
+    assert not wrong_claims(model, pf.analyze(model), feed, values)

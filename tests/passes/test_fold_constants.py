@@ -158,3 +158,28 @@ def test_a_loop_that_never_runs_keeps_its_empty_result():
         s = Shape(x)  t = Abs(s)
         y = Loop(n, go) <body = b (int64 i, bool c) => (bool d, float[?] row) { d = Identity(c) row = Reshape(x, t) }> }"""
     rewritten(rewrite, text, feeds=[{"x": [2], "n": {"v": n}} for n in (0, 2)])
+
+
+SLICED = """five = Constant<value=int64[1] {5}>() two = Constant<value=int64[1] {2}>()
+    one = Constant<value=int64[1] {1}>() end = Sub(five, two) part = Slice(x, one, end)"""
+
+
+@pytest.mark.parametrize("rewrite", [GuardedFoldConstantsPass, pf.pipeline])
+@pytest.mark.parametrize("sliced", [SLICED, "part = lab.cut(x)"], ids=["graph", "function"])
+def test_a_slice_of_opset_10_does_not_take_its_inputs_buffer(rewrite, sliced):
+    # With constant bounds, that opset's inference says that `part` has the length N.
+    text = f"""g (float[N] x) => (float[?] a, float[?] b)
+        {{ twice = Add(x, x) {sliced} a = Neg(twice) b = Neg(part) }}
+        <domain: "lab", opset_import: ["": 10]> cut (x) => (part) {{ {SLICED} }}"""
+    rewritten(rewrite(), text, opset=10)
+
+
+def test_an_inlined_branch_keeps_what_would_stop_the_load():
+    # The kernel accepts -1 beside a literal 0. Load-time inference does not, once it sees both.
+    text = """g (float[N,0] x) => (float[?,?] y) <bool yes = {1}, int64[1] any = {-1}> {
+        y = If(yes) <then_branch = t () => (float[?,?] a) {
+            none = Shape<start=1>(x) target = Concat<axis=0>(any, none) a = Reshape<allowzero=1>(x, target)
+        }, else_branch = e () => (float[?,?] b) { b = Neg(x) }> }"""
+    if OLD_RUNTIME:
+        pytest.skip("an older ONNX Runtime rejects the original")
+    assert "If" not in op_types(rewritten(GuardedFoldConstantsPass(), text))

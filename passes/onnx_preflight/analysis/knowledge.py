@@ -95,13 +95,14 @@ class Knowledge:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        outer, shapes = self._scope_start, len(self._shapes)
+        outer, shapes, named = self._scope_start, len(self._shapes), len(self._named)
         self._scope_start = len(self._order)
         try:
             yield
         finally:
             self._scope_start = outer
             _truncate(self._shapes, shapes)
+            _truncate(self._named, named)  # those symbols may have been narrowed in here
 
     def escaped(self, fact: Fact, since: int) -> Fact:
         """`fact` without what depends on symbols made after `mark()[0]` was `since`."""

@@ -67,7 +67,7 @@ class GuardedFoldConstantsPass(RoundsPass):
             self._fold_proven(look, value)
 
     def _visit(self, look: Round, node: ir.Node, proven: list[ir.Value]) -> None:
-        if is_op(node, "Constant"):
+        if is_op(node, "Constant") or node in look.fragile:  # it may come from an inlined branch
             return
         if is_op(node, "If") and (condition := look.facts[node.inputs[0]].constant):
             name = "then_branch" if condition[0] else "else_branch"

@@ -11,6 +11,7 @@ from onnx_preflight.analysis import Analysis, Fact, analyze
 from onnx_preflight.rewrites.base import RewritePass
 from onnx_preflight.rewrites.editing import Editor
 from onnx_preflight.rewrites.fragile import fragile_nodes, why_fragile
+from onnx_preflight.rewrites.runtime_view import name_sliced_dims
 
 _MAX_ROUNDS = 16
 
@@ -52,7 +53,9 @@ class RoundsPass(RewritePass):
             for reason in dict.fromkeys(look.fragile.values()):
                 self._left(reason, why_fragile(reason))
             if not any(remark.applied for remark in self.remarks[done:]):
-                return
+                break
+        if any(remark.applied for remark in self.remarks):
+            name_sliced_dims(model)
 
     @abc.abstractmethod
     def _round(self, look: Round) -> None: ...

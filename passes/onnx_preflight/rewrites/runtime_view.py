@@ -8,11 +8,11 @@ from collections.abc import Container, Iterable
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis
+from onnx_preflight.analysis import Analysis, analyze
 from onnx_preflight.analysis.expr import Expr
 from onnx_preflight.analysis.facts import MAX_ELEMENTS
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import is_op, stored_tensor, upstream
+from onnx_preflight.graph import is_op, nested_graphs, opset_version, stored_tensor, upstream
 
 _NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization", "ReduceMean")
 
@@ -89,6 +89,29 @@ def _outline(
         typed = (v for v in node.outputs if v.type is not None and not v.is_graph_output())
         proto.value_info.extend(map(ir.serde.serialize_value, typed))
     return proto
+
+
+def name_sliced_dims(model: ir.Model) -> None:
+    """Annotate the axes that opset 10's Slices change.
+
+    Once its bounds are constant, that version's inference gives the result the input's dim names,
+    and ONNX Runtime then reuses a buffer of the wrong size. A stated dim takes precedence.
+    """
+    if opset_version(model.graph) != 10:
+        return
+    facts = analyze(model)
+    for node in (n for graph in nested_graphs(model.graph) for n in graph if is_op(n, "Slice")):
+        result = node.outputs[0]
+        before, after = facts[node.inputs[0]].dims, facts[result]
+        if before is None or after.dims is None or after.dtype is None:
+            continue
+        stated = list(result.shape or [ir.SymbolicDim(None)] * len(after.dims))
+        dims: list[int | str | ir.SymbolicDim] = list(stated)
+        for axis, (old, new, dim) in enumerate(zip(before, after.dims, stated)):
+            if isinstance(old, Expr) and old != new and not (isinstance(dim, int) or dim.value):
+                dims[axis] = new if isinstance(new, int) else f"{result.name}:{axis}"
+        if dims != stated:
+            result.dtype, result.shape = after.dtype, ir.Shape(dims)
 
 
 def unfused_residuals(model: ir.Model, facts: Analysis, nodes: Iterable[ir.Node]) -> set[ir.Value]:

@@ -23,6 +23,9 @@ def _slice(call: Call) -> Fact:
         lengths = {bound.axis: bound.length(dims[bound.axis]) for bound in bounds}
         if any(bound.ambiguous and isinstance(dims[bound.axis], int) for bound in bounds):
             call.engine.contest(call.node)
+        # Opset 10 infers a wrong dim name, and inside a function no annotation can overrule it.
+        if call.opset == 10 and call.engine.frame.callers:
+            call.engine.contest(call.node)
     except Unknown:
         axes = call.fact(3).constant or range(len(dims))
         lengths = dict.fromkeys(normalized(axis, len(dims)) for axis in axes)
