@@ -37,12 +37,17 @@ def label(node: ir.Node) -> str:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     """The graphs in a node's own attributes."""
+    return _held_by((node,))
+
+
+def _held_by(nodes: Iterable[ir.Node]) -> list[ir.Graph]:
     found = []
-    for attr in node.attributes.data.values():
-        if attr.type is _GRAPH and not attr.is_ref():
-            found.append(attr.value)
-        elif attr.type is _GRAPHS and not attr.is_ref():
-            found.extend(attr.value)
+    for node in nodes:
+        for attr in node.attributes.data.values():
+            if attr.type is _GRAPH and not attr.is_ref():
+                found.append(attr.value)
+            elif attr.type is _GRAPHS and not attr.is_ref():
+                found.extend(attr.value)
     return found
 
 
@@ -52,13 +57,7 @@ def nested_graphs(root: ir.Graph) -> Iterator[ir.Graph]:
     while pending:
         graph = pending.pop()
         yield graph
-        holders = {
-            node: None
-            for node in graph
-            for attr in node.attributes.data.values()
-            if attr.type is _GRAPH or attr.type is _GRAPHS
-        }
-        pending.extend(reversed([inner for node in holders for inner in subgraphs(node)]))
+        pending.extend(reversed(_held_by(graph)))
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:

@@ -67,7 +67,7 @@ class GuardedFoldConstantsPass(RoundsPass):
             self._fold_proven(look, value)
 
     def _visit(self, look: Round, node: ir.Node, proven: list[ir.Value]) -> None:
-        if is_op(node, "Constant") or node in look.fragile:  # it may come from an inlined branch
+        if is_op(node, "Constant"):
             return
         if is_op(node, "If") and (condition := look.facts[node.inputs[0]].constant):
             name = "then_branch" if condition[0] else "else_branch"
@@ -76,7 +76,8 @@ class GuardedFoldConstantsPass(RoundsPass):
             ):
                 self._applied(node, f"its condition is constant; kept the {name}")
                 for moved in inline_branch(look.edit, node, node.attributes[name].as_graph()):
-                    self._visit(look, moved, proven)
+                    if moved not in look.fragile:
+                        self._visit(look, moved, proven)
                 return
         found = [value for value in node.outputs if _is_proven(node, look, look.facts[value])]
         proven += found
