@@ -25,8 +25,8 @@ class FirstOutput(torch.nn.Module):
         return self.model(x, **masks, **self.options)[0]
 
 
-def pretrained(repository, kind=hf.AutoModel):
-    return kind.from_pretrained(repository)
+def pretrained(repository, kind=hf.AutoModel, **options):
+    return kind.from_pretrained(repository, **options)
 
 
 # Each gives the module, example inputs, their dynamic dims, and whether the exporter optimizes.
@@ -62,7 +62,7 @@ EXPORTS = {
         True,
     ),
     "t5_encoder": lambda: (
-        FirstOutput(hf.T5EncoderModel.from_pretrained("google-t5/t5-small", **EAGER)),
+        FirstOutput(pretrained("google-t5/t5-small", hf.T5EncoderModel, **EAGER)),
         (IDS, IDS.clone()),
         (BY_TOKEN, BY_TOKEN),
         True,
