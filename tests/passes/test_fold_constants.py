@@ -4,7 +4,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight import GuardedFoldConstantsPass
-from support import OLD_RUNTIME, op_types, parse, rewritten, run
+from support import OLD_RUNTIME, needs_new_runtime, op_types, parse, rewritten, run
 
 
 def with_weight(text, **arrays):
@@ -174,12 +174,30 @@ def test_a_slice_of_opset_10_does_not_take_its_inputs_buffer(rewrite, sliced):
     rewritten(rewrite(), text, opset=10)
 
 
+@pytest.mark.parametrize("rewrite", [GuardedFoldConstantsPass, pf.pipeline])
+def test_a_slice_of_opset_10_with_bounds_from_its_caller(rewrite):
+    called = SLICED.replace("Slice(", "lab.cut(")
+    text = f"""g (float[N] x) => (float[?] a, float[?] b)
+        {{ twice = Add(x, x) {called} a = Neg(twice) b = Neg(part) }}
+        <domain: "lab", opset_import: ["": 10]>
+        cut (x, one, end) => (part) {{ part = Slice(x, one, end) }}"""
+    rewritten(rewrite(), text, opset=10)
+
+
+@pytest.mark.parametrize("rewrite", [GuardedFoldConstantsPass, pf.pipeline])
+def test_a_slice_of_opset_10_in_a_loop(rewrite):
+    text = f"""g (float[N] x) => (float[?] p, float[?] q) <int64 n = {{2}}, bool go = {{1}}> {{
+        p, q = Loop(n, go, x, x) <body = t (int64 i, bool c, float[?] u, float[?] v)
+            => (bool d, float[?] a, float[?] b)
+            {{ d = Identity(c) twice = Add(x, x) {SLICED} a = Neg(twice) b = Neg(part) }}> }}"""
+    rewritten(rewrite(), text, opset=10)
+
+
+@needs_new_runtime("rejects the original")
 def test_an_inlined_branch_keeps_what_would_stop_the_load():
     # The kernel accepts -1 beside a literal 0. Load-time inference does not, once it sees both.
     text = """g (float[N,0] x) => (float[?,?] y) <bool yes = {1}, int64[1] any = {-1}> {
         y = If(yes) <then_branch = t () => (float[?,?] a) {
             none = Shape<start=1>(x) target = Concat<axis=0>(any, none) a = Reshape<allowzero=1>(x, target)
         }, else_branch = e () => (float[?,?] b) { b = Neg(x) }> }"""
-    if OLD_RUNTIME:
-        pytest.skip("an older ONNX Runtime rejects the original")
     assert "If" not in op_types(rewritten(GuardedFoldConstantsPass(), text))

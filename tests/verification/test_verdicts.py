@@ -257,3 +257,11 @@ def test_sizes_at_which_a_pad_would_overread_never_run():
     assert report.verdict == "identical"
     assert min(sizes["N"] for sizes in report.sizes) == 201
     assert "would reflect" in verify(path, path, dims={"N": 200}).reason
+
+
+def test_a_pad_in_a_branch_not_taken_rules_no_size_out():
+    model = parse("""g (float[N] x) => (float[?] y) <int64 nine = {9}, int64[2] pads = {8, 8}> {
+        n = Size(x) long = Greater(n, nine)
+        y = If(long) <then_branch = t () => (float[?] a) { a = Pad<mode="reflect">(x, pads) },
+                      else_branch = e () => (float[?] b) { b = Neg(x) }> }""")
+    assert verify(model, model, dims={"N": 3}).verdict == "identical"
