@@ -4,6 +4,8 @@
   body's output, and 0 for the rest.
 - Its load-time inference is stricter than its kernels. It refuses a model over sizes that clash in
   a branch that never runs, or in an empty operand of Concat, once it can see them.
+- In opset 10 it gives a Slice with constant bounds its input's dim names, and then reuses a buffer
+  of the wrong size. Inside a function no annotation can overrule that.
 """
 
 from __future__ import annotations
