@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx_preflight as pf
 import real_models
 from common import exact_session, print_row, same_bits, seeded
-from onnx_preflight.analysis.facts import is_sentinel
+from onnx_preflight.analysis import is_sentinel
 from onnx_preflight.graph import all_nodes
 
 

@@ -3,8 +3,7 @@
 import onnx
 
 from common import exact_session
-from onnx_preflight.analysis.expr import Expr, Origin, evaluate
-from onnx_preflight.analysis.facts import INTEGER_RANGES
+from onnx_preflight.analysis import INTEGER_RANGES, Expr, Origin, evaluate
 from onnx_preflight.dims import input_axes
 
 

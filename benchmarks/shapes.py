@@ -21,7 +21,7 @@ import node_cases
 import onnx_preflight as pf
 import real_models
 from common import print_row
-from onnx_preflight.analysis.expr import Origin, symbols_of
+from onnx_preflight.analysis import Origin, symbols_of
 from shape_truth import all_values, input_sizes, tracing_session, wrong_claims
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))

@@ -11,10 +11,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from onnx_preflight.analysis import Analysis, analyze
-from onnx_preflight.analysis.call import Unknown
-from onnx_preflight.analysis.facts import INTEGER_RANGES
-from onnx_preflight.analysis.slices import slice_bounds
+from onnx_preflight.analysis import INTEGER_RANGES, Analysis, Unknown, analyze, slice_bounds
 from onnx_preflight.dims import input_axes
 from onnx_preflight.errors import unwrapped
 from onnx_preflight.graph import all_nodes, is_op

@@ -14,7 +14,7 @@ from onnx_preflight.cli import main
 from onnx_preflight.dims import stored_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.presets import pipeline
-from onnx_preflight.rewrites.base import RewritePass
+from onnx_preflight.rewrites.support.base import RewritePass
 from onnx_preflight.storage import load, save
 from onnx_preflight.verification import VerificationError
 from support import run

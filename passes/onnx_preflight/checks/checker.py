@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnx_preflight.analysis import Analysis, analyze
-from onnx_preflight.analysis.result import ModelSource, as_model
+from onnx_preflight.analysis import Analysis, ModelSource, analyze, as_model
 from onnx_preflight.checks.conflicts import check_conflicts
 from onnx_preflight.checks.findings import KINDS, CheckReport
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices

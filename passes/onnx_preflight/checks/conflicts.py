@@ -5,10 +5,20 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator, Mapping, Sequence
 
-from onnx_preflight.analysis import Analysis
-from onnx_preflight.analysis.explain import clash, source_of
-from onnx_preflight.analysis.expr import Expr, Int, Origin, Symbol, evaluate, substitute, symbols_of
-from onnx_preflight.analysis.facts import Need, Requirement
+from onnx_preflight.analysis import (
+    Analysis,
+    Expr,
+    Int,
+    Need,
+    Origin,
+    Requirement,
+    Symbol,
+    clash,
+    evaluate,
+    source_of,
+    substitute,
+    symbols_of,
+)
 from onnx_preflight.checks import sampling
 from onnx_preflight.checks.findings import CheckReport, Finding, show_sizes
 from onnx_preflight.dims import DimRange

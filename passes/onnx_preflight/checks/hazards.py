@@ -6,13 +6,21 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis
-from onnx_preflight.analysis.annotations import annotated_values, fault
-from onnx_preflight.analysis.bounds import at_least
-from onnx_preflight.analysis.call import Unknown
-from onnx_preflight.analysis.facts import is_sentinel, show_integer
-from onnx_preflight.analysis.slices import axis_length, slice_bounds
-from onnx_preflight.analysis.weights import NARROW_FLOATS, behind_moves, is_small_vector, is_wait
+from onnx_preflight.analysis import (
+    NARROW_FLOATS,
+    Analysis,
+    Unknown,
+    annotated_values,
+    at_least,
+    axis_length,
+    behind_moves,
+    fault,
+    is_sentinel,
+    is_small_vector,
+    is_wait,
+    show_integer,
+    slice_bounds,
+)
 from onnx_preflight.checks.findings import Finding
 from onnx_preflight.graph import all_nodes, is_op, label, stored_tensor
 from onnx_preflight.units import show_bytes

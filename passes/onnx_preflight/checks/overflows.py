@@ -10,12 +10,21 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis
-from onnx_preflight.analysis.bounds import at_least
-from onnx_preflight.analysis.expr import Int, Origin, Symbol, evaluate, symbols_of
-from onnx_preflight.analysis.facts import INTEGER_RANGES, MAX_DIM, show_integer
-from onnx_preflight.analysis.kernels import RESHAPES
-from onnx_preflight.analysis.overflow import describe_overflow, sentinel_origin
+from onnx_preflight.analysis import (
+    INTEGER_RANGES,
+    MAX_DIM,
+    RESHAPES,
+    Analysis,
+    Int,
+    Origin,
+    Symbol,
+    at_least,
+    describe_overflow,
+    evaluate,
+    sentinel_origin,
+    show_integer,
+    symbols_of,
+)
 from onnx_preflight.checks.findings import CheckReport, Finding, show_sizes
 from onnx_preflight.dims import INT32_MAX, DimRange
 from onnx_preflight.graph import is_op, label

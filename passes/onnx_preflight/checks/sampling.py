@@ -5,8 +5,16 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from onnx_preflight.analysis.expr import Atom, Expr, Int, Symbol, evaluate, symbols_of
-from onnx_preflight.analysis.facts import MAX_DIM, Requirement
+from onnx_preflight.analysis import (
+    MAX_DIM,
+    Atom,
+    Expr,
+    Int,
+    Requirement,
+    Symbol,
+    evaluate,
+    symbols_of,
+)
 
 _LONGEST = 2**24  # for a dim with no range
 

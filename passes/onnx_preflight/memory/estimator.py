@@ -7,9 +7,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis
-from onnx_preflight.analysis.expr import evaluate, symbols_of
-from onnx_preflight.analysis.facts import MAX_DIM
+from onnx_preflight.analysis import MAX_DIM, Analysis, evaluate, symbols_of
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
 from onnx_preflight.memory.lifetimes import Timeline

@@ -7,10 +7,15 @@ import os
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, analyze
-from onnx_preflight.analysis.expr import Origin, symbols_of
-from onnx_preflight.analysis.facts import MAX_DIM
-from onnx_preflight.analysis.result import ModelSource, as_model
+from onnx_preflight.analysis import (
+    MAX_DIM,
+    Analysis,
+    ModelSource,
+    Origin,
+    analyze,
+    as_model,
+    symbols_of,
+)
 from onnx_preflight.dims import (
     DimRange,
     DimSpecs,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from onnx_preflight.analysis.expr import symbols_of
-from onnx_preflight.analysis.facts import Requirement
+from onnx_preflight.analysis import Requirement, symbols_of
 
 _NEARBY = 1024  # sizes tried one by one, which finds any multiple up to this
 _ROUNDS = 32

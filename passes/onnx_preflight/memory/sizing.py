@@ -6,10 +6,17 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 
-from onnx_preflight.analysis import Analysis, Fact
-from onnx_preflight.analysis.bounds import upper
-from onnx_preflight.analysis.explain import first_failure
-from onnx_preflight.analysis.expr import Expr, Int, Origin, Symbol, evaluate
+from onnx_preflight.analysis import (
+    Analysis,
+    Expr,
+    Fact,
+    Int,
+    Origin,
+    Symbol,
+    evaluate,
+    first_failure,
+    upper,
+)
 from onnx_preflight.memory.program import Block, Tensor, byte_count
 
 # A limit this high comes from the range of an integer type, not from the inputs.

@@ -8,15 +8,20 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.analysis import Fact, kernels
-from onnx_preflight.analysis.call import MALFORMED, Call
-from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES
-from onnx_preflight.analysis.overflow import describe_overflow
+from onnx_preflight.analysis import (
+    FLOAT_BITS,
+    INTEGER_RANGES,
+    MALFORMED,
+    Call,
+    Fact,
+    describe_overflow,
+    kernels,
+)
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, is_op, label, stored_tensor, subgraphs
-from onnx_preflight.rewrites.branches import inline_branch
-from onnx_preflight.rewrites.oversized import oversized_constants, rederive
-from onnx_preflight.rewrites.rounds import Round, RoundsPass
+from onnx_preflight.rewrites.support.branches import inline_branch
+from onnx_preflight.rewrites.support.oversized import oversized_constants, rederive
+from onnx_preflight.rewrites.support.rounds import Round, RoundsPass
 from onnx_preflight.units import show_bytes
 
 _MAX_MOVED = 2**20  # bytes of one tensor; anything larger is a weight, and stays on disk

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.weights import WAIT_PREFIX, is_small_vector, is_wait
+from onnx_preflight.analysis import WAIT_PREFIX, is_small_vector, is_wait
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_fixed_initializer, is_op, subgraphs
-from onnx_preflight.rewrites.base import RewritePass
-from onnx_preflight.rewrites.narrow_weights import (
+from onnx_preflight.rewrites.support.base import RewritePass
+from onnx_preflight.rewrites.support.narrow_weights import (
     FLOAT,
     WeightCast,
     WeightEditor,

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, analyze
-from onnx_preflight.analysis.annotations import annotated_values
-from onnx_preflight.analysis.explain import first_failure
+from onnx_preflight.analysis import Analysis, analyze, annotated_values, first_failure
 from onnx_preflight.dims import PINS_KEY, DimSpecs, input_axes, parse_dims, real_name, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
-from onnx_preflight.rewrites.base import RewritePass
+from onnx_preflight.rewrites.support.base import RewritePass
 
 
 class PinDimsPass(RewritePass):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.weights import is_wait
+from onnx_preflight.analysis import is_wait
 from onnx_preflight.graph import is_op, stored_tensor
-from onnx_preflight.rewrites.base import RewritePass
-from onnx_preflight.rewrites.narrow_weights import (
+from onnx_preflight.rewrites.support.base import RewritePass
+from onnx_preflight.rewrites.support.narrow_weights import (
     FLOAT,
     WeightCast,
     WeightEditor,

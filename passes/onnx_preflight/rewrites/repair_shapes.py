@@ -7,17 +7,15 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Fact
-from onnx_preflight.analysis.annotations import Stated, annotated_values, fault
-from onnx_preflight.analysis.expr import Expr, Int, Symbol
+from onnx_preflight.analysis import Expr, Fact, Int, Stated, Symbol, annotated_values, fault
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import label, nested_graphs, subgraphs
-from onnx_preflight.rewrites.base import RewritePass
-from onnx_preflight.rewrites.fragile import scan_outputs
-from onnx_preflight.rewrites.narrow_weights import unannotated_values
-from onnx_preflight.rewrites.oversized import rederive
-from onnx_preflight.rewrites.rounds import Round
-from onnx_preflight.rewrites.runtime_view import unfused_residuals
+from onnx_preflight.rewrites.support.base import RewritePass
+from onnx_preflight.rewrites.support.fragile import scan_outputs
+from onnx_preflight.rewrites.support.narrow_weights import unannotated_values
+from onnx_preflight.rewrites.support.oversized import rederive
+from onnx_preflight.rewrites.support.rounds import Round
+from onnx_preflight.rewrites.support.runtime_view import unfused_residuals
 
 _MAX_NAME = 80
 

@@ -8,9 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Fact
-from onnx_preflight.analysis.facts import INTEGER_RANGES
-from onnx_preflight.analysis.weights import is_wait
+from onnx_preflight.analysis import INTEGER_RANGES, Fact, is_wait
 from onnx_preflight.graph import (
     RANDOM_OPS,
     is_op,
@@ -19,9 +17,9 @@ from onnx_preflight.graph import (
     stored_tensor,
     subgraphs,
 )
-from onnx_preflight.rewrites.idle import constant_target, does_nothing
-from onnx_preflight.rewrites.rounds import Round, RoundsPass
-from onnx_preflight.rewrites.sizes import Sizes
+from onnx_preflight.rewrites.support.idle import constant_target, does_nothing
+from onnx_preflight.rewrites.support.rounds import Round, RoundsPass
+from onnx_preflight.rewrites.support.sizes import Sizes
 
 # Runtimes match each of these with one neighbour, so exporters repeat them on purpose.
 _NEVER_SHARED = RANDOM_OPS | {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}

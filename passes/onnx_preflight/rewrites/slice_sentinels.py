@@ -6,15 +6,21 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.bounds import at_least
-from onnx_preflight.analysis.call import Unknown
-from onnx_preflight.analysis.expr import Int
-from onnx_preflight.analysis.facts import MAX_DIM, is_sentinel, show_integer
-from onnx_preflight.analysis.slices import SliceBound, axis_length, slice_bounds
+from onnx_preflight.analysis import (
+    MAX_DIM,
+    Int,
+    SliceBound,
+    Unknown,
+    at_least,
+    axis_length,
+    is_sentinel,
+    show_integer,
+    slice_bounds,
+)
 from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op
-from onnx_preflight.rewrites.oversized import rederive
-from onnx_preflight.rewrites.rounds import Round, RoundsPass
+from onnx_preflight.rewrites.support.oversized import rederive
+from onnx_preflight.rewrites.support.rounds import Round, RoundsPass
 
 
 class _FromDim(NamedTuple):

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, opset_version, subgraphs
-from onnx_preflight.verification.runtime import RunError
+from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.samples import Sample
 from onnx_preflight.verification.subjects import Subject
 

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.verification.runtime import Feed
+from onnx_preflight.runtime import Feed
 from onnx_preflight.verification.samples import callable_inputs
 
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}

@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
+from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.comparing import Grade
 from onnx_preflight.verification.locating import Location, Locator
 from onnx_preflight.verification.report import Cause, Difference, Verification
-from onnx_preflight.verification.runtime import RunError
 from onnx_preflight.verification.trials import Bench, Trial
 
 _SHRINK_SECONDS = 3.0

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from onnx_preflight.dims import input_axes
 from onnx_preflight.errors import InputError
+from onnx_preflight.runtime import Feed
 from onnx_preflight.verification.geometry import Geometry, Sizes, size_at
 from onnx_preflight.verification.roles import Role, find_role
-from onnx_preflight.verification.runtime import Feed
 from onnx_preflight.verification.samples import Sample, callable_inputs, is_sequence
 
 # `plain` is what a model expects. `positive` and `zeros` suit one that rejects it.

@@ -13,9 +13,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Fact, analyze
-from onnx_preflight.analysis.expr import Expr, evaluate, symbols_of
-from onnx_preflight.analysis.facts import Requirement
+from onnx_preflight.analysis import Analysis, Expr, Fact, Requirement, analyze, evaluate, symbols_of
 from onnx_preflight.dims import INT32_MAX, dim_names
 from onnx_preflight.graph import is_op, label, stored_tensor
 from onnx_preflight.verification.copying import inlined

@@ -20,9 +20,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnx_preflight.graph import is_op, label
+from onnx_preflight.runtime import Feed
 from onnx_preflight.verification.comparing import magnitudes, rounding_tolerance
 from onnx_preflight.verification.report import Cause
-from onnx_preflight.verification.runtime import Feed
 from onnx_preflight.verification.subjects import Subject
 from onnx_preflight.verification.tracing import Fingerprint, Trace, operands
 

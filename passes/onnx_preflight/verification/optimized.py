@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.comparing import Gap, Grade
 from onnx_preflight.verification.explaining import trial_difference
 from onnx_preflight.verification.report import Verification
-from onnx_preflight.verification.runtime import RunError
 from onnx_preflight.verification.subjects import Subject
 from onnx_preflight.verification.trials import Bench, Trial
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from onnx_preflight.analysis.result import ModelSource
+from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimRange
+from onnx_preflight.runtime import RunError, Runtime, Settings
 from onnx_preflight.verification.generating import Generator, Recipe
 from onnx_preflight.verification.geometry import Geometry
-from onnx_preflight.verification.runtime import RunError, Runtime, Settings
 from onnx_preflight.verification.samples import Sample
 from onnx_preflight.verification.searching import Search
 from onnx_preflight.verification.subjects import Subject

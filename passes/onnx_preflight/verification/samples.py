@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from onnx_preflight.dims import input_axes
 from onnx_preflight.errors import InputError
-from onnx_preflight.verification.runtime import Feed
+from onnx_preflight.runtime import Feed
 
 _One = str | os.PathLike[str] | Mapping[str, Any]
 Inputs = _One | Iterable[_One] | None

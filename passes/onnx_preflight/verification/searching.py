@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from onnx_preflight.dims import DimRange
+from onnx_preflight.runtime import RunError, Runtime
 from onnx_preflight.verification.generating import SAFE_STYLES, STYLES, Generator, Recipe
 from onnx_preflight.verification.geometry import Geometry
-from onnx_preflight.verification.runtime import RunError, Runtime
 from onnx_preflight.verification.samples import Sample
 from onnx_preflight.verification.sizing import Space, upward
 

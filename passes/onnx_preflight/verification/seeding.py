@@ -10,8 +10,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_op, stored_tensor, subgraphs
+from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.copying import inlined
-from onnx_preflight.verification.runtime import RunError
 from onnx_preflight.verification.subjects import Subject
 
 

@@ -14,11 +14,11 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
 from onnx_preflight import storage
-from onnx_preflight.analysis.result import ModelSource
+from onnx_preflight.analysis import ModelSource
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
+from onnx_preflight.runtime import Feed, Mode, RunError, Runtime
 from onnx_preflight.verification.copying import convert_tensors, snapshot
-from onnx_preflight.verification.runtime import Feed, Mode, RunError, Runtime
 
 _INLINE_BYTES = 1024  # ONNX Runtime wants the small tensors that feed shapes inline
 _ALIGNMENT = 64

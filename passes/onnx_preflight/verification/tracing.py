@@ -18,8 +18,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnx_preflight.graph import is_op, nested_graphs, subgraphs
+from onnx_preflight.runtime import Feed, RunError
 from onnx_preflight.verification.comparing import is_float
-from onnx_preflight.verification.runtime import Feed, RunError
 from onnx_preflight.verification.subjects import Subject
 
 # Sees each computed value, and may return an array to go on with in its place.

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from onnx_preflight.runtime import Feed, Mode, RunError
 from onnx_preflight.verification.comparing import Gap, Grade, Tolerance, compare_runs, evidence
-from onnx_preflight.verification.runtime import Feed, Mode, RunError
 from onnx_preflight.verification.samples import Sample
 from onnx_preflight.verification.subjects import Subject
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.result import ModelSource
+from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import (
     PINS_KEY,
     DimRange,
@@ -18,6 +18,7 @@ from onnx_preflight.dims import (
     stored_dims,
 )
 from onnx_preflight.errors import InputError
+from onnx_preflight.runtime import RunError, Runtime, Settings
 from onnx_preflight.verification.branches import branches_not_run
 from onnx_preflight.verification.comparing import Grade, Tolerance, interface_difference
 from onnx_preflight.verification.explaining import explain, output_difference, trial_difference
@@ -25,7 +26,6 @@ from onnx_preflight.verification.generating import Generator
 from onnx_preflight.verification.geometry import Geometry
 from onnx_preflight.verification.optimized import check_optimized, measure_noise
 from onnx_preflight.verification.report import Difference, Verification, show_sizes
-from onnx_preflight.verification.runtime import RunError, Runtime, Settings
 from onnx_preflight.verification.samples import Inputs, Sample, read_samples
 from onnx_preflight.verification.searching import Search
 from onnx_preflight.verification.seeding import seed_alike

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from onnx_preflight.analysis.expr import Origin, Symbol
+from onnx_preflight.analysis import Origin, Symbol
 from onnx_preflight.dims import real_name
 from onnx_preflight.memory.ort.kernels import IN_PLACE
 from onnx_preflight.memory.program import VIEWS, Block, Step, Tensor

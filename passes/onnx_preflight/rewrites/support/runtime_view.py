@@ -8,9 +8,7 @@ from collections.abc import Container, Iterable
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, analyze
-from onnx_preflight.analysis.expr import Expr
-from onnx_preflight.analysis.facts import MAX_ELEMENTS
+from onnx_preflight.analysis import MAX_ELEMENTS, Analysis, Expr, analyze
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import is_op, nested_graphs, opset_version, stored_tensor, upstream
 

@@ -7,11 +7,9 @@ from itertools import groupby
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Fact
-from onnx_preflight.analysis.expr import Expr, Int
-from onnx_preflight.analysis.kernels import MOVES
+from onnx_preflight.analysis import MOVES, Expr, Fact, Int
 from onnx_preflight.graph import is_op, producer_of
-from onnx_preflight.rewrites.rounds import Round
+from onnx_preflight.rewrites.support.rounds import Round
 
 INT64 = ir.DataType.INT64
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis
-from onnx_preflight.analysis.bounds import at_least, equal
-from onnx_preflight.analysis.call import Unknown
-from onnx_preflight.analysis.expr import Int
-from onnx_preflight.analysis.slices import axis_length, slice_bounds
+from onnx_preflight.analysis import (
+    Analysis,
+    Int,
+    Unknown,
+    at_least,
+    axis_length,
+    equal,
+    slice_bounds,
+)
 
 _BY_SHAPE = frozenset({"Expand", "Flatten", "Reshape", "Tile"})
 _CANDIDATES = _BY_SHAPE | {"Cast", "CastLike", "Concat", "Pad", "Slice"}

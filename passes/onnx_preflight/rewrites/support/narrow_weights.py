@@ -9,10 +9,9 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, analyze
-from onnx_preflight.analysis.weights import NARROW_FLOATS, behind_moves, is_wait
+from onnx_preflight.analysis import NARROW_FLOATS, Analysis, analyze, behind_moves, is_wait
 from onnx_preflight.graph import all_graphs, all_nodes, is_op, stored_tensor, subgraphs
-from onnx_preflight.rewrites.editing import Editor
+from onnx_preflight.rewrites.support.editing import Editor
 from onnx_preflight.storage import SparseTensor
 
 FLOAT = ir.DataType.FLOAT

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_preflight.dims import INT64_MAX
 from onnx_preflight.graph import all_nodes, is_op, upstream
-from onnx_preflight.rewrites.editing import Editor
+from onnx_preflight.rewrites.support.editing import Editor
 
 
 def oversized_constants(model: ir.Model) -> Iterator[tuple[ir.Node, list[int]]]:
