@@ -1,1 +1,21 @@
-"""The passes, one to a file. `base` and `editing` are what they share."""
+"""The passes, one to a file. What they share is in `support/`."""
+
+from onnx_preflight.rewrites.fold_constants import GuardedFoldConstantsPass
+from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
+from onnx_preflight.rewrites.pin_dims import PinDimsPass
+from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
+from onnx_preflight.rewrites.repair_shapes import RepairShapesPass
+from onnx_preflight.rewrites.simplify_shapes import SimplifyShapesPass
+from onnx_preflight.rewrites.slice_sentinels import ReplaceSliceSentinelsPass
+from onnx_preflight.rewrites.support.base import RewritePass
+
+__all__ = [
+    "GuardedFoldConstantsPass",
+    "LazyWeightsPass",
+    "PinDimsPass",
+    "PrecastWeightsPass",
+    "RepairShapesPass",
+    "ReplaceSliceSentinelsPass",
+    "RewritePass",
+    "SimplifyShapesPass",
+]

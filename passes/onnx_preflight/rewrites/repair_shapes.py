@@ -11,11 +11,11 @@ from onnx_preflight.analysis import Expr, Fact, Int, Stated, Symbol, annotated_v
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import label, nested_graphs, subgraphs
 from onnx_preflight.rewrites.support.base import RewritePass
-from onnx_preflight.rewrites.support.fragile import scan_outputs
 from onnx_preflight.rewrites.support.narrow_weights import unannotated_values
+from onnx_preflight.rewrites.support.ort_quirks.fragile import scan_outputs
+from onnx_preflight.rewrites.support.ort_quirks.runtime_view import unfused_residuals
 from onnx_preflight.rewrites.support.oversized import rederive
 from onnx_preflight.rewrites.support.rounds import Round
-from onnx_preflight.rewrites.support.runtime_view import unfused_residuals
 
 _MAX_NAME = 80
 

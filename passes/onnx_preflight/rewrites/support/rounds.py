@@ -10,8 +10,8 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, Fact, analyze
 from onnx_preflight.rewrites.support.base import RewritePass
 from onnx_preflight.rewrites.support.editing import Editor
-from onnx_preflight.rewrites.support.fragile import fragile_nodes, why_fragile
-from onnx_preflight.rewrites.support.runtime_view import name_sliced_dims
+from onnx_preflight.rewrites.support.ort_quirks.fragile import fragile_nodes, why_fragile
+from onnx_preflight.rewrites.support.ort_quirks.runtime_view import name_sliced_dims
 
 _MAX_ROUNDS = 16
 
