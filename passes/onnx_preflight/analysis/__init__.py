@@ -3,6 +3,7 @@
 from onnx_preflight.analysis.annotations import Stated, annotated_values, fault
 from onnx_preflight.analysis.bounds import at_least, equal, upper
 from onnx_preflight.analysis.call import MALFORMED, Call, Unknown, register_rule
+from onnx_preflight.analysis.evaluation import Evaluation, Overflow, can_evaluate, evaluate_node
 from onnx_preflight.analysis.explain import clash, first_failure, source_of
 from onnx_preflight.analysis.expr import (
     Atom,
@@ -25,9 +26,9 @@ from onnx_preflight.analysis.facts import (
     is_sentinel,
     show_integer,
 )
-from onnx_preflight.analysis.kernels import MOVES, RESHAPES
+from onnx_preflight.analysis.kernels import ARITHMETIC, MOVES, RESHAPES
 from onnx_preflight.analysis.overflow import describe_overflow, sentinel_origin
-from onnx_preflight.analysis.result import Analysis, ModelSource, analyze, as_model
+from onnx_preflight.analysis.result import Analysis, ModelSource, Overlay, analyze, as_model
 from onnx_preflight.analysis.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.weights import (
     NARROW_FLOATS,
@@ -38,6 +39,7 @@ from onnx_preflight.analysis.weights import (
 )
 
 __all__ = [
+    "ARITHMETIC",
     "FLOAT_BITS",
     "INTEGER_RANGES",
     "MALFORMED",
@@ -50,12 +52,15 @@ __all__ = [
     "Analysis",
     "Atom",
     "Call",
+    "Evaluation",
     "Expr",
     "Fact",
     "Int",
     "ModelSource",
     "Need",
     "Origin",
+    "Overflow",
+    "Overlay",
     "Requirement",
     "SliceBound",
     "Stated",
@@ -67,10 +72,12 @@ __all__ = [
     "at_least",
     "axis_length",
     "behind_moves",
+    "can_evaluate",
     "clash",
     "describe_overflow",
     "equal",
     "evaluate",
+    "evaluate_node",
     "fault",
     "first_failure",
     "is_sentinel",

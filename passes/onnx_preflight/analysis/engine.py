@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,6 +61,16 @@ class Engine:
         self.fuel = 20_000 + 8 * len(model.graph)
         self._finished: set[tuple[Int, ...]] = set()
 
+    def fork(self) -> Engine:
+        """A copy that can go on without changing this one."""
+        twin = copy.copy(self)
+        twin.knowledge = self.knowledge.fork()
+        twin.facts, twin.frames = self.facts.copy(), self.frames.copy()
+        twin.unwrapped, twin.doomed = self.unwrapped.copy(), self.doomed.copy()
+        twin.requirements, twin.contested = [], {}
+        twin.maybe_empty_loops, twin._finished = {}, set()
+        return twin
+
     def run(self, graph: ir.Graph, inputs: Sequence[Fact | None]) -> list[Fact]:
         """Walk a graph with these inputs, and return the facts about its outputs."""
         self.doomed.discard(graph)
@@ -72,7 +83,7 @@ class Engine:
         if self.frame.depth:
             self.fuel -= len(graph) + 1
         for node in graph:
-            self._visit(node)
+            self.visit(node)
         return [self.fact(value) for value in graph.outputs]
 
     def fact(self, value: ir.Value) -> Fact:
@@ -129,7 +140,7 @@ class Engine:
     def _live(self) -> set[ir.Node]:
         return live_nodes(self.model)
 
-    def _visit(self, node: ir.Node) -> None:
+    def visit(self, node: ir.Node) -> None:
         call = Call(self, node, [None if v is None else self.fact(v) for v in node.inputs])
         outputs = self._infer(call)
         for index, value in enumerate(node.outputs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections import Counter
@@ -46,6 +47,14 @@ class Knowledge:
         self._named: dict[Int, Int] = {}
         self._shapes: dict[tuple[Int, ...], None] = {}
         self._refreshed: dict[Fact, Fact] = {}
+
+    def fork(self) -> Knowledge:
+        """A copy that learns and hands out symbols without changing this one."""
+        twin = copy.copy(self)
+        twin._order, twin._repeats = self._order.copy(), self._repeats.copy()
+        twin._known, twin._named = self._known.copy(), self._named.copy()
+        twin._shapes, twin._refreshed = self._shapes.copy(), {}
+        return twin
 
     def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
         stem = name

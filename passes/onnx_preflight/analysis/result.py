@@ -22,7 +22,7 @@ from onnx_preflight.analysis.rules import tensor_fact
 from onnx_preflight.analysis.rules.functions import analyze_bodies
 from onnx_preflight.dims import DimRange, DimSpecs, input_axes, resolve_dims
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import nested_graphs
+from onnx_preflight.graph import nested_graphs, subgraphs
 from onnx_preflight.storage import load
 
 ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
@@ -133,6 +133,13 @@ class Analysis:
         """Note what holds for a value that a pass has just made."""
         self._engine.facts[value] = fact
 
+    def overlay(self) -> Overlay:
+        """A private copy of the facts, for a pass to keep up to date as it edits the model."""
+        overlay = Overlay.__new__(Overlay)
+        vars(overlay).update(vars(self), _engine=self._engine.fork())
+        vars(overlay).pop("_by_name", None)
+        return overlay
+
     def unwrapped(self, node: ir.Node) -> tuple[Int, ...] | None:
         """A node's results in unbounded integers, if its type may not hold them."""
         return self._engine.unwrapped.get(node)
@@ -200,6 +207,21 @@ class Analysis:
                 f"input {name} has the shape {list(axes)}, so it cannot be {list(dims)}"
             )
         return fact
+
+
+class Overlay(Analysis):
+    """An analysis that follows exact edits, which leave the facts about existing values true."""
+
+    def update(self, node: ir.Node) -> None:
+        """Derive the facts about a new, changed or moved node from those about its inputs."""
+        assert node.graph is not None
+        engine = self._engine
+        engine.frame = engine.frames[node.graph]
+        with engine.knowledge.scope():
+            engine.visit(node)
+        if node.op_identifier() in self._model.functions or subgraphs(node):
+            engine.frame = engine.frames[self._model.graph]
+            analyze_bodies(engine)
 
 
 def _container(declared: Any) -> Fact:
