@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from onnx_preflight.dims import DimSpecs, parse_dims
 from onnx_preflight.errors import InputError
+from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.rewrites.fold_constants import GuardedFoldConstantsPass
 from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
 from onnx_preflight.rewrites.pin_dims import PinDimsPass
@@ -26,13 +28,39 @@ _ORDER: tuple[type[RewritePass], ...] = (
     LazyWeightsPass,
     RepairShapesPass,
 )
-_WEIGHTS: dict[str, type[RewritePass] | None] = {
-    "precast": PrecastWeightsPass,
-    "prepacked": PrecastWeightsPass,
-    "lazy": LazyWeightsPass,
-    "keep": None,
-}
 _MAX_STEPS = 8
+
+
+class Weights(enum.Enum):
+    """What to do with 16-bit weights behind Casts."""
+
+    PRECAST = "precast"
+    PREPACKED = "prepacked"
+    LAZY = "lazy"
+    KEEP = "keep"
+
+    @classmethod
+    def named(cls, name: str) -> Weights:
+        try:
+            return cls(name)
+        except ValueError:
+            choices = ", ".join(strategy.value for strategy in cls)
+            raise InputError(
+                f"there is no weights strategy {name}; choose from {choices}"
+            ) from None
+
+
+_WEIGHTS_PASS: dict[Weights, type[RewritePass]] = {
+    Weights.PRECAST: PrecastWeightsPass,
+    Weights.PREPACKED: PrecastWeightsPass,
+    Weights.LAZY: LazyWeightsPass,
+}
+
+
+class _Pipeline(ir.passes.PassManager):
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        with surfacing_errors():
+            return super().call(model)
 
 
 def pipeline(
@@ -50,28 +78,35 @@ def pipeline(
         weights: `precast`, `lazy` or `keep`. `prepacked` is `precast` until the model is saved.
         dims: Pins, such as `{"batch": 1}`. They apply whichever passes are chosen.
     """
-    if weights not in _WEIGHTS:
-        raise InputError(
-            f"there is no weights strategy {weights}; choose from {', '.join(_WEIGHTS)}"
-        )
-    unused = set(_WEIGHTS.values()) - {_WEIGHTS[weights]}
-    chosen = [kind for kind in _ORDER if kind not in unused] if passes is None else _named(passes)
-    skipped, wanted = _named(skip), parse_dims(dims)
-    steps: list[ir.passes.PassBase] = [k() for k in chosen if k not in (PinDimsPass, *skipped)]
+    strategy = Weights.named(weights)
+    chosen = _default_passes(strategy) if passes is None else _passes_named(passes)
+    skipped = _passes_named(skip)
+    ranges = parse_dims(dims)
+
+    steps: list[ir.passes.PassBase] = []
+    if PinDimsPass not in skipped and any(bounds.pinned for _, bounds in ranges):
+        steps.append(PinDimsPass(ranges))
+    steps += [kind() for kind in chosen if kind is not PinDimsPass and kind not in skipped]
     # A pass manager needs a pass, and without pins this one does nothing.
-    if (any(r.pinned for _, r in wanted) and PinDimsPass not in skipped) or not steps:
-        steps.insert(0, PinDimsPass(None if PinDimsPass in skipped else wanted))
-    return ir.passes.PassManager(steps, steps=_MAX_STEPS)
+    return _Pipeline(steps or [PinDimsPass(None)], steps=_MAX_STEPS)
 
 
-def _named(names: Iterable[str]) -> list[type[RewritePass]]:
-    def bare(name: str) -> str:
-        return name.strip().lower().replace("-", "").replace("_", "").removesuffix("pass")
+def _default_passes(strategy: Weights) -> list[type[RewritePass]]:
+    other_strategies = set(_WEIGHTS_PASS.values()) - {_WEIGHTS_PASS.get(strategy)}
+    return [kind for kind in _ORDER if kind not in other_strategies]
 
-    known = {bare(name): kind for kind in _ORDER for name in (kind.name, kind.__name__)}
-    names = names.split(",") if isinstance(names, str) else list(names)
-    for name in names:
-        if bare(name) not in known:
+
+def _passes_named(names: Iterable[str]) -> list[type[RewritePass]]:
+    known = {_bare(name): kind for kind in _ORDER for name in (kind.name, kind.__name__)}
+    found = []
+    for name in names.split(",") if isinstance(names, str) else names:
+        if _bare(name) not in known:
             choices = ", ".join(kind.name for kind in _ORDER)
             raise InputError(f"there is no pass {name}; choose from {choices}")
-    return [known[bare(name)] for name in names]
+        found.append(known[_bare(name)])
+    return found
+
+
+def _bare(name: str) -> str:
+    """What `pin-dims`, `pin_dims` and `PinDimsPass` have in common."""
+    return name.strip().lower().replace("-", "").replace("_", "").removesuffix("pass")
