@@ -124,14 +124,14 @@ def _verify(
     report: RewriteReport,
     options: dict[str, Any],
 ) -> None:
-    from onnx_preflight.verification import VerificationError, blame, verify
+    from onnx_preflight.verification import VerificationError, VerifyOptions, blame, verify
 
     report.verification = found = verify(source, staged, **options)
     if found.ok:
         return
     if found.verdict == "unverified":
         way_out = "To write it unverified, give --no-verify"
-    elif culprit := blame(storage.load(source), manager, found, **options):
+    elif culprit := blame(storage.load(source), manager, found, VerifyOptions(**options)):
         way_out = f"Rerun with --skip {culprit}, and please report this as a bug"
     else:
         way_out = "Try fewer passes with --passes, or --weights keep, and please report this"

@@ -1,5 +1,5 @@
 """ONNX Runtime: its sessions, and the worker process that models run in."""
 
-from onnx_preflight.runtime.process import Feed, Mode, RunError, Runtime, Settings
+from onnx_preflight.runtime.process import Feed, Libraries, Mode, RunError, Runtime, Settings
 
-__all__ = ["Feed", "Mode", "RunError", "Runtime", "Settings"]
+__all__ = ["Feed", "Libraries", "Mode", "RunError", "Runtime", "Settings"]

@@ -26,6 +26,7 @@ from onnx_preflight.errors import InputError, PreflightError
 from onnx_preflight.units import parse_bytes, show_bytes
 
 Feed = dict[str, Any]  # arrays, lists of arrays (sequences), or None (an absent optional)
+Libraries = Sequence[str | os.PathLike[str]] | str | os.PathLike[str] | None
 Mode = Literal["plain", "optimized", "default"]
 
 CPU = "CPUExecutionProvider"
@@ -53,7 +54,7 @@ class Settings:
     """How to run: limits are per load or run, in seconds and bytes."""
 
     provider: str | None = None
-    custom_ops: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] | None = None
+    custom_ops: Libraries = None
     time_limit: float | None = None
     memory_limit: int | str | None = None
     seed: int = 0

@@ -6,15 +6,19 @@ import bisect
 import contextlib
 from collections.abc import Iterable
 from contextvars import Context
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
+from onnx_preflight.dims import DimSpecs
 from onnx_preflight.remarks import collect_remarks
+from onnx_preflight.runtime import Libraries
 from onnx_preflight.verification.copying import convert_tensors, snapshot
+from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Verification, VerificationError
-from onnx_preflight.verification.verifier import verify
+from onnx_preflight.verification.samples import Inputs
+from onnx_preflight.verification.verifier import verify_with
 
 _MODEL_FIELDS = (
     "graph",
@@ -30,21 +34,45 @@ _MODEL_FIELDS = (
 class Verified(ir.passes.PassBase):
     """Run any pass or pass manager, and raise if it changes the model's results.
 
-    On any error the caller's model is put back as it was.
-
-    Args:
-        wrapped: The pass.
-        **options: Those of `verify`. With `exact=True`, rounding is a change too.
+    On any error the caller's model is put back as it was. The keywords are those of `verify`;
+    with `exact=True`, rounding is a change too.
 
     Attributes:
+        wrapped: The pass.
         report: The verification of the latest call.
 
     Raises:
         VerificationError: The results changed, or could not be compared.
     """
 
-    def __init__(self, wrapped: ir.passes.PassBase, **options: Any) -> None:
-        self.wrapped, self._options = wrapped, options
+    def __init__(
+        self,
+        wrapped: ir.passes.PassBase,
+        *,
+        dims: DimSpecs = None,
+        inputs: Inputs = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        seed: int = 0,
+        exact: bool = False,
+        provider: str | None = None,
+        custom_ops: Libraries = None,
+        time_limit: float | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.wrapped = wrapped
+        self._options = VerifyOptions(
+            dims=dims,
+            inputs=inputs,
+            rtol=rtol,
+            atol=atol,
+            seed=seed,
+            exact=exact,
+            provider=provider,
+            custom_ops=custom_ops,
+            time_limit=time_limit,
+            memory_limit=memory_limit,
+        )
         self.report: Verification | None = None
 
     def __repr__(self) -> str:
@@ -63,9 +91,9 @@ class Verified(ir.passes.PassBase):
         try:
             result = self.wrapped(model)
             # `modified` is the pass's own claim, so it earns no shortcut.
-            self.report = report = verify(original, result.model, **self._options)
+            self.report = report = verify_with(original, result.model, self._options)
             if not report.ok:
-                blame(original, self.wrapped, report, **self._options)
+                blame(original, self.wrapped, report, self._options)
                 raise VerificationError(report)
         except BaseException:
             _restore(model, original)
@@ -77,7 +105,7 @@ def blame(
     original: ir.Model,
     passes: ir.passes.PassBase | Iterable[ir.passes.PassBase],
     report: Verification,
-    **options: Any,
+    options: VerifyOptions | None = None,
 ) -> str | None:
     """Name the first pass after which the reported difference shows, and put it in the report.
 
@@ -87,20 +115,20 @@ def blame(
         original: The model before the passes. It is not changed.
         passes: A pass, a pass manager, or several.
         report: What `verify` said of their result.
-        **options: Those that `verify` was given.
+        options: Those that `verify` was given.
     """
     difference = report.first_difference
     if report.verdict != "different" or difference is None:
         return None
-    options = {"exact": report.exact, **options}
+    options = options or VerifyOptions(exact=report.exact)
     if difference.inputs is not None:
-        options["inputs"] = difference.inputs
+        options = replace(options, inputs=difference.inputs)
     stages: list[tuple[str, ir.Model]] = []
     steps = [passes] if isinstance(passes, ir.passes.PassBase) else passes
     Context().run(_replay, _independent(original), steps, stages)  # no remark is heard twice
 
     def broken(stage: tuple[str, ir.Model]) -> bool:
-        return verify(original, stage[1], **options).verdict == "different"
+        return verify_with(original, stage[1], options).verdict == "different"
 
     index = bisect.bisect_left(stages, True, key=broken)
     difference.pass_name = stages[index][0] if index < len(stages) else None

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimRange
-from onnx_preflight.runtime import RunError, Runtime, Settings
+from onnx_preflight.runtime import Libraries, RunError, Runtime, Settings
 from onnx_preflight.verification.generating import Generator, Recipe
 from onnx_preflight.verification.geometry import Geometry
 from onnx_preflight.verification.samples import Sample
@@ -19,14 +18,21 @@ class Probe:
     """One model in a worker process, on generated inputs. Use it in a `with` block.
 
     Sizes are keyed as in `dims.input_axes`. A dim that is left out gets any size that runs.
-
-    Args:
-        model: A path, an `ir.Model` or a `ModelProto`.
-        **options: `provider`, `custom_ops`, `time_limit`, `memory_limit`, `seed`, as in `verify`.
+    The model is a path, an `ir.Model` or a `ModelProto`, and the keywords are as in `verify`.
     """
 
-    def __init__(self, model: ModelSource, **options: Any) -> None:
-        self._source, self._runtime = model, Runtime(Settings(**options))
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        provider: str | None = None,
+        custom_ops: Libraries = None,
+        time_limit: float | None = None,
+        memory_limit: int | str | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._source = model
+        self._runtime = Runtime(Settings(provider, custom_ops, time_limit, memory_limit, seed))
 
     def __enter__(self) -> Probe:
         self._runtime.__enter__()

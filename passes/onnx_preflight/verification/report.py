@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from onnx_preflight.errors import PreflightError
+from onnx_preflight.remarks import Remark
 from onnx_preflight.verification.samples import save_feed
 
 Verdict = Literal["identical", "close", "different", "unverified"]
@@ -123,12 +125,35 @@ class Verification:
         return f"{lead}: {self.first_difference}"
 
 
-class VerificationError(PreflightError):
-    """A rewrite changed the results (exit status 1), or could not be verified (3)."""
+class RejectedRewrite(Protocol):
+    """The report of a rewrite whose result was not written."""
 
-    def __init__(self, report: Verification, message: str | None = None) -> None:
+    @property
+    def remarks(self) -> Sequence[Remark]: ...
+
+    @property
+    def verification(self) -> Verification | None: ...
+
+    def to_json(self) -> dict[str, Any]: ...
+
+
+class VerificationError(PreflightError):
+    """A rewrite changed the results (exit status 1), or could not be verified (3).
+
+    Attributes:
+        report: The verdict and its evidence.
+        rewrite_report: What the passes did, if the error comes from `rewrite`.
+    """
+
+    def __init__(
+        self,
+        report: Verification,
+        message: str | None = None,
+        rewrite_report: RejectedRewrite | None = None,
+    ) -> None:
         super().__init__(message or str(report))
         self.report = report
+        self.rewrite_report = rewrite_report
         self.exit_status = report.exit_status or 1
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
 from onnx_preflight.analysis import ModelSource
@@ -18,13 +15,14 @@ from onnx_preflight.dims import (
     stored_dims,
 )
 from onnx_preflight.errors import InputError
-from onnx_preflight.runtime import RunError, Runtime, Settings
+from onnx_preflight.runtime import Libraries, RunError, Runtime
 from onnx_preflight.verification.branches import branches_not_run
-from onnx_preflight.verification.comparing import Grade, Tolerance, interface_difference
+from onnx_preflight.verification.comparing import Grade, interface_difference
 from onnx_preflight.verification.explaining import explain, output_difference, trial_difference
 from onnx_preflight.verification.generating import Generator
 from onnx_preflight.verification.geometry import Geometry
 from onnx_preflight.verification.optimized import check_optimized, measure_noise
+from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Difference, Verification, show_sizes
 from onnx_preflight.verification.samples import Inputs, Sample, read_samples
 from onnx_preflight.verification.searching import Search
@@ -46,7 +44,7 @@ def verify(
     seed: int = 0,
     exact: bool = False,
     provider: str | None = None,
-    custom_ops: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] | None = None,
+    custom_ops: Libraries = None,
     time_limit: float | None = None,
     memory_limit: int | str | None = None,
 ) -> Verification:
@@ -70,12 +68,29 @@ def verify(
     Raises:
         InputError: A model, sample or argument cannot be used. A verdict is never an exception.
     """
-    settings = Settings(provider, custom_ops, time_limit, memory_limit, seed)
-    tolerance, report = Tolerance(rtol, atol), Verification(exact=exact, seed=seed)
+    options = VerifyOptions(
+        dims=dims,
+        inputs=inputs,
+        rtol=rtol,
+        atol=atol,
+        seed=seed,
+        exact=exact,
+        provider=provider,
+        custom_ops=custom_ops,
+        time_limit=time_limit,
+        memory_limit=memory_limit,
+    )
+    return verify_with(a, b, options)
+
+
+def verify_with(a: ModelSource, b: ModelSource, options: VerifyOptions) -> Verification:
+    """`verify`, with its keywords in one object."""
+    settings, tolerance = options.settings, options.tolerance
+    report = Verification(exact=options.exact, seed=options.seed)
     with Runtime(settings) as runtime:
-        bench = Bench(Subject(a, runtime), Subject(b, runtime), tolerance, exact)
+        bench = Bench(Subject(a, runtime), Subject(b, runtime), tolerance, options.exact)
         try:
-            _judge(bench, dims, inputs, report)
+            _judge(bench, options.dims, options.inputs, report)
         except RunError as error:
             report.verdict, report.reason = "unverified", _advice(error)
     return report

@@ -1,0 +1,41 @@
+"""Everything that a caller can say about a verification."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnx_preflight.dims import DimSpecs
+from onnx_preflight.runtime import Libraries, Settings
+from onnx_preflight.verification.comparing import Tolerance
+from onnx_preflight.verification.samples import Inputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions:
+    """The keywords of `verify`, which explains them. Their values are checked on use."""
+
+    dims: DimSpecs = None
+    inputs: Inputs = None
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+    exact: bool = False
+    provider: str | None = None
+    custom_ops: Libraries = None
+    time_limit: float | None = None
+    memory_limit: int | str | None = None
+
+    @property
+    def settings(self) -> Settings:
+        """How the worker runs the models."""
+        return Settings(
+            provider=self.provider,
+            custom_ops=self.custom_ops,
+            time_limit=self.time_limit,
+            memory_limit=self.memory_limit,
+            seed=self.seed,
+        )
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(self.rtol, self.atol)
