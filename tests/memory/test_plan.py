@@ -134,6 +134,11 @@ def test_a_range_is_planned_at_the_largest_size_that_runs():
         pf.plan(parse(text), dims=["N=100"])
 
 
+def test_fit_goes_past_a_size_of_one_that_broadcasts():
+    model = parse("g (float[N] a, float[K] b) => (float[?] y) { y = Add(a, b) }")
+    assert pf.plan(model, dims=["N=..64"], fit="K", budget="64MiB").fit == {"K": 64}
+
+
 def test_a_length_from_data_is_unbounded_until_it_is_named():
     text = "g (int64 n) => (int64[?] y) <int64 z = {0}, int64 one = {1}> { y = Range(z, n, one) }"
     found = pf.plan(parse(text), budget="100GiB")

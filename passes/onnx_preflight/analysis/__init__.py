@@ -29,6 +29,12 @@ from onnx_preflight.analysis.facts import (
 from onnx_preflight.analysis.kernels import ARITHMETIC, MOVES, RESHAPES
 from onnx_preflight.analysis.overflow import describe_overflow, sentinel_origin
 from onnx_preflight.analysis.result import Analysis, ModelSource, Overlay, analyze, as_model
+from onnx_preflight.analysis.size_search import (
+    Direction,
+    distinct_requirements,
+    find_sizes,
+    symbols_in,
+)
 from onnx_preflight.analysis.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.weights import (
     NARROW_FLOATS,
@@ -52,6 +58,7 @@ __all__ = [
     "Analysis",
     "Atom",
     "Call",
+    "Direction",
     "Evaluation",
     "Expr",
     "Fact",
@@ -75,10 +82,12 @@ __all__ = [
     "can_evaluate",
     "clash",
     "describe_overflow",
+    "distinct_requirements",
     "equal",
     "evaluate",
     "evaluate_node",
     "fault",
+    "find_sizes",
     "first_failure",
     "is_sentinel",
     "is_small_vector",
@@ -89,6 +98,7 @@ __all__ = [
     "slice_bounds",
     "source_of",
     "substitute",
+    "symbols_in",
     "symbols_of",
     "upper",
 ]

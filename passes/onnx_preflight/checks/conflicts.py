@@ -14,12 +14,15 @@ from onnx_preflight.analysis import (
     Requirement,
     Symbol,
     clash,
+    distinct_requirements,
     evaluate,
+    find_sizes,
     source_of,
     substitute,
+    symbols_in,
     symbols_of,
 )
-from onnx_preflight.checks import sampling
+from onnx_preflight.checks import trial_sizes
 from onnx_preflight.checks.findings import CheckReport, Finding, show_sizes
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import is_op, label
@@ -37,15 +40,12 @@ _PHRASES = {
 
 
 def check_conflicts(facts: Analysis, ranges: Mapping[str, DimRange], report: CheckReport) -> None:
-    distinct: dict[object, Requirement] = {}
-    for found in facts.requirements:
-        distinct.setdefault((found.need, found.left, found.right, found.guards), found)
-    ordered = list(distinct.values())
+    ordered = distinct_requirements(facts.requirements)
     for rest in ordered[MAX_REQUIREMENTS:][:1]:
         message = f"{len(ordered) - MAX_REQUIREMENTS:,} later size relations were not searched"
         report.unproven.append(Finding(_KIND, label(rest.node), message))
     ordered = ordered[:MAX_REQUIREMENTS]
-    decidable = [r for r in ordered if all(s.origin is Origin.INPUT for s in sampling.involved(r))]
+    decidable = [r for r in ordered if all(s.origin is Origin.INPUT for s in symbols_in(r))]
     earlier: list[Requirement] = []
     reported = set()
     for found in ordered:
@@ -73,7 +73,7 @@ def _statement(found: Requirement, stated: str) -> list[Finding]:
     """A requirement in words, unless it only fails at sizes that nobody has."""
     sides = (found.left, found.right)
     symbols = symbols_of(sides)
-    tried = [{s.name: s.lo for s in symbols}, *sampling.assignments(symbols, sides)]
+    tried = [{s.name: s.lo for s in symbols}, *trial_sizes.assignments(symbols, sides)]
     if all(found.met_by(*(evaluate(side, sizes) for side in sides)) for sizes in tried):
         return []
     conditional = any(s.origin is not Origin.INPUT for s in symbols_of(found.guards))
@@ -108,7 +108,7 @@ def _simply(found: Requirement) -> str | None:
     """The requirement as a statement about input dims alone, where it is one."""
     left, right = symbols_of([found.left]), symbols_of([found.right])
     if found.need is Need.AT_LEAST and len(involved := symbols_of((*left, *right))) == 1:
-        sizes = range(involved[0].lo, sampling.span(involved[0])[-1] + 1)
+        sizes = range(involved[0].lo, trial_sizes.span(involved[0])[-1] + 1)
         slack, name = found.left - found.right, involved[0].name
         least = bisect.bisect_left(sizes, True, key=lambda n: evaluate(slack, {name: n}) >= 0)
         if 0 < least < len(sizes):
@@ -126,22 +126,47 @@ def _witness(
     """Sizes at which this is the first requirement to fail."""
     failing = (sizes for sizes in _trials(found) if not found.holds(sizes))
     for sizes, _ in zip(failing, range(_MAX_TRIES)):
-        whole = sampling.completed(sizes, earlier, facts.input_dims)
+        whole = _completed(sizes, earlier, facts.input_dims)
         if whole is not None:
             return whole
     return None
 
 
+def _completed(
+    fixed: Mapping[str, int], requirements: Sequence[Requirement], dims: Mapping[str, Int]
+) -> dict[str, int] | None:
+    """Small sizes for the other input dims, at which the requirements are met."""
+    free: dict[str, range] = {}
+    for requirement in requirements:
+        for symbol in symbols_in(requirement):
+            if symbol.name not in fixed:  # later mentions are narrowed by the nodes in between
+                free.setdefault(symbol.name, range(symbol.lo, symbol.hi + 1))
+    sizes = find_sizes(requirements, dict.fromkeys(free, 1) | dict(fixed), free)
+    if sizes is None:
+        return None
+    for name, dim in dims.items():  # one that no requirement has mentioned yet
+        sizes = trial_sizes.alike(symbols_of([dim]), 1) | sizes
+        sizes.setdefault(name, evaluate(dim, sizes))
+    return {name: sizes[name] for name in dims}
+
+
+def _can_equal(found: Requirement, side: Int, size: int) -> bool:
+    """Whether any sizes of its dims give one side of a requirement this size."""
+    free = {symbol.name: range(symbol.lo, symbol.hi + 1) for symbol in symbols_of([side])}
+    equality = Requirement(found.node, Need.EQUAL, side, size)
+    return find_sizes([equality], dict.fromkeys(free, 0), free) is not None
+
+
 def _trials(found: Requirement) -> Iterator[dict[str, int]]:
-    symbols, sides = sampling.involved(found), (found.left, found.right)
-    for sizes in sampling.assignments(symbols, sides):
+    symbols, sides = symbols_in(found), (found.left, found.right)
+    for sizes in trial_sizes.assignments(symbols, sides):
         if not _are_independent(found) or found.need is Need.MULTIPLE:
             yield sizes
             continue
         # Two inputs can always be given sizes that differ. The fault is a size with no match.
         for side, other in (sides, sides[::-1]):
             size = evaluate(side, sizes)
-            if size > 0 and sampling.solve(other, size) is None and evaluate(other, sizes) > 0:
+            if size > 0 and evaluate(other, sizes) > 0 and not _can_equal(found, other, size):
                 yield sizes
 
 
@@ -184,8 +209,8 @@ def _rule(
     def works(size: int) -> bool:
         return all(r.holds({**sizes, symbol.name: size}) for r in faults)
 
-    span = sampling.span(symbol)
-    tried = sampling.candidates(symbol, [x for r in own for x in (r.left, r.right)])
+    span = trial_sizes.span(symbol)
+    tried = trial_sizes.candidates(symbol, [x for r in own for x in (r.left, r.right)])
     good = [size for size in tried if works(size)]
     if good and good == tried[: len(good)] and len(good) < len(tried):
         most = span[bisect.bisect_left(span, True, key=lambda size: not works(size)) - 1]
@@ -193,7 +218,7 @@ def _rule(
     steps = {
         *range(2, 65),
         *(2**n for n in range(7, 13)),
-        *sampling.numbers_in((found.left, found.right)),
+        *trial_sizes.numbers_in((found.left, found.right)),
     }
     for step in sorted(step for step in steps if 1 < step <= span[-1]):
         first = -(-span[0] // step)

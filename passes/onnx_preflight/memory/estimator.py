@@ -7,15 +7,15 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import MAX_DIM, Analysis, evaluate, symbols_of
+from onnx_preflight.analysis import MAX_DIM, Analysis, Direction, evaluate, find_sizes, symbols_of
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
+from onnx_preflight.memory.bisection import largest_within
 from onnx_preflight.memory.lifetimes import Timeline
 from onnx_preflight.memory.offsets import Request, assign_offsets
 from onnx_preflight.memory.ort import Session
 from onnx_preflight.memory.program import Tensor, build_program
 from onnx_preflight.memory.report import Growth, LiveTensor, Plan
-from onnx_preflight.memory.searching import largest_within, lowered_to_run
 from onnx_preflight.memory.sizing import Sizes
 
 _LARGEST_TENSORS = 5
@@ -36,8 +36,12 @@ class Estimator:
             most = self._facts.range(dim)[1]
             if name in floors and most is not None and floors[name] <= most < wanted[name]:
                 wanted[name] = most
-        lowered = lowered_to_run(self._facts.requirements, self._completed(wanted), floors)
-        return Sizes(self._facts, lowered)
+        wanted = self._completed(wanted)
+        free = {
+            name: range(min(low, wanted[name]), wanted[name] + 1) for name, low in floors.items()
+        }
+        lowered = find_sizes(self._facts.requirements, wanted, free, Direction.DOWN)
+        return Sizes(self._facts, lowered or wanted)
 
     def report(self, sizes: Sizes) -> Plan:
         buffers = self._timeline.sized(sizes)

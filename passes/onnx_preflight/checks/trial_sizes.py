@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import bisect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from onnx_preflight.analysis import (
     MAX_DIM,
     Atom,
     Expr,
     Int,
-    Requirement,
     Symbol,
-    evaluate,
-    symbols_of,
 )
 
 _LONGEST = 2**24  # for a dim with no range
@@ -57,50 +53,3 @@ def assignments(symbols: Sequence[Symbol], expressions: Sequence[Int]) -> Iterat
 
 def alike(symbols: Iterable[Symbol], size: int) -> dict[str, int]:
     return {s.name: min(max(size, span(s)[0]), span(s)[-1]) for s in symbols}
-
-
-def solve(x: Int, wanted: int) -> dict[str, int] | None:
-    """Sizes at which an expression that grows with its dims is `wanted`, if we find some."""
-    symbols = symbols_of([x])
-    sizes = range(max((span(s)[-1] for s in symbols), default=0) * 64 + 2)
-
-    def at(size: int) -> dict[str, int]:
-        return {s.name: min(max(size, s.lo), s.hi) for s in symbols}
-
-    found = at(bisect.bisect_left(sizes, wanted, key=lambda size: evaluate(x, at(size))))
-    return found if evaluate(x, found) == wanted else None
-
-
-def involved(requirement: Requirement) -> list[Symbol]:
-    return symbols_of((requirement.left, requirement.right, *requirement.guards))
-
-
-def completed(
-    sizes: Mapping[str, int], earlier: Sequence[Requirement], dims: Mapping[str, Int]
-) -> dict[str, int] | None:
-    """Sizes for all dims that extend `sizes` and meet the earlier requirements, if we find some."""
-    found = dict(sizes)
-    for requirement in earlier:
-        free = [s for s in involved(requirement) if s.name not in found]
-        for choice in _choices(requirement, free, found):
-            if requirement.holds(found | choice):
-                found |= choice
-                break
-        else:
-            return None
-    for name, dim in dims.items():  # one that no requirement has mentioned yet
-        found |= alike([s for s in symbols_of([dim]) if s.name not in found], 1)
-        found.setdefault(name, evaluate(dim, found))
-    return {name: found[name] for name in dims}
-
-
-def _choices(
-    requirement: Requirement, free: Sequence[Symbol], known: Mapping[str, int]
-) -> Iterator[dict[str, int]]:
-    sides = (requirement.left, requirement.right)
-    yield alike(free, 1)
-    for side, other in (sides, sides[::-1]) if free else ():
-        if all(s in free for s in symbols_of([side])):
-            start = alike(free, 1)
-            yield start | (solve(side, evaluate(other, {**known, **start})) or {})
-    yield from assignments(free, sides) if free else ()

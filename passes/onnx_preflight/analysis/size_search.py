@@ -1,0 +1,227 @@
+"""The search for sizes that meet a model's requirements, near the sizes that one wants.
+
+1. Take a requirement that the sizes break.
+2. Move each of its dims alone, and then all together, up and down, just far enough to meet it.
+3. Go on from the sizes that are nearest to the wanted ones, until some break no requirement.
+
+A dim that has moved never turns back. So 100 goes to 99 and on to 96 to be a multiple of both 3
+and 4, and two requirements cannot hand a dim back and forth for ever.
+"""
+
+from __future__ import annotations
+
+import bisect
+import enum
+import heapq
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from onnx_preflight.analysis.expr import Expr, Int, Symbol, evaluate, symbols_of
+from onnx_preflight.analysis.facts import Need, Requirement
+
+_MOST_REPAIRS = 128  # broken requirements that one search works on
+_LONGEST_PERIOD = 1024  # sizes tried one by one, for a requirement such as `N == N // 32 * 32`
+_AGAINST_PREFERENCE = 16  # how many times further a move counts in the other direction
+
+
+class Direction(enum.Enum):
+    UP = 1
+    DOWN = -1
+
+
+def find_sizes(
+    requirements: Iterable[Requirement],
+    wanted: Mapping[str, int],
+    free: Mapping[str, range],
+    prefer: Direction = Direction.UP,
+) -> dict[str, int] | None:
+    """Sizes near `wanted` that meet the requirements. None is no proof that there are none.
+
+    Args:
+        requirements: Those on a symbol that `wanted` does not name are taken as met.
+        wanted: A size for each dim.
+        free: The dims that may change, each with the sizes that it may take. The rest are fixed.
+        prefer: The way that dims should move. To rule the other way out, narrow their ranges.
+    """
+    ranges = {name: sizes for name, sizes in free.items() if name in wanted}
+    start = dict(wanted) | {name: _clamp(wanted[name], sizes) for name, sizes in ranges.items()}
+    decidable = [
+        requirement
+        for requirement in distinct_requirements(requirements)
+        if all(symbol.name in wanted for symbol in symbols_in(requirement))
+    ]
+    queue = [_Candidate(0.0, start, ranges)]
+    seen = {tuple(start.values())}
+    repairs = 0
+    while queue:
+        nearest = heapq.heappop(queue)
+        broken = [r for r in decidable if not _is_met(r, nearest.sizes)]
+        if not broken:
+            return nearest.sizes
+        repairs += 1
+        if repairs > _MOST_REPAIRS:
+            continue  # what is in the queue may still work as it is
+        # Fewest choices first: `past + new <= 448` is settled before `mask = past + new`.
+        tightest = min(broken, key=lambda r: len(_free_dims(r, ranges)))
+        for sizes, narrowed in _repairs(tightest, nearest):
+            if tuple(sizes.values()) not in seen:
+                seen.add(tuple(sizes.values()))
+                heapq.heappush(queue, _Candidate(_distance(start, sizes, prefer), sizes, narrowed))
+    return None
+
+
+def distinct_requirements(requirements: Iterable[Requirement]) -> list[Requirement]:
+    """Each relation once, at the first node that needs it."""
+    first: dict[tuple[Need, Int, Int, tuple[Int, ...]], Requirement] = {}
+    for found in requirements:
+        first.setdefault((found.need, found.left, found.right, found.guards), found)
+    return list(first.values())
+
+
+def symbols_in(requirement: Requirement) -> list[Symbol]:
+    """The symbols that decide whether a requirement is met, those of its guards included."""
+    return symbols_of((requirement.left, requirement.right, *requirement.guards))
+
+
+@dataclass(frozen=True, order=True)
+class _Candidate:
+    """Sizes to go on from. `ranges` holds what each free dim may still become."""
+
+    distance: float
+    sizes: dict[str, int] = field(compare=False)
+    ranges: dict[str, range] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class _Path:
+    """Some dims moving in step, away from `start`. Each stops at the end of its range."""
+
+    start: _Candidate
+    names: tuple[str, ...]
+    direction: Direction
+
+    @property
+    def length(self) -> int:
+        end = -1 if self.direction is Direction.UP else 0
+        return max(abs(self.start.ranges[n][end] - self.start.sizes[n]) for n in self.names)
+
+    def sizes_after(self, steps: int) -> dict[str, int]:
+        sizes = dict(self.start.sizes)
+        for name in self.names:
+            sizes[name] = _clamp(
+                sizes[name] + steps * self.direction.value, self.start.ranges[name]
+            )
+        return sizes
+
+    def ranges_ahead(self, sizes: Mapping[str, int]) -> dict[str, range]:
+        ranges = dict(self.start.ranges)
+        for name in self.names:
+            if self.direction is Direction.UP:
+                ranges[name] = range(sizes[name], ranges[name].stop)
+            else:
+                ranges[name] = range(ranges[name].start, sizes[name] + 1)
+        return ranges
+
+
+def _repairs(
+    broken: Requirement, start: _Candidate
+) -> Iterator[tuple[dict[str, int], dict[str, range]]]:
+    """The nearest sizes on each path that meet one requirement, with the ranges that are left."""
+    names = _free_dims(broken, start.ranges)
+    for direction in Direction:
+        paths = [_Path(start, (name,), direction) for name in names]
+        stops = [(path, _steps_to_meet(broken, path)) for path in paths]
+        # `past + new <= 448` needs both to move, if each is above that alone.
+        if len(names) > 1 and all(steps is None for _, steps in stops):
+            together = _Path(start, names, direction)
+            stops.append((together, _steps_to_meet(broken, together)))
+        for path, steps in stops:
+            if steps is not None:
+                sizes = path.sizes_after(steps)
+                yield sizes, path.ranges_ahead(sizes)
+
+
+def _steps_to_meet(broken: Requirement, path: _Path) -> int | None:
+    def is_met(steps: int) -> bool:
+        return _is_met(broken, path.sizes_after(steps))
+
+    if broken.need is Need.MULTIPLE or _may_oscillate(broken.left - broken.right, path.names):
+        for steps in range(1, min(path.length, _LONGEST_PERIOD) + 1):
+            if is_met(steps):
+                return steps
+    crossing = _steps_to_cross(broken, path)
+    if crossing is not None and is_met(crossing):
+        return crossing
+    # The sides never meet, but one may become a 1 that broadcasts, or the node may stop running.
+    return _first_step(is_met, path.length) if is_met(path.length) else None
+
+
+def _steps_to_cross(broken: Requirement, path: _Path) -> int | None:
+    """Where the left side reaches the right one, or the next multiple of it."""
+
+    def sides(steps: int) -> tuple[int, int]:
+        sizes = path.sizes_after(steps)
+        return evaluate(broken.left, sizes), evaluate(broken.right, sizes)
+
+    def has_crossed(steps: int) -> bool:
+        left, right = sides(steps)
+        if broken.need is Need.MULTIPLE:
+            return left % right == 0 or left // right != first_left // first_right
+        return left >= right if first_left < first_right else left <= right
+
+    try:
+        first_left, first_right = sides(0)
+        return _first_step(has_crossed, path.length)
+    except (ArithmeticError, ValueError):
+        return None
+
+
+def _first_step(is_reached: Callable[[int], bool], most: int) -> int | None:
+    """The first of 1..`most` at which a condition holds, given that it then goes on holding."""
+    low, high = 0, 0
+    while high < most:
+        low, high = high + 1, min(2 * high + 1, most)
+        if is_reached(high):
+            return low + bisect.bisect_left(range(low, high), True, key=is_reached)
+    return None
+
+
+def _may_oscillate(x: Int, names: tuple[str, ...]) -> bool:
+    """Whether the dims are both added and subtracted in one sum, as in `N - 32 * (N // 32)`."""
+    if not isinstance(x, Expr):
+        return False
+    for part in (x, *x.nested):
+        signs = {
+            coefficient > 0
+            for factors, coefficient in part.terms
+            if any(symbol.name in names for factor in factors for symbol in factor.symbols)
+        }
+        if len(signs) > 1:
+            return True
+    return False
+
+
+def _distance(start: Mapping[str, int], sizes: Mapping[str, int], prefer: Direction) -> float:
+    """By ratio, so that 1,000 is nearer to 990 than 5 is to 4."""
+    total = 0.0
+    for name, size in sizes.items():
+        change = math.log((size + 1) / (start[name] + 1)) * prefer.value
+        total += change if change > 0 else -change * _AGAINST_PREFERENCE
+    return total
+
+
+def _free_dims(requirement: Requirement, ranges: Mapping[str, range]) -> tuple[str, ...]:
+    names = (symbol.name for symbol in symbols_of((requirement.left, requirement.right)))
+    return tuple(name for name in dict.fromkeys(names) if name in ranges)
+
+
+def _is_met(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
+    try:
+        return requirement.holds(sizes)
+    except (ArithmeticError, ValueError):  # a size that is undefined, as after a division by 0
+        return False
+
+
+def _clamp(size: int, sizes: range) -> int:
+    return min(max(size, sizes[0]), sizes[-1])
