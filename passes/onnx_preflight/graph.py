@@ -52,7 +52,10 @@ def _held_by(nodes: Iterable[ir.Node]) -> list[ir.Graph]:
 
 
 def nested_graphs(root: ir.Graph) -> Iterator[ir.Graph]:
-    """A graph and all graphs inside it, each before those that it holds."""
+    """A graph and all graphs inside it, each before those that it holds.
+
+    `ir.Graph.subgraphs` does this too, but raises in a function that takes a graph as an attribute.
+    """
     pending = [root]
     while pending:
         graph = pending.pop()

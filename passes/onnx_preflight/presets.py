@@ -10,14 +10,16 @@ import onnx_ir as ir
 from onnx_preflight.dims import DimSpecs, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.pass_errors import surfacing_errors
-from onnx_preflight.rewrites.fold_constants import GuardedFoldConstantsPass
-from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
-from onnx_preflight.rewrites.pin_dims import PinDimsPass
-from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
-from onnx_preflight.rewrites.repair_shapes import RepairShapesPass
-from onnx_preflight.rewrites.simplify_shapes import SimplifyShapesPass
-from onnx_preflight.rewrites.slice_sentinels import ReplaceSliceSentinelsPass
-from onnx_preflight.rewrites.support.base import RewritePass
+from onnx_preflight.rewrites import (
+    GuardedFoldConstantsPass,
+    LazyWeightsPass,
+    PinDimsPass,
+    PrecastWeightsPass,
+    RepairShapesPass,
+    ReplaceSliceSentinelsPass,
+    RewritePass,
+    SimplifyShapesPass,
+)
 
 _ORDER: tuple[type[RewritePass], ...] = (
     PinDimsPass,

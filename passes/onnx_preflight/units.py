@@ -9,6 +9,7 @@ from fractions import Fraction
 from onnx_preflight.errors import InputError
 
 _SIZE = re.compile(r"(\d[\d_]{0,30}(?:\.\d{1,30})?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def parse_bytes(amount: int | str, what: str) -> int:
@@ -17,8 +18,9 @@ def parse_bytes(amount: int | str, what: str) -> int:
     if isinstance(amount, numbers.Real) and 0 < float(amount) < 2**64:
         size = int(amount)
     elif match := _SIZE.fullmatch(str(amount).strip()):
-        unit = (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
-        size = int(Fraction(match[1].replace("_", "")) * unit)
+        number, prefix, binary = match.groups(default="")
+        unit = (1024 if binary else 1000) ** _POWERS[prefix.lower()]
+        size = int(Fraction(number.replace("_", "")) * unit)
     if size <= 0:
         raise InputError(f"cannot read {amount!r} as {what}: write 256MiB, 1.5GiB or 200MB")
     return size

@@ -39,3 +39,10 @@ def test_protobuf_refuses_forty_nested_graphs():
         graph = graph.node.add().attribute.add().g
     with pytest.raises(DecodeError):
         onnx.ModelProto.FromString(model.SerializeToString())
+
+
+def test_subgraphs_raises_on_a_graph_attribute_of_a_function():
+    branch = ir.RefAttr("then_branch", "branch", ir.AttributeType.GRAPH)
+    body = ir.Graph([], [], nodes=[ir.Node("", "If", [], [branch])])
+    with pytest.raises(TypeError, match="Expected a Graph"):
+        list(body.subgraphs())

@@ -1,0 +1,32 @@
+from .analysis import Analysis as Analysis
+from .analysis import Call as Call
+from .analysis import Fact as Fact
+from .analysis import analyze as analyze
+from .analysis import register_rule as register_rule
+from .checks import CheckReport as CheckReport
+from .checks import Finding as Finding
+from .checks import check as check
+from .errors import InputError as InputError
+from .errors import PreflightError as PreflightError
+from .memory import Plan as Plan
+from .memory import plan as plan
+from .presets import pipeline as pipeline
+from .remarks import Remark as Remark
+from .remarks import collect_remarks as collect_remarks
+from .rewrites import GuardedFoldConstantsPass as GuardedFoldConstantsPass
+from .rewrites import LazyWeightsPass as LazyWeightsPass
+from .rewrites import PinDimsPass as PinDimsPass
+from .rewrites import PrecastWeightsPass as PrecastWeightsPass
+from .rewrites import RepairShapesPass as RepairShapesPass
+from .rewrites import ReplaceSliceSentinelsPass as ReplaceSliceSentinelsPass
+from .rewrites import SimplifyShapesPass as SimplifyShapesPass
+from .storage import load as load
+from .storage import save as save
+from .verification import Verification as Verification
+from .verification import VerificationError as VerificationError
+from .verification import Verified as Verified
+from .verification import verify as verify
+from .workflow import RewriteReport as RewriteReport
+from .workflow import rewrite as rewrite
+
+__version__: str
