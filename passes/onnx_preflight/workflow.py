@@ -13,14 +13,14 @@ import onnx_ir as ir
 
 from onnx_preflight import storage
 from onnx_preflight.dims import DimSpecs, resolve_dims, store_dims
-from onnx_preflight.errors import unwrapped
 from onnx_preflight.graph import all_graphs
-from onnx_preflight.presets import pipeline
+from onnx_preflight.presets import Weights, pipeline
 from onnx_preflight.remarks import Remark, collect_remarks
+from onnx_preflight.runtime import Libraries
 
+# Verification is imported on use, so that `--no-verify` starts sooner.
 if TYPE_CHECKING:
-    from onnx_preflight.verification import Verification
-    from onnx_preflight.verification.samples import Inputs
+    from onnx_preflight.verification import Inputs, Verification, VerifyOptions
 
 # The step, and for "writing" the bytes done and their total.
 Progress = Callable[[str, int, int], None]
@@ -49,10 +49,17 @@ class RewriteReport:
     packed_for: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
+        return {
+            "weights": self.weights,
+            "passes": self.passes,
+            "nodes_before": self.nodes_before,
+            "bytes_before": self.bytes_before,
+            "nodes_after": self.nodes_after,
+            "bytes_after": self.bytes_after,
             "remarks": [remark.to_json() for remark in self.remarks],
             "verification": None if self.verification is None else self.verification.to_json(),
             "files": [os.fspath(path) for path in self.files],
+            "packed_for": self.packed_for,
         }
 
 
@@ -68,7 +75,14 @@ def rewrite(
     inputs: Inputs = None,
     verify: bool = True,
     progress: Progress | None = None,
-    **run_options: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    exact: bool = True,
+    seed: int = 0,
+    provider: str | None = None,
+    custom_ops: Libraries = None,
+    time_limit: float | None = None,
+    memory_limit: int | str | None = None,
 ) -> RewriteReport:
     """Rewrite a model file, and write the result only if it gives the same bits.
 
@@ -83,62 +97,100 @@ def rewrite(
         inputs: Samples to verify on, in place of generated ones.
         verify: Whether to compare the two under ONNX Runtime before publishing.
         progress: Called with the name of the step, the bytes written and their total.
-        **run_options: Those of `verify`, such as `seed` and `custom_ops`.
+        rtol: As in `verify`, like `atol`, `seed`, `provider`, `time_limit` and `memory_limit`.
+        exact: Refuse any change of bits. Without it, a result that is `close` is written too.
+        custom_ops: Paths of custom-op libraries, for verifying and for `.ort` and `prepacked`.
 
     Raises:
         InputError: A file or an argument cannot be used.
         VerificationError: The results differ or could not be compared, and nothing was written.
             Its `rewrite_report` has the remarks.
     """
-    notify = progress or (lambda step, done, total: None)
-    layout = {"single_file": single_file, "prepacked": weights == "prepacked"}
-    storage.output_path(output, **layout)
+    notify = progress or _ignore_progress
+    strategy = Weights.named(weights)
+    layout = storage.OutputLayout(
+        path=output,
+        single_file=single_file,
+        prepacked=strategy is Weights.PREPACKED,
+        custom_ops=custom_ops,
+    )
 
     notify("loading", 0, 0)
     model, size = storage.load_with_size(source)
     ranges = resolve_dims(model, dims)
-    manager = pipeline(passes=passes, skip=skip, weights=weights, dims=ranges)
-    names = [getattr(step, "name", type(step).__name__) for step in manager.passes]
-    report = RewriteReport(weights, list(dict.fromkeys(names)), _count_nodes(model), size)
+    manager = pipeline(passes=passes, skip=skip, weights=strategy.value, dims=ranges)
+    report = RewriteReport(
+        weights=strategy.value,
+        passes=_pass_names(manager),
+        nodes_before=_count_nodes(model),
+        bytes_before=size,
+    )
 
-    with collect_remarks() as report.remarks, unwrapped():
+    with collect_remarks() as remarks:
+        report.remarks = remarks
         notify("rewriting", 0, 0)
         store_dims(model, ranges)
         model = manager(model).model
         report.nodes_after = _count_nodes(model)
-        with storage.staged(model, output, **layout, progress=partial(notify, "writing")) as staged:
-            report.bytes_after, report.packed_for = staged.size, staged.packed_for
+
+        with storage.staged(model, layout, partial(notify, "writing")) as staged:
+            report.bytes_after = staged.size
+            report.packed_for = staged.packed_for
             if verify:
+                from onnx_preflight.verification import VerifyOptions
+
                 notify("verifying", 0, 0)
-                options = {"dims": ranges, "inputs": inputs, "exact": True, **run_options}
-                _verify(source, staged.path, manager, report, options)
+                options = VerifyOptions(
+                    dims=ranges,
+                    inputs=inputs,
+                    rtol=rtol,
+                    atol=atol,
+                    exact=exact,
+                    seed=seed,
+                    provider=provider,
+                    custom_ops=custom_ops,
+                    time_limit=time_limit,
+                    memory_limit=memory_limit,
+                )
+                _verify_or_raise(source, staged.path, manager, report, options)
             notify("publishing", 0, 0)
             report.files = staged.publish()
     return report
 
 
-def _verify(
+def _verify_or_raise(
     source: str | os.PathLike[str],
     staged: Path,
     manager: ir.passes.PassManager,
     report: RewriteReport,
-    options: dict[str, Any],
+    options: VerifyOptions,
 ) -> None:
-    from onnx_preflight.verification import VerificationError, VerifyOptions, blame, verify
+    """Put the verification in the report, and raise unless the staged model may be published."""
+    from onnx_preflight.verification import VerificationError, blame, verify_with
 
-    report.verification = found = verify(source, staged, **options)
-    if found.ok:
+    verification = verify_with(source, staged, options)
+    report.verification = verification
+    if verification.ok:
         return
-    if found.verdict == "unverified":
+    if verification.verdict == "unverified":
         way_out = "To write it unverified, give --no-verify"
-    elif culprit := blame(storage.load(source), manager, found, VerifyOptions(**options)):
+    elif culprit := blame(storage.load(source), manager, verification, options):
         way_out = f"Rerun with --skip {culprit}, and please report this as a bug"
     else:
         way_out = "Try fewer passes with --passes, or --weights keep, and please report this"
-    error = VerificationError(found, f"{str(found).rstrip('.')}. Nothing was written. {way_out}.")
-    vars(error)["rewrite_report"] = report
-    raise error
+    message = f"{str(verification).rstrip('.')}. Nothing was written. {way_out}."
+    raise VerificationError(verification, message, rewrite_report=report)
+
+
+def _pass_names(manager: ir.passes.PassManager) -> list[str]:
+    """Each name once, in order. A pass that is not ours goes by its class."""
+    names = [getattr(step, "name", type(step).__name__) for step in manager.passes]
+    return list(dict.fromkeys(names))
 
 
 def _count_nodes(model: ir.Model) -> int:
-    return sum(map(len, all_graphs(model)))
+    return sum(len(graph) for graph in all_graphs(model))
+
+
+def _ignore_progress(step: str, done: int, total: int) -> None:
+    pass

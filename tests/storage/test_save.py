@@ -13,8 +13,9 @@ from onnx import helper
 from onnx_preflight.errors import InputError
 from onnx_preflight.remarks import collect_remarks
 from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
-from onnx_preflight.storage import WidenedTensor, layout, load, save, serializing
-from onnx_preflight.storage.validation import tensors_in
+from onnx_preflight.storage import WidenedTensor, load, save
+from onnx_preflight.storage.protos import tensors_in
+from onnx_preflight.storage.writing import placement, serializer
 from support import run
 from weight_support import external, files, halves, linear, proto, result, write
 
@@ -59,8 +60,8 @@ def test_single_file_warns(tmp_path):
 
 
 def test_model_past_the_protobuf_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "PROTOBUF_LIMIT", 5000)
-    monkeypatch.setattr(serializing, "PROTOBUF_LIMIT", 5000)
+    monkeypatch.setattr(placement, "PROTOBUF_LIMIT", 5000)
+    monkeypatch.setattr(serializer, "PROTOBUF_LIMIT", 5000)
     model = ir.from_proto(linear())
     for name, options in (("a.onnx", {"single_file": True}), ("a.ort", {})):
         with pytest.raises(InputError, match="2 GiB"):

@@ -10,8 +10,7 @@ import pytest
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from onnx_preflight.storage import wire
-from onnx_preflight.storage.validation import tensors_in
+from onnx_preflight.storage.protos import Tokens, tensors_in, wire
 from weight_support import halves
 
 ROUNDS = 3000 * int(os.environ.get("PREFLIGHT_FUZZ", "1"))
@@ -55,7 +54,7 @@ def by_protobuf(data):
 
 def by_scanner(data):
     """Lift the tensors out, parse the rest, and splice them back into what protobuf writes."""
-    tokens = wire.Tokens()
+    tokens = Tokens()
     try:
         rest = wire.lift(io.BytesIO(data), lambda at, n: tokens.add(data[at : at + n]), smallest=16)
         model = onnx.ModelProto.FromString(rest)

@@ -6,7 +6,7 @@ import pytest
 
 from onnx_preflight.graph import all_nodes
 from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
-from onnx_preflight.storage.slots import tensor_slots
+from onnx_preflight.storage.tensors import tensor_slots
 from support import CASES, load_case, op_types, rewritten
 from weight_support import halves, proto
 

@@ -1,18 +1,29 @@
-"""Reading and writing model files, in flat memory and without ever losing one."""
+"""Reading and writing model files, in flat memory and without ever losing one.
 
-from onnx_preflight.storage.layout import prefer_external_data
-from onnx_preflight.storage.reading import load, load_with_size
-from onnx_preflight.storage.sparse import SparseTensor
-from onnx_preflight.storage.tensors import FileTensor, WidenedTensor
-from onnx_preflight.storage.writing import output_path, save, staged
+Imports run down this list: `writing`, `reading`, `tensors`, `protos`.
+"""
+
+from onnx_preflight.storage.reading import LoadedModel, load, load_with_size
+from onnx_preflight.storage.tensors import FileTensor, SparseTensor, WidenedTensor
+from onnx_preflight.storage.writing import (
+    OutputFormat,
+    OutputLayout,
+    StagedModel,
+    prefer_external_data,
+    save,
+    staged,
+)
 
 __all__ = [
     "FileTensor",
+    "LoadedModel",
+    "OutputFormat",
+    "OutputLayout",
     "SparseTensor",
+    "StagedModel",
     "WidenedTensor",
     "load",
     "load_with_size",
-    "output_path",
     "prefer_external_data",
     "save",
     "staged",

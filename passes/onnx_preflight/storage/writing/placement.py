@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.storage.slots import Slot
-from onnx_preflight.storage.sparse import SparseTensor
-from onnx_preflight.storage.tensors import FileTensor, WidenedTensor
+from onnx_preflight.storage.tensors import FileTensor, Slot, SparseTensor, WidenedTensor
 
 PAGE = 4096
 PROTOBUF_LIMIT = 2**31 - 1
-CAST_LIMIT = 1 << 20  # bytes of cast weights that a single file may hold
 
+_MAX_INLINE_CAST = 1 << 20  # bytes of cast weights that a single file may hold
 _ROOM_FOR_THE_GRAPH = 1 << 26
 _EXTERNAL_KEY = "onnx_preflight.external_data"
 
@@ -26,22 +24,21 @@ def prefer_external_data(model: ir.Model) -> None:
 def wants_mapping(model: ir.Model, slots: Sequence[Slot]) -> bool:
     """Whether the weights were rewritten to be mapped, and would save no memory inline."""
     cast = sum(slot.tensor.nbytes for slot in slots if isinstance(slot.tensor, WidenedTensor))
-    return cast > CAST_LIMIT or bool(model.graph.meta.get(_EXTERNAL_KEY))
+    return cast > _MAX_INLINE_CAST or bool(model.graph.meta.get(_EXTERNAL_KEY))
 
 
-def external_slots(model: ir.Model, slots: Sequence[Slot], *, everything: bool) -> list[Slot]:
+def external_slots(model: ir.Model, slots: Sequence[Slot], *, all_large: bool) -> list[Slot]:
     """Each tensor goes out as it came in, unless there is a reason to move all the large ones."""
-    slots = [slot for slot in slots if not isinstance(slot.tensor, SparseTensor)]
-    everything = everything or wants_mapping(model, slots)
+    dense = [slot for slot in slots if not isinstance(slot.tensor, SparseTensor)]
+    large = [slot for slot in dense if slot.is_weight and _is_large(slot.tensor)]
+    if all_large or wants_mapping(model, dense) or _too_much_inline(dense):
+        return large
+    return [slot for slot in large if _came_external(slot.tensor)]
+
+
+def _too_much_inline(slots: Sequence[Slot]) -> bool:
     inline = sum(slot.tensor.nbytes for slot in slots if not _came_external(slot.tensor))
-    everything = everything or inline > PROTOBUF_LIMIT - _ROOM_FOR_THE_GRAPH
-    return [
-        slot
-        for slot in slots
-        if slot.is_weight
-        and slot.tensor.nbytes >= _smallest_external(slot.tensor)
-        and (everything or _came_external(slot.tensor))
-    ]
+    return inline > PROTOBUF_LIMIT - _ROOM_FOR_THE_GRAPH
 
 
 def _came_external(tensor: ir.TensorProtocol) -> bool:
@@ -52,9 +49,10 @@ def _came_external(tensor: ir.TensorProtocol) -> bool:
     return isinstance(tensor, ir.ExternalTensor)
 
 
-def _smallest_external(tensor: ir.TensorProtocol) -> int:
-    # ONNX Runtime refuses a model whose shape inference needs an external tensor.
+def _is_large(tensor: ir.TensorProtocol) -> bool:
     if tensor.dtype in (ir.DataType.INT64, ir.DataType.INT32):
-        return 1 << 16
-    # Below a page, padding would outweigh the tensor.
-    return 1024 if isinstance(tensor, WidenedTensor) or _came_external(tensor) else PAGE
+        # ONNX Runtime refuses a model whose shape inference needs an external tensor.
+        return tensor.nbytes >= 1 << 16
+    if isinstance(tensor, WidenedTensor) or _came_external(tensor):
+        return tensor.nbytes >= 1024
+    return tensor.nbytes >= PAGE  # below a page, padding would outweigh the tensor

@@ -17,7 +17,9 @@ from onnx_preflight.errors import InputError
 
 CHUNK = 1 << 19  # a chunk and its cast stay in the CPU's cache
 
+# The sources of all loaded models, so that `save` can keep them readable when it replaces a file.
 _live: weakref.WeakSet[Source] = weakref.WeakSet()
+_seek_lock = threading.Lock()  # a held file has one position for all threads
 
 
 class Source:
@@ -27,7 +29,7 @@ class Source:
         self.path = Path(os.path.realpath(path))
         status = self.path.stat()
         self.size = status.st_size
-        self._version = (status.st_size, status.st_mtime_ns)
+        self._version = _version_of(status)
         self._held: IO[bytes] | None = None
         _live.add(self)
 
@@ -38,7 +40,7 @@ class Source:
                     file.seek(offset)
                     data = file.read(length)
             else:
-                with _seeking:
+                with _seek_lock:
                     self._held.seek(offset)
                     data = self._held.read(length)
         except OSError as error:
@@ -68,17 +70,18 @@ class Source:
 
     def _open(self) -> IO[bytes]:
         file = self.path.open("rb")
-        status = os.fstat(file.fileno())
-        if (status.st_size, status.st_mtime_ns) != self._version:
+        if _version_of(os.fstat(file.fileno())) != self._version:
             file.close()
             raise InputError(f"{self.path} has changed since the model was loaded; load it again")
         return file
 
     def __deepcopy__(self, memo: object) -> Source:
-        return self
+        return self  # a copy of a model reads the same file, and must be held with it
 
 
-_seeking = threading.Lock()
+def _version_of(status: os.stat_result) -> tuple[int, int]:
+    """What tells a file from an earlier one at the same path."""
+    return status.st_size, status.st_mtime_ns
 
 
 def hold_sources(path: Path) -> None:

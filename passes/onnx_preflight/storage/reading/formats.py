@@ -12,12 +12,13 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.storage import wire
-from onnx_preflight.storage.sources import Source, Span
+from onnx_preflight.storage.protos import Tokens, wire
+from onnx_preflight.storage.tensors import Source, Span
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 TOO_DEEP = f"its subgraphs are nested deeper than the limit of {wire.MAX_NESTING}; flatten them"
 
+# How files start that users mistake for a model.
 _LOOKALIKES = {
     rb"\Z": "the file is empty; download or export the model again",
     rb"version https://git-lfs": "it is a Git LFS pointer, not the model; run `git lfs pull`",
@@ -31,15 +32,21 @@ _LOOKALIKES = {
     rb"GGUF": "it is a GGUF file; export the model to ONNX",
     rb"....TFL3": "it is a TensorFlow Lite model; convert it to ONNX",
 }
-_MODEL_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
-_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*|([{(])|([})])')
+_HEAD_BYTES = 4096
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# The first bytes of a ModelProto's fields.
+_IR_VERSION_KEY = 0x08
+_MODEL_KEYS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
+# Strings and comments match too, so that the brackets inside them do not count.
+_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*|(?P<opening>[{(])|(?P<closing>[})])')
+_MAX_BRACKET_DEPTH = wire.MAX_NESTING + 3  # the main graph, and a signature in the innermost one
 
 
-def parse(path: Path, tokens: wire.Tokens[Span]) -> onnx.ModelProto:
+def parse(path: Path, tokens: Tokens[Span]) -> onnx.ModelProto:
     """The model in a file, with a token for the data of each large inline tensor."""
     source = Source(path)
     with path.open("rb") as file:
-        head = file.read(4096)
+        head = file.read(_HEAD_BYTES)
         for pattern, meaning in _LOOKALIKES.items():
             if re.match(pattern, head, re.DOTALL):
                 raise InputError(meaning)
@@ -50,7 +57,7 @@ def parse(path: Path, tokens: wire.Tokens[Span]) -> onnx.ModelProto:
         except wire.TooDeep:
             raise InputError(TOO_DEEP) from None
         except wire.Malformed as error:
-            if head[0] != 0x08:  # every writer starts with the IR version
+            if head[0] != _IR_VERSION_KEY:  # every writer starts with the IR version
                 raise InputError("it is not an ONNX model, in binary or in text") from None
             fault = "truncated" if isinstance(error, wire.Truncated) else "corrupt"
             raise InputError(f"the file is {fault}; download or export the model again") from None
@@ -59,53 +66,69 @@ def parse(path: Path, tokens: wire.Tokens[Span]) -> onnx.ModelProto:
 def may_be_model(path: Path) -> bool:
     """A quick test that spares most other files a parse."""
     head = _head(path)
-    return bool(head) and (head[0] in _MODEL_TAGS or _is_text(head, path))
+    if not head:
+        return False
+    return head[0] in _MODEL_KEYS or _is_text(head, path)
 
 
 def starts_like_a_model(path: Path) -> bool:
     """Whether a file opens as every binary model does: its IR version, then another field."""
-    return bool(re.match(rb"\x08[\x03-\x1f][%s]" % _MODEL_TAGS, _head(path)))
+    return bool(re.match(rb"\x08[\x03-\x1f][%s]" % _MODEL_KEYS, _head(path)))
 
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(4096)
+        return file.read(_HEAD_BYTES)
 
 
-def _parse_binary(file: IO[bytes], source: Source, tokens: wire.Tokens[Span]) -> onnx.ModelProto:
+def _parse_binary(file: IO[bytes], source: Source, tokens: Tokens[Span]) -> onnx.ModelProto:
     rest = wire.lift(file, lambda offset, length: tokens.add(Span(source, offset, length)))
     try:
         return onnx.ModelProto.FromString(rest)
     except (DecodeError, UnicodeDecodeError):
-        wire.lift(file, lambda offset, length: b"", smallest=0)  # protobuf gives no reason
+        # Protobuf gives no reason. A scan of every field raises the exact one, if it finds any.
+        wire.lift(file, lambda offset, length: b"", smallest=0)
         raise wire.Malformed from None
 
 
 def _is_text(head: bytes, path: Path) -> bool:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if head.startswith(_UTF16_MARKS):
         return True
-    if re.search(rb"[\0-\x08]", head):
+    if re.search(rb"[\0-\x08]", head):  # control codes that no text has
         return False
     return path.suffix.lower() in TEXT_SUFFIXES or bool(re.search(rb"=>|<\s*ir_version", head))
 
 
 def _parse_text(data: bytes) -> onnx.ModelProto:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig"
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n")
+        text = data.decode(encoding).replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise InputError("it is not valid ONNX text; save it as UTF-8") from None
-    depth = 0
-    for opening, closing in _BRACKETS.findall(text):  # the parser recurses without a limit
-        depth += len(opening) - len(closing)
-        if depth > wire.MAX_NESTING + 3:
-            raise InputError(TOO_DEEP)
+    _check_nesting(text)
     try:
         return onnx.parser.parse_model(text)
     except DecodeError:
         raise InputError(TOO_DEEP) from None
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        reason = error.args[0]
-        reason = reason.decode(errors="replace") if isinstance(reason, bytes) else str(reason)
-        lines = [line for line in reason.splitlines() if not line.startswith("Error context")]
-        raise InputError(f"it is not valid ONNX text: {' '.join(lines)[:300]}") from None
+        raise InputError(f"it is not valid ONNX text: {_parser_complaint(error)}") from None
+
+
+def _check_nesting(text: str) -> None:
+    """ONNX's text parser recurses without a limit, and would overflow the stack."""
+    depth = 0
+    for match in _BRACKETS.finditer(text):
+        if match["opening"]:
+            depth += 1
+        elif match["closing"]:
+            depth -= 1
+        if depth > _MAX_BRACKET_DEPTH:
+            raise InputError(TOO_DEEP)
+
+
+def _parser_complaint(error: Exception) -> str:
+    """The parser's message on one short line, without its quote from the file."""
+    reason = error.args[0]
+    text = reason.decode(errors="replace") if isinstance(reason, bytes) else str(reason)
+    lines = [line for line in text.splitlines() if not line.startswith("Error context")]
+    return " ".join(lines)[:300]

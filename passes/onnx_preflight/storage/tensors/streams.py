@@ -1,4 +1,4 @@
-"""Tensors whose bytes are read, and cast, only on their way to somewhere else."""
+"""Tensors whose bytes are read only on their way to somewhere else."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import abc
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.storage.casting import widen
-from onnx_preflight.storage.locations import check_relative
-from onnx_preflight.storage.sources import CHUNK, Source, Span
+from onnx_preflight.storage.protos import byte_count, check_location
+from onnx_preflight.storage.tensors.sources import CHUNK, Source, Span
 
 Chunk = bytes | memoryview
 
@@ -28,17 +27,22 @@ class StreamedTensor(ir.TensorProtocol):
     size = nbytes = 0
 
     def __init__(self, like: ir.TensorProtocol, dtype: ir.DataType, dims: Sequence[int]) -> None:
-        self.name, self.doc_string, self.raw = like.name, like.doc_string, None
-        self.metadata_props, self.meta = dict(like.metadata_props), {}
-        self.dtype, self.shape = dtype, ir.Shape(dims, frozen=True)
+        """Take the name, doc string and metadata from `like`."""
+        self.name = like.name
+        self.doc_string = like.doc_string
+        self.metadata_props = dict(like.metadata_props)
+        self.meta = {}
+        self.raw = None
+        self.dtype = dtype
+        self.shape = ir.Shape(dims, frozen=True)
         self.size = math.prod(dims)
-        self.nbytes = -(-self.size * dtype.bitwidth // 8)
+        self.nbytes = byte_count(dtype, dims)
 
     @abc.abstractmethod
     def chunks(self) -> Iterator[Chunk]:
         """The little-endian bytes, in order."""
 
-    def tofile(self, file: Any) -> None:
+    def tofile(self, file: IO[bytes]) -> None:
         for chunk in self.chunks():
             file.write(chunk)
 
@@ -48,17 +52,19 @@ class StreamedTensor(ir.TensorProtocol):
     def numpy(self) -> NDArray[Any]:
         dims = self.shape.numpy()
         if self.dtype.bitwidth >= 8:
-            return np.frombuffer(self.tobytes(), self.dtype.numpy().newbyteorder("<")).reshape(dims)
+            little_endian = self.dtype.numpy().newbyteorder("<")
+            return np.frombuffer(self.tobytes(), little_endian).reshape(dims)
         packed = onnx.TensorProto(data_type=self.dtype, dims=dims, raw_data=self.tobytes())
         return ir.serde.deserialize_tensor(packed).numpy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
-    def __dlpack__(self, *, stream: Any = None) -> Any:
-        return self.numpy().copy().__dlpack__(stream=stream)
+    def __dlpack__(self, *, stream: Any = None) -> object:
+        writable = self.numpy().copy()  # DLPack takes no read-only array
+        return writable.__dlpack__(stream=stream)
 
-    def __dlpack_device__(self) -> Any:
+    def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
 
     def __repr__(self) -> str:
@@ -79,49 +85,13 @@ class FileTensor(StreamedTensor):
         return self.span.read()
 
 
-class WidenedTensor(StreamedTensor):
-    """An fp16 or bf16 tensor as fp32, in the shape `dims`.
-
-    Args:
-        transpose: The shape to see `narrow` in, and the permutation to apply to it first.
-            With this, `narrow` is in memory as a whole while it is read.
-    """
-
-    def __init__(
-        self,
-        narrow: ir.TensorProtocol,
-        dims: Sequence[int] | None = None,
-        transpose: tuple[Sequence[int], Sequence[int]] | None = None,
-    ) -> None:
-        super().__init__(narrow, ir.DataType.FLOAT, narrow.shape.numpy() if dims is None else dims)
-        self.narrow, self._transpose = narrow, transpose
-
-    def chunks(self) -> Iterator[Chunk]:
-        for bits in self._bits():
-            yield widen(bits, self.narrow.dtype).astype("<f4", copy=False).data.cast("B")
-
-    def _bits(self) -> Iterator[NDArray[np.uint16]]:
-        if not self.size:
-            return
-        if self._transpose is None:
-            yield from (np.frombuffer(chunk, "<u2") for chunk in chunks_of(self.narrow))
-            return
-        dims, perm = self._transpose
-        moved = np.frombuffer(streamed(self.narrow).tobytes(), "<u2").reshape(dims).transpose(perm)
-        rows = max(1, 2 * CHUNK * len(moved) // self.size)
-        for start in range(0, len(moved), rows):
-            # A compact copy in the source's order first, so that the transposing hits the cache.
-            flat = moved[start : start + rows].copy(order="K").ravel()
-            yield from (flat[at : at + CHUNK] for at in range(0, flat.size, CHUNK))
-
-
 def streamed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     """The tensor itself, or for an ir.ExternalTensor one that reads without mapping."""
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
     if not tensor.valid():
         raise InputError(f"the data file of {tensor.name} was overwritten; load the model again")
-    check_relative(str(tensor.location), str(tensor.name))
+    check_location(str(tensor.location), str(tensor.name))
     try:
         source = Source(Path(tensor.path))
     except OSError as error:
@@ -144,4 +114,5 @@ def chunks_of(tensor: ir.TensorProtocol) -> Iterator[Chunk]:
             f"tensor {tensor.name} is declared as {tensor.dtype}{tensor.shape}, which takes "
             f"{tensor.nbytes:,} bytes, but its data has {len(data):,}"
         )
-    yield from (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+    for start in range(0, len(data), CHUNK):
+        yield data[start : start + CHUNK]

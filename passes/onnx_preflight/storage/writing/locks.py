@@ -13,14 +13,7 @@ from pathlib import Path
 @contextmanager
 def exclusive_folder(folder: Path) -> Iterator[None]:
     """Make the folder for the block. Take it over from a killed run; wait for a live one."""
-    descriptor = None
-    while descriptor is None:
-        if folder.is_symlink():
-            folder.unlink()
-        with suppress(FileExistsError):
-            os.mkdir(folder)
-        with suppress(FileNotFoundError):  # its last owner has just deleted it
-            descriptor = _lock(folder)
+    descriptor = _make_and_lock(folder)
     try:
         yield
     finally:
@@ -29,6 +22,19 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
         if sys.platform == "win32":  # where the lock kept the folder from going
             with suppress(OSError):
                 folder.rmdir()
+
+
+def _make_and_lock(folder: Path) -> int:
+    """The descriptor that holds the lock. `_lock` gives None where it is worth another try."""
+    while True:
+        if folder.is_symlink():  # or we would write into, and clear, some other folder
+            folder.unlink()
+        with suppress(FileExistsError):
+            os.mkdir(folder)
+        with suppress(FileNotFoundError):  # its last owner has just deleted it
+            descriptor = _lock(folder)
+            if descriptor is not None:
+                return descriptor
 
 
 if sys.platform == "win32":
@@ -48,6 +54,7 @@ else:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         with suppress(OSError):  # some network file systems have no locks
             fcntl.flock(descriptor, fcntl.LOCK_EX)
+        # While we waited, the owner may have deleted this folder and a third run made a new one.
         with suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(descriptor), folder.stat()):
                 return descriptor

@@ -1,0 +1,19 @@
+"""From a file to a model, or to one message that says what is wrong with the file."""
+
+from onnx_preflight.storage.reading.formats import (
+    TEXT_SUFFIXES,
+    may_be_model,
+    parse,
+    starts_like_a_model,
+)
+from onnx_preflight.storage.reading.loader import LoadedModel, load, load_with_size
+
+__all__ = [
+    "TEXT_SUFFIXES",
+    "LoadedModel",
+    "load",
+    "load_with_size",
+    "may_be_model",
+    "parse",
+    "starts_like_a_model",
+]

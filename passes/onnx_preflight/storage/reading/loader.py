@@ -1,0 +1,147 @@
+"""From a file to an ir.Model whose weights stay on disk."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import TopologicalSortPass
+
+from onnx_preflight.errors import InputError
+from onnx_preflight.storage.protos import (
+    EXPORT_AGAIN,
+    Body,
+    Tokens,
+    check_size,
+    declared_bytes,
+    root_cause,
+)
+from onnx_preflight.storage.reading.data_files import DataFiles
+from onnx_preflight.storage.reading.formats import parse
+from onnx_preflight.storage.reading.structure import StructureCheck
+from onnx_preflight.storage.tensors import (
+    FileTensor,
+    Span,
+    SparseTensor,
+    hide_sparse,
+    tensor_slots,
+)
+
+
+class LoadedModel(NamedTuple):
+    """A model, and the bytes of its file and data files together."""
+
+    model: ir.Model
+    size: int
+
+
+def load(path: str | os.PathLike[str]) -> ir.Model:
+    """Read a binary or text model, with its nodes in topological order.
+
+    Large tensors stay in their files, inline ones too, so leave those in place while the model
+    is in use. Only `save` may overwrite them.
+
+    Raises:
+        InputError: The file is missing, damaged or not an ONNX model.
+    """
+    return load_with_size(path).model
+
+
+def load_with_size(path: str | os.PathLike[str]) -> LoadedModel:
+    """`load`, with the size on disk."""
+    file = Path(path)
+    try:
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if file.is_dir() else "a pipe or a device"
+            raise InputError(f"it is {kind}; give the model's file")
+        reader = _Reader(file)
+        model = reader.read()
+    except InputError as error:
+        raise InputError(f"cannot load {file}: {error}") from None
+    except FileNotFoundError:
+        raise InputError(f"cannot load {file}: no such file; check the path") from None
+    except OSError as error:
+        raise InputError(f"cannot load {file}: {error.strerror}") from None
+    return LoadedModel(model, status.st_size + reader.data_files.total_size)
+
+
+class _Reader:
+    """Reads one model.
+
+    Large, external and sparse tensors pass through protobuf and onnx-ir with a token as their
+    `raw_data`. At the end, each is swapped for a tensor of ours that knows the real data.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._spans = Tokens[Span]()
+        self._sparse = Tokens[SparseTensor]()
+        self.data_files = DataFiles(path)
+
+    def read(self) -> ir.Model:
+        proto = parse(self._path, self._spans)
+        structure = StructureCheck(on_body=self._visit_body, on_tensor=self._visit_tensor)
+        structure.check_model(proto)
+        model = _deserialize(proto)
+        if self._spans.items or self._sparse.items:
+            self._redeem_tokens(model)
+        if not structure.is_sorted:
+            _sort(model)
+        return model
+
+    def _visit_body(self, body: Body) -> None:
+        hide_sparse(body, self._sparse)
+
+    def _visit_tensor(self, tensor: onnx.TensorProto) -> None:
+        """Give an external tensor its token, and check any tensor's size."""
+        nbytes = declared_bytes(tensor)
+        if tensor.data_location == tensor.EXTERNAL:
+            tensor.raw_data = self._spans.add(self.data_files.span(tensor, nbytes))
+            tensor.ClearField("data_location")
+        if not tensor.HasField("raw_data"):
+            check_size(tensor, nbytes, raw_length=None)
+            return
+        raw_data = tensor.raw_data
+        if span := self._spans.get(raw_data):
+            check_size(tensor, nbytes, span.length)
+        elif not self._sparse.get(raw_data):  # a sparse tensor has checked its own parts
+            check_size(tensor, nbytes, len(raw_data))
+
+    def _redeem_tokens(self, model: ir.Model) -> None:
+        for slot in tensor_slots(model):
+            if not isinstance(slot.tensor.raw, onnx.TensorProto):
+                continue
+            raw_data = slot.tensor.raw.raw_data
+            if span := self._spans.get(raw_data):
+                slot.put(FileTensor(slot.tensor, span))
+            elif sparse := self._sparse.get(raw_data):
+                slot.put(sparse)
+
+
+def _deserialize(proto: onnx.ModelProto) -> ir.Model:
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError, TypeError) as error:
+        raise InputError(f"it is not valid ({root_cause(error)}); export it again") from None
+    # onnx-ir drops what a function says about its inputs.
+    for stored in proto.functions:
+        function = model.functions[stored.domain, stored.name, stored.overload]
+        infos = {info.name: info for info in stored.value_info}
+        for value in function.inputs:
+            if value.name in infos:
+                ir.serde.deserialize_value_info_proto(infos[value.name], value)
+    return model
+
+
+def _sort(model: ir.Model) -> None:
+    try:
+        TopologicalSortPass()(model)
+    except ValueError:
+        raise InputError(
+            f"its graph has a cycle: a node depends on its own output; {EXPORT_AGAIN}"
+        ) from None

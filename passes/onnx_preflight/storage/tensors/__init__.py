@@ -1,0 +1,30 @@
+"""Tensors that hold no data, the files that they read from, and their places in a model."""
+
+from onnx_preflight.storage.tensors.slots import Slot, tensor_slots
+from onnx_preflight.storage.tensors.sources import Source, Span, hold_sources
+from onnx_preflight.storage.tensors.sparse import SparseTensor, hide_sparse, restore_sparse
+from onnx_preflight.storage.tensors.streams import (
+    Chunk,
+    FileTensor,
+    StreamedTensor,
+    chunks_of,
+    streamed,
+)
+from onnx_preflight.storage.tensors.widened import WidenedTensor
+
+__all__ = [
+    "Chunk",
+    "FileTensor",
+    "Slot",
+    "Source",
+    "Span",
+    "SparseTensor",
+    "StreamedTensor",
+    "WidenedTensor",
+    "chunks_of",
+    "hide_sparse",
+    "hold_sources",
+    "restore_sparse",
+    "streamed",
+    "tensor_slots",
+]

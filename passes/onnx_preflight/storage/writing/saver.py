@@ -1,0 +1,206 @@
+"""From an ir.Model to files: stage them, let the caller look, publish them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx.printer
+import onnx_ir as ir
+
+from onnx_preflight import runtime
+from onnx_preflight.errors import InputError
+from onnx_preflight.graph import all_graphs
+from onnx_preflight.remarks import Remark, emit
+from onnx_preflight.storage.tensors import Slot, WidenedTensor, streamed, tensor_slots
+from onnx_preflight.storage.writing import placement
+from onnx_preflight.storage.writing.data_file import PackedWeights
+from onnx_preflight.storage.writing.layout import OutputFormat, OutputLayout
+from onnx_preflight.storage.writing.output_file import Progress
+from onnx_preflight.storage.writing.runtime_formats import convert_to_ort, pack_weights
+from onnx_preflight.storage.writing.serializer import write_files
+from onnx_preflight.storage.writing.stage import Stage, staging, write_errors
+from onnx_preflight.units import show_bytes
+
+
+def save(
+    model: ir.Model,
+    path: str | os.PathLike[str],
+    *,
+    single_file: bool = False,
+    prepacked: bool = False,
+    custom_ops: runtime.Libraries = None,
+    progress: Progress | None = None,
+) -> list[Path]:
+    """Write a model, whole or not at all. The model stays usable, even if it came from `path`.
+
+    Args:
+        model: Any model. Its weights are streamed, and go inline or external as they came,
+            unless a weights pass or the 2 GiB limit calls for external data.
+        path: `.ort` gives ONNX Runtime's format, `.onnxtxt` text, and anything else binary ONNX.
+        single_file: Keep every weight inline.
+        prepacked: Also store the weights as this machine's ONNX Runtime packs them.
+        custom_ops: Paths of the custom-op libraries that the model needs. ONNX Runtime loads it
+            for `.ort` and `prepacked`.
+        progress: Called with the bytes written so far, and their total.
+
+    Returns:
+        The model file, then its data file if it has one.
+
+    Raises:
+        InputError: The model or the path cannot be written. The old files are untouched.
+    """
+    layout = OutputLayout(
+        path=path, single_file=single_file, prepacked=prepacked, custom_ops=custom_ops
+    )
+    with staged(model, layout, progress) as new:
+        return new.publish()
+
+
+class StagedModel:
+    """A model that is written but not yet in place.
+
+    Attributes:
+        path: The new model file, with its data file beside it.
+        size: The bytes of both.
+        packed_for: What its packed weights are tied to, if it has any.
+    """
+
+    def __init__(self, stage: Stage, slots: list[Slot], packed_for: str | None) -> None:
+        self._stage = stage
+        self._slots = slots
+        self.path = stage.model
+        self.size = sum(file.stat().st_size for file in stage.files)
+        self.packed_for = packed_for
+
+    def publish(self) -> list[Path]:
+        """Put the files in place, and return their paths."""
+        stage = self._stage
+        with write_errors(stage.output):
+            obsolete = stage.obsolete_files()
+            _detach(self._slots, obsolete)
+            stage.publish(obsolete)
+        return [stage.destination(file) for file in stage.files]
+
+
+@contextmanager
+def staged(
+    model: ir.Model, layout: OutputLayout, progress: Progress | None = None
+) -> Iterator[StagedModel]:
+    """Write as `save` does, but change nothing at the path until the block calls `publish`."""
+    output = Path(layout.path)
+    _check_weights_are_attached(model)
+    # Strings have no raw data, so onnx-ir writes them itself.
+    slots = [slot for slot in tensor_slots(model) if slot.tensor.dtype != ir.DataType.STRING]
+    with staging(output) as stage:
+        writer = _Writer(model, slots, layout, stage, progress)
+        with write_errors(output):
+            writer.write()
+        yield StagedModel(stage, slots, writer.packed_for)
+
+
+@dataclass
+class _Writer:
+    """Writes one model to a stage, with a method for each kind of output."""
+
+    model: ir.Model
+    slots: list[Slot]
+    layout: OutputLayout
+    stage: Stage
+    progress: Progress | None
+    packed_for: str | None = None
+
+    def write(self) -> None:
+        if self.layout.format is OutputFormat.ORT:
+            self._write_ort()
+        elif self.layout.format is OutputFormat.TEXT:
+            self._write_text()
+        elif self.layout.single_file:
+            self._write_single_file()
+        elif self.layout.prepacked:
+            self._write_prepacked()
+        else:
+            self._write_binary(placement.external_slots(self.model, self.slots, all_large=False))
+
+    def _write_binary(self, external: list[Slot], packed: PackedWeights | None = None) -> None:
+        write_files(
+            self.model,
+            self.slots,
+            self.stage,
+            external=external,
+            packed=packed,
+            progress=self.progress,
+        )
+
+    def _write_prepacked(self) -> None:
+        """Write once for ONNX Runtime to load and pack, and again with what it has packed."""
+        stage = self.stage
+        external = placement.external_slots(self.model, self.slots, all_large=True)
+        self._write_binary(external)
+        packed = pack_weights(stage.model, stage.scratch("packed"), self.layout.libraries())
+        if not any(slot.name in packed for slot in external):
+            self._warn("ONNX Runtime packs none of this model's large weights, so none are stored")
+            return
+        if stage.data is not None:
+            stage.data.unlink()
+        self._write_binary(external, packed)
+        self.packed_for = runtime.describe_build()
+
+    def _write_single_file(self) -> None:
+        self._write_binary(external=[])
+        if placement.wants_mapping(self.model, self.slots):
+            self._warn(
+                "in a single file the weights are copied at load and cannot be mapped, which saves "
+                "little or no memory; drop --single-file to put them in external data"
+            )
+
+    def _write_ort(self) -> None:
+        size = sum(slot.tensor.nbytes for slot in self.slots)
+        if size > placement.PROTOBUF_LIMIT:
+            raise InputError(
+                f"the .ort format holds 2 GiB and the weights take {show_bytes(size)}; "
+                "write a .onnx file"
+            )
+        self._write_binary(external=[])
+        as_onnx = self.stage.model.rename(self.stage.scratch("onnx"))
+        convert_to_ort(as_onnx, self.stage.model, self.layout.libraries())
+        if self.layout.prepacked:
+            self._warn("the .ort format has no place for packed weights, so they are only pre-cast")
+
+    def _write_text(self) -> None:
+        write_files(self.model, self.slots, self.stage)
+        proto = onnx.ModelProto.FromString(self.stage.model.read_bytes())
+        self.stage.model.write_bytes(onnx.printer.to_text(proto).encode())
+        self._warn("ONNX text is for reading: it drops the doc strings and metadata inside graphs")
+
+    def _warn(self, message: str) -> None:
+        emit(Remark("save", self.stage.output.name, applied=False, message=message, warning=True))
+
+
+def _check_weights_are_attached(model: ir.Model) -> None:
+    for graph in all_graphs(model):
+        for value in graph.initializers.values():
+            if value.const_value is None and not value.is_graph_input():
+                raise InputError(f"initializer {value.name} has no data; attach it before saving")
+
+
+def _detach(slots: list[Slot], obsolete: list[Path]) -> None:
+    """Swap onnx-ir's tensors in files that are about to go for ours, which outlive their file."""
+    if not obsolete:
+        return
+    obsolete_paths = {os.path.realpath(path) for path in obsolete}
+
+    def loses_its_file(tensor: ir.TensorProtocol) -> bool:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return False
+        return os.path.realpath(tensor.path) in obsolete_paths
+
+    for slot in slots:
+        tensor = slot.tensor
+        if isinstance(tensor, WidenedTensor) and loses_its_file(tensor.narrow):
+            tensor.narrow = streamed(tensor.narrow)
+        elif loses_its_file(tensor):
+            slot.put(streamed(tensor))
