@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from onnx_preflight.verification import Probe, RunError, verify
-from onnx_preflight.verification.generating import Generator, Recipe
-from onnx_preflight.verification.geometry import Geometry
+from onnx_preflight.verification.inputs import InputConstraints, InputGenerator, Recipe
 from support import CASES, parse
 
 
 def feed(text, sizes, **recipe):
-    return Generator(Geometry(parse(text)), seed=0).feed(Recipe(sizes, **recipe))
+    return InputGenerator(InputConstraints(parse(text)), seed=0).feed(Recipe(sizes, **recipe))
 
 
 def seen(report, name):

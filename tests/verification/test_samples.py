@@ -5,7 +5,7 @@ import pytest
 
 from onnx_preflight import InputError
 from onnx_preflight.verification import verify
-from onnx_preflight.verification.samples import read_samples, save_feed
+from onnx_preflight.verification.inputs import read_samples, save_feed
 from support import parse, same_bits
 
 TEXT = "g (float[B,N] x, int64[B] n) => (float[B,N] y, int64[B] m) { y = Relu(x) m = Neg(n) }"

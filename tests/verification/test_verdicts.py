@@ -8,7 +8,7 @@ import pytest
 
 from onnx_preflight import InputError, load, pipeline
 from onnx_preflight.verification import verify
-from onnx_preflight.verification.comparing import Grade, Tolerance, compare
+from onnx_preflight.verification.compare import Grade, Tolerance, compare
 from support import ROOT, needs_new_runtime, parse
 
 NAN, INF = np.nan, np.inf

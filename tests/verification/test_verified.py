@@ -4,11 +4,11 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 from onnx_ir.passes import PassManager
-from onnx_ir.passes.common import IdentityEliminationPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import IdentityEliminationPass, InlinePass, RemoveUnusedNodesPass
 
-from onnx_preflight.errors import unwrapped
+from onnx_preflight import InputError, pipeline
 from onnx_preflight.rewrites.pin_dims import PinDimsPass
-from onnx_preflight.verification import VerificationError, Verified, blame, verify
+from onnx_preflight.verification import Probe, VerificationError, Verified, blame, verify
 from support import op_types, parse
 
 
@@ -64,11 +64,67 @@ def test_the_pass_at_fault_is_named_and_the_original_is_kept(edit):
     assert ir.to_proto(model) == ir.to_proto(example())
 
 
-def test_a_functional_pass_inside_a_manager():
+def in_our_manager(step):
+    manager = pipeline()
+    manager.passes = (*manager.passes, step)
+    return manager
+
+
+NESTINGS = [lambda step: step, in_our_manager, lambda step: Verified(PassManager([step]))]
+
+
+@pytest.mark.parametrize("nest", NESTINGS)
+def test_errors_are_ours_and_pass_errors_too(nest):
+    with pytest.raises(VerificationError) as raised:
+        nest(Verified(Edit(swap_op)))(example())
+    assert isinstance(raised.value, ir.passes.PassError) and raised.value.rewrite_report is None
+    for step in (Verified(PinDimsPass({"M": 1})), Verified(RemoveUnusedNodesPass(), seed=-1)):
+        with pytest.raises(InputError) as raised:
+            nest(step)(example())
+        assert isinstance(raised.value, ir.passes.PassError)
+
+
+def test_a_misspelt_keyword_fails_at_once():
+    for call in (Verified, Probe):
+        with pytest.raises(TypeError, match="sead"):
+            call(None, sead=1)
+
+
+WITH_FUNCTION = """<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+g (float[N] x, float[1] w) => (float[N] y, float[N] x) <float[1] w = {2}>
+{ [call] r = local.f(x) [scale] y = Mul(r, w) }
+<domain: "local", opset_import: ["" : 18]> f (p) => (q) { [act] q = Relu(p) }"""
+
+
+def edit_function(model):
+    (function,) = model.functions.values()
+    function[0].op_type = "Abs"
+
+
+def replace_everything(model):
+    edit_function(model)
+    InlinePass()(model)
+    model.graph.name = "other"
+    model.graph = model.graph.clone()
+
+
+@pytest.mark.parametrize("edit", [edit_function, replace_everything])
+def test_the_graph_and_functions_that_the_caller_holds_are_restored(edit):
+    model = ir.from_onnx_text(WITH_FUNCTION)
+    graph, (function,) = model.graph, model.functions.values()
+    body, before = function.graph, ir.to_proto(model)
+    with pytest.raises(VerificationError):
+        Verified(Edit(edit))(model)
+    assert model.graph is graph and model.functions["local", "f", ""] is function
+    assert function.graph is body and ir.to_proto(model) == before
+    assert all(each.graph is graph for each in (*graph, *graph.inputs, *graph.outputs))
+    assert verify(before, model).verdict == "identical"
+
+
+def test_a_functional_pass():
     model = example()
-    manager = PassManager([Verified(ir.passes.functionalize(Edit(swap_op)))])
-    with pytest.raises(VerificationError, match="node act") as raised, unwrapped():
-        manager(model)
+    with pytest.raises(VerificationError, match="node act") as raised:
+        Verified(ir.passes.functionalize(Edit(swap_op)))(model)
     assert pickle.loads(pickle.dumps(raised.value)).report.first_difference.value == "r"
     assert ir.to_proto(model) == ir.to_proto(example())
 

@@ -1,5 +1,7 @@
 """ONNX Runtime: its sessions, and the worker process that models run in."""
 
+from onnx_preflight.runtime.client import Runtime
+from onnx_preflight.runtime.failures import FailureKind, RunError
 from onnx_preflight.runtime.in_process import (
     SaveError,
     cast_to_float,
@@ -7,12 +9,16 @@ from onnx_preflight.runtime.in_process import (
     save_as_ort,
     save_prepacked,
 )
-from onnx_preflight.runtime.process import Feed, Libraries, Mode, RunError, Runtime, Settings
+from onnx_preflight.runtime.settings import Libraries, Mode, Settings
+from onnx_preflight.runtime.wire import Feed, Port, Ports
 
 __all__ = [
+    "FailureKind",
     "Feed",
     "Libraries",
     "Mode",
+    "Port",
+    "Ports",
     "RunError",
     "Runtime",
     "SaveError",

@@ -16,12 +16,12 @@ import shutil
 import sys
 import threading
 import time
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
 
-_FOREIGN = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+_FOREIGN = ("bfloat16", "float8", "float6", "float4", "int4", "int2")  # types that NumPy lacks
 
 
 class Worker:
@@ -29,7 +29,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._session: Any = None
-        self._bare = 0
+        self._bytes_before_load = 0
 
     def providers(self) -> list[str]:
         return list(ort.get_available_providers())
@@ -37,9 +37,9 @@ class Worker:
     def load(
         self, source: str, mode: str, provider: str, libraries: list[str], seed: int
     ) -> dict[str, Any]:
-        """Open a session in mode `plain`, `optimized` or `default`, and describe its ports."""
+        """Open a session in a mode of `settings.Mode`, and describe its ports."""
         self._session = None
-        self._bare = _memory()[0]
+        self._bytes_before_load = _memory().now
         ort.set_seed(seed)
         options = ort.SessionOptions()
         options.log_severity_level = 4
@@ -74,7 +74,7 @@ class Worker:
         feed = {name: _wrap(v) if isinstance(v, tuple) else v for name, v in feed.items()}
         outputs = self._session.get_outputs()
         foreign = [o.name for o in outputs if any(kind in o.type for kind in _FOREIGN)]
-        native = [o.name for o in outputs if not any(kind in o.type for kind in _FOREIGN)]
+        native = [o.name for o in outputs if o.name not in foreign]
         results = dict(zip(native, self._session.run(native, feed))) if native else {}
         if foreign:
             wrapped = {name: _wrap(value) for name, value in feed.items() if value is not None}
@@ -85,7 +85,7 @@ class Worker:
     def measure(self, feed: dict[str, Any]) -> int:
         """Peak resident bytes through the load and this run, above those before the load."""
         self.run(feed)
-        return _memory()[1] - self._bare
+        return _memory().peak - self._bytes_before_load
 
 
 def _wrap(value: Any) -> Any:
@@ -101,21 +101,28 @@ def _unwrap(value: Any) -> tuple[int, Any]:
     return value.element_type(), array
 
 
-def _memory() -> tuple[int, int]:
-    """Resident bytes now and at their peak."""
+class _Resident(NamedTuple):
+    """Bytes in memory."""
+
+    now: int
+    peak: int
+
+
+def _memory() -> _Resident:
     if sys.platform == "linux":  # where ru_maxrss starts from the parent's peak
         with open("/proc/self/status") as status:
             fields = dict(line.split(":", 1) for line in status)
-        return int(fields["VmRSS"].split()[0]) * 1024, int(fields["VmHWM"].split()[0]) * 1024
+        now_kib, peak_kib = (int(fields[name].split()[0]) for name in ("VmRSS", "VmHWM"))
+        return _Resident(now_kib * 1024, peak_kib * 1024)
     import psutil
 
     info = psutil.Process().memory_info()
     if sys.platform == "win32":
-        return info.rss, info.peak_wset
+        return _Resident(info.rss, info.peak_wset)
     import resource
 
     unit = 1 if sys.platform == "darwin" else 1024
-    return info.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return _Resident(info.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
 
 
 def _listen(stream: BinaryIO, requests: queue.SimpleQueue[Any], scratch: str) -> None:

@@ -1,18 +1,32 @@
-"""Show under ONNX Runtime, in a worker process, whether two models give the same results."""
+"""Show under ONNX Runtime, in a worker process, whether two models give the same results.
 
-from onnx_preflight.runtime import RunError
-from onnx_preflight.verification.blaming import Verified, blame
+`verifier` is the entry. `observer` takes the steps: it chooses inputs (`inputs/`), runs both models
+(`runs/`), compares their results (`compare`) and looks into a difference (`diagnose/`). From what
+it saw, `verdict.decide` alone gives the verdict.
+"""
+
+from onnx_preflight.runtime import FailureKind, RunError
+from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.options import VerifyOptions
-from onnx_preflight.verification.probing import Probe
-from onnx_preflight.verification.report import Difference, Verification, VerificationError
-from onnx_preflight.verification.samples import Inputs
+from onnx_preflight.verification.probe import Probe
+from onnx_preflight.verification.report import (
+    Cause,
+    Difference,
+    Verdict,
+    Verification,
+    VerificationError,
+)
+from onnx_preflight.verification.verified import Verified, blame
 from onnx_preflight.verification.verifier import verify, verify_with
 
 __all__ = [
+    "Cause",
     "Difference",
+    "FailureKind",
     "Inputs",
     "Probe",
     "RunError",
+    "Verdict",
     "Verification",
     "VerificationError",
     "Verified",

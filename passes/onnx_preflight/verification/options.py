@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.runtime import Libraries, Settings
-from onnx_preflight.verification.comparing import Tolerance
-from onnx_preflight.verification.samples import Inputs
+from onnx_preflight.verification.compare import Tolerance
+from onnx_preflight.verification.inputs import Inputs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,18 +3,55 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
+
+import onnx_ir as ir
 
 from onnx_preflight.errors import PreflightError
+from onnx_preflight.graph import label
 from onnx_preflight.remarks import Remark
-from onnx_preflight.verification.samples import save_feed
+from onnx_preflight.runtime import Feed
+from onnx_preflight.verification.inputs import save_feed
 
-Verdict = Literal["identical", "close", "different", "unverified"]
-Cause = Literal["jump", "rounding", "failure", "interface", "optimization", "unlocated"]
+
+class _Word(str, enum.Enum):
+    """An enum whose members compare, hash and print as their plain strings."""
+
+    __str__ = str.__str__
+    __repr__ = str.__repr__
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+
+class Verdict(_Word):
+    IDENTICAL = "identical"
+    CLOSE = "close"
+    DIFFERENT = "different"
+    UNVERIFIED = "unverified"
+
+    @property
+    def passes(self) -> bool:
+        return self in _PASSING
+
+
+class Cause(_Word):
+    JUMP = "jump"  # the node gives another result from the same inputs
+    ROUNDING = "rounding"  # only rounding starts at the node
+    FAILURE = "failure"  # B does not run
+    INTERFACE = "interface"  # inputs or outputs differ
+    OPTIMIZATION = "optimization"  # B is wrong only under the runtime's default optimizations
+    UNLOCATED = "unlocated"  # the node is merely the last before the output
+
+
+_PASSING = (Verdict.IDENTICAL, Verdict.CLOSE)
+_EXIT_STATUS = {Verdict.DIFFERENT: 1, Verdict.UNVERIFIED: 3}
+_LOCATED = (Cause.JUMP, Cause.ROUNDING, Cause.FAILURE)
 
 
 @dataclass
@@ -26,10 +63,7 @@ class Difference:
         value: That output.
         dims: The smallest sizes at which the difference was seen.
         message: How the models' results differ.
-        cause: `jump` if the node gives another result from the same inputs; `rounding` if only
-            rounding starts there; `failure` if B does not run; `interface` if inputs or outputs
-            differ; `optimization` if B is wrong only under the runtime's default optimizations;
-            `unlocated` if `node` is merely the last before the output.
+        cause: What kind of difference it is.
         detail: What was seen at the node.
         pass_name: The pass at fault, when the passes are known.
         inputs: The failing input, which `save_input` writes to `input_file`.
@@ -39,12 +73,22 @@ class Difference:
     value: str | None
     dims: dict[str, int]
     message: str
-    cause: Cause = "unlocated"
+    cause: Cause = Cause.UNLOCATED
     op_type: str | None = None
     detail: str | None = None
     pass_name: str | None = None
     input_file: str | None = None
-    inputs: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    inputs: Feed | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def at(
+        cls, value: ir.Value, dims: dict[str, int], message: str, cause: Cause = Cause.UNLOCATED
+    ) -> Difference:
+        """A difference in this value, named after its node if it has one."""
+        node = value.producer()
+        if node is None:
+            return cls(None, value.name, dims, message, cause)
+        return cls(label(node), value.name, dims, message, cause, node.op_type)
 
     def save_input(self, path: str | os.PathLike[str]) -> None:
         """Write the failing input as a .npz file that `inputs=` or `--inputs` replays."""
@@ -52,16 +96,27 @@ class Difference:
         self.input_file = os.fspath(path)
 
     def to_json(self) -> dict[str, Any]:
-        names = [f.name for f in dataclasses.fields(self) if f.name != "inputs"]
-        return {name.removesuffix("_name"): getattr(self, name) for name in names}
+        return {
+            "node": self.node,
+            "value": self.value,
+            "dims": self.dims,
+            "message": self.message,
+            "cause": str(self.cause),
+            "op_type": self.op_type,
+            "detail": self.detail,
+            "pass": self.pass_name,
+            "input_file": self.input_file,
+        }
 
     def __str__(self) -> str:
-        parts = [self.message + (f" at {show_sizes(self.dims)}" if self.dims else "")]
-        if self.node and self.cause not in ("interface", "unlocated", "optimization"):
-            parts.append(
-                f"first at node {self.node}" + (f" ({self.detail})" if self.detail else "")
-            )
-        return "; ".join(parts)
+        text = self.message
+        if self.dims:
+            text += f" at {show_sizes(self.dims)}"
+        if self.node and self.cause in _LOCATED:
+            text += f"; first at node {self.node}"
+            if self.detail:
+                text += f" ({self.detail})"
+        return text
 
 
 @dataclass
@@ -81,7 +136,7 @@ class Verification:
         exact: Whether only `identical` passes.
     """
 
-    verdict: Verdict = "unverified"
+    verdict: Verdict = Verdict.UNVERIFIED
     runs: int = 0
     first_difference: Difference | None = None
     sizes: list[dict[str, int]] = field(default_factory=list)
@@ -97,17 +152,18 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        return self.verdict in ("identical", "close")
+        return self.verdict in _PASSING
 
     @property
     def exit_status(self) -> int:
-        return {"different": 1, "unverified": 3}.get(self.verdict, 0)
+        return _EXIT_STATUS.get(self.verdict, 0)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def to_json(self) -> dict[str, Any]:
         record = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        record["verdict"] = str(self.verdict)
         for name in ("max_error", "noise"):
             if record[name] is not None and not math.isfinite(record[name]):
                 record[name] = None
@@ -116,10 +172,11 @@ class Verification:
         return record
 
     def __str__(self) -> str:
-        if self.verdict == "unverified":
+        if self.verdict == Verdict.UNVERIFIED:
             return f"could not verify: {self.reason}"
         if self.first_difference is None:
-            return f"{self.verdict} on {self.runs} run{'s' * (self.runs != 1)}"
+            noun = "run" if self.runs == 1 else "runs"
+            return f"{self.verdict} on {self.runs} {noun}"
         culprit = self.first_difference.pass_name
         lead = f"{culprit} changed the results" if culprit else "the models differ"
         return f"{lead}: {self.first_difference}"
@@ -137,7 +194,7 @@ class RejectedRewrite(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
 
-class VerificationError(PreflightError):
+class VerificationError(PreflightError, ir.passes.PassError):
     """A rewrite changed the results (exit status 1), or could not be verified (3).
 
     Attributes:
@@ -156,7 +213,7 @@ class VerificationError(PreflightError):
         self.rewrite_report = rewrite_report
         self.exit_status = report.exit_status or 1
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.report, str(self))
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from onnx_preflight.dims import DimRange
-from onnx_preflight.runtime import RunError, Runtime
-from onnx_preflight.verification.generating import SAFE_STYLES, STYLES, Generator, Recipe
-from onnx_preflight.verification.geometry import Geometry
-from onnx_preflight.verification.samples import Sample
-from onnx_preflight.verification.sizing import Space, upward
+from onnx_preflight.runtime import FailureKind, RunError, Runtime
+from onnx_preflight.verification.inputs.constraints import InputConstraints
+from onnx_preflight.verification.inputs.generator import SAFE_STYLES, STYLES, InputGenerator, Recipe
+from onnx_preflight.verification.inputs.samples import Sample
+from onnx_preflight.verification.inputs.sizes import SizeSpace, upward
 
 # Runs the original, perhaps with a tighter time limit. Returns the share of outputs with content.
 Attempt = Callable[[Sample, float | None], float]
@@ -29,7 +29,7 @@ _BYTES_EACH = 16  # of an input's elements: as drawn, as fed, and in the worker
 _NUMBER = re.compile(r"(?<![\w/.])\d{1,7}\b")
 
 
-class Search:
+class InputSearch:
     """Chooses the inputs, and hands each to `attempt`.
 
     Attributes:
@@ -39,16 +39,16 @@ class Search:
 
     def __init__(
         self,
-        generator: Generator,
-        geometry: Geometry,
+        generator: InputGenerator,
+        constraints: InputConstraints,
         ranges: Mapping[str, DimRange],
         runtime: Runtime,
         attempt: Attempt,
     ) -> None:
         self.error: RunError | None = None
         self.notes: list[str] = []
-        self._generator, self._geometry = generator, geometry
-        self._space = Space(generator, geometry, ranges)
+        self._generator, self._constraints = generator, constraints
+        self._space = SizeSpace(generator, constraints, ranges)
         self._runtime, self._attempt = runtime, attempt
         self._scores: dict[str, float] = {}
         self._errors: dict[str, str] = {}
@@ -62,7 +62,7 @@ class Search:
         found = (self._find(picks, need_content=False) for picks in self._generator.picks())
         return next(filter(None, found), None)
 
-    def explore(self, other: Geometry) -> None:
+    def explore(self, other: InputConstraints) -> None:
         """Try as much as the budget allows. `other` is the model to compare with."""
         bases: list[Recipe] = []
         for picks in self._generator.picks():
@@ -74,7 +74,7 @@ class Search:
                 break
         if not bases:
             return
-        ours, theirs = (self._space.edges(g, bases[0].sizes) for g in (self._geometry, other))
+        ours, theirs = (self._space.edges(g, bases[0].sizes) for g in (self._constraints, other))
         self._started = self._runtime.spent - sum(seconds for _, seconds in self._costs)
         self._take_turns([self._essentials(bases[0])], _ESSENTIAL)
         # A bound that only one of the models has is the likeliest place for a bug.
@@ -174,7 +174,7 @@ class Search:
         for (edge, name), step in itertools.product(sorted(edges), (1, 0, -1)):
             if (size := edge + step) > 1:
                 start, sizes = replace(base, draw=size), upward(size) if step > 0 else [size]
-                yield self._move(self._lean(start, name), tied[name], sizes, budgets)
+                yield self._move(self._one_row(start, name), tied[name], sizes, budgets)
 
     def _growth(self, base: Recipe) -> Plan:
         groups = self._space.groups(base.sizes)
@@ -183,7 +183,7 @@ class Search:
             style = "wide" if size == 131 and base.style == "plain" else base.style
             grown = replace(base, draw=size, style=style)
             for step, group in enumerate(long[:4]):
-                start = self._lean(grown, group[0])
+                start = self._one_row(grown, group[0])
                 larger = (start.sizes | dict.fromkeys(group, s) for s in upward(size + 34 * step))
                 sizes = [s[group[0]] for s in larger if self._space.largest(s) <= _MOST_GROWN]
                 grown = self._move(start, group, sizes, 1) or grown
@@ -196,7 +196,7 @@ class Search:
             if draw <= len(STYLES) or not self._over(1 / 8):
                 yield self._try(replace(base, style=STYLES[draw % len(STYLES)], draw=draw + 1), 1)
 
-    def _lean(self, base: Recipe, name: str) -> Recipe:
+    def _one_row(self, base: Recipe, name: str) -> Recipe:
         """For a slow model, the input with one row, which leaves more time for the dim `name`."""
         if self._predicted(base) < _BUDGET / 50:
             return base
@@ -218,7 +218,7 @@ class Search:
         reasons = []
         for base in bases:
             group = next(group for group in self._space.groups(base.sizes) if name in group)
-            lean = self._lean(base, name)
+            lean = self._one_row(base, name)
             for recipe in map(lean.at, self._space.moves(lean.sizes, group, size)):
                 if _BYTES_EACH * self._space.largest(recipe.sizes) > self._runtime.memory_limit:
                     reasons.append("it would pass --memory-limit")
@@ -263,16 +263,17 @@ class Search:
             return False
         try:
             if _BYTES_EACH * self._generator.elements(recipe.sizes) > self._runtime.memory_limit:
-                raise RunError("the inputs alone would pass the memory limit", "memory")
-            if reason := self._geometry.overread(recipe.sizes):
+                raise RunError("the inputs alone would pass the memory limit", FailureKind.MEMORY)
+            if reason := self._constraints.overread(recipe.sizes):
                 raise RunError(reason)
             sample = self._generator.sample(recipe)
             self._scores[key] = self._attempt(sample, 3 * _BUDGET if budgets else None)
         except RunError as error:
             self._errors[key] = str(error)
-            self._stalls += error.kind in ("time", "memory")
-            self._crashes += error.kind == "crash"
-            if self.error is None or (error.kind != "rejected" == self.error.kind):
+            self._stalls += error.kind.is_limit
+            self._crashes += error.kind is FailureKind.CRASH
+            is_graver = error.kind is not FailureKind.REJECTED
+            if self.error is None or (is_graver and self.error.kind is FailureKind.REJECTED):
                 self.error = error
             return False
         self._costs.append((self._space.work(recipe.sizes), self._runtime.seconds))

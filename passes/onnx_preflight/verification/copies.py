@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
@@ -11,6 +12,7 @@ from onnx_preflight.graph import all_graphs, all_nodes
 
 
 def snapshot(model: ir.Model) -> ir.Model:
+    """A copy with its own graphs, nodes, values and types."""
     try:
         copy = model.clone()
     except RuntimeError:  # cloning needs sorted nodes, and ONNX Runtime does not
@@ -23,6 +25,27 @@ def snapshot(model: ir.Model) -> ir.Model:
             if isinstance(value.type, ir.TensorType):  # clones share it, and `dtype =` edits it
                 value.type = ir.TensorType(value.type.dtype, denotation=value.type.denotation)
     return copy
+
+
+def independent_copy(model: ir.Model) -> ir.Model:
+    """A snapshot that is also safe from a pass that writes into a weight's array."""
+    copy = snapshot(model)
+    convert_tensors(copy, _own_array)
+    return copy
+
+
+def _own_array(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """The tensor, copied if a pass could write into its array."""
+    raw = tensor.raw if type(tensor) is ir.Tensor else None
+    if not isinstance(raw, np.ndarray) or not raw.flags.writeable:
+        return tensor
+    return ir.Tensor(
+        raw.copy(),
+        tensor.dtype,
+        name=tensor.name,
+        doc_string=tensor.doc_string,
+        metadata_props=dict(tensor.metadata_props),
+    )
 
 
 def inlined(model: ir.Model) -> ir.Model:

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from onnx_preflight.dims import input_axes
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed
-from onnx_preflight.verification.geometry import Geometry, Sizes, size_at
-from onnx_preflight.verification.roles import Role, find_role
-from onnx_preflight.verification.samples import Sample, callable_inputs, is_sequence
+from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
+from onnx_preflight.verification.inputs.roles import Role, find_role
+from onnx_preflight.verification.inputs.samples import Sample, callable_inputs, is_sequence
 
 # `plain` is what a model expects. `positive` and `zeros` suit one that rejects it.
 SAFE_STYLES = ("plain", "positive", "zeros")
@@ -49,7 +49,7 @@ class Recipe:
         return replace(self, sizes=self.sizes | sizes)
 
 
-class Generator:
+class InputGenerator:
     """Feeds for one model.
 
     Attributes:
@@ -57,13 +57,13 @@ class Generator:
         overridable: The inputs that have a default.
     """
 
-    def __init__(self, geometry: Geometry, seed: int) -> None:
-        self._geometry, self._seed = geometry, seed
-        self._ports = {str(value.name): value for value in callable_inputs(geometry.model)}
+    def __init__(self, constraints: InputConstraints, seed: int) -> None:
+        self._constraints, self._seed = constraints, seed
+        self._ports = {str(value.name): value for value in callable_inputs(constraints.model)}
         for name, port in self._ports.items():
             if port.dtype is None and not port.is_initializer():
                 raise InputError(f"cannot make up a value for input {name}; give one with --inputs")
-        self._roles = {name: find_role(port, geometry) for name, port in self._ports.items()}
+        self._roles = {name: find_role(port, constraints) for name, port in self._ports.items()}
         self.overridable = [n for n, port in self._ports.items() if port.const_value is not None]
         self.axes = {
             name: (f"{name}:*",) if (axes := input_axes(port)) is None else axes
@@ -220,7 +220,7 @@ class Generator:
             along = [dim for dim in dims if dim != 1 and str(dim) not in map(str, axes[:1])]
             if unscaled and len(along) == 1 and (size := size_at(along, sizes)) is not None:
                 return size
-            if names := [n for n in self._geometry.names_in(along) if n not in axes]:
+            if names := [n for n in self._constraints.names_in(along) if n not in axes]:
                 return sizes[names[-1]]
         if "length" not in role.kinds and (not axes or role.constants or "mask" in role.kinds):
             return None

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -18,14 +17,14 @@ from onnx_preflight.analysis import ModelSource
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.runtime import Feed, Mode, RunError, Runtime
-from onnx_preflight.verification.copying import convert_tensors, snapshot
+from onnx_preflight.verification.copies import convert_tensors, snapshot
+from onnx_preflight.verification.runs.ort_format import interface_model
+from onnx_preflight.verification.runs.weight_file import WeightFile
 
-_INLINE_BYTES = 1024  # ONNX Runtime wants the small tensors that feed shapes inline
-_ALIGNMENT = 64
 _numbers = itertools.count()
 
 
-class Subject:
+class ModelUnderTest:
     """One of the two models. A file is run as it is, unless it is text or needs seeds.
 
     Attributes:
@@ -42,8 +41,7 @@ class Subject:
         self.opaque = self.stateful = self.unseeded = self.bare = False
         self.edit: Callable[[ir.Model], None] | None = None
         self._file: Path | None = None
-        self._stored: dict[int, tuple[ir.TensorProtocol, int]] = {}
-        self._data = runtime.scratch / f"{next(_numbers)}.data"
+        self._weights = WeightFile(runtime.scratch / f"{next(_numbers)}.data")
         self.model = self._read(source)
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
@@ -62,14 +60,18 @@ class Subject:
         if not isinstance(source, str | os.PathLike):
             kind = type(source).__name__
             raise InputError(f"cannot run a {kind}; give a path, an ir.Model or a ModelProto")
-        path, head = Path(os.path.abspath(source)), b""
+        return self._read_file(source)
+
+    def _read_file(self, source: str | os.PathLike[str]) -> ir.Model:
+        path = Path(os.path.abspath(source))
+        head = b""
         if path.is_file() and os.access(path, os.R_OK):
             with path.open("rb") as file:
                 head = file.read(8)
         if head[4:] == b"ORTM":
             self.path, self.opaque = path, True
             try:
-                return _stub(self.runtime.load(path))
+                return interface_model(self.runtime.load(path))
             except RunError as error:
                 raise InputError(f"ONNX Runtime cannot load {source}: {error}") from None
         model = storage.load(source)
@@ -85,7 +87,8 @@ class Subject:
     def use_copy(self, *, bare: bool = False) -> None:
         """Run the model as we read it, for a file that ONNX Runtime cannot open directly."""
         if not self.opaque:
-            self.path, self._file, self.bare = None, None, bare
+            self.path = self._file = None
+            self.bare = bare
 
     @property
     def file(self) -> Path:
@@ -96,22 +99,25 @@ class Subject:
                 self._file = self.write(self.copy(lambda model: _widen(model, self._widened)))
         return self._file
 
-    def load(self, mode: Mode = "plain") -> None:
+    def load(self, mode: Mode = Mode.PLAIN) -> None:
         self.runtime.open(self.file, mode)
 
     def run(
         self,
         feed: Feed,
-        mode: Mode = "plain",
+        mode: Mode = Mode.PLAIN,
         time_limit: float | None = None,
         resume: bool = False,
     ) -> Feed:
         """With `resume`, random ops go on from the run before instead of starting anew."""
-        (self.runtime.load if self.stateful and not resume else self.runtime.open)(self.file, mode)
+        if self.stateful and not resume:
+            self.runtime.load(self.file, mode)
+        else:
+            self.runtime.open(self.file, mode)
         results = self.runtime.run(feed, time_limit)
         with np.errstate(invalid="ignore"):
-            for name, (wide, dtype) in self._widened.items():
-                results[name] = results.pop(wide).astype(dtype.numpy())
+            for name, dtype in self._widened.items():
+                results[name] = results.pop(_widened_name(name)).astype(dtype.numpy())
         return results
 
     def copy(self, edit: Callable[[ir.Model], None] | None = None) -> ir.Model:
@@ -122,7 +128,7 @@ class Subject:
                 _drop_shapes(model)
             for step in filter(None, (self.edit, edit)):
                 step(model)
-            convert_tensors(model, self._store)
+            convert_tensors(model, self._weights.store)
         except (RuntimeError, ValueError) as error:
             raise RunError(
                 f"it is malformed: {_dangling(self.model) or _root_cause(error)}"
@@ -143,33 +149,6 @@ class Subject:
         except (ir.serde.SerdeError, EncodeError, OSError) as error:
             raise RunError(f"it cannot be saved: {_root_cause(error)}") from None
         return path
-
-    def _store(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if tensor.dtype == ir.DataType.STRING:
-            return ir.StringTensor(tensor.numpy(), shape=ir.Shape(tensor.shape.numpy()))
-        if tensor.nbytes <= _INLINE_BYTES:
-            proto = onnx.TensorProto(data_type=int(tensor.dtype), dims=tensor.shape.numpy())
-            proto.raw_data = bytes(tensor.tobytes())
-            return ir.serde.deserialize_tensor(proto)
-        if id(tensor) not in self._stored:
-            self._data.touch()
-            with self._data.open("r+b") as file:
-                file.write(bytes(-file.seek(0, os.SEEK_END) % _ALIGNMENT))
-                offset = file.tell()
-                if hasattr(tensor, "tofile"):
-                    tensor.tofile(file)
-                else:
-                    file.write(tensor.tobytes())
-            self._stored[id(tensor)] = tensor, offset
-        return ir.ExternalTensor(
-            self._data.name,
-            self._stored[id(tensor)][1],
-            tensor.nbytes,
-            tensor.dtype,
-            shape=ir.Shape(tensor.shape.numpy()),
-            name=tensor.name or "",
-            base_dir=self._data.parent,
-        )
 
 
 def _drop_shapes(model: ir.Model) -> None:
@@ -192,7 +171,7 @@ def _root_cause(error: BaseException) -> str:
     return str(error)[:300]
 
 
-def _unreadable_outputs(model: ir.Model) -> dict[str, tuple[str, ir.DataType]]:
+def _unreadable_outputs(model: ir.Model) -> dict[str, ir.DataType]:
     """Outputs such as bf16, which Python can fetch only where all inputs are numeric tensors."""
     if all(
         isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
@@ -200,40 +179,20 @@ def _unreadable_outputs(model: ir.Model) -> dict[str, tuple[str, ir.DataType]]:
     ):
         return {}
     return {
-        str(value.name): (f"{value.name} as float", value.type.dtype)
+        str(value.name): value.type.dtype
         for value in model.graph.outputs
         if isinstance(value.type, ir.TensorType) and value.type.dtype >= ir.DataType.BFLOAT16
     }
 
 
-def _widen(model: ir.Model, widened: Mapping[str, tuple[str, ir.DataType]]) -> None:
+def _widen(model: ir.Model, names: Container[str]) -> None:
+    """Give these outputs as float."""
     for index, value in enumerate(model.graph.outputs):
-        if value.name in widened:
-            wide = ir.val(widened[str(value.name)][0], ir.DataType.FLOAT)
-            model.graph.append(ir.node("Cast", [value], {"to": 1}, outputs=[wide]))
+        if value.name is not None and value.name in names:
+            wide = ir.val(_widened_name(value.name), ir.DataType.FLOAT)
+            model.graph.append(ir.node("Cast", [value], {"to": ir.DataType.FLOAT}, outputs=[wide]))
             model.graph.outputs[index] = wide
 
 
-def _stub(ports: Mapping[str, Any]) -> ir.Model:
-    """A model with no nodes, and the inputs and outputs that a session reports."""
-
-    def values(kind: str) -> list[ir.Value]:
-        found = [(name, _parse_type(text), shape) for name, text, shape in ports[kind]]
-        return [
-            ir.Value(name=n, type=t, shape=None if isinstance(t, ir.SequenceType) else ir.Shape(s))
-            for n, t, s in found
-        ]
-
-    defaults = values("overridable")
-    graph = ir.Graph(
-        values("inputs") + defaults, values("outputs"), nodes=[], initializers=defaults
-    )
-    return ir.Model(graph, ir_version=10)
-
-
-def _parse_type(text: str) -> ir.TypeProtocol | None:
-    kind, _, inner = text.removesuffix(")").partition("(")
-    if kind == "tensor":
-        return ir.TensorType(ir.DataType[inner.upper()])
-    element = _parse_type(inner) if kind in ("seq", "optional") else None
-    return element and (ir.SequenceType if kind == "seq" else ir.OptionalType)(element)
+def _widened_name(name: str) -> str:
+    return f"{name} as float"

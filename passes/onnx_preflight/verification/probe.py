@@ -6,12 +6,15 @@ from collections.abc import Mapping
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimRange
-from onnx_preflight.runtime import Libraries, RunError, Runtime, Settings
-from onnx_preflight.verification.generating import Generator, Recipe
-from onnx_preflight.verification.geometry import Geometry
-from onnx_preflight.verification.samples import Sample
-from onnx_preflight.verification.searching import Search
-from onnx_preflight.verification.subjects import Subject
+from onnx_preflight.runtime import Libraries, Mode, RunError, Runtime, Settings
+from onnx_preflight.verification.inputs import (
+    InputConstraints,
+    InputGenerator,
+    InputSearch,
+    Recipe,
+    Sample,
+)
+from onnx_preflight.verification.runs import ModelUnderTest
 
 
 class Probe:
@@ -37,9 +40,9 @@ class Probe:
     def __enter__(self) -> Probe:
         self._runtime.__enter__()
         try:
-            self._subject = Subject(self._source, self._runtime)
-            self._geometry = Geometry(self._subject.model)
-            self._generator = Generator(self._geometry, self._runtime.settings.seed)
+            self._tested = ModelUnderTest(self._source, self._runtime)
+            self._constraints = InputConstraints(self._tested.model)
+            self._generator = InputGenerator(self._constraints, self._runtime.settings.seed)
         except BaseException:
             self.__exit__()
             raise
@@ -54,11 +57,11 @@ class Probe:
         Raises:
             RunError: There is no answer: the model does not load, or a limit was reached.
         """
-        self._subject.load()
+        self._tested.load()
         try:
             self._find(sizes)
         except RunError as error:
-            if error.kind in ("time", "memory"):
+            if error.kind.is_limit:
                 raise
             return str(error)
         return None
@@ -69,19 +72,19 @@ class Probe:
         Raises:
             RunError: The model does not run at these sizes.
         """
-        self._subject.load()
+        self._tested.load()
         feed = self._generator.feed(self._find(sizes))
-        self._runtime.restart()
-        self._runtime.load(self._subject.file, "default")
+        self._runtime.stop_worker()
+        self._runtime.load(self._tested.file, Mode.DEFAULT)
         return self._runtime.measure(feed)
 
     def _find(self, sizes: Mapping[str, int]) -> Recipe:
         def attempt(sample: Sample, time_limit: float | None) -> float:
-            self._subject.run(sample.feed(), time_limit=time_limit)
+            self._tested.run(sample.feed(), time_limit=time_limit)
             return 1
 
         pins = {name: DimRange(size, size, pinned=True) for name, size in sizes.items()}
-        search = Search(self._generator, self._geometry, pins, self._runtime, attempt)
+        search = InputSearch(self._generator, self._constraints, pins, self._runtime, attempt)
         if recipe := search.first():
             return recipe
         assert search.error is not None

@@ -6,10 +6,7 @@ Scans and function calls run whole.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,82 +14,31 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.graph import is_op, nested_graphs, subgraphs
+from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.runtime import Feed, RunError
-from onnx_preflight.verification.comparing import is_float
-from onnx_preflight.verification.subjects import Subject
+from onnx_preflight.verification.diagnose.fingerprint import Fingerprint, fingerprint
+from onnx_preflight.verification.runs import ModelUnderTest
 
 # Sees each computed value, and may return an array to go on with in its place.
-Observer = Callable[[ir.Value, Any, "Fingerprint"], NDArray[Any] | None]
+ValueHook = Callable[[ir.Value, Any, Fingerprint], NDArray[Any] | None]
 
 _SEGMENT_NODES = 64
 _SEGMENT_BYTES = 2**27
-_SKETCH = 31
-_SMALL = 8
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """Equal digests mean equal bits. Sketches are about as far apart as their tensors."""
-
-    digest: bytes
-    dtype: np.dtype[Any] | None = None
-    shape: tuple[int, ...] | None = None
-    sketch: NDArray[np.float64] | None = None
-    elements: Any = None  # of a small tensor
-
-    @property
-    def is_size(self) -> bool:
-        """Whether it is a few integers, which unrelated values often share."""
-        return self.elements is not None and self.sketch is None
-
-    def distance(self, other: Fingerprint) -> float:
-        """An estimate of the relative error between two float tensors."""
-        if self.sketch is None or other.sketch is None or self.shape != other.shape:
-            return np.inf
-        scale = max(np.linalg.norm(self.sketch), np.linalg.norm(other.sketch))
-        return float(np.linalg.norm(self.sketch - other.sketch) / scale) if scale else 0.0
-
-
-def fingerprint(value: Any) -> Fingerprint:
-    if not isinstance(value, np.ndarray):
-        parts = [fingerprint(v).digest for v in value] if isinstance(value, list) else value
-        return Fingerprint(hashlib.sha256(repr(parts).encode()).digest())
-    flat = np.ascontiguousarray(value).reshape(-1)
-    digest = hashlib.sha256(f"{value.dtype}{value.shape}".encode())
-    digest.update(
-        repr(flat.tolist()).encode() if flat.dtype == object else flat.view(np.uint8).data
-    )
-    sketch = _sketch(flat) if is_float(value) else None
-    small = value.tolist() if value.size <= _SMALL else None
-    return Fingerprint(digest.digest(), value.dtype, value.shape, sketch, small)
-
-
-@cache
-def _weights() -> NDArray[np.float64]:
-    return np.random.default_rng(0).uniform(-1, 1, 2**13)
-
-
-def _sketch(flat: NDArray[Any]) -> NDArray[np.float64]:
-    """Randomly weighted sums, to which every ordinary element contributes."""
-    total, step = np.zeros(_SKETCH), _SKETCH * len(_weights())
-    for start in range(0, flat.size, step):
-        part = flat[start : start + step]
-        block = np.zeros(-(-part.size // _SKETCH) * _SKETCH)
-        with np.errstate(invalid="ignore"):
-            block[: part.size] = part
-            block[~(np.abs(block) < 1e30)] = 0
-        rows = block.reshape(-1, _SKETCH)
-        total = np.roll(total, 1) + np.einsum("r,rk->k", _weights()[: len(rows)], rows)
-    return total
 
 
 def operands(node: ir.Node) -> list[ir.Value]:
     """A node's inputs, then the outer values that its subgraphs read."""
-    inner = [graph for body in subgraphs(node) for graph in nested_graphs(body)]
-    read = [v for g in inner for v in (*(i for n in g for i in n.inputs), *g.outputs) if v]
+    # Not `analyze_implicit_usage`: its sets have no order, and the operands of A's and B's nodes
+    # are paired by position. It also leaves out an outer value that a branch returns as it is.
+    inner = [graph for body in subgraphs(node) for graph in (body, *body.subgraphs())]
+    read: list[ir.Value | None] = []
+    for graph in inner:
+        for inner_node in graph:
+            read += inner_node.inputs
+        read += graph.outputs
     own = set(inner)
-    return [*filter(None, node.inputs), *(value for value in read if value.graph not in own)]
+    captured = [value for value in read if value is not None and value.graph not in own]
+    return [value for value in node.inputs if value is not None] + captured
 
 
 class Trace:
@@ -106,18 +52,18 @@ class Trace:
 
     def __init__(
         self,
-        subject: Subject,
+        tested: ModelUnderTest,
         model: ir.Model,
         feed: Feed,
         time_limit: float | None = None,
-        observer: Observer | None = None,
+        hook: ValueHook | None = None,
     ) -> None:
-        """Run `model`, which is a `subject.copy()`."""
+        """Run `model`, which is a `tested.copy()`."""
         self.model = model
         self.prints: dict[ir.Value, Fingerprint] = {}
         self.taken: dict[ir.Node, ir.Graph] = {}
         self.failures: dict[ir.Node, str] = {}
-        self._subject, self._time_limit, self._observer = subject, time_limit, observer
+        self._tested, self._time_limit, self._hook = tested, time_limit, hook
         self._constants: dict[ir.Value, Fingerprint] = {}
         self._live = {v: feed[v.name] for v in model.graph.inputs if v.name in feed}
         self.prints.update({value: fingerprint(data) for value, data in self._live.items()})
@@ -130,6 +76,9 @@ class Trace:
         self._length = 8
         self._run_graph(model.graph)
         self._live.clear()
+
+    def digests(self) -> set[bytes]:
+        return {found.digest for found in self.prints.values()}
 
     def print_of(self, value: ir.Value) -> Fingerprint | None:
         """Also for constants, which are read on demand. None if the value was never computed."""
@@ -172,6 +121,7 @@ class Trace:
             position += done
 
     def _hold(self, values: Iterable[ir.Value], change: int) -> None:
+        """Count readers in or out, and let go of a value that has none left."""
         for value in values:
             self._readers[value] = self._readers.get(value, 0) + change
             if not self._readers[value]:
@@ -189,9 +139,8 @@ class Trace:
                 break
             if subgraphs(node):
                 return segment or [node]
-            largest = max(
-                [largest, *(getattr(self._live.get(v), "nbytes", 0) for v in needs[node])]
-            )
+            for value in needs[node]:
+                largest = max(largest, _nbytes(self._live.get(value)))
             if largest * len(segment) > _SEGMENT_BYTES:
                 break
             segment.append(node)
@@ -212,7 +161,7 @@ class Trace:
     def _run_segment(self, segment: list[ir.Node], needs: dict[ir.Node, list[ir.Value]]) -> int:
         """Run the nodes, and return how many of them are done."""
         proto, feed = self._build(segment, needs)
-        runtime, file = self._subject.runtime, self._subject.write(proto)
+        runtime, file = self._tested.runtime, self._tested.write(proto)
         try:
             runtime.load(file)
             results = runtime.run(feed, self._time_limit)
@@ -224,9 +173,10 @@ class Trace:
             return 0
         finally:
             file.unlink()
-        size = sum(getattr(data, "nbytes", 0) for data in results.values())
-        self._length = min(2 * len(segment) + 2, _SEGMENT_NODES)
-        self._length = max(1, min(self._length, len(segment) * _SEGMENT_BYTES // (size + 1)))
+        # The next segment is about twice as long, if results like these would fit.
+        size = sum(map(_nbytes, results.values()))
+        fitting = len(segment) * _SEGMENT_BYTES // (size + 1)
+        self._length = max(1, min(2 * len(segment) + 2, _SEGMENT_NODES, fitting))
         for done, node in enumerate(segment, 1):
             replaced = [self._keep(v, results.pop(v.name)) for v in node.outputs if v.name]
             if any(replaced):  # the rest has read the value that was replaced
@@ -235,8 +185,9 @@ class Trace:
         return len(segment)
 
     def _keep(self, value: ir.Value, data: Any) -> bool:
+        """Record a value. Returns whether the hook replaced it."""
         found = fingerprint(data)
-        other = self._observer(value, data, found) if self._observer else None
+        other = self._hook(value, data, found) if self._hook else None
         self.prints[value] = found if other is None else fingerprint(other)
         if self._readers.get(value):
             self._live[value] = data if other is None else other
@@ -265,14 +216,20 @@ class Trace:
         return proto, feed
 
 
+def _nbytes(data: object) -> int:
+    return data.nbytes if isinstance(data, np.ndarray) else 0
+
+
 def _array(tensor: ir.TensorProtocol) -> NDArray[Any]:
     array = np.array(tensor.numpy())
     if isinstance(tensor, ir.ExternalTensor):
         tensor.release()
-    return np.char.decode(array.astype(bytes)).astype(object) if array.dtype.kind in "SO" else array
+    if array.dtype.kind in "SO":  # text, which the runtime takes and gives as str
+        return np.char.decode(array.astype(bytes)).astype(object)
+    return array
 
 
-def _type_of(value: ir.Value, data: Any) -> ir.TypeProtocol:
+def _type_of(value: ir.Value, data: object) -> ir.TypeProtocol:
     if isinstance(value.type, ir.OptionalType):
         return value.type
     example = data[0] if isinstance(data, list) and data else data

@@ -37,6 +37,10 @@ class Sample:
     origin: str | None = None  # set for the user's own
     resized: Callable[[dict[str, int]], Sample] | None = None  # set for generated ones
 
+    def agrees_with(self, sizes: Mapping[str, int]) -> bool:
+        """Whether those of these dims that the sample has are of these sizes."""
+        return all(self.dims.get(name, size) == size for name, size in sizes.items())
+
 
 def callable_inputs(model: ir.Model) -> list[ir.Value]:
     """The inputs that a caller may feed. Before IR version 4 an initializer is not one."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, subgraphs
-from onnx_preflight.verification.geometry import Geometry
+from onnx_preflight.verification.inputs.constraints import InputConstraints
 
 _MOST_STEPS = 400  # from one input, so that many inputs stay linear in the graph
 
@@ -110,7 +110,7 @@ class Role:
     positions: list[tuple[tuple[Any, ...], bool]] = field(default_factory=list)
 
 
-def find_role(port: ir.Value, geometry: Geometry) -> Role:
+def find_role(port: ir.Value, constraints: InputConstraints) -> Role:
     role, seen = Role(), {port}
     pending = deque([_Path(port)])
     integer = port.dtype is not None and port.dtype.is_integer()
@@ -121,8 +121,8 @@ def find_role(port: ir.Value, geometry: Geometry) -> Role:
         if abs(path.scale) >= 1000 and (path.source_of(0) == 1 or path.scale <= -1e4):
             role.kinds.add("mask")  # (1 - mask) * -10000
         for node, index in list(path.value.uses())[:_MOST_STEPS]:
-            _note(role, path, node, index, geometry)
-        for step in _steps(path, geometry, integer):
+            _note(role, path, node, index, constraints)
+        for step in _steps(path, constraints, integer):
             if step.value not in seen and 0 < abs(step.scale) < math.inf:
                 seen.add(step.value)
                 pending.append(step)
@@ -130,42 +130,44 @@ def find_role(port: ir.Value, geometry: Geometry) -> Role:
     return role
 
 
-def _note(role: Role, path: _Path, node: ir.Node, index: int, geometry: Geometry) -> None:
+def _note(
+    role: Role, path: _Path, node: ir.Node, index: int, constraints: InputConstraints
+) -> None:
     use = node.op_type, index
     role.kinds.update(kind for kind, uses in _KINDS.items() if use in uses)
     if use in _INDICES and _INDICES[use] < len(node.inputs):
-        role.tables += [(size, path) for size in _table_sizes(node, _INDICES[use], geometry)]
+        role.tables += [(size, path) for size in _table_sizes(node, _INDICES[use], constraints)]
     elif use == ("OneHot", 0):
-        role.tables += [(int(depth), path) for depth in geometry.constant(node.inputs[1]) or [2]]
+        role.tables += [(int(depth), path) for depth in constraints.constant(node.inputs[1]) or [2]]
     elif use in _KINDS["length"]:
         axis = node.attributes.get_int("time_axis", node.attributes.get_int("layout", 0))
-        role.positions.append(((geometry.dims(node.inputs[0]) or ())[axis : axis + 1], True))
+        role.positions.append(((constraints.dims(node.inputs[0]) or ())[axis : axis + 1], True))
     elif node.op_type in _COMPARISONS and len(node.inputs) == 2:
         other = node.inputs[1 - index]
-        numbers = geometry.constant(other, 2**16) or []
+        numbers = constraints.constant(other, 2**16) or []
         if node.op_type == "Equal" or len(numbers) == 1:
             role.constants += [path.source_of(number) for number in numbers]
-        elif (dims := geometry.dims(other)) != ():
+        elif (dims := constraints.dims(other)) != ():
             role.kinds.add("length")
             role.positions.append((dims or (), path.scale == 1))
     elif is_op(node, "Cast") and node.attributes.get_int("to") == ir.DataType.BOOL:
         role.kinds.add("mask")
 
 
-def _table_sizes(node: ir.Node, operand: int, geometry: Geometry) -> list[Any]:
+def _table_sizes(node: ir.Node, operand: int, constraints: InputConstraints) -> list[Any]:
     """The sizes of the axes that a node indexes; None where unknown."""
-    dims, attributes = geometry.dims(node.inputs[operand]), node.attributes
+    dims, attributes = constraints.dims(node.inputs[operand]), node.attributes
     if not dims:
         return [None]
     if node.op_type.endswith("ND"):
-        depth = (geometry.dims(node.inputs[1]) or [None])[-1]
+        depth = (constraints.dims(node.inputs[1]) or [None])[-1]
         return list(
             dims[attributes.get_int("batch_dims", 0) :][: depth if type(depth) is int else None]
         )
     return [dims[attributes.get_int("axis", attributes.get_int("gather_axis", 0)) % len(dims)]]
 
 
-def _steps(path: _Path, geometry: Geometry, integer: bool) -> Iterator[_Path]:
+def _steps(path: _Path, constraints: InputConstraints, integer: bool) -> Iterator[_Path]:
     """The values that hold the path's elements, perhaps scaled or shifted."""
     for node, index in list(path.value.uses())[:_MOST_STEPS]:
         op = node.op_type
@@ -178,18 +180,18 @@ def _steps(path: _Path, geometry: Geometry, integer: bool) -> Iterator[_Path]:
         elif op == "Neg":
             yield _Path(node.outputs[0], -path.scale, -path.offset)
         elif op in ("Add", "Sub", "Mul", "Div") and len(node.inputs) == 2:
-            numbers = set(geometry.constant(node.inputs[1 - index]) or ())
+            numbers = set(constraints.constant(node.inputs[1 - index]) or ())
             if len(numbers) == 1:
                 yield from _arithmetic(path, node, index, numbers.pop())
-            elif integer and op in ("Add", "Sub") and _is_integer(path.value, geometry):
+            elif integer and op in ("Add", "Sub") and _is_integer(path.value, constraints):
                 yield path._replace(value=node.outputs[0])
         elif op in ("Loop", "Scan") and (op == "Scan" or index > 1):
             for body in subgraphs(node):
                 yield from (path._replace(value=inner) for inner in body.inputs[index : index + 1])
 
 
-def _is_integer(value: ir.Value, geometry: Geometry) -> bool:
-    dtype = geometry.fact(value).dtype
+def _is_integer(value: ir.Value, constraints: InputConstraints) -> bool:
+    dtype = constraints.fact(value).dtype
     return dtype is None or dtype.is_integer()
 
 

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, Expr, Fact, Requirement, analyze, evaluate, symbols_of
 from onnx_preflight.dims import INT32_MAX, dim_names
 from onnx_preflight.graph import is_op, label, stored_tensor
-from onnx_preflight.verification.copying import inlined
+from onnx_preflight.verification.copies import inlined
 
 Sizes = dict[str, int]
 
@@ -25,7 +25,7 @@ _OFFSETS = ("Sub", "Mod")  # what pads or crops to a length
 _REPAIRS = 64
 
 
-class Geometry:
+class InputConstraints:
     """A model without functions, and the sizes of its values."""
 
     def __init__(self, model: ir.Model) -> None:

@@ -7,15 +7,15 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 
 from onnx_preflight.dims import DimRange
-from onnx_preflight.verification.generating import Generator
-from onnx_preflight.verification.geometry import Geometry, Sizes
+from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
+from onnx_preflight.verification.inputs.generator import InputGenerator
 
 _MOST_INPUT = 2**23  # elements, unless the user asks for more
 _MOST_TENSOR = 2**26
 _LADDER = (5, 8, 16, 32, 64, 128, 256, 512, 1024, 224, 400, 576, 1536, 2048, 4096, 16000, 48000)
 
 
-class Space:
+class SizeSpace:
     """The dims of a model, within the user's ranges.
 
     Attributes:
@@ -24,9 +24,12 @@ class Space:
     """
 
     def __init__(
-        self, generator: Generator, geometry: Geometry, ranges: Mapping[str, DimRange]
+        self,
+        generator: InputGenerator,
+        constraints: InputConstraints,
+        ranges: Mapping[str, DimRange],
     ) -> None:
-        self._generator, self._geometry = generator, geometry
+        self._generator, self._constraints = generator, constraints
         self.ranges = {name: ranges.get(name, DimRange()) for name in generator.names}
         self.free = [name for name, bounds in self.ranges.items() if bounds.low != bounds.high]
         leading = (axes[0] for axes in generator.axes.values() if len(axes) > 1)
@@ -68,12 +71,12 @@ class Space:
                 followers = [n for n in self.free if start[n] == other and n not in group]
                 yield moved | dict.fromkeys(followers, other + size - old)
 
-    def edges(self, geometry: Geometry, sizes: Sizes) -> set[tuple[int, str]]:
+    def edges(self, constraints: InputConstraints, sizes: Sizes) -> set[tuple[int, str]]:
         """The sizes of free dims at which a model's Slices and comparisons change sides."""
         long = [name for name in self.free if name not in self.rows] or self.free
         return {
             (size, each)
-            for name, size in geometry.edges(sizes)
+            for name, size in constraints.edges(sizes)
             for each in ([name] if name else long)
             if each in self.free
         }
@@ -93,14 +96,14 @@ class Space:
 
     def largest(self, sizes: Sizes) -> int:
         """The elements in the largest tensor that we know of."""
-        return max(self._generator.elements(sizes), self._geometry.work(sizes)[1])
+        return max(self._generator.elements(sizes), self._constraints.work(sizes)[1])
 
     def work(self, sizes: Sizes) -> int:
         """A number that grows as the time of a run does."""
-        return max(self._geometry.work(sizes)[0] or math.prod(sizes.values()), 1)
+        return max(self._constraints.work(sizes)[0] or math.prod(sizes.values()), 1)
 
     def _repaired(self, sizes: Sizes, fixed: Iterable[str] = ()) -> Sizes:
-        return self.clamped(self._geometry.repaired(sizes, {*fixed, *sizes.keys() - self.free}))
+        return self.clamped(self._constraints.repaired(sizes, {*fixed, *sizes.keys() - self.free}))
 
 
 def upward(size: int) -> list[int]:

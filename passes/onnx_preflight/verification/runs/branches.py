@@ -5,42 +5,50 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, opset_version, subgraphs
 from onnx_preflight.runtime import RunError
-from onnx_preflight.verification.samples import Sample
-from onnx_preflight.verification.subjects import Subject
-
-_Counts = tuple[ir.Value, list[str]]  # a float vector, and the branch that each element counts
-_SIDES = ("then", "else")
+from onnx_preflight.verification.inputs import Sample
+from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
 
 
-def branches_not_run(subject: Subject, samples: Iterable[Sample]) -> list[str]:
+class _Counts(NamedTuple):
+    vector: ir.Value  # of floats
+    names: list[str]  # the branch that each element counts
+
+
+def branches_not_run(tested: ModelUnderTest, samples: Iterable[Sample]) -> list[str]:
     """The branches that none of the samples takes, as `NODE: then` or `NODE: else`."""
-    if not any(is_op(node, "If") for node in all_nodes(subject.model)):
+    if not any(is_op(node, "If") for node in all_nodes(tested.model)):
         return []
     counter = _Counter()
-    model = subject.copy(counter.instrument)
+    model = tested.copy(counter.instrument)
     if not counter.names:
         return []
-    file, taken = subject.write(model), np.zeros(len(counter.names), bool)
-    subject.runtime.load(file)
+    file, taken = tested.write(model), np.zeros(len(counter.names), bool)
+    tested.runtime.load(file)
     for sample in samples:
         if taken.all():
             break
         with contextlib.suppress(RunError):
-            (subject.runtime.load if subject.stateful else subject.runtime.open)(file)
-            (counts,) = subject.runtime.run(sample.feed()).values()
+            if tested.stateful:
+                tested.runtime.load(file)
+            else:
+                tested.runtime.open(file)
+            (counts,) = tested.runtime.run(sample.feed()).values()
             taken |= counts > 0
     return [name for name, ran in zip(counter.names, taken) if not ran]
 
 
 class _Counter:
+    """Adds the counting nodes, from the innermost graph outwards."""
+
     def __init__(self) -> None:
         self.names: list[str] = []
         self._numbers = itertools.count()
@@ -63,10 +71,13 @@ class _Counter:
     def _count(self, graph: ir.Graph, node: ir.Node) -> list[_Counts]:
         inner = [body for body in subgraphs(node) if body in self._inside]
         if is_op(node, "If"):
-            taken = self._add(graph, "Cast", [node.inputs[0]], to=1)
+            taken = self._add(graph, "Cast", [node.inputs[0]], to=ir.DataType.FLOAT)
             taken = self._add(graph, "Reshape", [taken, self._constant(graph, np.array([1]))])
             other = self._add(graph, "Sub", [self._constant(graph, np.ones(1, "f")), taken])
-            own = [(v, [f"{label(node)}: {side}"]) for v, side in zip((taken, other), _SIDES)]
+            own = [
+                _Counts(taken, [f"{label(node)}: then"]),
+                _Counts(other, [f"{label(node)}: else"]),
+            ]
             return own + [self._export(node, body) for body in inner]
         if not inner or not is_op(node, "Loop", "Scan") or self._opset < 9:
             return []
@@ -75,9 +86,9 @@ class _Counter:
                 node.attributes[name] = ir.AttrInt64s(name, [*node.attributes[name].as_ints(), 0])
         turns, names = self._export(node, inner[0])
         if self._opset < 13:
-            return [(self._add(graph, "ReduceSum", [turns], axes=[0], keepdims=0), names)]
+            return [_Counts(self._add(graph, "ReduceSum", [turns], axes=[0], keepdims=0), names)]
         axes = self._constant(graph, np.array([0]))
-        return [(self._add(graph, "ReduceSum", [turns, axes], keepdims=0), names)]
+        return [_Counts(self._add(graph, "ReduceSum", [turns, axes], keepdims=0), names)]
 
     def _export(self, node: ir.Node, body: ir.Graph) -> _Counts:
         """Make a body's counts one more output of its node. The other branch gives zeros."""
@@ -89,13 +100,13 @@ class _Counter:
             graph.outputs.append(value)
         node.resize_outputs(len(node.outputs) + 1)
         node.outputs[-1].name = self._name()
-        return node.outputs[-1], names
+        return _Counts(node.outputs[-1], names)
 
     def _join(self, graph: ir.Graph, parts: list[_Counts]) -> _Counts:
-        joined = self._add(graph, "Concat", [value for value, _ in parts], axis=0)
-        return joined, [name for _, names in parts for name in names]
+        joined = self._add(graph, "Concat", [part.vector for part in parts], axis=0)
+        return _Counts(joined, [name for part in parts for name in part.names])
 
-    def _constant(self, graph: ir.Graph, array: Any) -> ir.Value:
+    def _constant(self, graph: ir.Graph, array: NDArray[Any]) -> ir.Value:
         array = array.astype(np.int64) if array.dtype.kind == "i" else array
         return self._add(graph, "Constant", [], value=ir.tensor(array))
 

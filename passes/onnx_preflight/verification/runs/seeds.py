@@ -11,21 +11,22 @@ from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_op, stored_tensor, subgraphs
 from onnx_preflight.runtime import RunError
-from onnx_preflight.verification.copying import inlined
-from onnx_preflight.verification.subjects import Subject
+from onnx_preflight.verification.copies import inlined
+from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
 
 
 def is_random(model: ir.Model) -> bool:
     return any(_draws(node, model) for node in all_nodes(model))
 
 
-def seed_alike(a: Subject, b: Subject, seed: int) -> Iterator[None]:
+def seed_alike(a: ModelUnderTest, b: ModelUnderTest, seed: int) -> Iterator[None]:
     """Seed both sides. Each further step pairs their ops in another plausible way."""
     a.stateful, b.stateful = is_random(a.model), is_random(b.model)
     if a.opaque or b.opaque or not (a.stateful or b.stateful):
         a.stateful = b.stateful = a.stateful or b.stateful
         if a.stateful:
-            _follow(*sorted((a, b), key=lambda subject: subject.opaque))
+            editable, opaque = (b, a) if a.opaque else (a, b)
+            _follow(editable, opaque)
         yield
         return
     ours, theirs = _random_nodes(inlined(a.model)), _random_nodes(inlined(b.model))
@@ -38,24 +39,22 @@ def seed_alike(a: Subject, b: Subject, seed: int) -> Iterator[None]:
         yield
 
 
-def _follow(subject: Subject, opaque: Subject) -> None:
+def _follow(tested: ModelUnderTest, opaque: ModelUnderTest) -> None:
     """A .ort file cannot be edited, so give the other model the seeds that it will draw with."""
     numbers: dict[str, int] = {}
     with contextlib.suppress(RunError):
         numbers = opaque.runtime.node_numbers(opaque.file)
-    free = [n for n in all_nodes(subject.model) if _draws(n, subject.model)]
+    free = [n for n in all_nodes(tested.model) if _draws(n, tested.model)]
     free = [node for node in free if "seed" not in node.attributes]
     opaque.unseeded = any(n.op_type == "Dropout" or n.outputs[0].name not in numbers for n in free)
 
     def edit(model: ir.Model) -> None:
         for node in model.graph:
-            if (
-                _draws(node, model)
-                and (number := numbers.get(str(node.outputs[0].name))) is not None
-            ):
-                _set_seed(node, subject.runtime.seed + number)
+            number = numbers.get(str(node.outputs[0].name)) if _draws(node, model) else None
+            if number is not None:
+                _set_seed(node, tested.runtime.seed + number)
 
-    subject.prepare(edit)
+    tested.prepare(edit)
 
 
 def _draws(node: ir.Node, model: ir.Model) -> bool:

@@ -1,0 +1,150 @@
+"""What the rest of the package can ask of ONNX Runtime in the worker process."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from onnx_preflight.errors import InputError
+from onnx_preflight.runtime.failures import RunError, plain_reason
+from onnx_preflight.runtime.process import WorkerProcess
+from onnx_preflight.runtime.settings import Mode, Settings
+from onnx_preflight.runtime.wire import Feed, Port, Ports, decode, encode
+from onnx_preflight.units import parse_bytes
+
+_CPU = "CPUExecutionProvider"
+_RUN_SECONDS = 60.0
+_LOAD_SECONDS = 600.0  # a load reads all the weights
+
+
+class Runtime:
+    """ONNX Runtime in a worker process, which is restarted after a crash or a limit.
+
+    Attributes:
+        scratch: A folder that lives as long as the runtime.
+        seconds: The processor time of the latest request.
+        peak: The most memory that the worker was seen to hold.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.time_limit = settings.time_limit or _RUN_SECONDS
+        if settings.memory_limit is None:
+            self.memory_limit = _spare_memory()
+        else:
+            self.memory_limit = parse_bytes(settings.memory_limit, "--memory-limit")
+        self.seconds = 0.0
+        self.peak = 0
+        self.seed = settings.seed % 2**23  # a float attribute can hold it, plus a node's number
+        self._load_limit = settings.time_limit or _LOAD_SECONDS
+        self._worker_seconds = 0.0
+        self._provider = _CPU if settings.provider is None else None
+        self._worker: WorkerProcess | None = None
+        self._loaded: tuple[Path, Mode] | None = None
+
+    def __enter__(self) -> Runtime:
+        self._folder = tempfile.TemporaryDirectory(
+            prefix="onnx-preflight-", ignore_cleanup_errors=True
+        )
+        self.scratch = Path(self._folder.name)
+        try:
+            self._running_worker()  # its imports overlap with our reading of the models
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.stop_worker()
+        finally:
+            self._folder.cleanup()
+
+    @property
+    def spent(self) -> float:
+        """A clock of processor time, ours and the worker's, which a busy machine does not rush."""
+        return self._worker_seconds + time.thread_time()
+
+    def load(self, path: Path, mode: Mode = Mode.PLAIN) -> Ports:
+        """Open a new session in place of the last."""
+        self._loaded = None
+        provider = self._find_provider()
+        arguments = (str(path), mode.value, provider, self.settings.libraries, self.seed)
+        described = self._ask("load", arguments, self._load_limit)
+        self._loaded = path, mode
+        return Ports(**{kind: [Port(*port) for port in ports] for kind, ports in described.items()})
+
+    def open(self, path: Path, mode: Mode = Mode.PLAIN) -> None:
+        """Load a model unless its session is the open one."""
+        if self._loaded != (path, mode):
+            self.load(path, mode)
+
+    def run(self, feed: Mapping[str, Any], time_limit: float | None = None) -> Feed:
+        limit = min(time_limit or self.time_limit, self.time_limit)
+        return decode(self._ask("run", (encode(feed),), limit))
+
+    def measure(self, feed: Mapping[str, Any]) -> int:
+        """Peak resident bytes through the load and this run, above those before the load."""
+        return int(self._ask("measure", (encode(feed),), self._load_limit))
+
+    def node_numbers(self, path: Path) -> dict[str, int]:
+        """Number a .ort file's nodes. A random op with no seed uses `seed` plus its number."""
+        return dict(self._ask("node_numbers", (str(path),), _LOAD_SECONDS))
+
+    def stop_worker(self) -> None:
+        """The next request starts a new one, with nothing of earlier sessions in its memory."""
+        worker = self._worker
+        self._worker = self._loaded = None
+        if worker is not None:
+            worker.stop()
+
+    def _running_worker(self) -> WorkerProcess:
+        if self._worker is None:
+            self._worker = WorkerProcess(self.scratch, self.memory_limit)
+        return self._worker
+
+    def _find_provider(self) -> str:
+        if self._provider is None:
+            available: list[str] = self._ask("providers", (), _LOAD_SECONDS)
+            wanted = str(self.settings.provider).lower().removesuffix("executionprovider")
+            found = [name for name in available if name.lower() == f"{wanted}executionprovider"]
+            if not found:
+                raise InputError(
+                    f"this ONNX Runtime has no provider {self.settings.provider}; "
+                    f"it has {', '.join(available)}"
+                )
+            self._provider = found[0]
+        return self._provider
+
+    def _ask(self, method: str, arguments: tuple[object, ...], time_limit: float) -> Any:
+        """Call a method of `worker.Worker`."""
+        worker = self._running_worker()
+        worker.send(method, arguments)
+        started = time.monotonic()
+        try:
+            reply = worker.receive(time_limit)
+            self.seconds = reply.seconds
+        except BaseException:
+            self.seconds = time.monotonic() - started
+            self.stop_worker()
+            raise
+        finally:
+            self._worker_seconds += self.seconds
+            self.peak = max(self.peak, worker.peak)
+        if reply.error is not None:
+            raise RunError(plain_reason(reply.error))
+        return reply.result
+
+
+def _spare_memory() -> int:
+    """Three quarters of what the machine, or our container, has free."""
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return max(int(free) * 3 // 4, 2**30)

@@ -1,0 +1,210 @@
+"""Compare the results of two runs."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnx_preflight.errors import InputError
+from onnx_preflight.runtime import Feed
+
+_RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}
+_CHUNK = 2**20
+
+
+class Grade(enum.IntEnum):
+    SAME = 0
+    CLOSE = 1
+    NEAR = 2  # a little past the tolerance: close only if tracing shows that it is all rounding
+    APART = 3
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's tolerances, where given."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not 0 <= value < math.inf:
+                raise InputError(f"--{name} must be a finite number from 0 up, not {value}")
+
+    @property
+    def given(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """How far two results are apart. `error` is absolute, and `share` relative to the largest."""
+
+    grade: Grade = Grade.SAME
+    error: float = 0.0
+    share: float = 0.0
+    message: str = ""
+    output: str = ""
+
+
+def rounding_tolerance(dtype: np.dtype[Any]) -> float:
+    """The relative error that we put down to rounding; 0 for types that do not round."""
+    return _RTOL.get(dtype.name, 0.0)
+
+
+def is_float(array: NDArray[Any]) -> bool:
+    return "float" in array.dtype.name
+
+
+def compare_runs(a: Feed, b: Feed, tolerance: Tolerance) -> Gap:
+    return _worst([replace(compare(a[name], b[name], tolerance), output=name) for name in a])
+
+
+def _worst(gaps: list[Gap]) -> Gap:
+    """The first gap of the worst grade, with the largest error of any."""
+    if not gaps:
+        return Gap()
+    return replace(
+        max(gaps, key=lambda gap: gap.grade),
+        error=max(gap.error for gap in gaps),
+        share=max(gap.share for gap in gaps),
+    )
+
+
+def compare(a: object, b: object, tolerance: Tolerance) -> Gap:
+    """Compare tensors, sequences, maps or absent optionals."""
+    if isinstance(a, list) and isinstance(b, list):
+        if len(a) != len(b):
+            return _unlike(f"has {len(a)} elements in A and {len(b)} in B")
+        gaps = [compare(ours, theirs, tolerance) for ours, theirs in zip(a, b)]
+        gap = _worst([replace(each, output=str(index)) for index, each in enumerate(gaps)])
+        return replace(gap, message=f"element {gap.output} {gap.message}")
+    if isinstance(a, dict) and isinstance(b, dict):
+        if a.keys() != b.keys():
+            return _unlike("has other keys in B")
+        a, b = (np.array([side[key] for key in a], np.float32) for side in (a, b))
+    if a is None and b is None:
+        return Gap()
+    if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
+        return _unlike(f"is {_kind(a)} in A and {_kind(b)} in B")
+    if a.dtype != b.dtype:
+        return _unlike(f"is {a.dtype} in A and {b.dtype} in B")
+    if a.shape != b.shape:
+        return _unlike(f"has shape {list(a.shape)} in A and {list(b.shape)} in B")
+    return _compare_values(a, b, tolerance)
+
+
+def has_content(value: object) -> bool:
+    """Whether a result holds anything but NaN."""
+    if isinstance(value, list):
+        return any(map(has_content, value))
+    if not isinstance(value, np.ndarray):
+        return bool(value)
+    return value.size > 0 and not (is_float(value) and np.isnan(value).all())
+
+
+def _unlike(message: str) -> Gap:
+    return Gap(Grade.APART, math.inf, math.inf, message)
+
+
+def _kind(value: object) -> str:
+    if value is None:
+        return "absent"
+    return "a tensor" if isinstance(value, np.ndarray) else "a sequence"
+
+
+class Magnitudes(NamedTuple):
+    """The sizes of a tensor's finite elements that are not 0."""
+
+    typical: float = 0.0  # the median
+    large: float = 0.0  # the 99th percentile
+    largest: float = 0.0
+
+
+def magnitudes(array: NDArray[Any]) -> Magnitudes:
+    if array.dtype == object:
+        return Magnitudes()
+    stride = (array.size // _CHUNK + 1) | 1  # odd, so as not to fall in step with an even axis
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(array.flat[::stride].astype(np.float64))
+    sizes = sizes[(sizes > 0) & (sizes < 1e30)]  # above that it is a mask's stand-in for infinity
+    if not sizes.size:
+        return Magnitudes()
+    return Magnitudes(*np.quantile(sizes, [0.5, 0.99, 1], method="lower").tolist())
+
+
+class _Errors(NamedTuple):
+    """For each element: its absolute error, and the bounds of the grades CLOSE and NEAR."""
+
+    absolute: NDArray[Any]
+    close: NDArray[Any] | float = 0.0
+    near: NDArray[Any] | float = 0.0
+
+
+def _errors(a: NDArray[Any], b: NDArray[Any], scale: Magnitudes, tolerance: Tolerance) -> _Errors:
+    if a.dtype == object:
+        return _Errors(np.where(a == b, 0, np.inf))
+    x, y = a.astype(np.float64), b.astype(np.float64)
+    if not is_float(a):  # two integers past 2**53 may be one float
+        return _Errors(np.where(a == b, 0, np.maximum(np.abs(x - y), 1)))
+    alike = (x == y) | (np.isnan(x) & np.isnan(y))
+    absolute = np.where(alike, 0, np.nan_to_num(np.abs(x - y), nan=np.inf, posinf=np.inf))
+    size = np.where(np.isfinite(x), np.abs(x), 0)
+    rounding = rounding_tolerance(a.dtype)
+    rtol = rounding if tolerance.rtol is None else tolerance.rtol
+    atol = min(rtol, rounding) * scale.typical if tolerance.atol is None else tolerance.atol
+    close = atol + rtol * size
+    near = close if tolerance.given else rounding * (10 * (size + scale.large) + 0.01)
+    return _Errors(absolute, close, near)
+
+
+def _unequal_chunks(a: NDArray[Any], b: NDArray[Any]) -> Iterator[slice]:
+    """The spans of the flattened tensors in which some bit differs."""
+    flat_a, flat_b = a.reshape(-1), b.reshape(-1)
+    for start in range(0, a.size, _CHUNK):
+        span = slice(start, start + _CHUNK)
+        x, y = flat_a[span], flat_b[span]
+        same = x.tolist() == y.tolist() if a.dtype == object else x.tobytes() == y.tobytes()
+        if not same:
+            yield span
+
+
+def _compare_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> Gap:
+    spans = list(_unequal_chunks(a, b))
+    if not spans:
+        return Gap()
+    scale = magnitudes(a)
+    grade = Grade.CLOSE
+    error = 0.0
+    count = 0  # of the elements past the tolerance
+    example_error, example_index = -1.0, 0
+    for span in spans:
+        with np.errstate(all="ignore"):
+            errors = _errors(a.flat[span], b.flat[span], scale, tolerance)
+        outside = errors.absolute > errors.close
+        count += int(outside.sum())
+        error = max(error, float(errors.absolute.max()))
+        if outside.any():
+            apart = (errors.absolute > errors.near).any()
+            grade = max(grade, Grade.APART if apart else Grade.NEAR)
+        # The example is an element past the tolerance, if there is one.
+        ranked = np.where(outside, errors.absolute, 0) if count else errors.absolute
+        if ranked.max() >= example_error:
+            example_error, example_index = float(ranked.max()), span.start + int(ranked.argmax())
+
+    place = [int(i) for i in np.unravel_index(example_index, a.shape)]
+    example = f"{a.flat[example_index]!s} in A and {b.flat[example_index]!s} in B at index {place}"
+    if count:
+        message = f"differs in {count:,} of {a.size:,} values, such as {example}"
+    elif error:
+        message = f"has other bits, such as {example}"
+    else:
+        return Gap(grade, message="has other bits in a zero's sign or a NaN")
+    share = error / scale.largest if scale.largest else math.inf
+    return Gap(grade, error, share, message)

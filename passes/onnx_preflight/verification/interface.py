@@ -1,0 +1,69 @@
+"""Compare what two models take and give, without running them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+from onnx_preflight.dims import input_axes
+from onnx_preflight.verification.inputs import callable_inputs
+from onnx_preflight.verification.report import Cause, Difference
+
+_ByName = dict[str | None, ir.Value]
+_Changes = Iterator[tuple[ir.Value, str]]  # a value, and what changed about it
+
+
+def interface_difference(a: ir.Model, b: ir.Model) -> Difference | None:
+    """The first change of inputs or outputs that would break a caller of A."""
+    for value, message in _changes(a, b):
+        return Difference.at(value, {}, message, Cause.INTERFACE)
+    return None
+
+
+def fixed_dims(a: ir.Model, b: ir.Model) -> dict[str, int]:
+    """The dims that A leaves open and B fixes."""
+    axes_in_b = {value.name: input_axes(value) for value in b.graph.inputs}
+    fixed = {}
+    for value in a.graph.inputs:
+        if value.is_initializer():
+            continue
+        for ours, theirs in zip(input_axes(value) or (), axes_in_b.get(value.name) or ()):
+            if isinstance(ours, str) and isinstance(theirs, int):
+                fixed[ours] = theirs
+    return fixed
+
+
+def _changes(a: ir.Model, b: ir.Model) -> _Changes:
+    inputs_a, inputs_b = _by_name(callable_inputs(a)), _by_name(callable_inputs(b))
+    outputs_a, outputs_b = _by_name(a.graph.outputs), _by_name(b.graph.outputs)
+    for name, value in inputs_b.items():
+        if value.is_initializer():
+            continue
+        if name not in inputs_a:
+            yield value, f"B needs an input {name} that A does not have"
+        elif inputs_a[name].is_initializer():
+            yield value, f"input {name} has a default in A and none in B"
+    yield from _lost_or_retyped("input", inputs_a, inputs_b)
+    yield from _lost_or_retyped("output", outputs_a, outputs_b)
+    for name, value in outputs_b.items():
+        if name not in outputs_a:
+            yield value, f"B has an output {name} that A does not have"
+    for ours, theirs in zip(outputs_a, outputs_b):
+        if ours != theirs:
+            yield outputs_a[ours], f"B has output {theirs} in the place of {ours}"
+
+
+def _lost_or_retyped(role: str, in_a: _ByName, in_b: _ByName) -> _Changes:
+    for name, value in in_a.items():
+        if name not in in_b:
+            kind = "overridable input" if role == "input" and value.is_initializer() else role
+            yield value, f"B has no {kind} {name}"
+            continue
+        ours, theirs = value.type, in_b[name].type
+        if ours is not None and theirs is not None and ours != theirs:
+            yield value, f"{role} {name} is {ours} in A and {theirs} in B"
+
+
+def _by_name(values: Iterable[ir.Value]) -> _ByName:
+    return {value.name: value for value in values}

@@ -1,0 +1,187 @@
+"""The steps of a verification, in order. Each adds to what is known, and none judges."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from onnx_preflight.dims import PINS_KEY, DimRange, effective_dims, resolve_dims, stored_dims
+from onnx_preflight.errors import InputError
+from onnx_preflight.runtime import FailureKind, RunError
+from onnx_preflight.verification.compare import Grade
+from onnx_preflight.verification.diagnose import (
+    check_optimized,
+    find_divergence,
+    measure_noise,
+    narrowed_interface,
+)
+from onnx_preflight.verification.inputs import (
+    InputConstraints,
+    InputGenerator,
+    InputSearch,
+    Sample,
+    read_samples,
+)
+from onnx_preflight.verification.interface import fixed_dims, interface_difference
+from onnx_preflight.verification.options import VerifyOptions
+from onnx_preflight.verification.report import Verification, show_sizes
+from onnx_preflight.verification.runs import (
+    Comparison,
+    branches_not_run,
+    drop_unrepeatable,
+    load_a,
+    run_b,
+    seed_alike,
+)
+from onnx_preflight.verification.verdict import Observations, decide
+
+_LIMIT_FLAGS = {FailureKind.TIME: "--time-limit", FailureKind.MEMORY: "--memory-limit"}
+
+
+class Observer:
+    """Runs both models. Counts and notes go into the report; what decides the verdict does not."""
+
+    def __init__(self, comparison: Comparison, options: VerifyOptions, report: Verification):
+        self._comparison = comparison
+        self._options = options
+        self._report = report
+        self._a, self._b = comparison.a, comparison.b
+        self._fixed = fixed_dims(self._a.model, self._b.model)
+        self._ranges = self._find_ranges()
+
+    def observe(self) -> Observations:
+        try:
+            return self._observe()
+        except RunError as error:
+            return Observations(obstacle=_with_advice(error))
+
+    def _observe(self) -> Observations:
+        samples = read_samples(self._options.inputs, self._a.model)
+        if mismatch := interface_difference(self._a.model, self._b.model):
+            return Observations(interface=mismatch)
+
+        pairings = seed_alike(self._a, self._b, self._options.seed)
+        next(pairings)
+        load_a(self._comparison)
+        if self._a.bare:
+            self._note("A ran without its stored shapes, with which it does not load")
+        constraints = InputConstraints(self._a.model)
+        if samples:
+            self._run_a_on_samples(samples)
+        else:
+            self._run_a_on_generated_inputs(constraints)
+        self._report.rejected = self._comparison.rejected
+
+        run_b(self._comparison, pairings)
+        if skipped := drop_unrepeatable(self._comparison):
+            self._note(f"skipped {skipped} inputs on which A differs from itself")
+        self._count_runs()
+
+        seen = self._diagnose()
+        if decide(seen).verdict.passes:  # what follows can only take a pass away
+            if seen.divergence is not None:
+                self._note(
+                    "the outputs are a little past the tolerance; tracing finds only rounding"
+                )
+            if self._outputs_are_blank(constraints):
+                return replace(seen, blank=True)
+            seen = replace(seen, optimization=check_optimized(self._comparison, self._report))
+        self._list_branches_not_run()
+        return seen
+
+    def _find_ranges(self) -> dict[str, DimRange]:
+        a, b = self._a.model, self._b.model
+        ranges = stored_dims(b) | effective_dims(a, self._options.dims)
+        # A dim that B fixes unasked is a bug like any other. PinDimsPass says which were asked for.
+        asked = b.meta.get(PINS_KEY, {})
+        pins = {name: size for name, size in self._fixed.items() if name in asked}
+        return ranges | resolve_dims(a, pins)
+
+    def _run_a_on_samples(self, samples: list[Sample]) -> None:
+        pins = {name: bounds.low for name, bounds in self._ranges.items() if bounds.pinned}
+        fitting = [sample for sample in samples if sample.agrees_with(pins)]
+        if not fitting:
+            raise InputError(
+                f"no sample has the pinned sizes {show_sizes(pins)}; give one, or drop --inputs"
+            )
+        if skipped := len(samples) - len(fitting):
+            self._note(f"skipped {skipped} of the samples for not having {show_sizes(pins)}")
+        errors = []
+        for sample in fitting:
+            try:
+                self._comparison.record(sample, None)
+            except RunError as error:
+                errors.append(error)
+                self._note(f"A does not run on {sample.origin}: {error}")
+        if not self._comparison.trials:
+            self._report.notes.clear()
+            raise _nothing_ran("any of the given inputs", errors[0])
+
+    def _run_a_on_generated_inputs(self, constraints: InputConstraints) -> None:
+        comparison = self._comparison
+        generator = InputGenerator(constraints, self._options.seed)
+        search = InputSearch(
+            generator, constraints, self._ranges, comparison.runtime, comparison.record
+        )
+        search.explore(InputConstraints(self._b.model))
+        self._report.notes += search.notes
+        if not comparison.trials:
+            assert search.error is not None
+            raise _nothing_ran("any generated input", search.error)
+
+    def _count_runs(self) -> None:
+        trials, report = self._comparison.trials, self._report
+        report.runs = len(trials)
+        sizes = {tuple(trial.sample.dims.values()): trial.sample.dims for trial in trials}
+        report.sizes = [sizes[key] for key in sorted(sizes) if key]
+        errors = [trial.gap.error for trial in trials if not trial.failure]
+        report.max_error = max(errors, default=None)
+
+    def _diagnose(self) -> Observations:
+        """What the runs showed, and where the models part if some did not pass."""
+        comparison = self._comparison
+        if any(trial.gap.grade > Grade.SAME and not trial.failure for trial in comparison.trials):
+            self._report.noise = measure_noise(comparison)
+        seen = Observations(
+            strict=comparison.exact or comparison.tolerance.given,
+            worst=max((trial.gap.grade for trial in comparison.trials), default=None),
+            interface=narrowed_interface(comparison, self._fixed),
+        )
+        if seen.interface is None and comparison.failing():
+            return replace(seen, divergence=find_divergence(comparison, self._ranges))
+        return seen
+
+    def _outputs_are_blank(self, constraints: InputConstraints) -> bool:
+        """Whether no output ever had content. If only some had none, they are noted."""
+        filled = {name for trial in self._comparison.trials for name in trial.filled}
+        if not filled:
+            empty_by_design = self._comparison.exact and constraints.always_empty()
+            if not empty_by_design:
+                return True
+        for value in self._a.model.graph.outputs:
+            if value.name not in filled:
+                self._note(f"output {value.name} was empty or all NaN in every run")
+        return False
+
+    def _list_branches_not_run(self) -> None:
+        samples = [trial.sample for trial in self._comparison.trials]
+        try:
+            self._report.branches_not_run = branches_not_run(self._a, samples)
+        except RunError as error:
+            self._note(f"could not tell which If branches ran: {error}")
+
+    def _note(self, text: str) -> None:
+        self._report.notes.append(text)
+
+
+def _nothing_ran(what: str, error: RunError) -> RunError:
+    message = f"A did not run on {what}. The runtime says: {error}"
+    if not error.kind.is_limit:
+        message += "; give a valid sample with --inputs, or valid sizes with --dim"
+    return RunError(message, error.kind)
+
+
+def _with_advice(error: RunError) -> str:
+    if not error.kind.is_limit:
+        return str(error)
+    flag = _LIMIT_FLAGS[error.kind]
+    return f"{error}; raise {flag}, or give smaller inputs with --dim or --inputs"

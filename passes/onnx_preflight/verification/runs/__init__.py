@@ -1,0 +1,19 @@
+"""Running the two models in the worker, one at a time, on the same inputs and seeds."""
+
+from onnx_preflight.verification.runs.branches import branches_not_run
+from onnx_preflight.verification.runs.comparison import Comparison
+from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
+from onnx_preflight.verification.runs.seeds import seed_alike
+from onnx_preflight.verification.runs.stages import drop_unrepeatable, load_a, run_b
+from onnx_preflight.verification.runs.trial import Trial
+
+__all__ = [
+    "Comparison",
+    "ModelUnderTest",
+    "Trial",
+    "branches_not_run",
+    "drop_unrepeatable",
+    "load_a",
+    "run_b",
+    "seed_alike",
+]

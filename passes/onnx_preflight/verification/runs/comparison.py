@@ -1,0 +1,109 @@
+"""The two models, and the trials on which they are compared."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable
+
+from onnx_preflight.runtime import FailureKind, Mode, RunError
+from onnx_preflight.verification.compare import Gap, Grade, Tolerance, compare_runs, has_content
+from onnx_preflight.verification.inputs import Sample
+from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
+from onnx_preflight.verification.runs.trial import Trial
+
+_LEAST_SECONDS = 15  # B gets this, or 50 times what A took, unless the user sets a limit
+_MOST_CRASHES = 3
+
+
+class Comparison:
+    """Makes trials by running A, and grades them by running B.
+
+    Attributes:
+        rejected: How many inputs A did not run on.
+    """
+
+    def __init__(
+        self, a: ModelUnderTest, b: ModelUnderTest, tolerance: Tolerance, exact: bool
+    ) -> None:
+        self.a, self.b = a, b
+        self.runtime = a.runtime
+        self.tolerance = tolerance
+        self.exact = exact
+        self.trials: list[Trial] = []
+        self.rejected = 0
+        self._passing_grade = Grade.SAME if exact else Grade.CLOSE
+        self._file_numbers = itertools.count()
+        self._peak_of_a = 0
+        self._can_resume = False
+
+    def record(self, sample: Sample, time_limit: float | None) -> float:
+        """Add a trial if A accepts the sample. Returns the share of outputs with content."""
+        try:
+            trial = self.run_a(sample, time_limit, resume=self._can_resume)
+        except RunError:
+            self.rejected += 1
+            self._can_resume = False  # B will not repeat what a failed run drew
+            raise
+        self.trials.append(trial)
+        self._peak_of_a = self.runtime.peak
+        self._can_resume = self.a.stateful
+        outputs = {value.name for value in self.a.model.graph.outputs}
+        return len(trial.filled) / max(len(outputs), 1)
+
+    def run_a(self, sample: Sample, time_limit: float | None = None, resume: bool = False) -> Trial:
+        results = self.a.run(sample.feed(), Mode.PLAIN, time_limit, resume)
+        filled = {name for name, value in results.items() if has_content(value)}
+        file = self.runtime.scratch / f"{next(self._file_numbers)}.results"
+        trial = Trial(sample, self.runtime.seconds, filled, file, resume)
+        trial.keep(results)
+        return trial
+
+    def time_limit(self, trial: Trial) -> float:
+        return self.runtime.settings.time_limit or max(_LEAST_SECONDS, 50 * trial.seconds)
+
+    def gap(self, tested: ModelUnderTest, trial: Trial, mode: Mode = Mode.PLAIN) -> Gap:
+        """Run a model on the trial's input, and compare with what A gave."""
+        results = tested.run(trial.sample.feed(), mode, self.time_limit(trial), trial.resumes)
+        return compare_runs(trial.expected(), results, self.tolerance)
+
+    def grade(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Run B, smallest first, and return the trials that it got to. It stops at a limit."""
+        done: list[Trial] = []
+        crashes = 0
+        for trial in sorted(trials, key=lambda trial: trial.size):
+            done.append(trial)
+            try:
+                trial.gap = self.gap(self.b, trial)
+                trial.failure = None
+            except RunError as error:
+                if self._a_came_near_limit(error.kind, trial):
+                    raise RunError(f"B was stopped: {error}", error.kind) from None
+                trial.gap = Gap(Grade.APART, math.inf, math.inf)
+                trial.failure = error
+                if error.kind is FailureKind.CRASH:
+                    crashes += 1
+                if error.kind.is_limit or crashes >= _MOST_CRASHES:
+                    break
+        return done
+
+    def failing(self) -> list[Trial]:
+        """The trials that do not pass, the clearest and then the smallest first."""
+        failed = [trial for trial in self.trials if self.fails(trial)]
+        return sorted(failed, key=lambda trial: (-trial.gap.grade, trial.size))
+
+    def fails(self, trial: Trial) -> bool:
+        return trial.gap.grade > self._passing_grade
+
+    def repeats(self, trial: Trial) -> bool:
+        """Whether A gives the same result again."""
+        try:
+            return self.gap(self.a, trial).grade <= self._passing_grade
+        except RunError:
+            return False
+
+    def _a_came_near_limit(self, kind: FailureKind, trial: Trial) -> bool:
+        """That B hits a limit is a difference only where A stayed far below it."""
+        if kind is FailureKind.TIME:
+            return 10 * trial.seconds > min(self.time_limit(trial), self.runtime.time_limit)
+        return kind is FailureKind.MEMORY and 2 * self._peak_of_a > self.runtime.memory_limit

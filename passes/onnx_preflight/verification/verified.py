@@ -1,0 +1,174 @@
+"""Verify a pass as it runs, and name the pass at fault."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+from collections.abc import Iterable
+from contextvars import Context
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from onnx_preflight.dims import DimSpecs
+from onnx_preflight.pass_errors import surfacing_errors
+from onnx_preflight.remarks import collect_remarks
+from onnx_preflight.runtime import Libraries
+from onnx_preflight.verification.checkpoint import Checkpoint
+from onnx_preflight.verification.copies import independent_copy
+from onnx_preflight.verification.inputs import Inputs
+from onnx_preflight.verification.options import VerifyOptions
+from onnx_preflight.verification.report import Verdict, Verification, VerificationError
+from onnx_preflight.verification.verifier import verify_with
+
+
+class Verified(ir.passes.PassBase):
+    """Run any pass or pass manager, and raise if it changes the model's results.
+
+    On any error the caller's model is put back as it was, in its own graph and function objects.
+    The keywords are those of `verify`; with `exact=True`, rounding is a change too.
+
+    Attributes:
+        wrapped: The pass.
+        report: The verification of the latest call.
+
+    Raises:
+        VerificationError: The results changed, or could not be compared.
+    """
+
+    def __init__(
+        self,
+        wrapped: ir.passes.PassBase,
+        *,
+        dims: DimSpecs = None,
+        inputs: Inputs = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        seed: int = 0,
+        exact: bool = False,
+        provider: str | None = None,
+        custom_ops: Libraries = None,
+        time_limit: float | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.wrapped = wrapped
+        self._options = VerifyOptions(
+            dims=dims,
+            inputs=inputs,
+            rtol=rtol,
+            atol=atol,
+            seed=seed,
+            exact=exact,
+            provider=provider,
+            custom_ops=custom_ops,
+            time_limit=time_limit,
+            memory_limit=memory_limit,
+        )
+        self.report: Verification | None = None
+
+    def __repr__(self) -> str:
+        return f"Verified({self.wrapped!r})"
+
+    @property
+    def in_place(self) -> bool:
+        return self.wrapped.in_place
+
+    @property
+    def changes_input(self) -> bool:
+        return self.wrapped.changes_input
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        checkpoint = Checkpoint(model)
+        try:
+            with surfacing_errors():
+                result = self.wrapped(model)
+                # `modified` is the pass's own claim, so it earns no shortcut.
+                self.report = verify_with(checkpoint.original, result.model, self._options)
+                if not self.report.ok:
+                    blame(checkpoint.original, self.wrapped, self.report, self._options)
+                    raise VerificationError(self.report)
+        except BaseException:
+            checkpoint.restore()
+            raise
+        return result
+
+
+def blame(
+    original: ir.Model,
+    passes: ir.passes.PassBase | Iterable[ir.passes.PassBase],
+    report: Verification,
+    options: VerifyOptions | None = None,
+) -> str | None:
+    """Name the first pass after which the reported difference shows, and put it in the report.
+
+    The passes run again, on copies. None if there is no difference, or the passes do not repeat it.
+
+    Args:
+        original: The model before the passes. It is not changed.
+        passes: A pass, a pass manager, or several.
+        report: What `verify` said of their result.
+        options: Those that `verify` was given.
+    """
+    difference = report.first_difference
+    if report.verdict != Verdict.DIFFERENT or difference is None:
+        return None
+    options = options or VerifyOptions(exact=report.exact)
+    if difference.inputs is not None:
+        options = replace(options, inputs=difference.inputs)
+    steps = [passes] if isinstance(passes, ir.passes.PassBase) else passes
+    replay = _Replay()
+    Context().run(replay.run_all, steps, independent_copy(original))  # no remark is heard twice
+    stages = replay.stages
+
+    def is_broken(stage: _Stage) -> bool:
+        return verify_with(original, stage.model, options).verdict == Verdict.DIFFERENT
+
+    index = bisect.bisect_left(stages, True, key=is_broken)
+    difference.pass_name = stages[index].pass_name if index < len(stages) else None
+    return difference.pass_name
+
+
+@dataclass
+class _Stage:
+    pass_name: str
+    model: ir.Model
+
+
+class _Replay:
+    """Runs passes one by one, as their managers would, and keeps the model after each."""
+
+    def __init__(self) -> None:
+        self.stages: list[_Stage] = []
+
+    def run_all(self, passes: Iterable[ir.passes.PassBase], model: ir.Model) -> None:
+        # After a pass that breaks the graph the next may raise; the stages so far hold the fault.
+        with collect_remarks(), contextlib.suppress(Exception):
+            for step in passes:
+                model = self._run(step, model).model
+
+    def _run(self, step: ir.passes.PassBase, model: ir.Model) -> ir.passes.PassResult:
+        if isinstance(step, Verified):
+            return self._run(step.wrapped, model)
+        if isinstance(step, ir.passes.Sequential):
+            return self._run_manager(step, model)
+        result = step(model)
+        stage = _Stage(getattr(step, "name", None) or type(step).__name__, result.model)
+        self.stages.append(stage)  # first, so that a model too broken to copy is kept as it is
+        stage.model = independent_copy(result.model)
+        return result
+
+    def _run_manager(self, manager: ir.passes.Sequential, model: ir.Model) -> ir.passes.PassResult:
+        rounds, early_stop = 1, True
+        if isinstance(manager, ir.passes.PassManager):
+            rounds, early_stop = manager.steps, manager.early_stop
+        modified = False
+        for _ in range(rounds):
+            changed = False
+            for step in manager.passes:
+                result = self._run(step, model)
+                model = result.model
+                changed |= result.modified
+            modified |= changed
+            if early_stop and not changed:
+                break
+        return ir.passes.PassResult(model, modified)
