@@ -162,7 +162,7 @@ class _Walk:
             if found is None or found.is_size or found.digest not in self._in_a:
                 pending += operands(node)
                 if node in self._theirs.taken:
-                    pending += self._theirs.taken[node].outputs
+                    pending.extend(self._theirs.taken[node].outputs)
         return seen
 
     def _heals(self, a: ir.Value) -> bool:

@@ -34,8 +34,8 @@ def operands(node: ir.Node) -> list[ir.Value]:
     read: list[ir.Value | None] = []
     for graph in inner:
         for inner_node in graph:
-            read += inner_node.inputs
-        read += graph.outputs
+            read.extend(inner_node.inputs)
+        read.extend(graph.outputs)
     own = set(inner)
     captured = [value for value in read if value is not None and value.graph not in own]
     return [value for value in node.inputs if value is not None] + captured
