@@ -13,8 +13,8 @@ from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight.analysis import INTEGER_RANGES, Analysis, Unknown, analyze, slice_bounds
 from onnx_preflight.dims import input_axes
-from onnx_preflight.errors import unwrapped
 from onnx_preflight.graph import all_nodes, is_op
+from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.presets import pipeline
 
 __all__ = ["optimize"]
@@ -48,13 +48,15 @@ def optimize(
         from onnx_preflight.verification import Verified
 
         step = Verified(step)
-    with unwrapped():
+    with surfacing_errors():
         if isinstance(model, ir.Model):
             return step(model).model
         return ir.serde.serialize_model(step(ir.serde.deserialize_model(model)).model)
 
 
 class _GuardedOptimizer(ir.passes.InPlacePass):
+    """Our passes, then onnxscript's optimizer with hazards out of its sight, then ours again."""
+
     name = "onnxscript"
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -95,7 +97,8 @@ def _hiding_hazards(model: ir.Model) -> Iterator[None]:
     `should_fold` is not enough: it does not stop shape inference or the symbolic evaluators.
     """
     facts = analyze(model)
-    for node in [n for g in facts.graphs() for n in g if _is_hazard(n, facts)]:
+    hazards = [node for graph in facts.graphs() for node in graph if _is_hazard(node, facts)]
+    for node in hazards:
         node.domain = _HIDDEN
     roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
     versions = [root.opset_imports.get("") for root in roots]
@@ -120,8 +123,9 @@ def _is_hazard(node: ir.Node, facts: Analysis) -> bool:
         except Unknown:
             return False
         # ONNX's inference and its reference evaluator each misread some reversals.
-        constant = facts[node.inputs[0]].count is not None
-        return any(bound.ambiguous or (bound.backward and constant) for bound in bounds)
+        is_static = facts[node.inputs[0]].count is not None
+        return any(bound.ambiguous or (bound.backward and is_static) for bound in bounds)
     if not is_op(node, *_INEXACT) or facts[node.outputs[0]].dtype not in INTEGER_RANGES:
         return False
-    return any(isinstance(x, int) for x in facts.unwrapped(node) or ())
+    # The analysis keeps a node's exact results only where its type may not hold them.
+    return any(isinstance(exact, int) for exact in facts.unwrapped(node) or ())

@@ -8,7 +8,7 @@ import pytest
 from onnx_preflight.presets import pipeline
 from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
 from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
-from onnx_preflight.rewrites.support.narrow_weights import unannotated_values
+from onnx_preflight.rewrites.support import unannotated_values
 from onnx_preflight.storage import save
 from support import op_types, rewritten
 from weight_support import external, halves, linear, proto

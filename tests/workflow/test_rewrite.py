@@ -14,7 +14,7 @@ from onnx_preflight.cli import main
 from onnx_preflight.dims import stored_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.presets import pipeline
-from onnx_preflight.rewrites.support.base import RewritePass
+from onnx_preflight.rewrites import RewritePass
 from onnx_preflight.storage import load, save
 from onnx_preflight.verification import VerificationError
 from support import run
@@ -42,12 +42,13 @@ def cli(capsys, monkeypatch):
 class Negate(RewritePass):
     name = "negate"
 
-    def _rewrite(self, model):
+    def rewrite(self, context):
+        model = context.model
         node = model.graph[-1]
         negated = ir.node("Neg", [node.inputs[0]])
         node.prepend(negated)
         node.replace_input_with(0, negated.outputs[0])
-        self._applied(node, "negated")
+        context.applied(node, "negated")
 
 
 @pytest.fixture

@@ -38,7 +38,6 @@ from onnx_preflight.analysis.size_search import (
 from onnx_preflight.analysis.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.weights import (
     NARROW_FLOATS,
-    WAIT_PREFIX,
     behind_moves,
     is_small_vector,
     is_wait,
@@ -54,7 +53,6 @@ __all__ = [
     "MOVES",
     "NARROW_FLOATS",
     "RESHAPES",
-    "WAIT_PREFIX",
     "Analysis",
     "Atom",
     "Call",

@@ -7,7 +7,7 @@ from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
 from onnx_preflight.rewrites.repair_shapes import RepairShapesPass
 from onnx_preflight.rewrites.simplify_shapes import SimplifyShapesPass
 from onnx_preflight.rewrites.slice_sentinels import ReplaceSliceSentinelsPass
-from onnx_preflight.rewrites.support.base import RewritePass
+from onnx_preflight.rewrites.support import RewritePass
 
 __all__ = [
     "GuardedFoldConstantsPass",

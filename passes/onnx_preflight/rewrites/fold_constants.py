@@ -2,38 +2,47 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnx_preflight.analysis import (
+    ARITHMETIC,
     FLOAT_BITS,
     INTEGER_RANGES,
-    MALFORMED,
-    Call,
+    Analysis,
     Fact,
+    Int,
+    can_evaluate,
     describe_overflow,
-    kernels,
+    evaluate_node,
 )
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import all_graphs, is_op, label, stored_tensor, subgraphs
-from onnx_preflight.rewrites.support.branches import inline_branch
-from onnx_preflight.rewrites.support.oversized import oversized_constants, rederive
-from onnx_preflight.rewrites.support.rounds import Round, RoundsPass
+from onnx_preflight.graph import is_op, label, stored_tensor, subgraphs
+from onnx_preflight.rewrites.support import (
+    GrowthBudget,
+    PassContext,
+    RewritePass,
+    inline_branch,
+    mend_oversized_constants,
+    oversized_constants,
+    repeat_until_stable,
+)
 from onnx_preflight.units import show_bytes
 
-_MAX_MOVED = 2**20  # bytes of one tensor; anything larger is a weight, and stays on disk
-_MAX_HELD = 32 * 2**20  # bytes of all results, which stay in memory until the model is saved
-_MAX_COMPUTED = 2**14  # elements, for arithmetic in Python integers
-_TRIVIAL = 16  # bytes; a copy of this much is no duplicate
-_OVERHEAD = 64  # bytes that a stored tensor takes beside its data
-_GROWN = "pf_grown"  # names the constants that count against the budget, in later runs too
+_MAX_OPERAND_BYTES = 2**20  # anything larger is a weight, and stays on disk
+_MAX_HELD_BYTES = 32 * 2**20  # of all results, which stay in memory until the model is saved
+_TRIVIAL_BYTES = 16  # a copy of this much is no duplicate
 
 
-class GuardedFoldConstantsPass(RoundsPass):
+class GuardedFoldConstantsPass(RewritePass):
     """Fold integer and boolean arithmetic, proven shapes, data movement and constant Ifs.
+
+    1. An If with a constant condition becomes the branch that it takes.
+    2. A value whose elements the analysis has proven becomes a constant.
+    3. Data movement and integer arithmetic on larger stored tensors are computed.
 
     A result outside its type is folded to what the runtime wraps it to, with a warning.
 
@@ -50,151 +59,180 @@ class GuardedFoldConstantsPass(RoundsPass):
         super().__init__()
         self.max_growth = max_growth
 
-    def _rewrite(self, model: ir.Model) -> None:
-        for node, message in rederive(model):
-            self._applied(node, message, warning=True)
-        for node, numbers in oversized_constants(model):
+    def rewrite(self, context: PassContext) -> None:
+        mend_oversized_constants(context)
+        for node, numbers in oversized_constants(context.model):
             raise InputError(
                 f"the Constant {label(node)} holds {numbers}, which is outside int64. An earlier "
                 "tool did arithmetic on a Slice sentinel; run ReplaceSliceSentinelsPass before it"
             )
-        self._held = 0
-        super()._rewrite(model)
+        repeat_until_stable(context, _Folder(context, self.max_growth).one_round)
 
-    def _round(self, look: Round) -> None:
-        self._grown: int | None = None  # counted when first needed
+
+class _Folder:
+    """The state of one run of the pass."""
+
+    def __init__(self, context: PassContext, max_growth: int) -> None:
+        self._context = context
+        self._max_growth = max_growth
+        self._held_bytes = 0
+        self._begin_round()
+
+    def _begin_round(self) -> None:
+        self._budget = GrowthBudget(self._context.model, self._max_growth)
         self._shared: set[ir.Value] = set()
-        proven: list[ir.Value] = []
-        for node in look.nodes():
-            self._visit(look, node, proven)
-        # Last first: a value needs no constant of its own once all its users are folded.
-        for value in reversed(proven):
-            self._fold_proven(look, value)
+        self._proven: list[ir.Value] = []
 
-    def _visit(self, look: Round, node: ir.Node, proven: list[ir.Value]) -> None:
+    def one_round(self) -> None:
+        self._begin_round()
+        for node in self._context.nodes():
+            self._visit(node)
+        # Last first: a value needs no constant of its own once all its users are folded.
+        for value in reversed(self._proven):
+            self._fold_proven(value)
+
+    def _visit(self, node: ir.Node) -> None:
         if is_op(node, "Constant"):
             return
-        if is_op(node, "If") and (condition := look.facts[node.inputs[0]].constant):
-            name = "then_branch" if condition[0] else "else_branch"
-            if not node.attributes[name].is_ref() and look.may_edit(
-                node.attributes[name].as_graph()
-            ):
-                self._applied(node, f"its condition is constant; kept the {name}")
-                for moved in inline_branch(look.edit, node, node.attributes[name].as_graph()):
-                    if moved not in look.fragile:
-                        self._visit(look, moved, proven)
-                return
-        found = [value for value in node.outputs if _is_proven(node, look, look.facts[value])]
-        proven += found
-        if not found and node.domain == "" and len(node.outputs) == 1:
-            self._fold_stored(look, node)
-
-    def _fold_proven(self, look: Round, value: ir.Value) -> None:
-        node, fact = value.producer(), look.facts[value]
-        assert node is not None and fact.dtype is not None
-        if node.graph is None:
+        if is_op(node, "If") and self._fold_if(node):  # case 1
             return
-        overflow = _overflow(look, node, look.facts.unwrapped(node), fact.constant)
+        proven = [value for value in node.outputs if _is_proven(node, value, self._context.facts)]
+        if proven:  # case 2
+            self._proven += proven
+        elif len(node.outputs) == 1 and can_evaluate(node):  # case 3
+            self._fold_stored(node)
+
+    def _fold_if(self, node: ir.Node) -> bool:
+        context = self._context
+        condition = context.facts[node.inputs[0]].constant
+        if not condition:
+            return False
+        name = "then_branch" if condition[0] else "else_branch"
+        branch = node.attributes[name]
+        if branch.is_ref() or not context.may_edit(branch.as_graph()):
+            return False
+        context.applied(node, f"its condition is constant; kept the {name}")
+        for moved in inline_branch(context.edit, node, branch.as_graph()):
+            if moved not in context.fragile:
+                self._visit(moved)
+        return True
+
+    def _fold_proven(self, value: ir.Value) -> None:
+        context = self._context
+        node, fact = value.producer(), context.facts[value]
+        assert node is not None and fact.constant is not None
+        if node.graph is None:  # it went with an earlier fold
+            return
+        warning = None
+        for exact, wrapped in zip(context.facts.unwrapped(node) or (), fact.constant):
+            if isinstance(exact, int) and not _fits(exact, fact):
+                warning = _wrap_warning(context.facts, node, exact, wrapped)
+                break
         if value.is_graph_output() or value.uses():
-            array = np.array(fact.constant, fact.dtype.numpy()).reshape(fact.dims or ())
-            if not self._store(look, value, array, freed=[]):
+            if not self._store(value, _as_array(fact), freed=[]):
                 return
         elif len(node.outputs) == 1:
-            look.edit.remove(node)
+            context.edit.remove(node)
         else:
             return
-        self._applied(node, overflow or "folded", warning=bool(overflow))
+        context.applied(node, warning or "folded", warning=warning is not None)
 
-    def _fold_stored(self, look: Round, node: ir.Node) -> None:
+    def _fold_stored(self, node: ir.Node) -> None:
         """Fold a node over constants that are too large, or not integer, for the analysis."""
-        op, fact = node.op_type, look.facts[node.outputs[0]]
-        if op not in kernels.MOVES and op not in kernels.ARITHMETIC and op != "ConstantOfShape":
+        context, facts = self._context, self._context.facts
+        size = _size_in_bytes(facts[node.outputs[0]])
+        if size is None or not self._has_exact_operands(node):
             return
-        dtype, count = fact.dtype, fact.count
-        if dtype is None or count is None or dtype == ir.DataType.STRING or dtype.bitwidth < 8:
+        if exact := facts.unwrapped(node):
+            context.left(node, _dispute_warning(facts, node, exact), warning=True)
             return
-        operands = [value for value in node.inputs if value is not None]
-        tensors = {value: stored_tensor(value, look.model) for value in operands}
-        if any(t is None and not _is_integer_constant(look.facts[v]) for v, t in tensors.items()):
-            return
-        if op in kernels.ARITHMETIC and not all(
-            look.facts[v].dtype in INTEGER_RANGES for v in (*operands, *node.outputs)
-        ):
-            return
-        if exact := look.facts.unwrapped(node):
-            reason = f"{op} gives {max(exact, key=abs)}, which runtimes compute differently"  # type: ignore[arg-type]
-            self._left(node, _overflow(look, node, exact, None) or reason, warning=True)
-            return
-        stored = {value: tensor for value, tensor in tensors.items() if tensor is not None}
-        size = count * int(dtype.itemsize)
-        if any(t.nbytes > _MAX_MOVED for t in stored.values()) or self._held > _MAX_HELD:
-            self._left(node, "it reads a weight, which stays on disk")
-            return
-        data = operands if op in kernels.ARITHMETIC or op == "Concat" else operands[:1]
-        large = [value for value in data if value in stored and stored[value].nbytes > _TRIVIAL]
-        shared = next((value for value in large if self._is_shared(value, node)), None)
-        if shared is not None and size > _TRIVIAL:
-            self._left(node, f"folding would duplicate {shared.name}, which has other users")
-            return
-        freed = [stored[value] for value in dict.fromkeys(large) if value not in self._shared]
-        if not self._affordable(look, node, size, freed):
+        freed = self._freed_tensors(node, size)
+        if freed is None or not self._is_affordable(node, size, freed):
             return
         try:
-            array, overflow = _evaluate(look, node, fact)
-        except (*MALFORMED, OSError):
+            arrays = [None if value is None else self._read(value) for value in node.inputs]
+        except (OSError, ValueError):  # a data file is missing, or too short
             return
-        if self._store(look, node.outputs[0], array, freed):
-            self._held += size
-            self._applied(node, overflow or "folded", warning=bool(overflow))
+        result = evaluate_node(facts, node, arrays)
+        if result is None:
+            return
+        warning = None if result.overflow is None else _wrap_warning(facts, node, *result.overflow)
+        if self._store(node.outputs[0], result.array, freed):
+            self._held_bytes += size
+            context.applied(node, warning or "folded", warning=warning is not None)
+
+    def _has_exact_operands(self, node: ir.Node) -> bool:
+        """Whether all operands are constants, and any arithmetic on them is in integers."""
+        model, facts = self._context.model, self._context.facts
+        operands = [value for value in node.inputs if value is not None]
+        for value in operands:
+            if stored_tensor(value, model) is None and not _is_integer_constant(facts[value]):
+                return False
+        if node.op_type not in ARITHMETIC:
+            return True
+        return all(facts[value].dtype in INTEGER_RANGES for value in (*operands, *node.outputs))
+
+    def _freed_tensors(self, node: ir.Node, size: int) -> list[ir.TensorProtocol] | None:
+        """The stored data that would go with the node. None if it must not be read or copied."""
+        context = self._context
+        operands = [value for value in node.inputs if value is not None]
+        stored = {v: t for v in operands if (t := stored_tensor(v, context.model)) is not None}
+        reads_weight = any(tensor.nbytes > _MAX_OPERAND_BYTES for tensor in stored.values())
+        if reads_weight or self._held_bytes > _MAX_HELD_BYTES:
+            context.left(node, "it reads a weight, which stays on disk")
+            return None
+        # The other operands of a move are indices and shapes, which the result does not repeat.
+        data = operands if node.op_type in ARITHMETIC or is_op(node, "Concat") else operands[:1]
+        freed = []
+        for value in dict.fromkeys(data):
+            if value not in stored or stored[value].nbytes <= _TRIVIAL_BYTES:
+                continue
+            if not self._is_shared(value, node):
+                freed.append(stored[value])
+            elif size > _TRIVIAL_BYTES:
+                context.left(node, f"folding would duplicate {value.name}, which has other users")
+                return None
+        return freed
 
     def _is_shared(self, value: ir.Value, user: ir.Node) -> bool:
+        # Remembered for the round, since `consumers()` is slow on a value with many.
         if value not in self._shared and (value.is_graph_output() or value.consumers() != (user,)):
             self._shared.add(value)
         return value in self._shared
 
-    def _cost(self, node: ir.Node, size: int, freed: list[ir.TensorProtocol]) -> int:
-        """What a result counts against the budget: nothing if it is no larger than what goes."""
-        names = [node.name, node.op_type, *(v and v.name for v in (*node.inputs, *node.outputs))]
-        gone = sum(len(name or "") + 2 for name in names) + 12 * len(node.attributes)
-        gone += sum(tensor.nbytes for tensor in freed if not _charge(tensor))
-        return 0 if size <= max(gone, _TRIVIAL) else size + _OVERHEAD
+    def _read(self, value: ir.Value) -> NDArray[np.generic]:
+        tensor = stored_tensor(value, self._context.model)
+        if tensor is None:
+            return _as_array(self._context.facts[value])
+        return np.asarray(tensor.numpy())
 
-    def _affordable(
-        self, look: Round, node: ir.Node, size: int, freed: list[ir.TensorProtocol]
-    ) -> bool:
-        cost = self._cost(node, size, freed)
-        # The last eighth is for shapes, which unlock other folds.
-        budget = self.max_growth if size <= 256 else self.max_growth * 7 // 8
-        if self._grown is None and (cost or any(map(_charge, freed))):
-            self._grown = sum(map(_charge, _stored(look.model)))
-        if cost and (self._grown or 0) - sum(map(_charge, freed)) + cost > budget:
-            self._left(node, f"its result of {show_bytes(size)} would grow the model too much")
-            return False
-        return True
+    def _is_affordable(self, node: ir.Node, size: int, freed: list[ir.TensorProtocol]) -> bool:
+        if self._budget.allows(node, size, freed):
+            return True
+        self._context.left(node, f"its result of {show_bytes(size)} would grow the model too much")
+        return False
 
     def _store(
-        self, look: Round, value: ir.Value, array: NDArray[Any], freed: list[ir.TensorProtocol]
+        self, value: ir.Value, array: NDArray[np.generic], freed: list[ir.TensorProtocol]
     ) -> bool:
-        node, edit = value.producer(), look.edit
-        assert node is not None and node.graph is not None
+        """Put a constant in a value's place. Returns whether that could be done."""
+        node, edit = value.producer(), self._context.edit
+        assert node is not None
         dtype = ir.DataType.from_numpy(array.dtype)
-        as_node = value.is_graph_output()
+        as_node = value.is_graph_output()  # which must keep its name and have a producer
         if not edit.can_store(node.graph, dtype, as_node=as_node):
-            self._left(node, f"before opset 9, a Constant node cannot be {dtype}")
+            self._context.left(node, f"before opset 9, a Constant node cannot be {dtype}")
             return False
-        if not self._affordable(look, node, array.nbytes, freed):
+        if not self._is_affordable(node, array.nbytes, freed):
             return False
         if as_node and (len(node.outputs) > 1 or subgraphs(node)):
             return False
-        cost = self._cost(node, array.nbytes, freed)
-        if self._grown is not None:
-            self._grown += cost - sum(map(_charge, freed))
-        stem = _GROWN if cost else "pf_const"
+        metadata = self._budget.spend(node, array.nbytes, freed)
         if as_node:
-            tensor = ir.Tensor(np.array(array, order="C"), name=stem)
+            tensor = ir.Tensor(np.array(array, order="C"), name="pf_const", metadata_props=metadata)
             edit.become(node, "Constant", [], value=tensor)
         else:
-            edit.replace(value, edit.constant(node.graph, array, stem))
+            edit.replace(value, edit.constant(node.graph, array, metadata))
             if len(node.outputs) == 1:
                 edit.remove(node)
         return True
@@ -204,76 +242,46 @@ def _is_integer_constant(fact: Fact) -> bool:
     return fact.dtype in INTEGER_RANGES and fact.constant is not None
 
 
-def _is_proven(node: ir.Node, look: Round, fact: Fact) -> bool:
+def _is_proven(node: ir.Node, value: ir.Value, facts: Analysis) -> bool:
+    """Whether the analysis knows a node's output to the bit."""
+    fact = facts[value]
     if fact.constant is None:
         return False
     if fact.dtype not in FLOAT_BITS:
         return True
+    if not is_op(node, "Cast", "CastLike"):
+        return False
     # A small integer has a float of its own, so this is no float math.
-    source = look.facts[node.inputs[0]] if is_op(node, "Cast", "CastLike") else fact
+    source = facts[node.inputs[0]]
     return _is_integer_constant(source) and source.constant == fact.constant
 
 
-def _evaluate(look: Round, node: ir.Node, fact: Fact) -> tuple[NDArray[Any], str | None]:
-    """A node's result on stored tensors, and the overflow in it, if any."""
-    assert fact.dtype is not None and fact.dims is not None
-    call = look.facts.call(node)
-    if node.op_type == "ConstantOfShape":
-        fill = call.attr("value")
-        return np.full(
-            fact.dims, 0 if fill is None else fill.numpy().flat[0], fact.dtype.numpy()
-        ), None
-    arrays = [None if value is None else _array(look, value) for value in node.inputs]
-    facts = [None if a is None else Fact(ir.DataType.from_numpy(a.dtype), a.shape) for a in arrays]
-    moves = node.op_type in kernels.MOVES
-    for index, (array, known) in enumerate(zip(arrays, facts)):
-        if array is not None and known is not None and known.dtype in INTEGER_RANGES:
-            if max(array.size, 0 if moves else fact.count or 0) <= _MAX_COMPUTED:
-                facts[index] = known._replace(elements=tuple(map(int, array.flat)))
-    call = Call(call.engine, node, facts)
-    if moves:
-        present = [array for array in arrays if array is not None]
-        return kernels.MOVES[node.op_type](call, fact.dims, *present).reshape(fact.dims), None
-    for index in range(len(facts)):
-        if call.has(index):
-            call.elements(index)
-    exact = kernels.compute(call, fact)
-    held = kernels.wrapped(call, fact, exact)
-    return np.array(held, fact.dtype.numpy()).reshape(fact.dims), _overflow(look, node, exact, held)
+def _size_in_bytes(fact: Fact) -> int | None:
+    """None unless the shape is static and each element takes whole bytes."""
+    dtype, count = fact.dtype, fact.count
+    if dtype is None or count is None or dtype == ir.DataType.STRING or dtype.bitwidth < 8:
+        return None
+    return count * int(dtype.itemsize)
 
 
-def _array(look: Round, value: ir.Value) -> NDArray[Any]:
-    tensor, fact = stored_tensor(value, look.model), look.facts[value]
-    if tensor is not None:
-        return np.asarray(tensor.numpy())
+def _as_array(fact: Fact) -> NDArray[np.generic]:
     assert fact.dtype is not None
     return np.array(fact.constant, fact.dtype.numpy()).reshape(fact.dims or ())
 
 
-def _overflow(
-    look: Round, node: ir.Node, exact: tuple[Any, ...] | None, held: tuple[Any, ...] | None
-) -> str | None:
-    lo, hi = INTEGER_RANGES.get(look.facts[node.outputs[0]].dtype, (0, 0))
-    for index, x in enumerate(exact or ()):
-        if isinstance(x, int) and not lo <= x <= hi:
-            outcome = (
-                "left to the runtime" if held is None else f"the runtime wraps it to {held[index]}"
-            )
-            return f"{describe_overflow(look.facts, node, x)}; {outcome}"
-    return None
+def _fits(number: int, fact: Fact) -> bool:
+    lowest, highest = INTEGER_RANGES.get(fact.dtype, (0, 0))
+    return lowest <= number <= highest
 
 
-def _stored(model: ir.Model) -> list[ir.TensorProtocol]:
-    values = [
-        value
-        for graph in all_graphs(model)
-        for value in (
-            *graph.initializers.values(),
-            *(n.outputs[0] for n in graph if is_op(n, "Constant")),
-        )
-    ]
-    return [tensor for value in values if (tensor := stored_tensor(value, model)) is not None]
+def _wrap_warning(facts: Analysis, node: ir.Node, exact: int, wrapped: int) -> str:
+    return f"{describe_overflow(facts, node, exact)}; the runtime wraps it to {wrapped}"
 
 
-def _charge(tensor: ir.TensorProtocol) -> int:
-    return tensor.nbytes + _OVERHEAD if (tensor.name or "").startswith(_GROWN) else 0
+def _dispute_warning(facts: Analysis, node: ir.Node, exact: Sequence[Int]) -> str:
+    """Why a node stays whose exact results are known, although what the runtime gives is not."""
+    numbers = [number for number in exact if isinstance(number, int)]
+    for number in numbers:
+        if not _fits(number, facts[node.outputs[0]]):
+            return f"{describe_overflow(facts, node, number)}; left to the runtime"
+    return f"{node.op_type} gives {max(numbers, key=abs)}, which runtimes compute differently"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, analyze, annotated_values, first_failure
+from onnx_preflight.analysis import Analysis, Int, annotated_values, first_failure
 from onnx_preflight.dims import PINS_KEY, DimSpecs, input_axes, parse_dims, real_name, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
-from onnx_preflight.rewrites.support.base import RewritePass
+from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass
 
 
 class PinDimsPass(RewritePass):
@@ -29,35 +29,55 @@ class PinDimsPass(RewritePass):
         super().__init__()
         self._dims = parse_dims(dims)
 
-    def _rewrite(self, model: ir.Model) -> None:
-        done = model.meta.get(PINS_KEY, {})  # a pinned name is no longer in the model
-        wanted = [(name, r) for name, r in self._dims if not (name in done and done[name] in r)]
-        pins = {name: r for name, r in resolve_dims(model, wanted).items() if r.pinned}
+    def rewrite(self, context: PassContext) -> None:
+        model = context.model
+        # A name that an earlier run pinned is no longer in the model, and asking again is no error.
+        earlier: dict[str, int] = model.meta.get(PINS_KEY, {})
+        wanted = [
+            (name, allowed)
+            for name, allowed in self._dims
+            if name not in earlier or earlier[name] not in allowed
+        ]
+        pins = {name: pin for name, pin in resolve_dims(model, wanted).items() if pin.pinned}
         if not pins:
             return
         sizes = {name: pin.low for name, pin in pins.items()}
         if failure := first_failure(Analysis(model, pins)):
             shown = ", ".join(f"{name}={size}" for name, size in sizes.items())
             raise InputError(f"the model cannot run at {shown}: {failure}; pin other sizes")
-        for value in model.graph.inputs:
-            _set_dims(
-                value,
-                [sizes.get(a) if isinstance(a, str) else None for a in input_axes(value) or ()],
-            )
-        facts, outside = analyze(model), set(nested_graphs(model.graph))
-        for value in annotated_values(facts):
-            if value.shape is not None and value.graph in outside:
-                dims = facts[value].dims
-                stated = [sizes.get(real_name(dim) or "") for dim in value.shape]
-                _set_dims(value, dims if dims is not None and len(dims) == len(stated) else stated)
-        model.meta[PINS_KEY] = done | sizes
+        _pin_inputs(context, sizes)
+        context.reanalyze()
+        _pin_annotations(context, sizes)
+        context.reanalyze()  # the annotation of a scan output bears on its Loop's result
+        model.meta[PINS_KEY] = earlier | sizes
         for name, size in sizes.items():
-            self._applied(name, f"pinned at {pins[name].show(size)}")
+            context.applied(name, f"pinned at {pins[name].show(size)}")
 
 
-def _set_dims(value: ir.Value, sizes: Sequence[object]) -> None:
-    if value.shape is not None:
-        value.shape = shape = value.shape.copy()
-        for axis, size in enumerate(sizes):
-            if isinstance(size, int):
-                shape[axis] = size
+def _pin_inputs(context: PassContext, sizes: Mapping[str, int]) -> None:
+    for value in context.model.graph.inputs:
+        axes = input_axes(value) or ()
+        pinned = [sizes.get(axis) if isinstance(axis, str) else None for axis in axes]
+        _set_static_dims(context.edit, value, pinned)
+
+
+def _pin_annotations(context: PassContext, sizes: Mapping[str, int]) -> None:
+    """Write the proven sizes. Where the rank is not proven, go by the names of the dims."""
+    outside_functions = set(nested_graphs(context.model.graph))
+    for value in annotated_values(context.facts):
+        if value.shape is None or value.graph not in outside_functions:
+            continue
+        dims = context.facts[value].dims
+        if dims is None or len(dims) != len(value.shape):
+            dims = tuple(sizes.get(real_name(dim) or "") for dim in value.shape)
+        _set_static_dims(context.edit, value, dims)
+
+
+def _set_static_dims(edit: Editor, value: ir.Value, dims: Sequence[Int | None]) -> None:
+    if value.shape is None:
+        return
+    shape = value.shape.copy()
+    for axis, dim in enumerate(dims):
+        if isinstance(dim, int):
+            shape[axis] = dim
+    edit.annotate(value, None, shape)

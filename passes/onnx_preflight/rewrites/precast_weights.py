@@ -4,24 +4,43 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis import is_wait
-from onnx_preflight.graph import is_op, stored_tensor
-from onnx_preflight.rewrites.support.base import RewritePass
-from onnx_preflight.rewrites.support.narrow_weights import (
-    FLOAT,
+from onnx_preflight.graph import is_fixed_initializer, is_op
+from onnx_preflight.rewrites.support import (
+    Editor,
+    PassContext,
+    RewritePass,
     WeightCast,
-    WeightEditor,
-    add_notes,
+    cast_rows,
+    copy_notes,
+    find_weight_casts,
+    looks_up_rows,
+    repeat_move,
 )
 from onnx_preflight.storage import WidenedTensor
 from onnx_preflight.units import show_bytes
 
 _MAX_TRANSPOSED_BYTES = 64 << 20  # transposing holds the 16-bit weight in memory
+
+_Dims = tuple[int, ...]
+
+
+class _Transpose(NamedTuple):
+    input_dims: _Dims
+    perm: tuple[int, ...]
+
+
+class _View(NamedTuple):
+    """What a chain of moves does to a weight: reshapes, around one transpose at most."""
+
+    dims: _Dims
+    transpose: _Transpose | None
 
 
 class PrecastWeightsPass(RewritePass):
@@ -29,135 +48,136 @@ class PrecastWeightsPass(RewritePass):
 
     The weight is cast in chunks when the model is saved; the pass reads none of it.
 
-    - A weight that several Casts share is stored once. Its other users keep the 16-bit one.
-    - Transposes and reshapes before the Cast are applied to the stored weight. Where that would
-      store it twice or need much memory, they stay, and work on the fp32 weight.
-    - A table that only feeds Gather stays 16-bit, and the gathered rows are cast.
-    - A function that casts an argument, for which every call gives a weight, takes it as fp32.
-    - Left alone: weights that a caller may override, that have no data yet, that are sparse, or
-      that are cast to another type.
+    1. A table that only feeds Gather stays 16-bit, and the gathered rows are cast.
+    2. A weight that several Casts share is stored once. Its other users keep the 16-bit one.
+    3. Transposes and reshapes before the Cast are applied to the stored weight. Where that would
+       store it twice or need much memory, they stay, and work on the fp32 weight.
+    4. A function that casts an argument, for which every call gives a weight, takes it as fp32.
+
+    Left alone: weights that a caller may override, that have no data yet, that are sparse, or
+    that are cast to another type.
     """
 
     name = "precast-weights"
 
-    def _rewrite(self, model: ir.Model) -> None:
-        editor = WeightEditor(model, self._applied, self._left)
+    def rewrite(self, context: PassContext) -> None:
         by_weight: dict[ir.Value, list[WeightCast]] = defaultdict(list)
-        for cast in editor.weight_casts():
+        for cast in find_weight_casts(context):  # which sees to case 4
             by_weight[cast.weight].append(cast)
         for casts in by_weight.values():
-            if all(_only_looked_up(cast, editor) for cast in casts):
-                self._cast_rows(casts, editor)
+            if all(_is_only_looked_up(context.model, cast) for cast in casts):
+                _keep_table(context, casts)  # case 1
             else:
-                self._precast(casts, editor)
-        editor.finish()
-
-    def _cast_rows(self, casts: list[WeightCast], editor: WeightEditor) -> None:
-        for cast in casts:
-            self._applied(cast.node, f"kept table {cast.weight.name} 16-bit; its rows are cast")
-            for gather, _ in cast.result.uses():
-                editor.cast_rows(gather, cast)
-
-    def _precast(self, casts: list[WeightCast], editor: WeightEditor) -> None:
-        views = {_view(cast, editor.model) for cast in casts}
-        view = views.pop() if len(views) == 1 else None
-        tensor = WidenedTensor(casts[0].tensor, *(view or ()))
-        stored = _store(tensor, casts[0].weight, editor)
-        moved: dict[ir.Node, ir.Value] = {}
-        for cast in casts:
-            value = stored
-            for move in () if view else cast.moves:
-                if move not in moved:
-                    moved[move] = value if is_wait(move) else editor.moved(value, move, move)
-                value = moved[move]
-            size = show_bytes(tensor.nbytes)
-            self._applied(cast.node, f"weight {cast.weight.name} is stored as fp32 ({size})")
-            editor.inherit(value, cast.result)
-            add_notes(value, cast.node)
-            editor.replace(cast.result, value)
+                _precast(context, casts)  # cases 2 and 3
 
 
-class _View(NamedTuple):
-    """What a chain of moves does to a weight, as WidenedTensor takes it."""
-
-    dims: tuple[int, ...]
-    transpose: tuple[tuple[int, ...], tuple[int, ...]] | None = None
-
-
-def _only_looked_up(cast: WeightCast, editor: WeightEditor) -> bool:
-    uses = cast.result.uses()
-    return not cast.result.is_graph_output() and all(editor.looks_up_rows(*use) for use in uses)
+def _is_only_looked_up(model: ir.Model, cast: WeightCast) -> bool:
+    if cast.result.is_graph_output():
+        return False
+    return all(looks_up_rows(model, user, index) for user, index in cast.result.uses())
 
 
-def _store(tensor: WidenedTensor, narrow: ir.Value, editor: WeightEditor) -> ir.Value:
-    """A new weight, visible wherever the narrow one is."""
-    graph, constant = narrow.graph, narrow.producer()
-    assert graph is not None
-    tensor.name = editor.fresh_name(f"{narrow.name}_fp32")
-    value = ir.val(tensor.name, FLOAT, tensor.shape)
-    add_notes(value, narrow)
-    if constant is None or editor.holds_initializers(graph):
-        add_notes(value, constant or narrow)
-        value.const_value = tensor
-        graph.register_initializer(value)
-        if narrow.is_graph_input():  # before IR 4, as every initializer is
-            graph.inputs.append(value)
+def _keep_table(context: PassContext, casts: list[WeightCast]) -> None:
+    for cast in casts:
+        context.applied(cast.node, f"kept table {cast.weight.name} 16-bit; its rows are cast")
+        for gather, _ in cast.result.uses():
+            cast_rows(context.edit, gather, cast)
+
+
+def _precast(context: PassContext, casts: list[WeightCast]) -> None:
+    """Replace all Casts of one weight."""
+    edit, narrow = context.edit, casts[0]
+    views = {_view(context.model, cast) for cast in casts}
+    view = views.pop() if len(views) == 1 else None
+    if view is None:
+        tensor = WidenedTensor(narrow.tensor)
     else:
-        node = ir.node("Constant", [], {"value": tensor}, outputs=[value], name=value.name)
-        add_notes(node, constant)
-        constant.prepend(node)
+        tensor = WidenedTensor(narrow.tensor, view.dims, view.transpose)
+    stored = _store(edit, tensor, narrow.weight)
+    size = show_bytes(tensor.nbytes)
+    repeated: dict[ir.Node, ir.Value] = {}  # Casts may have moves in common
+    for cast in casts:
+        value = stored
+        for move in _real_moves(cast) if view is None else ():
+            if move not in repeated:
+                repeated[move] = repeat_move(edit, move, move, value)
+            value = repeated[move]
+        context.applied(cast.node, f"weight {cast.weight.name} is stored as fp32 ({size})")
+        edit.inherit(value, cast.result)
+        copy_notes(value, cast.node)
+        edit.replace(cast.result, value)
+
+
+def _real_moves(cast: WeightCast) -> list[ir.Node]:
+    """The moves without the wait of a lazy weight, which gives the weight back as it is."""
+    return [move for move in cast.moves if not is_wait(move)]
+
+
+def _store(edit: Editor, tensor: WidenedTensor, narrow: ir.Value) -> ir.Value:
+    """A new weight, visible wherever the narrow one is, and with its notes."""
+    assert narrow.graph is not None
+    tensor.name = edit.names.fresh(f"{narrow.name}_fp32")
+    value = edit.store(narrow.graph, tensor, beside=narrow)
+    copy_notes(value, narrow)
+    if (constant := narrow.producer()) is not None:
+        copy_notes(value.producer() or value, constant)
     return value
 
 
-def _view(cast: WeightCast, model: ir.Model) -> _View | None:
-    """The moves as reshapes around one transpose at most, or None if they are not that."""
+def _view(model: ir.Model, cast: WeightCast) -> _View | None:
+    """None if the moves are unknown or invalid, or cannot be made while the weight is saved."""
     dims, transpose = tuple(cast.tensor.shape.numpy()), None
-    for move in cast.moves:
-        if is_wait(move):
-            continue
+    for move in _real_moves(cast):
         if any(attr.is_ref() for attr in move.attributes.values()):
             return None
         try:
-            if move.op_type == "Transpose":
-                if transpose or cast.tensor.nbytes > _MAX_TRANSPOSED_BYTES:
-                    return None
-                perm = tuple(move.attributes.get_ints("perm") or reversed(range(len(dims))))
-                transpose = (dims, perm) if len(dims) > 1 else None
-                dims = np.empty(dims, []).transpose(perm).shape
-            else:
-                dims = _reshaped(dims, move, model)
-        except (ValueError, IndexError, TypeError):
+            if move.op_type != "Transpose":
+                dims = _reshaped(model, move, dims)
+                continue
+            if transpose is not None or cast.tensor.nbytes > _MAX_TRANSPOSED_BYTES:
+                return None
+            perm = tuple(move.attributes.get_ints("perm") or reversed(range(len(dims))))
+            if len(dims) > 1:
+                transpose = _Transpose(dims, perm)
+            dims = _dataless(dims).transpose(perm).shape
+        except (ValueError, IndexError, TypeError, OverflowError):
             return None
     return _View(dims, transpose)
 
 
-def _reshaped(dims: tuple[int, ...], move: ir.Node, model: ir.Model) -> tuple[int, ...]:
+def _dataless(dims: _Dims) -> np.ndarray[_Dims, np.dtype[np.void]]:
+    """An array that takes no memory, on which NumPy works out and checks a move."""
+    return np.empty(dims, np.dtype([]))
+
+
+def _reshaped(model: ir.Model, move: ir.Node, dims: _Dims) -> _Dims:
     """The dims after a move that keeps the order. Raises if they are unknown or invalid."""
-    array = np.empty(dims, [])  # an empty dtype takes no memory
     if move.op_type == "Identity":
         return dims
     if move.op_type == "Flatten":
         axis = move.attributes.get_int("axis", 1)
         return math.prod(dims[:axis]), math.prod(dims[axis:])
-    operand = move.inputs[1] if len(move.inputs) > 1 else None
-    ints = _known_ints(operand, model) if operand else move.attributes.get_ints("axes")
-    if move.op_type == "Squeeze" and ints is None:
+    array, numbers = _dataless(dims), _axes_or_target(model, move)
+    if move.op_type == "Squeeze" and numbers is None:
         return array.squeeze().shape
-    if not ints:
-        raise ValueError
+    if not numbers:
+        raise ValueError("no axes or target")
     if move.op_type == "Squeeze":
-        return array.squeeze(tuple(ints)).shape
+        return array.squeeze(tuple(numbers)).shape
     if move.op_type == "Unsqueeze":
-        return np.expand_dims(array, tuple(ints)).shape
-    copies = not move.attributes.get_int("allowzero", 0)
-    return array.reshape([dims[i] if n == 0 and copies else n for i, n in enumerate(ints)]).shape
+        return np.expand_dims(array, tuple(numbers)).shape
+    if not move.attributes.get_int("allowzero", 0):
+        numbers = [dims[axis] if size == 0 else size for axis, size in enumerate(numbers)]
+    return array.reshape(numbers).shape
 
 
-def _known_ints(value: ir.Value, model: ir.Model) -> list[int]:
-    producer, tensor = value.producer(), stored_tensor(value, model)
-    if tensor is not None:
-        return [int(n) for n in tensor.numpy().ravel()]
-    attr = producer.attributes.get("value_ints") if producer else None
-    if attr is None or attr.is_ref() or not is_op(producer, "Constant"):
-        raise ValueError
-    return list(attr.as_ints())
+def _axes_or_target(model: ir.Model, move: ir.Node) -> Sequence[int] | None:
+    """None if the move has none. Raises if they are only known at run time."""
+    operand = move.inputs[1] if len(move.inputs) > 1 else None
+    if operand is None:
+        return move.attributes.get_ints("axes")
+    is_constant = is_fixed_initializer(operand, model) or is_op(operand.producer(), "Constant")
+    tensor = ir.convenience.get_const_tensor(operand) if is_constant else None
+    if tensor is None:
+        raise ValueError("not a constant")
+    return [int(number) for number in tensor.numpy().flat]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Hashable
 
 import onnx_ir as ir
 
@@ -17,211 +16,223 @@ from onnx_preflight.graph import (
     stored_tensor,
     subgraphs,
 )
-from onnx_preflight.rewrites.support.idle import constant_target, does_nothing
-from onnx_preflight.rewrites.support.rounds import Round, RoundsPass
-from onnx_preflight.rewrites.support.sizes import Sizes
+from onnx_preflight.rewrites.support import (
+    PassContext,
+    RewritePass,
+    SizeTable,
+    constant_target,
+    does_nothing,
+    repeat_until_stable,
+)
 
 # Runtimes match each of these with one neighbour, so exporters repeat them on purpose.
-_NEVER_SHARED = RANDOM_OPS | {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
-_SMALL = 256  # bytes of a constant that is compared by its contents
+_QUANTIZERS = {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
+_NEVER_SHARED = RANDOM_OPS | _QUANTIZERS | {"Constant"}
+_MAX_COMPARED_BYTES = 256  # a larger constant only equals itself
 
 
-class SimplifyShapesPass(RoundsPass):
+class SimplifyShapesPass(RewritePass):
     """Remove repeated and needless shape arithmetic.
 
-    - Small integer tensors with the same proven contents are computed once. A dim of an input
-      is read from that input, and any other from the first tensor that was asked for it.
-    - A computed Reshape or Expand target becomes a constant where one is exact at every size.
-    - A Reshape, Expand, Cast, Pad or Slice that is proven to do nothing goes.
-    - Equal nodes over shapes and constants, such as masks and position tables, are shared.
-    - A tensor is not computed, or kept waiting, only to have its shape read.
+    1. A Reshape, Expand, Cast, Pad or Slice that is proven to do nothing goes.
+    2. Small integer tensors with the same proven contents are computed once. A dim of an input
+       is read from that input, and any other from the first tensor that was asked for it.
+    3. A computed Reshape or Expand target becomes a constant where one is exact at every size.
+    4. Equal nodes over shapes and constants, such as masks and position tables, are shared.
+    5. A tensor is not computed, or kept waiting, only to have its shape read.
 
     Left alone: float math on data, random ops, and the nodes that delay lazy weights.
     """
 
     name = "simplify-shapes"
 
-    def _round(self, look: Round) -> None:
-        for root in (look.model.graph, *(f.graph for f in look.model.functions.values())):
-            _Walk(look, root, self._applied).graph(root)
+    def rewrite(self, context: PassContext) -> None:
+        model = context.model
+        roots = [model.graph, *(function.graph for function in model.functions.values())]
+
+        def one_round() -> None:
+            for root in roots:
+                _Simplifier(context, root).visit_graph(root)
+
+        repeat_until_stable(context, one_round)
 
 
-class _Walk:
+class _Simplifier:
     """One walk through a main graph or a function, in order."""
 
-    def __init__(self, look: Round, root: ir.Graph, note: Callable[[ir.Node, str], None]) -> None:
-        self._look, self._note = look, note
-        self._sizes = Sizes(look)
+    def __init__(self, context: PassContext, root: ir.Graph) -> None:
+        self._context = context
+        self._edit, self._facts = context.edit, context.facts
+        self._sizes = SizeTable(context.edit)
         for value in root.inputs:
             self._sizes.note_input(value)
-        self._seen: ChainMap[Hashable, ir.Node] = ChainMap()
-        self._shape_only: set[ir.Value | None] = {None}  # values that depend on no input's data
-        self._readers = Counter(
-            value
-            for graph in nested_graphs(root)
-            for node in graph
-            if node.op_type != "Shape"
-            for value in node.inputs
-        )
+        self._node_by_key: ChainMap[Hashable, ir.Node] = ChainMap()
+        self._shape_only: set[ir.Value] = set()  # values that depend on no input's data
+        # For case 5: how many nodes ahead read each value's data, and when one last did.
+        # Time is counted in the nodes so far that work on data.
+        self._readers_ahead: Counter[ir.Value | None] = Counter()
+        for graph in nested_graphs(root):
+            self._readers_ahead.update(v for n in graph if n.op_type != "Shape" for v in n.inputs)
         self._last_read: dict[ir.Value | None, int] = {}
-        self._clock = 0  # counts the nodes that work on data
+        self._time = 0
 
-    def graph(self, graph: ir.Graph) -> None:
-        look = self._look
-        if not look.may_edit(graph) or not look.facts.covers(graph):
+    def visit_graph(self, graph: ir.Graph) -> None:
+        if not self._context.may_edit(graph) or not self._facts.covers(graph):
             return
-        self._sizes.enter()
-        self._seen = self._seen.new_child()
-        for value in graph.inputs:
-            self._sizes.note_tensor(value)
-        for value in graph.initializers.values():
-            if stored_tensor(value, look.model) is not None:
-                self._shape_only.add(value)
-        for node in graph:
-            if node.op_type != "Shape":
-                for operand in node.inputs:
-                    self._readers[operand] -= 1
-            plain = node.domain == "" and node not in look.fragile and not is_wait(node)
-            bodies = subgraphs(node)
-            for body in bodies:
-                self.graph(body)
-            if not (plain and not bodies and self._simplify(node)):
-                self._keep(node, shareable=plain and not bodies)
-        self._sizes.leave()
-        self._seen = self._seen.parents
+        self._node_by_key = self._node_by_key.new_child()
+        with self._sizes.scope():
+            for value in graph.inputs:
+                self._sizes.note_tensor(value)
+            for node in graph:
+                self._visit(node)
+        self._node_by_key = self._node_by_key.parents
+
+    def _visit(self, node: ir.Node) -> None:
+        if node.op_type != "Shape":
+            for value in node.inputs:
+                self._readers_ahead[value] -= 1
+        bodies = subgraphs(node)
+        for body in bodies:
+            self.visit_graph(body)
+        must_stay = node.domain != "" or bodies or node in self._context.fragile or is_wait(node)
+        if must_stay:
+            self._keep(node, is_pure=False)
+        elif not self._simplify(node):
+            self._keep(node, is_pure=node.op_type not in RANDOM_OPS)
 
     def _simplify(self, node: ir.Node) -> bool:
         """Returns whether the node is gone."""
-        look = self._look
         if len(node.outputs) == 1:
-            fact = look.facts[node.outputs[0]]
-            if does_nothing(node, look.facts):
-                return self._bypass(
-                    node, node.inputs[0], f"removed a {node.op_type} that does nothing"
-                )
-            if (
-                fact.elements is not None
-                and fact.dtype in INTEGER_RANGES
-                and self._size(node, fact)
-            ):
+            if does_nothing(node, self._facts):  # case 1
+                self._bypass(node, node.inputs[0], f"removed a {node.op_type} that does nothing")
                 return True
-            if node.op_type in ("Reshape", "Expand"):
-                self._fix_target(node)
-        key = self._identity(node)
-        twin = None if key is None else self._seen.setdefault(key, node)
-        if twin is None or twin is node or any(value.is_graph_output() for value in node.outputs):
+            fact = self._facts[node.outputs[0]]
+            if _is_size(fact) and self._reuse_size(node, fact):  # case 2
+                return True
+            if node.op_type in ("Reshape", "Expand"):  # case 3
+                self._make_target_constant(node)
+        return self._share(node)  # case 4
+
+    def _reuse_size(self, node: ir.Node, fact: Fact) -> bool:
+        sizes = self._sizes
+        if fact in sizes.computed:
+            self._bypass(node, sizes.computed[fact], "reused an equal size")
+            return True
+        if fact.constant is not None or not self._edit.can_store(node.graph, ir.DataType.INT64):
             return False
-        for old, new in zip(node.outputs, twin.outputs):
-            look.edit.replace(old, new)
-        look.edit.remove(node)
-        self._note(node, "shared with an equal node")
+        if is_op(node, "Identity") and node.outputs[0].is_graph_output():
+            return False  # it would be needed all the same
+        source = sizes.cheaper(node, fact)
+        if source is None and is_op(node, "Shape") and self._is_only_measured(node.inputs[0]):
+            source = sizes.without_tensor(node, fact)  # case 5
+        if source is None:
+            return False
+        self._shape_only.add(source)
+        sizes.note_computed(source, fact)
+        self._bypass(node, source, "read a size from where it first appears")
         return True
 
-    def _size(self, node: ir.Node, fact: Fact) -> bool:
-        """Simplify a node that makes a small integer tensor. Returns whether it is gone."""
-        sizes, output = self._sizes, node.outputs[0]
-        if fact in sizes.computed:
-            return self._bypass(node, sizes.computed[fact], "reused an equal size")
-        if fact.constant is not None or not self._can_build(node):
-            return False
-        if is_op(node, "Identity") and output.is_graph_output():
-            return False
-        found = sizes.cheaper(node, fact)
-        if found is None and is_op(node, "Shape") and self._only_measured(node.inputs[0]):
-            found = sizes.without_tensor(node, fact)
-        if found is None:
-            return False
-        self._shape_only.add(found)
-        self._look.facts.record(found, fact)
-        sizes.computed[fact] = found
-        return self._bypass(node, found, "read a size from where it first appears")
-
-    def _can_build(self, node: ir.Node) -> bool:
-        assert node.graph is not None
-        return self._look.edit.can_store(node.graph, ir.DataType.INT64)
-
-    def _only_measured(self, value: ir.Value | None) -> bool:
+    def _is_only_measured(self, value: ir.Value | None) -> bool:
+        """Whether the node that makes a value could go, if nothing read the value's shape."""
         producer = producer_of(value)
         if producer is None:
             return False
         return not any(
-            v.is_graph_output() or self._readers[v] or v in self._last_read
-            for v in producer.outputs
+            output.is_graph_output() or self._readers_ahead[output] or output in self._last_read
+            for output in producer.outputs
         )
 
-    def _fix_target(self, node: ir.Node) -> None:
-        target = constant_target(node, self._look.facts)
-        if target is not None and self._can_build(node):
-            self._look.edit.set_input(node, 1, self._look.integers(node.graph, target))
-            node.attributes.pop("allowzero", None)
-            self._note(node, f"its target is now the constant {target}")
+    def _make_target_constant(self, node: ir.Node) -> None:
+        target = constant_target(node, self._facts)
+        if target is not None and self._edit.can_store(node.graph, ir.DataType.INT64):
+            self._edit.set_input(node, 1, self._edit.integers(node.graph, target))
+            self._edit.set_attribute(node, "allowzero", None)  # a 0 in the target copies a dim
+            self._context.applied(node, f"its target is now the constant {target}")
 
-    def _bypass(self, node: ir.Node, source: ir.Value | None, message: str) -> bool:
+    def _bypass(self, node: ir.Node, source: ir.Value | None, message: str) -> None:
         assert source is not None
         (output,) = node.outputs
-        self._readers[source] += self._readers[output] + output.is_graph_output()
-        if self._look.edit.bypass(node, source):
-            self._note(node, message)
+        self._readers_ahead[source] += self._readers_ahead[output]
+        if output.is_graph_output():
+            self._readers_ahead[source] += 1
+        if self._edit.bypass(node, source):
+            self._context.applied(node, message)
+
+    def _share(self, node: ir.Node) -> bool:
+        if not self._is_shape_work(node):
+            return False
+        first = self._node_by_key.setdefault(self._key(node), node)
+        if first is node or any(value.is_graph_output() for value in node.outputs):
+            return False
+        for old, new in zip(node.outputs, first.outputs):
+            self._edit.replace(old, new)
+        self._edit.remove(node)
+        self._context.applied(node, "shared with an equal node")
         return True
 
-    def _identity(self, node: ir.Node) -> Hashable | None:
-        """A key that equal nodes share. None for a node that is no shape or index work."""
-        facts = self._look.facts
-        if node.op_type in _NEVER_SHARED or node.op_type == "Constant":
-            return None
-        indexing = all(facts[value].dtype in INTEGER_RANGES for value in node.outputs)
-        if not indexing and not all(map(self._is_shape_only, node.inputs)):
-            return None
-        attributes = sorted((name, _attribute(attr)) for name, attr in node.attributes.data.items())
-        outputs = tuple(bool(value.name) for value in node.outputs)
-        return node.op_type, outputs, *map(self._operand, node.inputs), *attributes
+    def _is_shape_work(self, node: ir.Node) -> bool:
+        if node.op_type in _NEVER_SHARED:
+            return False
+        makes_indices = all(self._facts[value].dtype in INTEGER_RANGES for value in node.outputs)
+        return makes_indices or self._reads_no_data(node)
 
-    def _is_shape_only(self, value: ir.Value | None) -> bool:
-        return value in self._shape_only or stored_tensor(value, self._look.model) is not None
+    def _reads_no_data(self, node: ir.Node) -> bool:
+        model = self._context.model
+        return all(
+            value is None or value in self._shape_only or stored_tensor(value, model) is not None
+            for value in node.inputs
+        )
 
-    def _operand(self, value: ir.Value | None) -> Hashable:
-        fact = self._look.facts[value]
-        if fact.elements is not None and fact.dtype in INTEGER_RANGES:
+    def _key(self, node: ir.Node) -> Hashable:
+        """What equal nodes have in common."""
+        present_outputs = tuple(bool(value.name) for value in node.outputs)
+        operands = tuple(map(self._operand_key, node.inputs))
+        attributes = frozenset((a.name, _attribute_key(a)) for a in node.attributes.data.values())
+        return node.op_type, present_outputs, operands, attributes
+
+    def _operand_key(self, value: ir.Value | None) -> Hashable:
+        fact = self._facts[value]
+        if _is_size(fact):
             return fact
-        tensor = stored_tensor(value, self._look.model)
-        return value if tensor is None else _contents(tensor)
+        tensor = stored_tensor(value, self._context.model)
+        return value if tensor is None else _tensor_key(tensor)
 
-    def _keep(self, node: ir.Node, *, shareable: bool) -> None:
-        measures = is_op(node, "Shape", "Size")
-        pure = shareable and node.op_type not in RANDOM_OPS
-        if measures or (pure and all(map(self._is_shape_only, node.inputs))):
+    def _keep(self, node: ir.Node, *, is_pure: bool) -> None:
+        """Note what a node that stays reads and makes."""
+        if is_op(node, "Shape", "Size") or (is_pure and self._reads_no_data(node)):
             self._shape_only.update(node.outputs)
         else:
-            self._clock += 1
+            self._time += 1
         if is_op(node, "Shape"):
-            self._hoist(node)
+            self._hoist(node)  # case 5
         else:
-            self._last_read.update(dict.fromkeys(node.inputs, self._clock))
+            self._last_read.update(dict.fromkeys(node.inputs, self._time))
         for value in node.outputs:
-            fact = self._look.facts[value]
+            fact = self._facts[value]
             self._sizes.note_tensor(value)
-            if fact.elements is not None and fact.dtype in INTEGER_RANGES and value.name:
+            if _is_size(fact) and value.name:
                 self._sizes.computed.setdefault(fact, value)
 
     def _hoist(self, shape: ir.Node) -> None:
         """Move a Shape up, if its tensor would otherwise wait for it while other work runs."""
-        tensor, graph = shape.inputs[0], shape.graph
+        tensor = shape.inputs[0]
         producer = producer_of(tensor)
-        if tensor is None or producer is None or graph is None or producer.graph is not graph:
+        if tensor is None or producer is None or producer.graph is not shape.graph:
             return
-        done = not self._readers[tensor] and not tensor.is_graph_output()
-        if (
-            done
-            and self._last_read.get(tensor, self._clock) < self._clock
-            and shape not in self._look.fragile
-        ):
-            graph.remove(shape)
-            graph.insert_after(producer, shape)
-            self._note(shape, "moved next to the tensor that it measures")
+        is_needed_later = self._readers_ahead[tensor] or tensor.is_graph_output()
+        has_waited = self._last_read.get(tensor, self._time) < self._time
+        if has_waited and not is_needed_later and shape not in self._context.fragile:
+            self._edit.move_after(shape, producer)
+            self._context.applied(shape, "moved next to the tensor that it measures")
 
 
-def _contents(tensor: ir.TensorProtocol) -> Hashable:
-    if tensor.dtype == ir.DataType.STRING or tensor.nbytes > _SMALL:
+def _is_size(fact: Fact) -> bool:
+    """Whether a value is a small integer tensor whose contents are proven."""
+    return fact.elements is not None and fact.dtype in INTEGER_RANGES
+
+
+def _tensor_key(tensor: ir.TensorProtocol) -> Hashable:
+    if tensor.dtype == ir.DataType.STRING or tensor.nbytes > _MAX_COMPARED_BYTES:
         return id(tensor)
     try:
         return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
@@ -229,11 +240,12 @@ def _contents(tensor: ir.TensorProtocol) -> Hashable:
         return id(tensor)
 
 
-def _attribute(attr: ir.Attr) -> Any:
+def _attribute_key(attr: ir.Attr) -> Hashable:
     if attr.is_ref():
         return "@", attr.ref_attr_name
     if attr.type == ir.AttributeType.TENSOR:
-        return _contents(attr.value)
-    simple = isinstance(attr.value, int | float | str | bytes | tuple | list)
-    # By its text, which tells 0.0 from -0.0.
-    return repr(attr.value) if simple and attr.type != ir.AttributeType.TENSORS else id(attr)
+        return _tensor_key(attr.value)
+    is_plain = isinstance(attr.value, int | float | str | bytes | tuple | list)
+    if is_plain and attr.type != ir.AttributeType.TENSORS:
+        return repr(attr.value)  # which, unlike ==, tells 0.0 from -0.0
+    return id(attr)

@@ -1,1 +1,46 @@
-"""What the passes share."""
+"""What the passes share: their base classes, the context of a run, and the editor."""
+
+from onnx_preflight.rewrites.support.base import NodePass, RewritePass, repeat_until_stable
+from onnx_preflight.rewrites.support.branches import inline_branch
+from onnx_preflight.rewrites.support.context import PassContext
+from onnx_preflight.rewrites.support.editor import Editor, copy_notes
+from onnx_preflight.rewrites.support.growth import GrowthBudget
+from onnx_preflight.rewrites.support.narrow_weights import (
+    WeightCast,
+    cast_rows,
+    find_weight_casts,
+    looks_up_rows,
+    repeat_move,
+)
+from onnx_preflight.rewrites.support.no_ops import constant_target, does_nothing
+from onnx_preflight.rewrites.support.ort_quirks import (
+    scan_outputs,
+    unannotated_values,
+    unfused_residuals,
+)
+from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
+from onnx_preflight.rewrites.support.size_table import SizeTable
+
+__all__ = [
+    "Editor",
+    "GrowthBudget",
+    "NodePass",
+    "PassContext",
+    "RewritePass",
+    "SizeTable",
+    "WeightCast",
+    "cast_rows",
+    "constant_target",
+    "copy_notes",
+    "does_nothing",
+    "find_weight_casts",
+    "inline_branch",
+    "looks_up_rows",
+    "mend_oversized_constants",
+    "oversized_constants",
+    "repeat_move",
+    "repeat_until_stable",
+    "scan_outputs",
+    "unannotated_values",
+    "unfused_residuals",
+]

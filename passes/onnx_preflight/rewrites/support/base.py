@@ -1,18 +1,28 @@
-"""What every pass shares: remarks, and an honest `modified`."""
+"""The base classes of passes, and the loop that repeats one until it has nothing left to do."""
 
 from __future__ import annotations
 
 import abc
+from collections.abc import Callable
 from typing import ClassVar
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import label
 from onnx_preflight.remarks import Remark, emit
+from onnx_preflight.rewrites.support.context import PassContext
+from onnx_preflight.rewrites.support.ort_quirks import (
+    misinfers_slices,
+    slice_annotations,
+    why_fragile,
+)
+
+_MAX_ROUNDS = 16
 
 
 class RewritePass(ir.passes.InPlacePass):
     """An in-place pass that has modified the model exactly when it remarked that it did.
+
+    A subclass gives a `name` and `rewrite`. It keeps its options on `self`, and nothing else.
 
     Attributes:
         remarks: The decisions of the latest call.
@@ -27,21 +37,50 @@ class RewritePass(ir.passes.InPlacePass):
         return f"{type(self).__name__}()"
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        self.remarks = []
-        self._rewrite(model)
+        return ir.passes.PassResult(model, self.run(PassContext(model)))
+
+    def run(self, context: PassContext) -> bool:
+        """Run in a context that other passes may have used. Returns whether the model changed."""
+        self.remarks = context.begin_pass(self.name)
+        self.rewrite(context)
+        context.edit.sweep()
         for remark in self.remarks:
             emit(remark)
-        return ir.passes.PassResult(model, any(remark.applied for remark in self.remarks))
+        return context.changes > 0
 
     @abc.abstractmethod
-    def _rewrite(self, model: ir.Model) -> None: ...
+    def rewrite(self, context: PassContext) -> None:
+        """Change the model through `context.edit`, and remark on each decision."""
 
-    def _applied(self, where: ir.Node | str, message: str, *, warning: bool = False) -> None:
-        self._remark(where, True, message, warning)
 
-    def _left(self, where: ir.Node | str, reason: str, *, warning: bool = False) -> None:
-        self._remark(where, False, reason, warning)
+class NodePass(RewritePass):
+    """A pass that decides node by node. It sees each node that may be rewritten, in order."""
 
-    def _remark(self, where: ir.Node | str, applied: bool, message: str, warning: bool) -> None:
-        node = where if isinstance(where, str) else label(where)
-        self.remarks.append(Remark(self.name, node, applied, message, warning))
+    def rewrite(self, context: PassContext) -> None:
+        def one_round() -> None:
+            for node in context.nodes():
+                self.rewrite_node(context, node)
+
+        repeat_until_stable(context, one_round)
+
+    @abc.abstractmethod
+    def rewrite_node(self, context: PassContext, node: ir.Node) -> None:
+        """Rewrite one node if that is exact. A later round must find nothing more to do."""
+
+
+def repeat_until_stable(context: PassContext, one_round: Callable[[], None]) -> None:
+    """Run rounds of edits, each on a new analysis, until one changes nothing."""
+    for _ in range(_MAX_ROUNDS):
+        context.retract_left()  # what an earlier round left alone is decided anew
+        changes_before = context.changes
+        reasons = dict.fromkeys(context.fragile.values())
+        one_round()
+        context.edit.sweep()
+        for node in reasons:
+            context.left(node, why_fragile(node))
+        if context.changes == changes_before:
+            break
+        context.reanalyze()
+    if context.changes and misinfers_slices(context.model):
+        for value, dtype, shape in slice_annotations(context.model, context.facts):
+            context.edit.annotate(value, dtype, shape)

@@ -1,1 +1,26 @@
-"""What ONNX Runtime does beyond the specification, where a rewrite must allow for it."""
+"""What ONNX Runtime does beyond the specification, where a rewrite must allow for it.
+
+These modules only answer questions. None changes a model.
+"""
+
+from onnx_preflight.rewrites.support.ort_quirks.buffer_reuse import (
+    misinfers_slices,
+    slice_annotations,
+    unannotated_values,
+)
+from onnx_preflight.rewrites.support.ort_quirks.fragile import (
+    fragile_nodes,
+    scan_outputs,
+    why_fragile,
+)
+from onnx_preflight.rewrites.support.ort_quirks.fusion import unfused_residuals
+
+__all__ = [
+    "fragile_nodes",
+    "misinfers_slices",
+    "scan_outputs",
+    "slice_annotations",
+    "unannotated_values",
+    "unfused_residuals",
+    "why_fragile",
+]

@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import is_op, upstream
-from onnx_preflight.rewrites.support.ort_quirks.runtime_view import inferred_shapes
+from onnx_preflight.rewrites.support.ort_quirks.inference import inferred_shapes
 
 
 def fragile_nodes(model: ir.Model, facts: Analysis) -> dict[ir.Node, ir.Node]:

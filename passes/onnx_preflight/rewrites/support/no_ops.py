@@ -14,6 +14,7 @@ from onnx_preflight.analysis import (
     slice_bounds,
 )
 
+# These change nothing if they keep the shape.
 _BY_SHAPE = frozenset({"Expand", "Flatten", "Reshape", "Tile"})
 _CANDIDATES = _BY_SHAPE | {"Cast", "CastLike", "Concat", "Pad", "Slice"}
 
@@ -25,12 +26,9 @@ def does_nothing(node: ir.Node, facts: Analysis) -> bool:
         return False
     before, after = facts[node.inputs[0]], facts[node.outputs[0]]
     if op in ("Cast", "CastLike"):
-        # Between float8 types, a Cast saturates infinities.
-        return (
-            before.dtype is not None
-            and before.dtype == after.dtype
-            and "FLOAT8" not in before.dtype.name
-        )
+        if before.dtype is None or before.dtype != after.dtype:
+            return False
+        return "FLOAT8" not in before.dtype.name  # there, a Cast saturates infinities
     if op == "Concat":
         return len(node.inputs) == 1
     if op in _BY_SHAPE:
@@ -53,28 +51,38 @@ def constant_target(node: ir.Node, facts: Analysis) -> list[int] | None:
     before, after = facts[node.inputs[0]].dims, facts[node.outputs[0]].dims
     if before is None or after is None:
         return None
-    return (_reshape_target if node.op_type == "Reshape" else _expand_target)(before, after)
+    if node.op_type == "Reshape":
+        return _reshape_target(before, after)
+    return _expand_target(before, after)
 
 
 def _reshape_target(before: tuple[Int, ...], after: tuple[Int, ...]) -> list[int] | None:
-    """0 copies the dim in the same place. -1 is exact only if no other dim can be 0."""
+    """Each dim as a number, as 0 if it is the input's dim in that place, or else as -1."""
     target = []
     for axis, dim in enumerate(after):
         if isinstance(dim, int) and dim > 0:
             target.append(dim)
+        elif axis < len(before) and equal(dim, before[axis]):
+            target.append(0)
         else:
-            target.append(0 if axis < len(before) and equal(dim, before[axis]) else -1)
+            target.append(-1)
+    if -1 not in target:
+        return target
+    # The runtime finds the -1 by dividing by the other dims: [0, -1] fails on an empty batch.
     others = [dim for dim, entry in zip(after, target) if entry != -1]
-    if -1 in target and (len(others) < len(after) - 1 or not all(at_least(d, 1) for d in others)):
-        return None
-    return target
+    is_exact = target.count(-1) == 1 and all(at_least(dim, 1) for dim in others)
+    return target if is_exact else None
 
 
 def _expand_target(before: tuple[Int, ...], after: tuple[Int, ...]) -> list[int] | None:
-    """1 keeps a dim as it is."""
+    """Each dim as a number, or as 1 if it stays as it is."""
     padded = (1,) * (len(after) - len(before)) + before
-    target = [
-        new if isinstance(new, int) else 1 if equal(old, new) else -1
-        for old, new in zip(padded, after)
-    ]
-    return None if -1 in target else target
+    target = []
+    for old, new in zip(padded, after):
+        if isinstance(new, int):
+            target.append(new)
+        elif equal(old, new):
+            target.append(1)
+        else:
+            return None
+    return target

@@ -1,0 +1,83 @@
+"""All that a pass works with: the model, the facts about it, the editor and the remarks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Overlay
+from onnx_preflight.graph import label
+from onnx_preflight.remarks import Remark
+from onnx_preflight.rewrites.support.editor import Editor
+from onnx_preflight.rewrites.support.ort_quirks import fragile_nodes
+
+
+class PassContext:
+    """The state of a rewrite. Nothing is analyzed until a pass asks for `facts`.
+
+    Attributes:
+        edit: The way to change the model. `reanalyze` replaces it, so do not keep it.
+        changes: How many rewrites the current pass has applied.
+    """
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.edit = Editor(model)
+        self.changes = 0
+        self._pass_name = ""
+        self._remarks: list[Remark] = []
+        self._fragile: dict[ir.Node, ir.Node] | None = None
+
+    @property
+    def facts(self) -> Overlay:
+        """What is proven about each value, those that the editor has made included."""
+        return self.edit.facts
+
+    @property
+    def fragile(self) -> dict[ir.Node, ir.Node]:
+        """Each node that must stay for ONNX Runtime's sake, with the node that is the reason."""
+        if self._fragile is None:
+            self._fragile = fragile_nodes(self.model, self.facts)
+        return self._fragile
+
+    def reanalyze(self) -> None:
+        """Drop the facts, to prove more after edits, or because an edit changed what holds."""
+        self.edit.sweep()
+        self.edit = Editor(self.model)
+        self._fragile = None
+
+    def may_edit(self, graph: ir.Graph) -> bool:
+        # A subgraph that cannot run is harmless until a runtime can see that at load time.
+        return graph is self.model.graph or not self.facts.fails(graph)
+
+    def nodes(self) -> Iterator[ir.Node]:
+        """The nodes that may be rewritten, in order. The current one may be removed meanwhile."""
+        fragile = self.fragile
+        for graph in self.facts.graphs():
+            if self.may_edit(graph):
+                yield from (node for node in graph if node not in fragile)
+
+    def applied(self, where: ir.Node | str, message: str, *, warning: bool = False) -> None:
+        """Remark on a change to the model. Every change needs one."""
+        self.changes += 1
+        self._remarks.append(Remark(self._pass_name, _place(where), True, message, warning))
+
+    def left(self, where: ir.Node | str, reason: str, *, warning: bool = False) -> None:
+        """Say why something that a user would expect to be rewritten was not."""
+        self._remarks.append(Remark(self._pass_name, _place(where), False, reason, warning))
+
+    def retract_left(self) -> None:
+        """Take back the remarks on what the current pass has left alone so far."""
+        self._remarks[:] = [remark for remark in self._remarks if remark.applied]
+
+    def begin_pass(self, name: str) -> list[Remark]:
+        """Start on a pass, and return the list that its remarks go to."""
+        self._pass_name = name
+        self._remarks = []
+        self.changes = 0
+        return self._remarks
+
+
+def _place(where: ir.Node | str) -> str:
+    return where if isinstance(where, str) else label(where)

@@ -1,0 +1,77 @@
+"""Names for new values and nodes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_preflight.graph import all_graphs
+
+
+class _Names(NamedTuple):
+    """The names of a value and of the node that makes it."""
+
+    value: str | None
+    node: str | None
+
+
+class NamePool:
+    """One pool for the whole model: onnx-ir's own names can collide with a subgraph's."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._last_suffix: Counter[str] = Counter()
+        self._heirs: dict[ir.Value, _Names] = {}
+
+    @cached_property
+    def _holders(self) -> Counter[str | None]:
+        """How many things have each name. A node and its own output count as one."""
+        names: list[str | None] = []
+        for graph in all_graphs(self._model):
+            names += {*graph.initializers, *(value.name for value in graph.inputs)}
+            for node in graph:
+                names += {node.name, *(value.name for value in node.outputs)}
+        return Counter(names)
+
+    def fresh(self, stem: str) -> str:
+        """A name that no value or node of the model has."""
+        name = stem
+        while name in self._holders:
+            self._last_suffix[stem] += 1
+            name = f"{stem}_{self._last_suffix[stem]}"
+        self._holders[name] = 1
+        return name
+
+    def unshared(self, name: str) -> str:
+        """`name`, or a fresh one if something else in the model has it too."""
+        return name if self._holders[name] == 1 else self.fresh(name)
+
+    def promise(self, heir: ir.Value, old: ir.Value) -> None:
+        """Have `hand_over` give `heir` the names of `old` and its node, if those are gone."""
+        producer = old.producer()
+        self._heirs.setdefault(heir, _Names(old.name, producer.name if producer else None))
+
+    def hand_over(self) -> None:
+        """Give each heir the names that it was promised, where they are free by now."""
+        if not self._heirs:
+            return
+        value_names: set[str | None] = set()
+        node_names: set[str | None] = set()
+        for graph in all_graphs(self._model):
+            value_names.update(graph.initializers)
+            value_names.update(value.name for value in graph.inputs)
+            value_names.update(value.name for node in graph for value in node.outputs)
+            node_names.update(node.name for node in graph)
+        for heir, promised in self._heirs.items():
+            if promised.value in value_names or heir.graph is None:
+                continue
+            heir.name = promised.value
+            value_names.add(promised.value)
+            producer = heir.producer()
+            if producer is not None and promised.node and promised.node not in node_names:
+                producer.name = promised.node
+                node_names.add(promised.node)
+        self._heirs.clear()

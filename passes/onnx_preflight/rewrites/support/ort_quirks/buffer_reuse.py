@@ -1,0 +1,71 @@
+"""ONNX Runtime reuses a buffer for a value whose stated shape is the same. That can do harm."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis, Expr, is_wait
+from onnx_preflight.graph import all_nodes, is_op, nested_graphs, opset_version, subgraphs
+
+
+class Annotation(NamedTuple):
+    value: ir.Value
+    dtype: ir.DataType
+    shape: ir.Shape
+
+
+def misinfers_slices(model: ir.Model) -> bool:
+    """Whether a Slice with constant bounds is inferred to have its input's dim names.
+
+    Opset 10 does that, and the runtime then reuses a buffer of the wrong size.
+    """
+    return opset_version(model.graph) == 10
+
+
+def slice_annotations(model: ir.Model, facts: Analysis) -> Iterator[Annotation]:
+    """Annotations for the axes that Slices change. A stated dim overrules a misinferred one."""
+    for graph in nested_graphs(model.graph):
+        for node in graph:
+            if is_op(node, "Slice") and (annotation := _slice_annotation(node, facts)):
+                yield annotation
+
+
+def _slice_annotation(node: ir.Node, facts: Analysis) -> Annotation | None:
+    result = node.outputs[0]
+    before, after = facts[node.inputs[0]], facts[result]
+    if before.dims is None or after.dims is None or after.dtype is None:
+        return None
+    stated = list(result.shape or [ir.SymbolicDim(None)] * len(after.dims))
+    dims: list[int | str | ir.SymbolicDim] = list(stated)
+    for axis, (old, new, dim) in enumerate(zip(before.dims, after.dims, stated)):
+        is_stated = isinstance(dim, int) or bool(dim.value)
+        if isinstance(old, Expr) and old != new and not is_stated:
+            dims[axis] = new if isinstance(new, int) else f"{result.name}:{axis}"
+    return None if dims == stated else Annotation(result, after.dtype, ir.Shape(dims))
+
+
+def unannotated_values(model: ir.Model) -> set[ir.Value]:
+    """The values of a lazy model whose dims must not be stated.
+
+    They are the weights behind a wait, the constants made from them, and their MatMul products.
+    The runtime holds on to a buffer of known shape for reuse, which doubles the dirty memory.
+    """
+    waits = {node for node in all_nodes(model) if is_wait(node)}
+    if not waits:
+        return set()
+    found: set[ir.Value] = set()
+    constant_nodes: set[ir.Node] = set()
+    for node in all_nodes(model):
+        inputs = [value for value in node.inputs if value is not None]
+        computed_constants = [value for value in inputs if value.producer() in constant_nodes]
+        only_constants = all(v.is_initializer() or v.producer() in constant_nodes for v in inputs)
+        is_constant = node in waits or (only_constants and not subgraphs(node))
+        if is_constant:
+            constant_nodes.add(node)
+        reads_lazy_weight = any(value in found for value in computed_constants)
+        if node in waits or (reads_lazy_weight and (is_constant or is_op(node, "MatMul"))):
+            found.update(value for value in node.outputs if not value.is_graph_output())
+    return found
