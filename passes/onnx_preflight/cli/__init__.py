@@ -1,4 +1,7 @@
-"""The `onnx-preflight` command. Each command's file only parses and prints."""
+"""The `onnx-preflight` command. Each command's file only parses and prints.
+
+A command imports the library inside its `run`, so that `--help` never loads onnx.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,12 @@ from collections.abc import Sequence
 
 from onnx_preflight import __version__
 from onnx_preflight.cli import check_command, output, plan_command, rewrite_command, verify_command
-from onnx_preflight.errors import PreflightError, unwrapped
+from onnx_preflight.errors import PreflightError
 
 _COMMANDS = (rewrite_command, verify_command, check_command, plan_command)
+# What a shell reports for a program that these signals end.
+_SIGINT_STATUS = 130
+_SIGPIPE_STATUS = 141
 
 
 def run() -> int:
@@ -25,6 +31,21 @@ def run() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    args = _parser().parse_args(argv)
+    try:
+        return int(args.run(args))
+    except PreflightError as error:
+        output.error(str(error))
+        return error.exit_status
+    except KeyboardInterrupt:
+        output.error("interrupted")
+        return _SIGINT_STATUS
+    except BrokenPipeError:
+        output.discard()
+        return _SIGPIPE_STATUS
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onnx-preflight",
         description="Make an exported ONNX model safe to ship, and show that its results hold.",
@@ -38,16 +59,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(sub)
         sub.add_argument("--json", action="store_true", help="print one JSON object instead")
         sub.set_defaults(run=command.run)
-    args = parser.parse_args(argv)
-    try:
-        with unwrapped():
-            return int(args.run(args))
-    except PreflightError as error:
-        output.error(str(error))
-        return error.exit_status
-    except KeyboardInterrupt:
-        output.error("interrupted")
-        return 130
-    except BrokenPipeError:
-        output.discard()
-        return 141
+    return parser

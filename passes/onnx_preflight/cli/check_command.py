@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from onnx_preflight.cli import options, output
 
 if TYPE_CHECKING:
-    from onnx_preflight.checks import Finding
+    from onnx_preflight.checks import CheckReport, Finding
 
 NAME = "check"
 HELP = "report what will break in a model, and at which size"
@@ -23,11 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--int32", action="store_true", help="also check for runtimes that narrow int64 to int32"
     )
-    parser.add_argument(
+    options.add_list(
+        parser,
         "--ignore",
-        action="extend",
-        type=options.comma_list,
-        default=[],
         metavar="KIND,...",
         help="kinds of finding to leave out, such as cast-weights",
     )
@@ -36,19 +34,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from onnx_preflight.checks import check
-    from onnx_preflight.checks.findings import KINDS
 
-    report = check(args.model, dims=args.dim, int32=args.int32, ignore=args.ignore)
+    report = check(args.model, dims=args.dim, int32=args.int32, ignore=args.ignore or ())
     if args.json:
         output.print_json(report.to_json())
-        return int(bool(report.findings))
+    else:
+        _print_report(report, args.verbose)
+    return 1 if report.findings else 0
+
+
+def _print_report(report: CheckReport, verbose: bool) -> None:
+    from onnx_preflight.checks import KINDS
+
     for kind, group in groupby(report.findings, key=lambda finding: finding.kind):
-        _print_group(f"{KINDS[kind]} [{kind}]", list(group), args.verbose)
-    _print_group("What the inputs must meet", report.requirements, args.verbose)
-    _print_group("Neither shown nor excluded", report.unproven, args.verbose)
+        _print_group(f"{KINDS[kind]} [{kind}]", list(group), verbose)
+    _print_group("What the inputs must meet", report.requirements, verbose)
+    _print_group("Neither shown nor excluded", report.unproven, verbose)
     count = len(report.findings)
-    output.say(f"{count:,} finding{'s' * (count != 1)}" if count else "no findings")
-    return int(bool(count))
+    if count == 0:
+        output.say("no findings")
+    elif count == 1:
+        output.say("1 finding")
+    else:
+        output.say(f"{count:,} findings")
 
 
 def _print_group(title: str, entries: Sequence[Finding], verbose: bool) -> None:
@@ -60,6 +68,7 @@ def _print_group(title: str, entries: Sequence[Finding], verbose: bool) -> None:
         output.say(f"{entry.node}: {entry.message}", indent=2, hang=2)
     if len(shown) < len(entries):
         output.say(f"and {len(entries) - len(shown):,} more; --verbose lists them", indent=2)
-    for fix in list(dict.fromkeys(entry.fix for entry in entries if entry.fix))[:_SHOWN]:
+    distinct_fixes = list(dict.fromkeys(entry.fix for entry in entries if entry.fix))
+    for fix in distinct_fixes[:_SHOWN]:
         output.say(f"Fix: {fix}", indent=2, hang=5)
     output.say()

@@ -3,6 +3,18 @@
 from __future__ import annotations
 
 import argparse
+from typing import TypedDict
+
+
+class RunOptions(TypedDict):
+    """Keywords that `verify` and `rewrite` share."""
+
+    inputs: list[str] | None
+    seed: int
+    provider: str | None
+    custom_ops: list[str] | None
+    time_limit: float | None
+    memory_limit: str | None
 
 
 def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
@@ -15,5 +27,48 @@ def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
     )
 
 
-def comma_list(text: str) -> list[str]:
+def add_list(parser: argparse.ArgumentParser, flag: str, *, metavar: str, help: str) -> None:
+    """A repeatable flag that takes names with commas between them. It is None if not given."""
+    parser.add_argument(flag, action="extend", type=_comma_list, metavar=metavar, help=help)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """The options of every command that verifies. `run_options` reads those of `verify` back."""
+    add = parser.add_argument_group("verification").add_argument
+    add(
+        "--inputs",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="samples to run in place of generated ones: .npz files, folders of them, or "
+        "test_data_set_* folders",
+    )
+    add("--seed", type=int, default=0, metavar="N", help="for generated inputs and random ops")
+    add("--provider", metavar="NAME", help="execution provider, such as CUDA (default: CPU)")
+    add("--custom-ops", action="append", metavar="LIBRARY", help="custom-op library (repeatable)")
+    add("--time-limit", type=float, metavar="SECONDS", help="for one run (default: 60)")
+    add(
+        "--memory-limit",
+        metavar="SIZE",
+        help="for the runtime, such as 4GiB (default: 3/4 of free memory)",
+    )
+    add(
+        "--save-input",
+        metavar="FILE",
+        help="where a failing input goes (default: a temporary .npz)",
+    )
+
+
+def run_options(args: argparse.Namespace) -> RunOptions:
+    return RunOptions(
+        inputs=args.inputs,
+        seed=args.seed,
+        provider=args.provider,
+        custom_ops=args.custom_ops,
+        time_limit=args.time_limit,
+        memory_limit=args.memory_limit,
+    )
+
+
+def _comma_list(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]

@@ -7,8 +7,19 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
-from typing import Any, TextIO
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TextIO
+
+_MAX_WIDTH = 100
+_MAX_HANG = 40  # so that a wrapped last column keeps some room
+_GAP = "  "  # between columns
+
+
+class Row(NamedTuple):
+    """A line of a table with two columns."""
+
+    title: str
+    text: str
 
 
 def plain(text: str) -> str:
@@ -20,7 +31,7 @@ def say(text: str = "", indent: int = 0, hang: int = 0) -> None:
     """Print a paragraph of the result, wrapped to the terminal."""
     lines = textwrap.wrap(
         plain(text),
-        width=min(shutil.get_terminal_size().columns, 100),
+        width=min(shutil.get_terminal_size().columns, _MAX_WIDTH),
         initial_indent=" " * indent,
         subsequent_indent=" " * (indent + hang),
         break_long_words=False,
@@ -32,15 +43,17 @@ def say(text: str = "", indent: int = 0, hang: int = 0) -> None:
 def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = (), indent: int = 2) -> None:
     """Print aligned columns, of which the last wraps. `right` lists the right-aligned ones."""
     cells = [[plain(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
+    widths = [max(len(cell) for cell in column) for column in zip(*cells)]
+    last_column_start = sum(width + len(_GAP) for width in widths[:-1])
     for row in cells:
         padded = [
-            c.rjust(w) if i in right else c.ljust(w) for i, (c, w) in enumerate(zip(row, widths))
+            cell.rjust(width) if column in right else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths))
         ]
-        say("  ".join(padded), indent, hang=min(sum(widths[:-1]) + 2 * len(widths) - 2, 40))
+        say(_GAP.join(padded), indent, hang=min(last_column_start, _MAX_HANG))
 
 
-def print_json(record: dict[str, Any]) -> None:
+def print_json(record: Mapping[str, object]) -> None:
     _write(sys.stdout, json.dumps(record, indent=2, allow_nan=False))
 
 
@@ -55,4 +68,5 @@ def discard() -> None:
 
 def _write(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    encodable = text.encode(encoding, "backslashreplace").decode(encoding)
+    print(encodable, file=stream, flush=True)

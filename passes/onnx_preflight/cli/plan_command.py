@@ -16,6 +16,7 @@ NAME = "plan"
 HELP = "work out how much memory a model needs at given sizes, without running it"
 _SHOWN = 5  # names without a bound
 _COPIES = {"inline": "inline data", "folded": "folded and cast weights", "prepacked": "prepacking"}
+_WORTH_NAMING = 1 << 20  # bytes of copies
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,13 +52,16 @@ def run(args: argparse.Namespace) -> int:
     else:
         _print_sizes(result, fitted=args.fit is not None)
         _print_totals(result)
+        _print_runtime_parts(result)
         _print_peak(result)
         _print_growth(result)
         _print_unbounded(result)
         _print_budget(result, args.fit)
     if result.measure_error:
         output.error(f"could not measure: {result.measure_error}")
-    return 1 if result.within_budget is False else 3 if result.measure_error else 0
+    if result.within_budget is False:  # None without a budget
+        return 1
+    return 3 if result.measure_error else 0
 
 
 def _print_sizes(plan: Plan, *, fitted: bool) -> None:
@@ -71,28 +75,39 @@ def _print_sizes(plan: Plan, *, fitted: bool) -> None:
 
 
 def _print_totals(plan: Plan) -> None:
-    least, ort = "at least " * bool(plan.unbounded), plan.ort
+    prefix = "at least " if plan.unbounded else ""
     rows = [
-        ("Live peak", least + show_bytes(plan.live_peak_bytes), "activations alive at once"),
-        ("Arena", least + show_bytes(plan.arena_bytes), "one buffer, planned ahead of time"),
-        ("ONNX Runtime", least + show_bytes(plan.ort_peak_bytes), "estimated peak RSS, on CPU"),
+        ("Live peak", prefix + show_bytes(plan.live_peak_bytes), "activations alive at once"),
+        ("Arena", prefix + show_bytes(plan.arena_bytes), "one buffer, planned ahead of time"),
+        ("ONNX Runtime", prefix + show_bytes(plan.ort_peak_bytes), "estimated peak RSS, on CPU"),
     ]
     if plan.measured_bytes:
         ratio = f"the estimate is {plan.ort_peak_bytes / plan.measured_bytes:.2f} times this"
         rows.append(("Measured", show_bytes(plan.measured_bytes), ratio))
     output.table(rows, right=[1], indent=0)
-    output.say()
-    at_load = ort.load_peak_bytes - ort.runtime_bytes - ort.load_copies_bytes
-    parts = [
-        ("code and graph", ort.runtime_bytes, ort.runtime_bytes),
-        ("weights", at_load, ort.weights_bytes),
-        ("load-time copies", ort.load_copies_bytes, ort.retained_bytes),
-        ("inputs and activations", 0, ort.run_bytes),
-        ("total", ort.load_peak_bytes, ort.run_peak_bytes),
+
+
+def _print_runtime_parts(plan: Plan) -> None:
+    def row(name: str, *, loading: int, running: int) -> tuple[str, str, str]:
+        return f"  {name}", show_bytes(loading), show_bytes(running)
+
+    ort = plan.ort
+    weights_at_load = ort.load_peak_bytes - ort.runtime_bytes - ort.load_copies_bytes
+    rows = [
+        ("ONNX Runtime", "loading", "running"),
+        row("code and graph", loading=ort.runtime_bytes, running=ort.runtime_bytes),
+        row("weights", loading=weights_at_load, running=ort.weights_bytes),
+        row("load-time copies", loading=ort.load_copies_bytes, running=ort.retained_bytes),
+        row("inputs and activations", loading=0, running=ort.run_bytes),
+        row("total", loading=ort.load_peak_bytes, running=ort.run_peak_bytes),
     ]
-    cells = [(f"  {name}", show_bytes(a), show_bytes(b)) for name, a, b in parts]
-    output.table([("ONNX Runtime", "loading", "running"), *cells], right=[1, 2], indent=0)
-    copies = [f"{_COPIES[k]} {show_bytes(n)}" for k, n in ort.copied_bytes.items() if n >= 2**20]
+    output.say()
+    output.table(rows, right=[1, 2], indent=0)
+    copies = [
+        f"{_COPIES[kind]} {show_bytes(size)}"
+        for kind, size in ort.copied_bytes.items()
+        if size >= _WORTH_NAMING
+    ]
     if copies:
         output.say(f"The load writes: {', '.join(copies)}.", indent=2)
 
@@ -108,15 +123,21 @@ def _print_peak(plan: Plan) -> None:
 
 
 def _print_growth(plan: Plan) -> None:
-    if plan.growth:
-        output.say()
-        output.say("Growth of the live peak")
+    if not plan.growth:
+        return
+    output.say()
+    output.say("Growth of the live peak")
     for growth in plan.growth:
-        bounds, exponent = plan.bounds[growth.dim], growth.exponent
-        law = "linear" if abs(exponent - 1) < 0.1 else f"as {growth.dim}^{exponent:.1f}"
-        unit = "second" if bounds.rate else "unit"
-        cost = f"{law}, {show_bytes(growth.bytes_per_unit * (bounds.rate or 1))} per {unit}"
-        output.say(f"{growth.dim}: {cost if growth.bytes_per_unit else 'flat'}", indent=2, hang=2)
+        bounds = plan.bounds[growth.dim]
+        is_linear = abs(growth.exponent - 1) < 0.1
+        law = "linear" if is_linear else f"as {growth.dim}^{growth.exponent:.1f}"
+        if not growth.bytes_per_unit:
+            cost = "flat"
+        elif bounds.rate:
+            cost = f"{law}, {show_bytes(growth.bytes_per_unit * bounds.rate)} per second"
+        else:
+            cost = f"{law}, {show_bytes(growth.bytes_per_unit)} per unit"
+        output.say(f"{growth.dim}: {cost}", indent=2, hang=2)
         there = f"{show_bytes(growth.ort_peak_bytes)} at {bounds.show(growth.other_size)}"
         output.say(f"ONNX Runtime needs {there}", indent=4, hang=2)
 
@@ -127,9 +148,11 @@ def _print_unbounded(plan: Plan) -> None:
     output.say()
     output.say("Unbounded, so the figures above are lower limits")
     for name in plan.unbounded[:_SHOWN]:
-        opaque = name in plan.opaque
-        what = "a value of unknown size" if opaque else "a length that depends on data"
-        option = shlex.quote(f"{name}=..{'BYTES' if opaque else 'HIGH'}")
+        if name in plan.opaque:
+            what, bound = "a value of unknown size", "BYTES"
+        else:
+            what, bound = "a length that depends on data", "HIGH"
+        option = shlex.quote(f"{name}=..{bound}")
         output.say(f"{what}: add --dim {option}", indent=2, hang=2)
     if len(plan.unbounded) > _SHOWN:
         output.say(f"and {len(plan.unbounded) - _SHOWN:,} more; --json lists them", indent=2)
@@ -139,11 +162,11 @@ def _print_budget(plan: Plan, fit: str | None) -> None:
     if plan.budget_bytes is None:
         return
     output.say()
-    budget, spare = show_bytes(plan.budget_bytes), plan.budget_bytes - plan.ort_peak_bytes
-    answers = [f"{name} to {plan.show(name, size)}" for name, size in plan.fit.items()]
+    budget = show_bytes(plan.budget_bytes)
+    spare = plan.budget_bytes - plan.ort_peak_bytes
     if plan.within_budget and fit is not None:
-        ((name, size),) = plan.fit.items()
-        capped = ", its upper bound" * (size == plan.bounds[name].high)
+        [(name, size)] = plan.fit.items()  # `fit` may be another spelling of this name
+        capped = ", its upper bound" if size == plan.bounds[name].high else ""
         output.say(f"The largest {name} within {budget} is {plan.show(name, size)}{capped}.")
     elif plan.within_budget:
         output.say(f"Within the budget of {budget}, with {show_bytes(spare)} to spare.")
@@ -151,13 +174,21 @@ def _print_budget(plan: Plan, fit: str | None) -> None:
         output.say(f"The budget of {budget} cannot pass while anything is unbounded.")
     else:
         output.say(f"Over the budget of {budget} by {show_bytes(-spare)}.")
-        if answers:
-            output.say(f"Lower {', or '.join(answers)}.")
-        elif plan.ort.load_peak_bytes > plan.budget_bytes:
-            helps = plan.ort.load_copies_bytes > plan.ort.load_peak_bytes // 5
-            hint = "; `rewrite --weights` can avoid load-time copies" * helps
-            output.say(f"No size fits: loading takes {show_bytes(plan.ort.load_peak_bytes)}{hint}.")
-        elif fit is not None:
-            output.say(f"No size of {fit} fits; lower another dim, or raise the budget.")
-        elif plan.sizes and not plan.unbounded:
-            output.say("No one dim is enough to lower; lower several, or raise the budget.")
+        if advice := _way_into_budget(plan, plan.budget_bytes, fit):
+            output.say(advice)
+
+
+def _way_into_budget(plan: Plan, budget_bytes: int, fit: str | None) -> str | None:
+    if plan.fit:
+        choices = [f"{name} to {plan.show(name, size)}" for name, size in plan.fit.items()]
+        return f"Lower {', or '.join(choices)}."
+    load_peak = plan.ort.load_peak_bytes
+    if load_peak > budget_bytes:
+        copies_matter = plan.ort.load_copies_bytes > load_peak // 5
+        hint = "; `rewrite --weights` can avoid load-time copies" if copies_matter else ""
+        return f"No size fits: loading takes {show_bytes(load_peak)}{hint}."
+    if fit is not None:
+        return f"No size of {fit} fits; lower another dim, or raise the budget."
+    if plan.sizes and not plan.unbounded:
+        return "No one dim is enough to lower; lower several, or raise the budget."
+    return None

@@ -11,11 +11,11 @@ from onnx_preflight.units import show_bytes
 Progress = Callable[[str, int, int], None]  # the step, and the bytes done of a total, if any
 
 _WORTH_LOGGING = 1 << 30  # bytes
-_LOG_LINES = 10
 
 
 @contextmanager
 def shown() -> Iterator[Progress]:
+    """A callback that shows progress until the block ends."""
     if not sys.stderr.isatty():
         yield _Log()
         return
@@ -42,10 +42,15 @@ def shown() -> Iterator[Progress]:
 
 
 class _Log:
+    """Prints a line at each tenth of a large output."""
+
     def __init__(self) -> None:
-        self._part = 0
+        self._tenths = 0
 
     def __call__(self, step: str, done: int, total: int) -> None:
-        if total >= _WORTH_LOGGING and (part := _LOG_LINES * done // total) != self._part:
-            self._part = part
+        if total < _WORTH_LOGGING:
+            return
+        tenths = 10 * done // total
+        if tenths != self._tenths:
+            self._tenths = tenths
             print(f"{step}: {done / total:4.0%} of {show_bytes(total)}", file=sys.stderr)
