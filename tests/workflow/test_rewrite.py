@@ -142,6 +142,38 @@ def test_unknown_strategy(source, tmp_path):
         workflow.rewrite(source, tmp_path / "out.onnx", weights="fast")
 
 
+def test_a_misspelt_keyword_is_an_error(source, tmp_path):
+    with pytest.raises(TypeError, match="wieghts"):
+        workflow.rewrite(source, tmp_path / "out.onnx", verify=False, wieghts="lazy")
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ({"rtol": -1.0}, "rtol"),
+        ({"atol": -1.0}, "atol"),
+        ({"seed": -1}, "--seed"),
+        ({"provider": "Abacus"}, "Abacus"),
+        ({"custom_ops": "nowhere.so"}, "nowhere.so"),
+        ({"time_limit": 0}, "--time-limit"),
+        ({"memory_limit": "plenty"}, "--memory-limit"),
+    ],
+)
+def test_keywords_reach_verification(source, tmp_path, option, cause):
+    with pytest.raises(InputError, match=cause):
+        workflow.rewrite(source, tmp_path / "out.onnx", **option)
+
+
+@pytest.mark.usefixtures("wrong_pass")
+def test_a_tolerance_counts_only_without_exact(source, tmp_path):
+    with pytest.raises(VerificationError) as raised:
+        workflow.rewrite(source, tmp_path / "out.onnx", rtol=2.5)
+    assert raised.value.rewrite_report.files == []
+    report = workflow.rewrite(source, tmp_path / "out.onnx", rtol=2.5, exact=False)
+    assert report.verification.verdict == "close"
+    assert report.files[0] == tmp_path / "out.onnx"
+
+
 def test_the_summary_is_short_unless_verbose(cli, tmp_path):
     nodes = " ".join(f"v{i + 1} = Slice(v{i}, back, end, zero, back)" for i in range(200))
     ints = {"back": np.int64([-1]), "end": np.int64([2**63 - 1]), "zero": np.int64([0])}
