@@ -123,3 +123,16 @@ def command(*args, **options):
     """Run the command as a user would."""
     argv = [sys.executable, "-m", "onnx_preflight", *map(str, args)]
     return subprocess.run(argv, capture_output=True, text=True, check=False, **options)
+
+
+def renamed(model):
+    """The model with other names on all its nodes and inner values, as a minifier leaves it."""
+    for index, node in enumerate(model.graph.all_nodes()):
+        node.name = f"n{index}"
+        for position, value in enumerate(node.outputs):
+            if not value.is_graph_output():
+                value.name = f"v{index}_{position}"
+    for index, value in enumerate(list(model.graph.initializers.values())):
+        if not value.is_graph_input():
+            value.name = value.const_value.name = f"c{index}"
+    return model

@@ -4,7 +4,8 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight import GuardedFoldConstantsPass
-from support import OLD_RUNTIME, needs_new_runtime, op_types, parse, rewritten, run
+from onnx_preflight.storage import prefer_external_data
+from support import OLD_RUNTIME, needs_new_runtime, op_types, parse, renamed, rewritten, run
 
 
 def with_weight(text, **arrays):
@@ -96,7 +97,7 @@ def test_large_integer_tables_fold_exactly():
 
 
 @pytest.mark.parametrize("budget", [0, 20_000, 65_536])
-def test_growth_is_limited_in_all_and_across_runs(budget):
+def test_growth_is_limited_in_all_and_across_runs(budget, tmp_path):
     fills = " ".join(
         f"c{i} = ConstantOfShape<value=float[1] {{{i}}}>(s) y{i} = Add(x, c{i})" for i in range(40)
     )
@@ -106,6 +107,21 @@ def test_growth_is_limited_in_all_and_across_runs(budget):
     after = rewritten(GuardedFoldConstantsPass(budget), model)
     assert budget // 2 <= size(after) - before <= budget
     assert not GuardedFoldConstantsPass(budget)(ir.from_proto(ir.to_proto(after))).modified
+    pf.save(renamed(after), tmp_path / "renamed.onnx")
+    assert not GuardedFoldConstantsPass(budget)(pf.load(tmp_path / "renamed.onnx")).modified
+
+
+def test_growth_is_remembered_in_external_data(tmp_path):
+    text = """g (float[1] x) => (float[20000] y, float[20000] z) <int64[1] s = {20000}> {
+        a = ConstantOfShape<value=float[1] {1}>(s)  y = Add(x, a)
+        b = ConstantOfShape<value=float[1] {2}>(s)  z = Add(x, b) }"""
+    rewrite = GuardedFoldConstantsPass(100_000)
+    after = rewritten(rewrite, text)
+    assert op_types(after).count("ConstantOfShape") == 1
+    prefer_external_data(after)
+    pf.save(after, tmp_path / "m.onnx")
+    assert len(list(tmp_path.iterdir())) == 2
+    assert not rewrite(pf.load(tmp_path / "m.onnx")).modified
 
 
 def test_nested_constant_ifs_are_inlined_without_name_clashes():
