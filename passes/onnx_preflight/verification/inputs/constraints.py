@@ -13,7 +13,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Expr, Fact, Requirement, analyze, evaluate, symbols_of
+from onnx_preflight.analysis import (
+    Analysis,
+    Expr,
+    Fact,
+    Requirement,
+    analyze,
+    distinct_requirements,
+    evaluate,
+    find_sizes,
+    symbols_of,
+)
 from onnx_preflight.dims import INT32_MAX, dim_names
 from onnx_preflight.graph import is_op, label, stored_tensor
 from onnx_preflight.verification.copies import inlined
@@ -22,7 +32,6 @@ Sizes = dict[str, int]
 
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Min", "Max", "Clip")
 _OFFSETS = ("Sub", "Mod")  # what pads or crops to a length
-_REPAIRS = 64
 
 
 class InputConstraints:
@@ -88,20 +97,14 @@ class InputConstraints:
                 if 0 < (first := _first_reaching(size, goal, sizes, name)) < INT32_MAX:
                     yield name, first - (goal > bound)
 
-    def repaired(self, sizes: Sizes, fixed: Collection[str]) -> Sizes:
-        """Sizes that meet more of the nodes' requirements, with the dims in `fixed` unchanged."""
-        sizes, fixed = dict(sizes), set(fixed)
-        for requirement in self._requirements:
-            if _holds(requirement, sizes):
-                continue
-            sides = requirement.left, requirement.right
-            free = sorted(set(self.names_in(sides)) - fixed, key=self.names.index, reverse=True)
-            options = ((n, size) for n in free for size in _solutions(sides, sizes, n))
-            for name, size in options:
-                if _holds(requirement, sizes | {name: size}):
-                    sizes[name] = size
-                    break
-        return sizes
+    def nearest_valid(self, sizes: Sizes, fixed: Collection[str]) -> Sizes:
+        """Nearby sizes that meet the nodes' requirements, with the dims in `fixed` unchanged.
+
+        The sizes themselves if none are found.
+        """
+        # No dim shrinks to 1, which meets every broadcast and shows little.
+        free = {n: range(min(size, 2), INT32_MAX) for n, size in sizes.items() if n not in fixed}
+        return find_sizes(self._requirements, sizes, free) or sizes
 
     def overread(self, sizes: Sizes) -> str | None:
         """Why a Pad cannot run. Older runtimes do not reject that, and read stray memory."""
@@ -112,8 +115,7 @@ class InputConstraints:
 
     @cached_property
     def _requirements(self) -> list[Requirement]:
-        found = self._analysis.requirements if self._analysis else ()
-        return list({(r.need, r.left, r.right, r.guards): r for r in found}.values())
+        return distinct_requirements(self._analysis.requirements) if self._analysis else []
 
     @cached_property
     def _shapes(self) -> dict[tuple[Any, ...], int]:
@@ -172,13 +174,3 @@ def _holds(requirement: Requirement, sizes: Sizes) -> bool:
         return bool(requirement.holds(sizes))
     except (KeyError, ArithmeticError, ValueError):
         return True
-
-
-def _solutions(sides: tuple[Any, Any], sizes: Sizes, name: str) -> Iterator[int]:
-    """Sizes of one dim to try: where the two sides meet, and then the next few."""
-    for gap in (sides[0] - sides[1], sides[1] - sides[0]):
-        first = _first_reaching(gap, 0, sizes, name)
-        far = abs(first - sizes[name]) > _REPAIRS or len(symbols_of(sides)) > 1
-        if far and 1 < first < INT32_MAX:
-            yield first
-    yield from range(sizes[name] + 1, sizes[name] + _REPAIRS + 1)

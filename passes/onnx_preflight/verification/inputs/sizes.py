@@ -103,7 +103,8 @@ class SizeSpace:
         return max(self._constraints.work(sizes)[0] or math.prod(sizes.values()), 1)
 
     def _repaired(self, sizes: Sizes, fixed: Iterable[str] = ()) -> Sizes:
-        return self.clamped(self._constraints.repaired(sizes, {*fixed, *sizes.keys() - self.free}))
+        fixed = {*fixed, *sizes.keys() - self.free}
+        return self.clamped(self._constraints.nearest_valid(sizes, fixed))
 
 
 def upward(size: int) -> list[int]:
