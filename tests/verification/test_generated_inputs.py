@@ -183,6 +183,14 @@ def test_the_search_finds_sizes_that_a_picky_model_accepts(text, accepts):
     assert len(usual) > 1 and all(map(accepts, usual))
 
 
+def test_sizes_at_which_a_concat_leaves_rows_unwritten_do_not_run():
+    model = parse("g (float[2,N] a, float[2,M] b) => (float[4,?] y) { y = Concat<axis=0>(a, b) }")
+    report = verify(model, model, dims={"N": 5, "M": 0})
+    assert report.verdict == "unverified" and "unwritten" in report.reason
+    model = parse("g (float[2,N] a, float[K,M] b) => (float[?,?] y) { y = Concat<axis=0>(a, b) }")
+    assert verify(model, model, dims={"N": 5, "K": 0, "M": 3}).verdict == "identical"
+
+
 def test_ranges_bound_the_sizes_and_their_ends_run():
     model = parse("g (float[B,N] x) => (float[B,N] y) { y = Neg(x) }")
     report = verify(model, model, dims=["N=10..3s@16kHz", "B=2"])

@@ -106,12 +106,33 @@ class InputConstraints:
         free = {n: range(min(size, 2), INT32_MAX) for n, size in sizes.items() if n not in fixed}
         return find_sizes(self._requirements, sizes, free) or sizes
 
-    def overread(self, sizes: Sizes) -> str | None:
-        """Why a Pad cannot run. Older runtimes do not reject that, and read stray memory."""
+    def stray_memory(self, sizes: Sizes) -> str | None:
+        """Why a result would hold stray memory at these sizes, which the runtime lets pass."""
         for pad in self._requirements:
             if is_op(pad.node, "Pad") and not _holds(pad, sizes):
                 return f"{label(pad.node)} would reflect or crop more than its input has"
+        for node in self._checked_concats:
+            if self._leaves_gap(node, sizes):
+                return f"{label(node)} would leave part of its output unwritten"
         return None
+
+    def _leaves_gap(self, concat: ir.Node, sizes: Sizes) -> bool:
+        """No dim of an empty operand is checked: [2,5] and [2,0] on axis 0 give [4,5]."""
+        counts = []
+        for value in (*concat.inputs, *concat.outputs):
+            dims = self.dims(value)
+            if dims is None or (count := size_at(dims, sizes)) is None:
+                return False
+            counts.append(count)
+        *operands, result = counts
+        return 0 in operands and sum(operands) < result
+
+    @cached_property
+    def _checked_concats(self) -> list[ir.Node]:
+        """The Concats that always run, and whose operands do not always match."""
+        found = self._analysis.requirements if self._analysis else ()
+        nodes = dict.fromkeys(requirement.node for requirement in found)
+        return [node for node in nodes if is_op(node, "Concat") and node.graph is self.model.graph]
 
     @cached_property
     def _requirements(self) -> list[Requirement]:

@@ -264,7 +264,7 @@ class InputSearch:
         try:
             if _BYTES_EACH * self._generator.elements(recipe.sizes) > self._runtime.memory_limit:
                 raise RunError("the inputs alone would pass the memory limit", FailureKind.MEMORY)
-            if reason := self._constraints.overread(recipe.sizes):
+            if reason := self._constraints.stray_memory(recipe.sizes):
                 raise RunError(reason)
             sample = self._generator.sample(recipe)
             self._scores[key] = self._attempt(sample, 3 * _BUDGET if budgets else None)
