@@ -4,13 +4,15 @@ Needs torch and transformers. Usage: python benchmarks/export_torch.py [NAME...]
 """
 
 import sys
+from typing import NamedTuple
 
 import torch
 import transformers as hf
 
 from real_models import CACHE
 
-IDS, BY_TOKEN = torch.ones(2, 9, dtype=torch.int64), {0: "B", 1: "T"}
+IDS = torch.ones(2, 9, dtype=torch.int64)
+BY_TOKEN = {0: "B", 1: "T"}
 EAGER = {"attn_implementation": "eager"}  # the default does not export for T5
 IMAGES = torch.zeros(2, 3, 224, 224)
 
@@ -29,49 +31,62 @@ def pretrained(repository, kind=hf.AutoModel, **options):
     return kind.from_pretrained(repository, **options)
 
 
-# Each gives the module, example inputs, their dynamic dims, and whether the exporter optimizes.
+class Export(NamedTuple):
+    module: torch.nn.Module
+    example_inputs: tuple
+    dynamic_dims: tuple
+    optimize: bool
+
+
+# Functions, so that only the models asked for are downloaded.
 EXPORTS = {
-    "distilgpt2": lambda: (
+    "distilgpt2": lambda: Export(
         FirstOutput(pretrained("distilbert/distilgpt2", hf.AutoModelForCausalLM), use_cache=False),
         (IDS, IDS.clone()),
         (BY_TOKEN, BY_TOKEN),
-        False,
+        optimize=False,
     ),
-    "whisper_encoder": lambda: (
+    "whisper_encoder": lambda: Export(
         FirstOutput(pretrained("openai/whisper-tiny").encoder),
         (torch.zeros(2, 80, 3000),),
         ({0: "B"},),
-        False,
+        optimize=False,
     ),
-    "resnet50": lambda: (
+    "resnet50": lambda: Export(
         FirstOutput(pretrained("microsoft/resnet-50", hf.AutoModelForImageClassification)),
         (IMAGES,),
         ({0: "B"},),
-        True,
+        optimize=True,
     ),
-    "dinov2": lambda: (
+    "dinov2": lambda: Export(
         FirstOutput(pretrained("facebook/dinov2-small")),
         (IMAGES,),
         ({0: "B"},),
-        True,
+        optimize=True,
     ),
-    "wav2vec2": lambda: (
+    "wav2vec2": lambda: Export(
         FirstOutput(pretrained("facebook/wav2vec2-base-960h", hf.AutoModelForCTC)),
         (torch.zeros(2, 16000),),
         ({0: "B", 1: "N"},),
-        True,
+        optimize=True,
     ),
-    "t5_encoder": lambda: (
+    "t5_encoder": lambda: Export(
         FirstOutput(pretrained("google-t5/t5-small", hf.T5EncoderModel, **EAGER)),
         (IDS, IDS.clone()),
         (BY_TOKEN, BY_TOKEN),
-        True,
+        optimize=True,
     ),
 }
 
 if __name__ == "__main__":
     CACHE.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[1:] or EXPORTS:
-        module, args, dims, optimize = EXPORTS[name]()
-        options = {"dynamo": True, "optimize": optimize, "dynamic_shapes": dims}
-        torch.onnx.export(module.eval(), args, **options).save(CACHE / f"{name}.onnx")
+        export = EXPORTS[name]()
+        program = torch.onnx.export(
+            export.module.eval(),
+            export.example_inputs,
+            dynamo=True,
+            optimize=export.optimize,
+            dynamic_shapes=export.dynamic_dims,
+        )
+        program.save(CACHE / f"{name}.onnx")

@@ -12,10 +12,7 @@ def largest_within(fits: Callable[[int], bool], low: int, high: int) -> int | No
     if not fits(low):
         return None
     while True:
-        step = max(low, 1)
-        while low + step <= high and fits(low + step):
-            low, step = low + step, step * 4
-        low = _bisect(fits, low, min(low + step, high + 1))
+        low = _last_before_misfit(fits, low, high)
         # An allocator can pack a slightly larger input better.
         ahead = sorted({min(int(low * factor), high) for factor in _LOOK_AHEAD}, reverse=True)
         further = next((size for size in ahead if size > low + 1 and fits(size)), None)
@@ -24,9 +21,16 @@ def largest_within(fits: Callable[[int], bool], low: int, high: int) -> int | No
         low = further
 
 
-def _bisect(good: Callable[[int], bool], low: int, high: int) -> int:
-    """A good size whose successor is not, given that `low` is good and `high` is not."""
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if good(middle) else (low, middle)
+def _last_before_misfit(fits: Callable[[int], bool], low: int, high: int) -> int:
+    """A size that fits while the next does not, given that `low` fits."""
+    step = max(low, 1)
+    while low + step <= high and fits(low + step):
+        low, step = low + step, step * 4
+    misfit = min(low + step, high + 1)
+    while misfit - low > 1:
+        middle = (low + misfit) // 2
+        if fits(middle):
+            low = middle
+        else:
+            misfit = middle
     return low

@@ -3,39 +3,55 @@
 from __future__ import annotations
 
 import bisect
+from typing import NamedTuple
+
+
+class Chunk(NamedTuple):
+    start: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+
+def round_up(size: int, multiple: int) -> int:
+    return (size + multiple - 1) // multiple * multiple
 
 
 class FreeList:
-    """Free ranges. Neighbours merge."""
+    """Free chunks. Neighbours merge."""
 
     def __init__(self) -> None:
-        self._by_size: list[tuple[int, int]] = []
-        self._size_at: dict[int, int] = {}
-        self._start_before: dict[int, int] = {}
+        self._sizes_and_starts: list[tuple[int, int]] = []  # sorted, for the best fit
+        self._size_by_start: dict[int, int] = {}
+        self._start_by_end: dict[int, int] = {}
 
-    def take(self, size: int) -> tuple[int, int] | None:
-        """Remove the smallest range that holds `size`, and return its start and whole size."""
-        index = bisect.bisect_left(self._by_size, (size, 0))
-        if index == len(self._by_size):
+    def take(self, size: int) -> Chunk | None:
+        """Remove the smallest chunk that holds `size`, and return all of it."""
+        index = bisect.bisect_left(self._sizes_and_starts, (size, 0))
+        if index == len(self._sizes_and_starts):
             return None
-        start = self._by_size[index][1]
-        return start, self._remove(start)
+        _, start = self._sizes_and_starts[index]
+        return Chunk(start, self._remove(start))
 
-    def give(self, start: int, size: int) -> None:
+    def give(self, chunk: Chunk) -> None:
+        start, size = chunk
         if not size:
             return
-        if start + size in self._size_at:
+        if start + size in self._size_by_start:
             size += self._remove(start + size)
-        if start in self._start_before:
-            start = self._start_before[start]
+        if start in self._start_by_end:
+            start = self._start_by_end[start]
             size += self._remove(start)
-        bisect.insort(self._by_size, (size, start))
-        self._size_at[start], self._start_before[start + size] = size, start
+        bisect.insort(self._sizes_and_starts, (size, start))
+        self._size_by_start[start] = size
+        self._start_by_end[start + size] = start
 
     def _remove(self, start: int) -> int:
-        size = self._size_at.pop(start)
-        del self._start_before[start + size]
-        del self._by_size[bisect.bisect_left(self._by_size, (size, start))]
+        size = self._size_by_start.pop(start)
+        del self._start_by_end[start + size]
+        del self._sizes_and_starts[bisect.bisect_left(self._sizes_and_starts, (size, start))]
         return size
 
 
@@ -44,18 +60,20 @@ class Heap(FreeList):
 
     top = 0
 
-    def reuse(self, size: int, slack: int = 0) -> int | None:
-        """The start of `size` bytes in a free range with `slack` to spare, if there is one."""
-        found = self.take(size + slack)
-        if found is None:
+    def reuse(self, size: int, slack: int = 0) -> Chunk | None:
+        """`size` bytes of a free chunk that has `slack` to spare, if there is one."""
+        free = self.take(size + slack)
+        if free is None:
             return None
-        self.give(found[0] + size, found[1] - size)
-        return found[0]
+        self.give(Chunk(free.start + size, free.size - size))
+        return Chunk(free.start, size)
 
-    def grow(self, size: int) -> int:
-        start = self._start_before.get(self.top, self.top)
-        if start < self.top:
-            self._remove(start)
-        self.give(start + size, max(self.top - start - size, 0))
-        self.top = max(self.top, start + size)
-        return start
+    def grow(self, size: int) -> Chunk:
+        """`size` bytes at the top, starting in the free chunk that ends there, if there is one."""
+        chunk = Chunk(self._start_by_end.get(self.top, self.top), size)
+        if chunk.start < self.top:
+            self._remove(chunk.start)
+        if chunk.end < self.top:
+            self.give(Chunk(chunk.end, self.top - chunk.end))
+        self.top = max(self.top, chunk.end)
+        return chunk

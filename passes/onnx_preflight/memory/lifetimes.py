@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnx_preflight.memory.program import VIEWS, Block, Step, Tensor
-from onnx_preflight.memory.sizing import Sizes
+from onnx_preflight.memory.tensor_sizes import TensorSizes
 
 
 @dataclass(eq=False)
@@ -28,26 +28,27 @@ class Timeline:
     def __init__(self, program: Block) -> None:
         self.nodes: list[ir.Node] = []
         self._buffers: list[Buffer] = []
-        self._owner: dict[Tensor, Buffer] = {}
+        self._buffer_of: dict[Tensor, Buffer] = {}
         self._parents: dict[Block, Block] = {}
         self._program = program
         self._lay_out(program, program.inputs)
 
-    def sized(self, sizes: Sizes) -> list[tuple[Buffer, int]]:
+    def buffer_bytes(self, sizes: TensorSizes) -> dict[Buffer, int]:
         """The buffers of the blocks that run, with their bytes."""
         running = {self._program}
-        for body, parent in self._parents.items():
+        for body, parent in self._parents.items():  # outer ones first
             if parent in running and sizes.runs(body):
                 running.add(body)
-        return [(b, sizes.bytes(b.tensor)) for b in self._buffers if b.block in running]
+        return {b: sizes.bytes(b.tensor) for b in self._buffers if b.block in running}
 
-    def curve(self, buffers: Sequence[tuple[Buffer, int]]) -> list[int]:
+    def curve(self, buffers: Mapping[Buffer, int]) -> list[int]:
         """The bytes alive at each position."""
-        changes = [0] * (len(self.nodes) + 2)
-        for buffer, size in buffers:
+        positions = max(len(self.nodes), 1)  # a model without nodes still holds its inputs
+        changes = [0] * (positions + 2)
+        for buffer, size in buffers.items():
             changes[buffer.first] += size
             changes[buffer.last + 1] -= size
-        return list(itertools.accumulate(changes))[: max(len(self.nodes), 1)]
+        return list(itertools.accumulate(changes))[:positions]
 
     def _lay_out(self, block: Block, inputs: Sequence[Tensor]) -> None:
         start = len(self.nodes)
@@ -55,41 +56,33 @@ class Timeline:
             self._open(tensor, block, start)
         for step in block.steps:
             self._place(step, block)
-        self._keep(block.outputs, max(len(self.nodes) - 1, start))
+        self._keep_until(block.outputs, max(len(self.nodes) - 1, start))
 
     def _place(self, step: Step, block: Block) -> None:
         start = len(self.nodes)
         for body in step.bodies:
             self._parents[body] = block
-            self._lay_out(body, carried(step, body))
+            self._lay_out(body, step.carried_state(body))
         now = len(self.nodes)
         self.nodes.append(step.node)
-        self._keep(step.reads, now)
+        self._keep_until(step.reads, now)
         source = step.input(0)
         if step.op in VIEWS and source is not None:
-            if source in self._owner:  # a view of a weight costs nothing
-                self._owner.update(dict.fromkeys(step.outputs, self._owner[source]))
+            if source in self._buffer_of:  # a view of a weight costs nothing
+                self._buffer_of.update(dict.fromkeys(step.outputs, self._buffer_of[source]))
             return
-        # What a loop collects fills up while its body runs.
-        states = len(carried(step, step.bodies[0])) if step.bodies else 0
+        state_count = len(step.carried_state(step.bodies[0])) if step.bodies else 0
         for index, tensor in enumerate(step.outputs):
-            self._open(tensor, block, start if step.op != "If" and index >= states else now)
-        self._keep(step.outputs, now)
+            # What a loop collects fills up while its body runs.
+            is_collected = bool(step.bodies) and step.op != "If" and index >= state_count
+            self._open(tensor, block, start if is_collected else now)
+        self._keep_until(step.outputs, now)
 
     def _open(self, tensor: Tensor, block: Block, position: int) -> None:
-        self._owner[tensor] = Buffer(tensor, block, position, position)
-        self._buffers.append(self._owner[tensor])
+        self._buffer_of[tensor] = Buffer(tensor, block, position, position)
+        self._buffers.append(self._buffer_of[tensor])
 
-    def _keep(self, tensors: Sequence[Tensor], position: int) -> None:
+    def _keep_until(self, tensors: Sequence[Tensor], position: int) -> None:
         for tensor in tensors:
-            if buffer := self._owner.get(tensor):
+            if buffer := self._buffer_of.get(tensor):
                 buffer.last = max(buffer.last, position)
-
-
-def carried(step: Step, body: Block) -> list[Tensor]:
-    """The inputs of a body that hold the last iteration's results. The others are views."""
-    if step.op == "Loop":
-        return body.inputs[2:]
-    if step.op == "Scan":
-        return body.inputs[: len(body.inputs) - step.attr("num_scan_inputs", 0)]
-    return []

@@ -7,61 +7,75 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_preflight.memory.heap import Heap
-from onnx_preflight.memory.sizing import round_up
+from onnx_preflight.memory.heap import Chunk, Heap, round_up
 
 ALIGNMENT = 64
-_BY_SIZE = 1000  # placing by size is quadratic, so only the largest buffers get it
+_MOST_BY_SIZE = 1000  # placing by size is quadratic, so only the largest buffers get it
 
 
 class Request(NamedTuple):
+    """`size` bytes that are alive from position `first` to `last` inclusive."""
+
     first: int
     last: int
     size: int
 
 
-def assign_offsets(requests: Sequence[Request]) -> tuple[list[int], int]:
-    """An offset for each request such that none overlap while alive, and the arena's size."""
+class Layout(NamedTuple):
+    offsets: list[int]
+    arena_bytes: int
+
+
+def assign_offsets(requests: Sequence[Request]) -> Layout:
+    """An offset for each request such that none overlap while alive: the better of two ways."""
     padded = {
         index: request._replace(size=round_up(request.size, ALIGNMENT))
         for index, request in enumerate(requests)
         if request.size
     }
-
-    def end(offsets: dict[int, int]) -> int:
-        return max((offset + padded[i].size for i, offset in offsets.items()), default=0)
-
-    ranked = sorted(padded, key=lambda index: -padded[index].size)
-    large = _by_size({index: padded[index] for index in ranked[:_BY_SIZE]})
-    base, small = end(large), _by_time({index: padded[index] for index in ranked[_BY_SIZE:]})
-    best = min(large | {i: base + at for i, at in small.items()}, _by_time(padded), key=end)
-    return [best.get(index, 0) for index in range(len(requests))], end(best)
+    best = min(_place_largest_first(padded), _place_by_time(padded), key=_end)
+    offsets = [best[index].start if index in best else 0 for index in range(len(requests))]
+    return Layout(offsets, _end(best))
 
 
-def _by_size(requests: dict[int, Request]) -> dict[int, int]:
+def _end(chunks: dict[int, Chunk]) -> int:
+    return max((chunk.end for chunk in chunks.values()), default=0)
+
+
+def _place_largest_first(requests: dict[int, Request]) -> dict[int, Chunk]:
+    ranked = sorted(requests, key=lambda index: -requests[index].size)
+    large = _place_in_lowest_gaps({index: requests[index] for index in ranked[:_MOST_BY_SIZE]})
+    small = _place_by_time({index: requests[index] for index in ranked[_MOST_BY_SIZE:]})
+    base = _end(large)
+    return large | {index: Chunk(base + chunk.start, chunk.size) for index, chunk in small.items()}
+
+
+def _place_in_lowest_gaps(requests: dict[int, Request]) -> dict[int, Chunk]:
     """In the order given, each goes in the lowest gap between those alive with it."""
-    offsets: dict[int, int] = {}
-    placed: list[tuple[int, int, int, int]] = []
-    for index, (first, last, size) in requests.items():
+    chunks: dict[int, Chunk] = {}
+    placed: list[tuple[Chunk, Request]] = []  # by address
+    for index, request in requests.items():
         offset = 0
-        for start, stop, born, dies in placed:
-            if born <= last and first <= dies:
-                if offset + size <= start:
+        for chunk, other in placed:
+            if other.first <= request.last and request.first <= other.last:
+                if offset + request.size <= chunk.start:
                     break
-                offset = max(offset, stop)
-        offsets[index] = offset
-        bisect.insort(placed, (offset, offset + size, first, last))
-    return offsets
+                offset = max(offset, chunk.end)
+        chunks[index] = Chunk(offset, request.size)
+        bisect.insort(placed, (chunks[index], request))
+    return chunks
 
 
-def _by_time(requests: dict[int, Request]) -> dict[int, int]:
+def _place_by_time(requests: dict[int, Request]) -> dict[int, Chunk]:
     """In order of birth, each goes in the smallest free gap."""
-    heap, offsets = Heap(), dict[int, int]()
-    alive: list[tuple[int, int, int]] = []
-    for index, (first, last, size) in sorted(requests.items(), key=lambda item: item[1].first):
-        while alive and alive[0][0] < first:
-            heap.give(*heapq.heappop(alive)[1:])
-        start = heap.reuse(size)
-        offsets[index] = heap.grow(size) if start is None else start
-        heapq.heappush(alive, (last, offsets[index], size))
-    return offsets
+    heap = Heap()
+    chunks: dict[int, Chunk] = {}
+    alive: list[tuple[int, int]] = []  # last position and index, the next to die on top
+    for index in sorted(requests, key=lambda index: requests[index].first):
+        request = requests[index]
+        while alive and alive[0][0] < request.first:
+            _, dead = heapq.heappop(alive)
+            heap.give(chunks[dead])
+        chunks[index] = heap.reuse(request.size) or heap.grow(request.size)
+        heapq.heappush(alive, (request.last, index))
+    return chunks

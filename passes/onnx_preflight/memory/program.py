@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
-import graphlib
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
-from onnx_preflight.analysis import Analysis, Fact
-from onnx_preflight.errors import InputError
-from onnx_preflight.graph import is_op, nested_graphs, stored_tensor, subgraphs
+from onnx_preflight.analysis import Analysis, Fact, Int
+from onnx_preflight.graph import is_fixed_initializer, is_op, stored_tensor, subgraphs
 
-MAX_INLINED_NODES = 100_000
 # Their result is their first input's buffer under another shape.
 VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 
 
 @dataclass(eq=False)
 class Tensor:
-    """A value. `block` is the multiple that its channels are padded to."""
+    """A value, or a copy of it that the runtime makes in another type or layout.
+
+    Attributes:
+        constant: Whether it is known at load. An initializer that callers may override is not.
+        stored: Its data in the model, of which only the size and the place are read.
+        channel_block: The multiple that its channels are padded to.
+    """
 
     value: ir.Value
     fact: Fact
     dtype: ir.DataType | None
     constant: bool = False
     stored: ir.TensorProtocol | None = None
-    block: int = 1
+    channel_block: int = 1
+
+    @property
+    def dims(self) -> tuple[Int, ...]:
+        """Empty if the rank is unknown."""
+        return self.fact.dims or ()
 
     @property
     def name(self) -> str:
@@ -46,7 +53,14 @@ class Tensor:
 
 @dataclass(eq=False)
 class Step:
-    """A kernel call. `captured` holds the outer tensors that its bodies read."""
+    """A kernel call.
+
+    Attributes:
+        op: The op with its domain, or a kernel of the runtime's own, such as `ConvSum`.
+        node: The node that it stems from, for its attributes.
+        captured: The outer tensors that its bodies read.
+        index: Higher for a step made later. The runtime numbers nodes so, and orders them by it.
+    """
 
     op: str
     node: ir.Node
@@ -54,7 +68,7 @@ class Step:
     outputs: list[Tensor]
     bodies: list[Block] = field(default_factory=list)
     captured: list[Tensor] = field(default_factory=list)
-    index: int = field(default_factory=itertools.count().__next__)  # steps made later sort later
+    index: int = field(default_factory=itertools.count().__next__)
 
     @property
     def reads(self) -> list[Tensor]:
@@ -63,9 +77,21 @@ class Step:
     def input(self, index: int) -> Tensor | None:
         return self.inputs[index] if index < len(self.inputs) else None
 
-    def attr(self, name: str, default: Any = None) -> Any:
+    def int_attr(self, name: str, default: int = 0) -> int:
         attr = self.node.attributes.get(name)
-        return default if attr is None else attr.value
+        return attr.value if attr is not None and isinstance(attr.value, int) else default
+
+    def text_attr(self, name: str, default: str = "") -> str:
+        attr = self.node.attributes.get(name)
+        return attr.value if attr is not None and isinstance(attr.value, str) else default
+
+    def carried_state(self, body: Block) -> list[Tensor]:
+        """The inputs of a body that hold the last iteration's results. The others are views."""
+        if self.op == "Loop":
+            return body.inputs[2:]
+        if self.op == "Scan":
+            return body.inputs[: len(body.inputs) - self.int_attr("num_scan_inputs")]
+        return []
 
 
 @dataclass(eq=False)
@@ -85,76 +111,61 @@ class Block:
             for body in step.bodies:
                 yield from body.walk()
 
+    def count_uses(self) -> Counter[Tensor]:
+        """How often each tensor is read. Being an output of the block counts as once."""
+        return Counter([*self.outputs, *(tensor for step in self.steps for tensor in step.reads)])
+
 
 def byte_count(elements: int, dtype: ir.DataType | None) -> int | None:
-    if dtype in (None, ir.DataType.STRING, ir.DataType.UNDEFINED):
+    if dtype is None or dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED):
         return None
-    assert dtype is not None
-    return -(-elements * dtype.bitwidth // 8)
+    return (elements * dtype.bitwidth + 7) // 8
 
 
 def build_program(model: ir.Model, facts: Analysis) -> Block:
-    tensors: dict[ir.Value, Tensor] = {}
+    return _Builder(model, facts).block(model.graph)
 
-    def tensor(value: ir.Value) -> Tensor:
-        if value not in tensors:
-            fact, stored = facts[value], stored_tensor(value, model)
-            stored = value.const_value if value.is_initializer() else stored
-            # An initializer that callers may override is a weight, yet nothing folds it.
-            constant = is_op(value.producer(), "Constant") or (
-                value.is_initializer() and (model.ir_version < 4 or not value.is_graph_input())
-            )
-            tensors[value] = Tensor(value, fact, fact.dtype, constant, stored)
-        return tensors[value]
 
-    def block(graph: ir.Graph) -> Block:
-        weights, steps = [tensor(value) for value in graph.initializers.values()], []
+class _Builder:
+    def __init__(self, model: ir.Model, facts: Analysis) -> None:
+        self._model, self._facts = model, facts
+        self._tensors: dict[ir.Value, Tensor] = {}
+
+    def block(self, graph: ir.Graph) -> Block:
+        weights = [self._tensor(value) for value in graph.initializers.values()]
+        steps = []
         for node in graph:
-            outputs = [tensor(value) for value in node.outputs if value.name != ""]
+            outputs = [self._tensor(value) for value in node.outputs if value.name != ""]
             if is_op(node, "Constant"):
                 weights += outputs
-                continue
-            op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-            step = Step(op, node, [None if v is None else tensor(v) for v in node.inputs], outputs)
-            step.bodies = [block(body) for body in subgraphs(node)]
-            step.captured = list(dict.fromkeys(t for body in step.bodies for t in _outer(body)))
-            steps.append(step)
-        inputs = [tensor(value) for value in graph.inputs if not value.is_initializer()]
-        return Block(graph, inputs, weights, steps, [tensor(value) for value in graph.outputs])
+            else:
+                steps.append(self._step(node, outputs))
+        inputs = [self._tensor(value) for value in graph.inputs if not value.is_initializer()]
+        outputs = [self._tensor(value) for value in graph.outputs]
+        return Block(graph, inputs, weights, steps, outputs)
 
-    return block(model.graph)
+    def _step(self, node: ir.Node, outputs: list[Tensor]) -> Step:
+        op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        inputs = [None if value is None else self._tensor(value) for value in node.inputs]
+        step = Step(op, node, inputs, outputs)
+        step.bodies = [self.block(body) for body in subgraphs(node)]
+        step.captured = list(dict.fromkeys(t for body in step.bodies for t in _captured_by(body)))
+        return step
+
+    def _tensor(self, value: ir.Value) -> Tensor:
+        if value not in self._tensors:
+            fact = self._facts[value]
+            if value.is_initializer():
+                constant, stored = is_fixed_initializer(value, self._model), value.const_value
+            else:
+                constant = is_op(value.producer(), "Constant")
+                stored = stored_tensor(value, self._model)
+            self._tensors[value] = Tensor(value, fact, fact.dtype, constant, stored)
+        return self._tensors[value]
 
 
-def _outer(body: Block) -> list[Tensor]:
+def _captured_by(body: Block) -> list[Tensor]:
+    """Unlike onnx-ir's `analyze_implicit_usage`, in a fixed order, which decides buffer reuse."""
     own = {*body.inputs, *body.weights, *(t for step in body.steps for t in step.outputs)}
     read = (*(t for step in body.steps for t in step.reads), *body.outputs)
     return [tensor for tensor in read if tensor not in own]
-
-
-def without_functions(model: ir.Model) -> ir.Model:
-    """The model, or a copy with its functions inlined, as a runtime does before it plans."""
-    if not model.functions:
-        return model
-    roots = {None: model.graph} | {key: f.graph for key, f in model.functions.items()}
-    ops = {
-        key: [node.op_identifier() for graph in nested_graphs(root) for node in graph]
-        for key, root in roots.items()
-    }
-    calls = {key: [op for op in found if op in roots] for key, found in ops.items()}
-    counts: dict[Any, int] = {}
-    try:
-        for key in graphlib.TopologicalSorter(calls).static_order():
-            counts[key] = len(ops[key]) + sum(counts[op] for op in calls[key])
-    except graphlib.CycleError:
-        raise InputError("a function of the model calls itself; export the model again") from None
-    if counts[None] > MAX_INLINED_NODES + sum(map(len, ops.values())):
-        raise InputError(
-            f"the model's functions expand to over {MAX_INLINED_NODES:,} more nodes, which is "
-            "too many to plan; plan a part of the model"
-        )
-    try:
-        return InlinePass()(model.clone()).model
-    except (ir.passes.PassError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"cannot inline the model's functions ({error}); export it without functions"
-        ) from None

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from onnx_preflight.memory.heap import FreeList, Heap
-from onnx_preflight.memory.sizing import round_up
+from onnx_preflight.memory.heap import Chunk, FreeList, Heap, round_up
 
-Chunk = tuple[int, int]  # start and size
-_MAPPED = -1
+_MAPPED = -1  # the start of a chunk that lies outside the heap
 
 
 class Arena:
@@ -21,80 +19,93 @@ class Arena:
     _LARGEST_STEP = 1 << 30
 
     def __init__(self) -> None:
-        self._free, self._written = FreeList(), dict[int, int]()
-        self._next_region, self._end, self._reserved = 1 << 20, 0, 0
+        self._free = FreeList()
+        self._written: dict[int, int] = {}  # the most bytes ever written from each start
+        self._next_region_size = 1 << 20
+        self._end = 0
+        self._reserved = 0
 
     def allocate(self, size: int) -> Chunk:
         if not size:
-            return 0, 0
+            return Chunk(0, 0)
         size = round_up(size, self._UNIT)
-        start, room = self._free.take(size) or self._extend(size)
-        if room >= 2 * size or room - size >= self._MOST_WASTE:
-            self._free.give(start + size, room - size)
-            room = size
-        self._written[start] = max(self._written.get(start, 0), size)
-        return start, room
+        chunk = self._free.take(size) or self._add_region(size)
+        spare = chunk.size - size
+        # Less than this stays with the allocation, where nothing else can use it.
+        if spare >= min(size, self._MOST_WASTE):
+            self._free.give(Chunk(chunk.start + size, spare))
+            chunk = Chunk(chunk.start, size)
+        self._written[chunk.start] = max(self._written.get(chunk.start, 0), size)
+        return chunk
 
     def release(self, chunk: Chunk) -> None:
-        self._free.give(*chunk)
+        self._free.give(chunk)
 
     @property
     def resident(self) -> int:
-        total = covered = 0
+        written = counted_up_to = 0
         for start, size in sorted(self._written.items()):
-            total += max(start + size - max(start, covered), 0)
-            covered = max(covered, start + size)
-        return total + self._reserved // self._UNIT * self._HANDLE
+            written += max(start + size - max(start, counted_up_to), 0)
+            counted_up_to = max(counted_up_to, start + size)
+        return written + self._reserved // self._UNIT * self._HANDLE
 
-    def _extend(self, size: int) -> Chunk:
-        region = self._next_region
-        while region < size:
-            region *= 2
-        grown = region > self._next_region
-        self._next_region = region if grown else min(2 * region, self._LARGEST_STEP)
-        start = self._end + self._UNIT  # the gap keeps regions from merging
-        self._end, self._reserved = start + region, self._reserved + region
-        return start, region
+    def _add_region(self, least: int) -> Chunk:
+        size = self._next_region_size
+        while size < least:
+            size *= 2
+        if size > self._next_region_size:  # it has doubled for this request already
+            self._next_region_size = size
+        else:
+            self._next_region_size = min(2 * size, self._LARGEST_STEP)
+        region = Chunk(self._end + self._UNIT, size)  # the gap keeps regions from merging
+        self._end = region.end
+        self._reserved += size
+        return region
 
 
 class Malloc:
     """glibc's allocator, which holds the weights.
 
-    A large block is mapped, and goes back to the system when freed. Freeing one raises the bar
-    for "large" to its size, and what is freed below the bar stays resident.
+    A block above a threshold is mapped, and goes back to the system when freed. Freeing one raises
+    the threshold to its size, and what is freed below the threshold stays resident.
     """
 
-    _HIGHEST_BAR = 32 << 20
+    _HIGHEST_THRESHOLD = 32 << 20
     _ALIGNMENT = 64  # an aligned block does not fit the hole of another of its size
 
     def __init__(self) -> None:
-        self._heap, self._bar = Heap(), 128 << 10
-        self._mapped = self.peak = 0
+        self._heap = Heap()
+        self._threshold = 128 << 10
+        self._mapped = 0
+        self.peak = 0
 
     @property
     def resident(self) -> int:
         return self._heap.top + self._mapped
 
     def allocate(self, size: int) -> Chunk:
-        start = self._heap.reuse(size, self._ALIGNMENT) if size else 0
-        if start is None and size >= self._bar:
+        if not size:
+            return Chunk(0, 0)
+        if chunk := self._heap.reuse(size, slack=self._ALIGNMENT):
+            return chunk
+        if size >= self._threshold:
             return self.map(size)
-        chunk = self._heap.grow(size) if start is None else start, size
+        chunk = self._heap.grow(size)
         self.peak = max(self.peak, self.resident)
         return chunk
 
     def map(self, size: int) -> Chunk:
         self._mapped += size
         self.peak = max(self.peak, self.resident)
-        return _MAPPED, size
+        return Chunk(_MAPPED, size)
 
     def unmap(self, chunk: Chunk) -> None:
-        self._mapped -= chunk[1]
+        self._mapped -= chunk.size
 
     def release(self, chunk: Chunk) -> None:
-        if chunk[0] != _MAPPED:
-            self._heap.give(*chunk)
+        if chunk.start != _MAPPED:
+            self._heap.give(chunk)
             return
         self.unmap(chunk)
-        if chunk[1] <= self._HIGHEST_BAR:
-            self._bar = max(self._bar, chunk[1])
+        if chunk.size <= self._HIGHEST_THRESHOLD:
+            self._threshold = max(self._threshold, chunk.size)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import asdict, dataclass
 
 from onnx_preflight.graph import opset_version
-from onnx_preflight.memory.lifetimes import carried
-from onnx_preflight.memory.ort.allocators import Arena, Chunk
-from onnx_preflight.memory.ort.folding import Derived, fold
-from onnx_preflight.memory.ort.fusing import fuse
-from onnx_preflight.memory.ort.kernels import scratch, scratch_first
-from onnx_preflight.memory.ort.layouts import block_channels, widen_halves
-from onnx_preflight.memory.ort.loading import Load, weight_bytes
-from onnx_preflight.memory.ort.scheduling import Shapes, assign_buffers, execution_order
-from onnx_preflight.memory.program import Block, Tensor
-from onnx_preflight.memory.sizing import Sizes
+from onnx_preflight.memory.heap import Chunk
+from onnx_preflight.memory.ort.allocators import Arena
+from onnx_preflight.memory.ort.blocked_channels import block_channels
+from onnx_preflight.memory.ort.constants import fold_constants
+from onnx_preflight.memory.ort.float16 import widen_float16
+from onnx_preflight.memory.ort.kernels import scratch_after_result, scratch_before_result
+from onnx_preflight.memory.ort.known_shapes import KnownShapes
+from onnx_preflight.memory.ort.load import Derivation, Load, weight_bytes
+from onnx_preflight.memory.ort.quantized_ops import fuse_quantized_ops
+from onnx_preflight.memory.ort.schedule import schedule
+from onnx_preflight.memory.program import Block, Step, Tensor
+from onnx_preflight.memory.tensor_sizes import TensorSizes
 
 # What a session of one node costs, mostly code that is paged in, and what each further node adds.
 # Both are measured on chains of Neg, in tests/contracts/test_memory_runtime.py.
@@ -55,60 +58,74 @@ class Session:
     """Takes over `program`, and rewrites it."""
 
     def __init__(self, program: Block) -> None:
-        self._program, self._opset = program, opset_version(program.graph) or 0
+        self._program = program
+        self._opset = opset_version(program.graph) or 0
+        node_count = sum(len(block.graph) for block in program.walk())
+        self._runtime_bytes = SESSION_BYTES + NODE_BYTES * node_count
         weights = [weight for block in program.walk() for weight in block.weights]
-        nodes = sum(len(block.graph) for block in program.walk())
-        self._runtime = SESSION_BYTES + NODE_BYTES * nodes
-        rounds: list[list[Derived]] = []
-        for rewrite in (fold, fuse, block_channels, widen_halves):
-            rounds.append([])
-            for block in program.walk():
-                rewrite(block, rounds[-1])
+        rounds = _optimize(program)
         self._load = Load(program, weights, rounds)
-        shapes = Shapes()
-        self._slots = {b: assign_buffers(b, execution_order(b), shapes) for b in program.walk()}
+        shapes = KnownShapes()
+        self._schedules = {block: schedule(block, shapes) for block in program.walk()}
 
-    def memory(self, sizes: Sizes) -> OrtMemory:
-        arena, read, load = Arena(), dict[Tensor, int](), self._load
-        self._run(self._program, sizes, arena, read)
-        mapped = sum(min(size, weight_bytes(weight)) for weight, size in read.items())
+    def memory(self, sizes: TensorSizes) -> OrtMemory:
+        load, arena = self._load, Arena()
+        bytes_read: Counter[Tensor] = Counter()
+        self._run(self._program, sizes, arena, bytes_read)
+        mapped = sum(min(size, weight_bytes(weight)) for weight, size in bytes_read.items())
         run = arena.resident + sum(map(sizes.bytes, self._program.inputs))
         return OrtMemory(
-            runtime_bytes=self._runtime,
+            runtime_bytes=self._runtime_bytes,
             weights_bytes=load.held + mapped,
             load_copies_bytes=load.peak - load.held,
             retained_bytes=load.resident - load.held,
             run_bytes=run,
-            load_peak_bytes=self._runtime + load.peak,
-            run_peak_bytes=self._runtime + load.resident + mapped + run,
-            copied_bytes=dict(load.copied),
+            load_peak_bytes=self._runtime_bytes + load.peak,
+            run_peak_bytes=self._runtime_bytes + load.resident + mapped + run,
+            copied_bytes=asdict(load.copied),
         )
 
-    def _run(self, block: Block, sizes: Sizes, arena: Arena, read: dict[Tensor, int]) -> None:
+    def _run(
+        self, block: Block, sizes: TensorSizes, arena: Arena, bytes_read: Counter[Tensor]
+    ) -> None:
+        """Play a block against the arena, and add what it reads of each mapped weight."""
         chunks: dict[Tensor, Chunk] = {}
-        for step, taken, returned in self._slots[block]:
+        for scheduled in self._schedules[block]:
+            step = scheduled.step
             for body in filter(sizes.runs, step.bodies):
-                state = [arena.allocate(sizes.bytes(t)) for t in carried(step, body)]
-                self._run(body, sizes, arena, read)
+                state = [arena.allocate(sizes.bytes(t)) for t in step.carried_state(body)]
+                self._run(body, sizes, arena, bytes_read)
                 for chunk in state:
                     arena.release(chunk)
-            temporary = list(map(arena.allocate, scratch_first(step, sizes)))
-            for tensor in taken:
+            scratch = list(map(arena.allocate, scratch_before_result(step, sizes)))
+            for tensor in scheduled.allocated_before:
                 chunks[tensor] = arena.allocate(sizes.bytes(tensor))
-            temporary += map(arena.allocate, scratch(step, sizes, self._opset))
-            for chunk in temporary:
+            scratch += map(arena.allocate, scratch_after_result(step, sizes, self._opset))
+            for chunk in scratch:
                 arena.release(chunk)
-            for tensor in returned:
+            for tensor in scheduled.released_after:
                 arena.release(chunks.pop(tensor))
             for weight in self._load.mapped.intersection(step.inputs):
-                size = weight_bytes(weight)
-                if step.op == "Gather" and weight is step.input(0) and (indices := step.input(1)):
-                    rows = math.prod(sizes.shape(indices) or ())
-                    size = (
-                        size
-                        if step.attr("axis")
-                        else sizes.bytes(step.outputs[0]) + rows * _FAULT_AROUND
-                    )
-                read[weight] = read.get(weight, 0) + size
+                bytes_read[weight] += _bytes_read(step, weight, sizes)
         for chunk in chunks.values():
             arena.release(chunk)
+
+
+def _optimize(program: Block) -> list[list[Derivation]]:
+    """Rewrite the program in the optimizer's order, and return the weights made in each round."""
+    folded = [made for block in program.walk() for made in fold_constants(block)]
+    for block in program.walk():
+        fuse_quantized_ops(block)
+    reordered = [made for block in program.walk() for made in block_channels(block)]
+    widened = [made for block in program.walk() for made in widen_float16(block)]
+    return [folded, reordered, widened]
+
+
+def _bytes_read(step: Step, weight: Tensor, sizes: TensorSizes) -> int:
+    """A lookup in an embedding table touches only the pages around its rows."""
+    indices = step.input(1)
+    is_lookup = step.op == "Gather" and weight is step.input(0) and step.int_attr("axis") == 0
+    if not is_lookup or indices is None:
+        return weight_bytes(weight)
+    rows = math.prod(sizes.shape(indices) or ())
+    return sizes.bytes(step.outputs[0]) + rows * _FAULT_AROUND

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.report import Plan
 from onnx_preflight.units import show_bytes
 
 _FORMATS = (".png", ".svg", ".pdf")
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 
-def check_target(path: str | os.PathLike[str]) -> None:
+class _Level(NamedTuple):
+    """A horizontal line, which is left out if it has no size."""
+
+    name: str
+    size: int | None
+    color: str
+    line_style: str
+
+
+def check_chart_path(path: str | os.PathLike[str]) -> None:
     """Fail before the work is done, if the picture could not be drawn after it."""
     if Path(path).suffix.lower() not in _FORMATS:
         raise InputError(f"cannot draw {path}: end its name in one of {', '.join(_FORMATS)}")
@@ -24,18 +35,21 @@ def check_target(path: str | os.PathLike[str]) -> None:
         ) from None
 
 
-def draw(plan: Plan, path: str | os.PathLike[str]) -> None:
+def draw_chart(plan: Plan, path: str | os.PathLike[str]) -> None:
     from matplotlib.figure import Figure
 
     levels = [
-        ("ONNX Runtime, estimated", plan.ort_peak_bytes, "#b45309", "-"),
-        ("ONNX Runtime, measured", plan.measured_bytes, "#111827", ":"),
-        ("budget", plan.budget_bytes, "#dc2626", "-."),
-        ("arena", plan.arena_bytes, "#047857", "--"),
+        _Level("ONNX Runtime, estimated", plan.ort_peak_bytes, "#b45309", "-"),
+        _Level("ONNX Runtime, measured", plan.measured_bytes, "#111827", ":"),
+        _Level("budget", plan.budget_bytes, "#dc2626", "-."),
+        _Level("arena", plan.arena_bytes, "#047857", "--"),
     ]
-    top = max(1, *(size or 0 for _, size, _, _ in levels))
-    power = min(max(top.bit_length() - 2, 0) // 10, 4)
-    unit, least = 1024.0**power, "at least " * bool(plan.unbounded)
+    top = max(1, *(level.size or 0 for level in levels))
+    power = 0  # the largest unit of which the axis shows at least two
+    while power + 1 < len(_UNITS) and top >= 2 * 1024 ** (power + 1):
+        power += 1
+    unit = 1024**power
+    least = "at least " if plan.unbounded else ""
 
     figure = Figure(figsize=(8, 4.2), dpi=120, layout="constrained")
     axes = figure.subplots()
@@ -46,11 +60,11 @@ def draw(plan: Plan, path: str | os.PathLike[str]) -> None:
         if size is not None:
             axes.axhline(size / unit, color=color, ls=style, label=f"{name}: {show_bytes(size)}")
     peak = plan.curve.index(plan.live_peak_bytes)
-    at = f"peak at {_plain(plan.peak_node or 'the inputs', 40)}"
+    at = f"peak at {_printable(plan.peak_node or 'the inputs', 40)}"
     axes.plot([peak], [plan.live_peak_bytes / unit], "o", color="#1d4ed8", label=at)
     sizes = ", ".join(f"{name} = {plan.show(name, size)}" for name, size in plan.sizes.items())
-    axes.set_title(_plain(sizes or "fixed sizes", 90), loc="left", fontsize=11)
-    axes.set(xlabel="node, in the model's order", ylabel=("B", "KiB", "MiB", "GiB", "TiB")[power])
+    axes.set_title(_printable(sizes or "fixed sizes", 90), loc="left", fontsize=11)
+    axes.set(xlabel="node, in the model's order", ylabel=_UNITS[power])
     axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.08 * top / unit))
     axes.locator_params(axis="x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
@@ -62,7 +76,7 @@ def draw(plan: Plan, path: str | os.PathLike[str]) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from None
 
 
-def _plain(text: str, width: int) -> str:
+def _printable(text: str, width: int) -> str:
     """A name from the model, without control codes or matplotlib's math markup."""
     text = text if len(text) <= width else f"{text[: width - 3]}..."
     return "".join(c if c.isprintable() else "?" for c in text).replace("$", r"\$")

@@ -1,0 +1,114 @@
+"""The bounds that a plan is made for: of input dims, and of sizes that depend on data."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import MAX_DIM, Analysis, Origin, Symbol, symbols_of
+from onnx_preflight.dims import (
+    DimRange,
+    DimSpecs,
+    dim_names,
+    effective_dims,
+    find_dim,
+    parse_dims,
+    stored_dims,
+)
+from onnx_preflight.errors import InputError
+
+
+class DimBounds(NamedTuple):
+    """The range of each name, and the name of the dim that is to be fitted to the budget."""
+
+    ranges: dict[str, DimRange]
+    fit: str | None
+
+
+def resolve_bounds(model: ir.Model, facts: Analysis, specs: DimSpecs, fit: str | None) -> DimBounds:
+    """What the user's arguments and the stored ranges mean. Every input dim must get a bound."""
+    given = parse_dims(specs)
+    data_names = _data_names_in_use(model, facts, given, fit)
+    ranges = effective_dims(model, given, others=sorted(data_names))
+    if fit is not None:
+        fit = fit if fit in data_names else _dynamic_dim(model, fit)
+        ranges.setdefault(fit, DimRange())
+    for name, limits in list(ranges.items()):
+        if limits.high is not None and limits.high > MAX_DIM:
+            raise InputError(f"the bound of dim {name} is above 2**40; give the real limit")
+        if equal := equal_dim(facts, name):
+            ranges.setdefault(equal, limits)
+    bounded = {name for name, limits in ranges.items() if limits.high is not None}
+    if fit is not None:  # the budget bounds it
+        bounded |= {fit, equal_dim(facts, fit) or fit}
+    _require_bounds(dim_names(model), bounded, facts)
+    return DimBounds(ranges, fit)
+
+
+def follows_other_dims(facts: Analysis, name: str) -> bool:
+    """Whether the model only runs with an input dim at a size that the other dims decide."""
+    if name not in facts.input_dims:
+        return False
+    return all(symbol.name != name for symbol in symbols_of([facts.input_dims[name]]))
+
+
+def equal_dim(facts: Analysis, name: str) -> str | None:
+    """The earlier input dim that the model needs this one to equal."""
+    dim = facts.input_dims.get(name)
+    if isinstance(dim, Symbol) and dim.name != name and dim.name in facts.input_dims:
+        return dim.name
+    return None
+
+
+def _dynamic_dim(model: ir.Model, written: str) -> str:
+    dim = find_dim(model, written)
+    if isinstance(dim, int):
+        raise InputError(f"dim {written} is fixed at {dim} in the model, so --fit cannot vary it")
+    return dim
+
+
+def _require_bounds(inputs: list[str], bounded: set[str], facts: Analysis) -> None:
+    missing = [n for n in inputs if n not in bounded and not follows_other_dims(facts, n)]
+    if not missing:
+        return
+    advice = f"add --dim {missing[0]}=SIZE or --dim {missing[0]}=..HIGH"
+    if len(missing) > 1:
+        advice += ", and likewise for the rest"
+    raise InputError(
+        f"no upper bound for {', '.join(missing)}; {advice}. "
+        f"The model's dims are {', '.join(inputs)}"
+    )
+
+
+def _data_names_in_use(
+    model: ir.Model, facts: Analysis, given: list[tuple[str, DimRange]], fit: str | None
+) -> set[str]:
+    """The names in the arguments and the stored ranges that mean a size that depends on data."""
+    inputs = dim_names(model)
+    written = {name for name, _ in given} | set(stored_dims(model))
+    if fit:
+        written.add(fit)
+    if written.issubset(inputs):
+        return set()
+    found = _data_names(facts, written)
+    # A length may only get a name of its own once the inputs' sizes are known.
+    if unknown := written.difference(inputs, found):
+        understood = [(name, limits) for name, limits in given if name not in unknown]
+        ranges = effective_dims(model, understood, others=found)
+        highs = {n: r.high for n, r in ranges.items() if r.high is not None and n in inputs}
+        found |= _data_names(facts.at(highs), unknown)
+    return found
+
+
+def _data_names(facts: Analysis, names: set[str]) -> set[str]:
+    """Those of `names` that mean a length that depends on data, or a value of unknown size."""
+    shapes = facts.shapes
+    dims = {dim for shape in shapes.values() for dim in shape or ()}
+    lengths = {symbol.name for symbol in symbols_of(dims) if symbol.origin is not Origin.INPUT}
+    opaque = {
+        name
+        for name in names.intersection(shapes)
+        if shapes[name] is None or facts[name].dtype in (None, ir.DataType.STRING)
+    }
+    return (names & lengths) | opaque

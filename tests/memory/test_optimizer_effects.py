@@ -1,0 +1,57 @@
+"""Each simulated step of the optimizer, on a graph whose measured peak depends on it."""
+
+import sys
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+import onnx_preflight as pf
+from support import parse
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the estimate models Linux")
+
+
+def assert_estimate_is_close(text, dims, **weights):
+    """`weights` turns inputs of the graph into initializers."""
+    model = parse(text)
+    for value in [value for value in model.graph.inputs if value.name in weights]:
+        model.graph.inputs.remove(value)
+        value.const_value = ir.tensor(weights[value.name], name=value.name)
+        model.graph.register_initializer(value)
+    plan = pf.plan(model, dims=dims, measure=True)
+    assert plan.ort_peak_bytes == pytest.approx(plan.measured_bytes, rel=0.12)
+
+
+def test_float16_math_runs_in_float32():
+    assert_estimate_is_close(
+        "g (float16[N] x) => (float16[N] y) { a = Sin(x)  b = Cos(a)  y = Add(a, b) }",
+        {"N": 8_000_000},
+    )
+
+
+def test_a_convolution_copies_its_input_and_result_between_layouts():
+    assert_estimate_is_close(
+        "g (float[B,32,256,256] x, float[32,32,1,1] w) => (float[B,32,256,256] y) { y = Conv(x, w) }",
+        {"B": 6},
+        w=np.ones((32, 32, 1, 1), np.float32),
+    )
+
+
+def test_residual_sums_and_activations_run_inside_their_convolution():
+    assert_estimate_is_close(
+        """g (float[B,3,256,256] x, float[32,3,1,1] v, float[32,32,1,1] w) => (float[B,32,1,1] y)
+        { a = Conv(x, v)  b = Conv(a, w)  c = Relu(b)  d = Conv(c, w)  e = Add(d, a)  f = Relu(e)
+          y = GlobalAveragePool(f) }""",
+        {"B": 6},
+        v=np.ones((32, 3, 1, 1), np.float32),
+        w=np.ones((32, 32, 1, 1), np.float32),
+    )
+
+
+def test_the_floats_between_dequantize_and_quantize_never_exist():
+    assert_estimate_is_close(
+        """g (uint8[N] x) => (uint8[N] y) <float scale = {0.1}, uint8 zero = {128}>
+        { a = DequantizeLinear(x, scale, zero)  b = Sigmoid(a)  y = QuantizeLinear(b, scale, zero) }""",
+        {"N": 30_000_000},
+    )
