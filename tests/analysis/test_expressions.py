@@ -7,9 +7,16 @@ import random
 
 import pytest
 
-from onnx_preflight.analysis import arithmetic as ar
-from onnx_preflight.analysis.bounds import at_least, lower, upper
-from onnx_preflight.analysis.expr import Origin, evaluate, substitute, symbol
+from onnx_preflight.analysis.symbolic import (
+    Origin,
+    at_least,
+    evaluate,
+    lower,
+    substitute,
+    symbol,
+    upper,
+)
+from onnx_preflight.analysis.symbolic import arithmetic as ar
 
 N, K = symbol("N", 0, 9, Origin.INPUT), symbol("K", 1, 4, Origin.INPUT)
 V = symbol("V", -3, 3, Origin.VALUE)

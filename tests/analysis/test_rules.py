@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
-from onnx_preflight.analysis.expr import Origin, symbols_of
+from onnx_preflight.analysis.symbolic import Origin, symbols_of
 from shape_truth import all_values, tracing_session, wrong_claims
 from support import OLD_RUNTIME, feeds_at, needs_new_runtime, parse, rewritten
 

@@ -1,20 +1,9 @@
 """A sound forward analysis of types, dims and small integer tensors, kept in a side table."""
 
 from onnx_preflight.analysis.annotations import Stated, annotated_values, fault
-from onnx_preflight.analysis.bounds import at_least, equal, upper
-from onnx_preflight.analysis.call import MALFORMED, Call, Unknown, register_rule
+from onnx_preflight.analysis.call import Call, register_rule
 from onnx_preflight.analysis.evaluation import Evaluation, Overflow, can_evaluate, evaluate_node
 from onnx_preflight.analysis.explain import clash, first_failure, source_of
-from onnx_preflight.analysis.expr import (
-    Atom,
-    Expr,
-    Int,
-    Origin,
-    Symbol,
-    evaluate,
-    substitute,
-    symbols_of,
-)
 from onnx_preflight.analysis.facts import (
     FLOAT_BITS,
     INTEGER_RANGES,
@@ -26,7 +15,6 @@ from onnx_preflight.analysis.facts import (
     is_sentinel,
     show_integer,
 )
-from onnx_preflight.analysis.kernels import ARITHMETIC, MOVES, RESHAPES
 from onnx_preflight.analysis.overflow import describe_overflow, sentinel_origin
 from onnx_preflight.analysis.result import Analysis, ModelSource, Overlay, analyze, as_model
 from onnx_preflight.analysis.size_search import (
@@ -35,7 +23,31 @@ from onnx_preflight.analysis.size_search import (
     find_sizes,
     symbols_in,
 )
-from onnx_preflight.analysis.slices import SliceBound, axis_length, slice_bounds
+from onnx_preflight.analysis.rules import (
+    ARITHMETIC,
+    MOVES,
+    RESHAPES,
+    PooledAxis,
+    SliceBound,
+    axis_length,
+    pooled_axes,
+    slice_bounds,
+)
+from onnx_preflight.analysis.solver import Visit
+from onnx_preflight.analysis.symbolic import (
+    Atom,
+    Expr,
+    Int,
+    Origin,
+    Symbol,
+    Unknown,
+    at_least,
+    equal,
+    evaluate,
+    substitute,
+    symbols_of,
+    upper,
+)
 from onnx_preflight.analysis.weights import (
     NARROW_FLOATS,
     behind_moves,
@@ -47,7 +59,6 @@ __all__ = [
     "ARITHMETIC",
     "FLOAT_BITS",
     "INTEGER_RANGES",
-    "MALFORMED",
     "MAX_DIM",
     "MAX_ELEMENTS",
     "MOVES",
@@ -66,11 +77,13 @@ __all__ = [
     "Origin",
     "Overflow",
     "Overlay",
+    "PooledAxis",
     "Requirement",
     "SliceBound",
     "Stated",
     "Symbol",
     "Unknown",
+    "Visit",
     "analyze",
     "annotated_values",
     "as_model",
@@ -90,6 +103,7 @@ __all__ = [
     "is_sentinel",
     "is_small_vector",
     "is_wait",
+    "pooled_axes",
     "register_rule",
     "sentinel_origin",
     "show_integer",

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.bounds import differ
-from onnx_preflight.analysis.expr import Atom, Expr, Int, Origin, evaluate, symbols_of
 from onnx_preflight.analysis.facts import MAX_DIM, SENTINEL
 from onnx_preflight.analysis.result import Analysis
+from onnx_preflight.analysis.symbolic import Atom, Expr, Int, Origin, differ, evaluate, symbols_of
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import is_op
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import onnx_ir as ir
 
 from onnx_preflight.analysis.call import RULES
@@ -13,9 +11,9 @@ from onnx_preflight.graph import subgraphs
 _TENSOR, _GRAPH, _GRAPHS = ir.AttributeType.TENSOR, ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
-def fingerprint(model: ir.Model) -> list[Any]:
+def fingerprint(model: ir.Model) -> list[object]:
     """All that the analysis reads. Two are equal only if its result would be."""
-    parts: list[Any] = [model.ir_version, tuple(RULES.values()), tuple(model.functions)]
+    parts: list[object] = [model.ir_version, tuple(RULES.values()), tuple(model.functions)]
     pending = [model.graph]
     for function in model.functions.values():
         parts.append([(attr, attr.value) for attr in function.attributes.values()])
@@ -44,11 +42,11 @@ def fingerprint(model: ir.Model) -> list[Any]:
     return parts
 
 
-def _declared(value: ir.Value) -> tuple[Any, ...]:
+def _declared(value: ir.Value) -> tuple[object, ...]:
     return value, value.name, str(value.type), None if value.shape is None else value.shape.dims
 
 
-def _contents(tensor: ir.TensorProtocol) -> Any:
+def _contents(tensor: ir.TensorProtocol) -> object:
     # An in-memory array can be written to behind the tensor's back.
     if type(tensor) is ir.Tensor and tensor.size <= MAX_ELEMENTS:
         return tensor, tensor.tobytes()

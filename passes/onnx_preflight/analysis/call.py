@@ -1,23 +1,40 @@
-"""What a rule sees of a node, and the table of rules."""
+"""What a rule sees of a node, and the table of rules.
+
+A rule is a pure function from a `Call` to facts. It gives up by raising `Unknown`, which the
+accessors here do for an operand that is unknown, missing or of the wrong kind. Any other exception
+is a mistake in the rule, and reaches the caller of `analyze`.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.arithmetic import broadcast
-from onnx_preflight.analysis.bounds import at_least, equal, upper
-from onnx_preflight.analysis.expr import Expr, Int, Origin
-from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Need
+from onnx_preflight.analysis.facts import DATA_TYPES, INTEGER_RANGES, MAX_DIM, UNKNOWN, Fact, Need
+from onnx_preflight.analysis.symbolic import (
+    Expr,
+    Int,
+    Origin,
+    Unknown,
+    at_least,
+    broadcast,
+    equal,
+    symbol,
+    upper,
+)
 
-if TYPE_CHECKING:
-    from onnx_preflight.analysis.engine import Engine
+MICROSOFT = "com.microsoft"
 
 Rule = Callable[["Call"], Fact | Sequence[Fact]]
-Operand = tuple[int, int | None] | None  # an input's index, and an axis of it
+# Where a size in a requirement comes from: an input's index, and an axis of it if it is a dim.
+Operand = tuple[int, int | None] | None
+# What a function's attribute stands for. `Unknown` if its calls do not agree.
+Binding = ir.Attr | Unknown
 
 RULES: dict[tuple[str, str], Rule] = {}
 
@@ -32,25 +49,111 @@ def register_rule(*op_types: str, domain: str = "") -> Callable[[Rule], Rule]:
     return register
 
 
-class Unknown(Exception):
-    """A rule lacks something that it needs. ONNX's own inference then has a try."""
+def expect(condition: bool) -> None:
+    """Give up on the rule unless the node is as the rule needs it."""
+    if not condition:
+        raise Unknown
 
 
-# What a rule raises on a malformed node. The node's outputs are then unknown.
-MALFORMED = (Unknown, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
+def normalized(axis: int, rank: int) -> int:
+    """An axis counted from the front."""
+    expect(-rank <= axis < rank)
+    return axis % rank
+
+
+def output_name(node: ir.Node) -> str:
+    """What to call a symbol that a node gives rise to."""
+    return (node.outputs[0].name if node.outputs else None) or "unnamed"
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """Where a node is visited.
+
+    Attributes:
+        opsets: The versions that the model, or the function around the node, imports.
+        attributes: The attributes of that function.
+        guards: The node runs only where none of these is zero.
+        callers: The nodes that called the functions around it, outermost first.
+        depth: The number of subgraphs and functions around it.
+    """
+
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, Binding] = dataclasses.field(default_factory=dict)
+    guards: tuple[Int, ...] = ()
+    callers: tuple[ir.Node, ...] = ()
+    depth: int = 0
+
+
+class Context(Protocol):
+    """All that a rule can ask of the solver, or tell it."""
+
+    def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
+        """A symbol that differs from all others."""
+
+    def current(self, x: Int) -> Int:
+        """`x` in the light of the requirements so far."""
+
+    def fits(self, x: Int, lo: int, hi: int) -> bool:
+        """Whether `x` is proven to stay in a range."""
+
+    def require(
+        self,
+        call: Call,
+        need: Need,
+        a: Int,
+        b: Int,
+        operands: Sequence[Operand],
+        only_if: Sequence[Int],
+    ) -> None:
+        """See `Call.require`."""
+
+
+class Detached:
+    """The context of a call that is read after the analysis, and so must leave no trace in it."""
+
+    def __init__(self) -> None:
+        self._serial = itertools.count(1)
+
+    def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
+        return symbol(f"{name}'{next(self._serial)}", lo, hi, origin)
+
+    def current(self, x: Int) -> Int:
+        return x
+
+    def fits(self, x: Int, lo: int, hi: int) -> bool:
+        return at_least(x, lo) and at_least(hi, x)
+
+    def require(
+        self,
+        call: Call,
+        need: Need,
+        a: Int,
+        b: Int,
+        operands: Sequence[Operand],
+        only_if: Sequence[Int],
+    ) -> None:
+        pass
 
 
 class Call:
     """One node with the facts about its inputs. An omitted input is None."""
 
-    __slots__ = ("engine", "inputs", "node")
+    __slots__ = ("context", "frame", "inputs", "node")
 
-    def __init__(self, engine: Engine, node: ir.Node, inputs: list[Fact | None]) -> None:
-        self.engine, self.node, self.inputs = engine, node, inputs
+    def __init__(
+        self, node: ir.Node, inputs: Sequence[Fact | None], frame: Frame, context: Context
+    ) -> None:
+        self.node = node
+        self.inputs = inputs
+        self.frame = frame
+        self.context = context
 
     @property
     def opset(self) -> int:
-        return self.engine.frame.opsets.get(self.node.domain, 1)
+        return self.frame.opsets.get(self.node.domain, 1)
+
+    # Inputs
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
@@ -61,40 +164,121 @@ class Call:
     def dtype(self, index: int = 0) -> ir.DataType | None:
         return self.fact(index).dtype
 
-    def shape(self, index: int = 0) -> tuple[Int, ...]:
-        """An input's dims. Gives up on the rule if its rank is unknown."""
+    def shape(
+        self, index: int = 0, *, rank: int | None = None, min_rank: int = 0
+    ) -> tuple[Int, ...]:
+        """An input's dims. Gives up if its rank is unknown, or is not the one asked for."""
         dims = self.fact(index).dims
-        if dims is None:
+        if dims is None or len(dims) < min_rank or (rank is not None and len(dims) != rank):
             raise Unknown
         return dims
 
     def elements(self, index: int, attribute: str | None = None) -> tuple[Any, ...]:
-        """A small input's elements, or the attribute that older opsets use for it."""
-        found = (
-            self.attr(attribute) if attribute and not self.has(index) else self.fact(index).elements
-        )
+        """A small input's elements of any type, or the attribute that older opsets use for it."""
+        if attribute and not self.has(index):
+            found = self.attr(attribute)
+        else:
+            found = self.fact(index).elements
         if found is None:
             raise Unknown
         return tuple(found) if isinstance(found, Sequence) else (found,)
 
     def ints(self, index: int, attribute: str | None = None) -> tuple[int, ...] | None:
         """Like `elements`, for an operand that must be constant. None if it is omitted."""
-        if not self.has(index) and (attribute is None or self.attr(attribute) is None):
+        if not self.has(index) and (attribute is None or not self.has_attr(attribute)):
             return None
         found = self.elements(index, attribute)
-        if any(isinstance(x, Expr) for x in found):
+        expect(not any(isinstance(x, Expr) for x in found))
+        return found
+
+    def sizes(self, index: int, attribute: str | None = None) -> tuple[Int, ...]:
+        """Like `elements`, for an operand that must hold integers."""
+        found = self.elements(index, attribute)
+        if self.has(index):
+            expect(self.dtype(index) in INTEGER_RANGES)
+        else:
+            expect(all(isinstance(x, int) for x in found))
+        return found
+
+    def size(self, index: int, attribute: str | None = None) -> Int:
+        """The integer in an operand that has one element."""
+        found = self.sizes(index, attribute)
+        expect(len(found) == 1)
+        return found[0]
+
+    def known_sizes(self, index: int) -> tuple[Int, ...] | None:
+        """Like `sizes`, but None if the input is omitted or its elements are unknown."""
+        return None if self.fact(index).elements is None else self.sizes(index)
+
+    def axes(self, index: int, attribute: str | None = None) -> tuple[int, ...] | None:
+        """An operand that must hold constant integers. None if it is omitted."""
+        found = self.ints(index, attribute)
+        expect(all(isinstance(x, int) for x in found or ()))
+        return found
+
+    # Attributes. The typed accessors give up on one of another type, or missing with no default.
+
+    def attribute(self, name: str) -> ir.Attr | None:
+        """The node's attribute, or the function's attribute that it refers to."""
+        attr = self.node.attributes.data.get(name)
+        if attr is None or attr.ref_attr_name is None:
+            return attr
+        bound = self.frame.attributes.get(attr.ref_attr_name)
+        if isinstance(bound, Unknown):
+            raise Unknown
+        return bound
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """An attribute's value, whatever its type."""
+        attr = self.attribute(name)
+        return default if attr is None else attr.value
+
+    def has_attr(self, name: str) -> bool:
+        return self.attr(name) is not None
+
+    def int_attr(self, name: str, default: int | None = None, *, least: int | None = None) -> int:
+        found = self.attr(name, default)
+        if not isinstance(found, int) or (least is not None and found < least):
             raise Unknown
         return found
 
-    def attr(self, name: str, default: Any = None) -> Any:
-        attr = self.node.attributes.data.get(name)
-        if attr is not None and attr.ref_attr_name is not None:
-            attr = self.engine.frame.attribute(attr.ref_attr_name)
-        return default if attr is None else attr.value
+    def flag(self, name: str, default: bool = False) -> bool:
+        return self.int_attr(name, default) != 0
+
+    def ints_attr(self, name: str) -> tuple[int, ...]:
+        """A list of integers, which is empty if the attribute is missing."""
+        return tuple(self._typed(name, ir.AttributeType.INTS)) if self.has_attr(name) else ()
+
+    def str_attr(self, name: str, default: str | None = None) -> str:
+        found = self.attr(name, default)
+        if not isinstance(found, str):
+            raise Unknown
+        return found
+
+    def dtype_attr(self, name: str, default: ir.DataType | None = None) -> ir.DataType:
+        code = self.int_attr(name, default)
+        expect(code in DATA_TYPES)
+        return DATA_TYPES[code]
+
+    def tensor_attr(self, name: str) -> ir.TensorProtocol:
+        tensor: ir.TensorProtocol = self._typed(name, ir.AttributeType.TENSOR)
+        return tensor
+
+    def graph_attr(self, name: str) -> ir.Graph:
+        graph: ir.Graph = self._typed(name, ir.AttributeType.GRAPH)
+        return graph
 
     def axis(self, rank: int, default: int = 0) -> int:
         """The `axis` attribute, counted from the front."""
-        return normalized(self.attr("axis", default), rank)
+        return normalized(self.int_attr("axis", default), rank)
+
+    def _typed(self, name: str, kind: ir.AttributeType) -> Any:
+        attr = self.attribute(name)
+        if attr is None or attr.type is not kind or attr.value is None:
+            raise Unknown
+        return attr.value
+
+    # Results and requirements
 
     def result(self, dims: Sequence[Int | None] | None, dtype: ir.DataType | None = None) -> Fact:
         """A tensor with these dims, by default of the first input's type."""
@@ -102,9 +286,8 @@ class Call:
 
     def unknown_length(self, *factors: Int) -> Int:
         """A length that depends on data and is at most the product of `factors`."""
-        name = self.node.outputs[0].name or "unnamed"
         most = math.prod(max(upper(factor), 0) for factor in factors)
-        return self.engine.knowledge.fresh(name, 0, min(most, MAX_DIM), Origin.LENGTH)
+        return self.context.fresh(output_name(self.node), 0, min(most, MAX_DIM), Origin.LENGTH)
 
     def same(self, a: Int, b: Int, *operands: Operand) -> Int:
         """Require two sizes to be equal, and return the simpler."""
@@ -118,27 +301,24 @@ class Call:
         """Require `a >= b`, and return `a`."""
         if not at_least(a, b):
             self.require(Need.AT_LEAST, a, b, *operands)
-        return self.engine.knowledge.current(a)  # type: ignore[no-any-return]
+        return self.context.current(a)
 
     def broadcast(self, *shapes: Sequence[Int], traced: bool = True) -> tuple[Int, ...]:
         """Broadcast shapes. With `traced`, they are the leading dims of the inputs, in order."""
+        expect(len(shapes) > 0)
         result = tuple(shapes[0])
         for index, shape in enumerate(shapes[1:], 1):
             if shape == result or not shape:
                 continue
             dims = [1] * (len(shape) - len(result)) + list(result)
-            for back in range(-len(shape), 0):
-                a, b = dims[back], shape[back]
-                if a != b and a != 1 and b != 1 and not equal(a, b):
-                    first = next(
-                        i for i, s in enumerate(shapes) if len(s) >= -back and s[back] != 1
-                    )
-                    ends = [(i, len(shapes[i]) + back) if traced else None for i in (first, index)]
-                    self.require(Need.BROADCAST, a, b, *ends)
-                    current = self.engine.knowledge.current
-                    dims[back] = broadcast(current(a), current(b))
-                elif a == 1:
-                    dims[back] = b
+            for axis in range(-len(shape), 0):  # shapes line up at their ends
+                a, b = dims[axis], shape[axis]
+                if a == 1:
+                    dims[axis] = b
+                elif a != b and b != 1 and not equal(a, b):
+                    operands = _broadcast_operands(shapes, index, axis) if traced else ()
+                    self.require(Need.BROADCAST, a, b, *operands)
+                    dims[axis] = broadcast(self.context.current(a), self.context.current(b))
             result = tuple(dims)
         return result
 
@@ -146,10 +326,10 @@ class Call:
         self, need: Need, a: Int, b: Int, *operands: Operand, only_if: Sequence[Int] = ()
     ) -> None:
         """Record that the node fails unless `a` and `b` relate so, where no `only_if` is zero."""
-        self.engine.require(self.node, need, a, b, operands, only_if)
+        self.context.require(self, need, a, b, operands, only_if)
 
 
-def normalized(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise Unknown
-    return axis % rank
+def _broadcast_operands(shapes: Sequence[Sequence[Int]], index: int, axis: int) -> list[Operand]:
+    """The first input that is not 1 on an axis counted from the end, and the one that meets it."""
+    first = next(i for i, shape in enumerate(shapes) if len(shape) >= -axis and shape[axis] != 1)
+    return [(i, len(shapes[i]) + axis) for i in (first, index)]

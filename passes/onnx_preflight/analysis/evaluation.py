@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis import kernels
-from onnx_preflight.analysis.call import MALFORMED, Call
+from onnx_preflight.analysis.call import RULES, Call, expect
 from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact
-from onnx_preflight.analysis.kernels import ARITHMETIC, MOVES, Array
 from onnx_preflight.analysis.result import Analysis
+from onnx_preflight.analysis.rules import ARITHMETIC, MOVES, Array, computed, fits_in_numpy
+from onnx_preflight.analysis.symbolic import Unknown
 
 _MAX_COMPUTED = 2**14  # elements, for arithmetic in Python integers
 
@@ -48,34 +48,52 @@ def evaluate_node(
     result = facts[node.outputs[0]]
     if not can_evaluate(node) or result.dtype is None or result.count is None:
         return None
-    computed = result.count if node.op_type in ARITHMETIC else 0
-    inputs = [None if array is None else _operand(array, computed) for array in arrays]
+    to_compute = result.count if node.op_type in ARITHMETIC else 0
+    call = facts.call(node)
+    call.inputs = [None if array is None else _operand(array, to_compute) for array in arrays]
     try:
-        return _run(Call(facts.call(node).engine, node, inputs), result, arrays)
-    except MALFORMED:
+        return _run(call, result, arrays)
+    except Unknown:
         return None
 
 
-def _operand(array: Array, computed: int) -> Fact:
+def _operand(array: Array, to_compute: int) -> Fact:
     dtype = ir.DataType.from_numpy(array.dtype)
-    if dtype in INTEGER_RANGES and max(array.size, computed) <= _MAX_COMPUTED:
+    if dtype in INTEGER_RANGES and max(array.size, to_compute) <= _MAX_COMPUTED:
         return Fact(dtype, array.shape, tuple(map(int, array.flat)))
     return Fact(dtype, array.shape)
 
 
 def _run(call: Call, result: Fact, arrays: Sequence[Array | None]) -> Evaluation:
     assert result.dtype is not None and result.dims is not None
-    op, dims, dtype = call.node.op_type, result.dims, result.dtype.numpy()
+    op, dims = call.node.op_type, result.dims
+    # Kernels count on the rule's checks. The proven dims may have come from elsewhere.
+    by_rule = RULES["", op](call)
+    expect(isinstance(by_rule, Fact) and by_rule.dims == dims and by_rule.dtype == result.dtype)
+    expect(fits_in_numpy(dims) and result.dtype != ir.DataType.UNDEFINED)
+    dtype = result.dtype.numpy()
     if op == "ConstantOfShape":
-        fill = call.attr("value")
-        return Evaluation(np.full(dims, 0 if fill is None else fill.numpy().flat[0], dtype))
+        return Evaluation(np.full(dims, _fill(call), dtype))
     if op in MOVES:
         present = [array for array in arrays if array is not None]
-        return Evaluation(MOVES[op](call, dims, *present).reshape(dims))
-    for index in range(len(arrays)):
-        if call.has(index):
-            call.elements(index)
-    exact = kernels.compute(call, result)
-    held = kernels.wrapped(call, result, exact)
-    overflows = (Overflow(a, b) for a, b in zip(exact, held) if a != b)
-    return Evaluation(np.array(held, dtype).reshape(dims), next(overflows, None))
+        return Evaluation(MOVES[op](call, dims, present).reshape(dims))
+    expect(all(fact is None or fact.elements is not None for fact in call.inputs))
+    elements, unwrapped = computed(call, result)
+    if elements is None:
+        raise Unknown
+    array = np.array(elements, dtype).reshape(dims)
+    for exact, held in zip(unwrapped or (), elements):
+        if exact != held and isinstance(exact, int) and isinstance(held, int):
+            return Evaluation(array, Overflow(exact, held))
+    return Evaluation(array)
+
+
+def _fill(call: Call) -> object:
+    if not call.has_attr("value"):
+        return 0
+    try:
+        fill = call.tensor_attr("value").numpy()
+    except (OSError, ValueError):  # its file is not there, or it is malformed
+        raise Unknown from None
+    expect(fill.size > 0)
+    return fill.flat[0]

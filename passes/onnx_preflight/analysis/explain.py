@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.expr import Expr, Int, evaluate
-from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact, Need, Requirement
+from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact, Need, Requirement, Source
 from onnx_preflight.analysis.result import Analysis
+from onnx_preflight.analysis.symbolic import Expr, Int, evaluate
 from onnx_preflight.graph import label
 
 _LONGEST_TRAIL = 2000
@@ -16,30 +16,37 @@ _LONGEST_TRAIL = 2000
 
 def first_failure(facts: Analysis) -> str | None:
     """Why the model fails in every run, if that is proven."""
-    fixed = [r for r in facts.requirements if isinstance(r.left, int) and isinstance(r.right, int)]
-    certain = [r for r in fixed if not r.guards]
-    for found in certain or (fixed if facts.fails(next(facts.graphs())) else []):
-        assert isinstance(found.left, int) and isinstance(found.right, int)
-        return f"at {label(found.node)}, {clash(found, found.left, found.right)}"
-    return None
+    broken = [
+        (requirement, requirement.left, requirement.right)
+        for requirement in facts.requirements
+        if isinstance(requirement.left, int) and isinstance(requirement.right, int)
+    ]
+    causes = [(requirement, a, b) for requirement, a, b in broken if not requirement.guards]
+    if not causes and facts.fails(next(facts.graphs())):  # each branch of an If fails
+        causes = broken
+    if not causes:
+        return None
+    requirement, left, right = causes[0]
+    return f"at {label(requirement.node)}, {clash(requirement, left, right)}"
 
 
 def clash(requirement: Requirement, left: int, right: int) -> str:
     """What goes wrong when the two sides have these sizes."""
-    op, (a, b) = requirement.node.op_type, requirement.operands
-    here, there = (
-        ""
-        if end is None
-        else f" ({end[0].name})"
-        if end[1] is None
-        else f" (axis {end[1]} of {end[0].name})"
-        for end in (a, b)
-    )
+    op = requirement.node.op_type
+    here, there = map(_whence, requirement.operands)
     if requirement.need is Need.AT_LEAST:
         return f"{op} needs at least {right:,} and gets {left:,}{here}"
     if requirement.need is Need.MULTIPLE:
         return f"{op} needs a multiple of {right:,} and gets {left:,}{here}"
     return f"{left:,}{here} meets {right:,}{there} in {op}"
+
+
+def _whence(source: Source | None) -> str:
+    if source is None:
+        return ""
+    if source.axis is None:
+        return f" ({source.value.name})"
+    return f" (axis {source.axis} of {source.value.name})"
 
 
 def source_of(facts: Analysis, value: ir.Value, dim: Int, sizes: Mapping[str, int]) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.expr import Expr, Int, evaluate
+from onnx_preflight.analysis.symbolic import Expr, Int, evaluate
 
 # No dim is longer than this, and no tensor's non-zero dims multiply to more.
 MAX_DIM = 2**40
@@ -20,6 +20,10 @@ MAX_ELEMENTS = 256
 # A Slice bound or an annotated dim this large means "no limit", not a size.
 SENTINEL = 10**9 - 1
 
+# One element of a small tensor. In a float tensor, an expression is one that `reals` made.
+Element = int | float | Expr
+
+DATA_TYPES = {int(dtype): dtype for dtype in ir.DataType}
 INTEGER_RANGES: dict[ir.DataType | None, tuple[int, int]] = {
     ir.DataType[name.upper()]: (int(np.iinfo(name).min), int(np.iinfo(name).max))
     for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -28,7 +32,7 @@ INTEGER_RANGES[ir.DataType.BOOL] = (0, 1)
 FLOAT_BITS: dict[ir.DataType | None, int] = {ir.DataType.FLOAT: 32, ir.DataType.DOUBLE: 64}
 
 
-def is_sentinel(x: Any) -> bool:
+def is_sentinel(x: object) -> bool:
     return isinstance(x, int) and abs(x) >= SENTINEL
 
 
@@ -137,6 +141,13 @@ class Need(enum.Enum):
     MULTIPLE = "a multiple of"
 
 
+class Source(NamedTuple):
+    """The value that a size comes from, and the axis if it is one of its dims."""
+
+    value: ir.Value
+    axis: int | None
+
+
 @dataclass(frozen=True, eq=False)
 class Requirement:
     """A relation between sizes that a node needs, and that does not always hold.
@@ -150,7 +161,7 @@ class Requirement:
     need: Need
     left: Int
     right: Int
-    operands: tuple[tuple[ir.Value, int | None] | None, ...] = (None, None)
+    operands: tuple[Source | None, ...] = (None, None)
     guards: tuple[Int, ...] = ()
 
     def holds(self, sizes: Mapping[str, int]) -> bool:

@@ -6,27 +6,25 @@ import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
-from onnx_preflight.analysis.bounds import lower, upper
 from onnx_preflight.analysis.cache import fingerprint
-from onnx_preflight.analysis.call import Call
-from onnx_preflight.analysis.engine import Engine
-from onnx_preflight.analysis.expr import Int, Origin
+from onnx_preflight.analysis.call import Call, Detached
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
 from onnx_preflight.analysis.rules import tensor_fact
-from onnx_preflight.analysis.rules.functions import analyze_bodies
+from onnx_preflight.analysis.solver import Visit, new_walk, revisit, solve
+from onnx_preflight.analysis.symbolic import Int, Origin, lower, upper
 from onnx_preflight.dims import DimRange, DimSpecs, input_axes, resolve_dims
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import nested_graphs, subgraphs
+from onnx_preflight.graph import nested_graphs
 from onnx_preflight.storage import load
 
 ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
-_cache: weakref.WeakKeyDictionary[ir.Model, tuple[list[Any], Analysis]] = (
+_cache: weakref.WeakKeyDictionary[ir.Model, tuple[list[object], Analysis]] = (
     weakref.WeakKeyDictionary()
 )
 
@@ -57,8 +55,6 @@ class Analysis:
 
     Attributes:
         requirements: The relations between sizes that nodes need, in the order of the nodes.
-        contested: The nodes that ONNX's inference would reject or misjudge at the proven sizes.
-        maybe_empty_loops: The Loops with scan outputs that may run no iteration.
         input_dims: Each dynamic input dim, narrowed to what a successful run implies.
     """
 
@@ -72,22 +68,32 @@ class Analysis:
         functions = list(model.functions.values())
         self._model = ir.Model(model.graph, ir_version=model.ir_version, functions=functions)
         self._ranges = dict(ranges or {})
-        self._engine = engine = Engine(self._model, self._ranges)
+        self._walk = walk = new_walk(self._model, self._ranges)
         self.input_dims: dict[str, Int] = {}
-        declared = [self._declared(value) for value in model.graph.inputs]
-        names = [value.name or "" for value in model.graph.inputs]
-        engine.run(model.graph, [(given or {}).get(*pair) for pair in zip(names, declared)])
-        if functions:
-            analyze_bodies(engine)
-        self.input_dims = {n: engine.knowledge.current(d) for n, d in self.input_dims.items()}
-        self.requirements: list[Requirement] = engine.requirements
-        self.contested = list(engine.contested)
-        self.maybe_empty_loops = list(engine.maybe_empty_loops)
+        inputs = []
+        for value in model.graph.inputs:
+            declared = self._declared(value)  # also for a given input, as it names the dims
+            inputs.append((given or {}).get(value.name or "", declared))
+        solve(walk, inputs)
+        self.input_dims = {name: walk.current(dim) for name, dim in self.input_dims.items()}
+        self.requirements: list[Requirement] = walk.requirements
 
     def __getitem__(self, value: ir.Value | str | None) -> Fact:
         if value is None:
             return UNKNOWN
-        return self._engine.fact(self._by_name[value] if isinstance(value, str) else value)
+        if isinstance(value, str):
+            value = self._by_name[value]
+        return self._walk.knowledge.read(self._walk.facts.get(value, UNKNOWN))
+
+    @property
+    def maybe_empty_loops(self) -> list[ir.Node]:
+        """The Loops with scan outputs that may run no iteration."""
+        return list(self._walk.maybe_empty_loops)
+
+    @property
+    def visits(self) -> Sequence[Visit]:
+        """Each time that a node was analyzed, in order."""
+        return self._walk.visits
 
     @property
     def shapes(self) -> dict[str, tuple[Int, ...] | None]:
@@ -106,7 +112,7 @@ class Analysis:
         return Analysis(self._model, self._ranges | pins)
 
     def shapes_at(
-        self, shapes: Mapping[str, Sequence[int]], values: Mapping[str, Any] | None = None
+        self, shapes: Mapping[str, Sequence[int]], values: Mapping[str, ArrayLike] | None = None
     ) -> dict[str, tuple[int | None, ...] | None]:
         """Each value's shape when inputs have these shapes, and small integer ones these `values`.
 
@@ -126,40 +132,33 @@ class Analysis:
     def call(self, node: ir.Node) -> Call:
         """A node as the rules saw it, with its function's attributes filled in."""
         assert node.graph is not None
-        self._engine.frame = self._engine.frames[node.graph]
-        return Call(self._engine, node, [None if v is None else self[v] for v in node.inputs])
-
-    def record(self, value: ir.Value, fact: Fact) -> None:
-        """Note what holds for a value that a pass has just made."""
-        self._engine.facts[value] = fact
+        inputs = [None if value is None else self[value] for value in node.inputs]
+        return Call(node, inputs, self._walk.frames[node.graph], Detached())
 
     def overlay(self) -> Overlay:
         """A private copy of the facts, for a pass to keep up to date as it edits the model."""
-        overlay = Overlay.__new__(Overlay)
-        vars(overlay).update(vars(self), _engine=self._engine.fork())
-        vars(overlay).pop("_by_name", None)
-        return overlay
+        return Overlay(self)
 
     def unwrapped(self, node: ir.Node) -> tuple[Int, ...] | None:
         """A node's results in unbounded integers, if its type may not hold them."""
-        return self._engine.unwrapped.get(node)
+        return self._walk.unwrapped.get(node)
 
     def fails(self, graph: ir.Graph) -> bool:
         """Whether a graph is proven to fail whenever it runs."""
-        return graph in self._engine.doomed
+        return graph in self._walk.always_fails
 
     def may_run(self, graph: ir.Graph) -> bool:
         """False for a branch that is proven never to be taken."""
-        return 0 not in self._engine.frames[graph].guards
+        return 0 not in self._walk.frames[graph].guards
 
     def covers(self, graph: ir.Graph) -> bool:
         """Whether the analysis has been inside a graph."""
-        return graph in self._engine.frames
+        return graph in self._walk.frames
 
     def graphs(self) -> Iterator[ir.Graph]:
         """Every graph with facts, outer ones first."""
-        if len(self._engine.frames) == 1:  # no need to search the nodes for subgraphs
-            return iter(self._engine.frames)
+        if len(self._walk.frames) == 1:  # no need to search the nodes for subgraphs
+            return iter(self._walk.frames)
         roots = (self._model.graph, *(f.graph for f in self._model.functions.values()))
         return (g for root in roots for g in nested_graphs(root) if self.covers(g))
 
@@ -167,7 +166,7 @@ class Analysis:
     def _by_name(self) -> dict[str, ir.Value]:
         """The values outside functions. Sibling subgraphs may share a name; one that runs wins."""
         found: dict[str, ir.Value] = {}
-        frames = self._engine.frames
+        frames = self._walk.frames
         graphs = [g for g in nested_graphs(self._model.graph) if g in frames]
         for graph in sorted(graphs, key=lambda g: not self.may_run(g) or self.fails(g)):
             made = (value for node in graph for value in node.outputs)
@@ -182,11 +181,11 @@ class Analysis:
         axes = input_axes(value)
         for name in axes or ():
             if isinstance(name, str) and name not in self.input_dims:
-                self.input_dims[name] = self._engine.knowledge.fresh(name, 0, MAX_DIM, Origin.INPUT)
+                self.input_dims[name] = self._walk.fresh(name, 0, MAX_DIM, Origin.INPUT)
         dims = tuple(self.input_dims[a] if isinstance(a, str) else a for a in axes or ())
         return Fact(value.dtype, None if axes is None else dims)
 
-    def _given(self, name: str, shape: Sequence[int] | None, data: Any) -> Fact:
+    def _given(self, name: str, shape: Sequence[int] | None, data: ArrayLike | None) -> Fact:
         inputs = {value.name: value for value in self._model.graph.inputs}
         if name not in inputs:
             raise InputError(
@@ -210,21 +209,39 @@ class Analysis:
 
 
 class Overlay(Analysis):
-    """An analysis that follows exact edits, which leave the facts about existing values true."""
+    """An analysis that follows exact edits, which leave the facts about existing values true.
 
-    def update(self, node: ir.Node) -> None:
-        """Derive the facts about a new, changed or moved node from those about its inputs."""
-        assert node.graph is not None
-        engine = self._engine
-        engine.frame = engine.frames[node.graph]
-        with engine.knowledge.scope():
-            engine.visit(node)
-        if node.op_identifier() in self._model.functions or subgraphs(node):
-            engine.frame = engine.frames[self._model.graph]
-            analyze_bodies(engine)
+    A new node needs `update`, and a new initializer `record`. Nothing else has to be told, but
+    `update` may find more about a node that was changed, moved out of a branch, or given a
+    simpler input. The requirements stay those of the model before the edits.
+    """
+
+    def __init__(self, base: Analysis) -> None:
+        self._model, self._ranges = base._model, base._ranges
+        self._walk = base._walk.fork()
+        self.input_dims = dict(base.input_dims)
+        self.requirements = self._walk.requirements
+
+    def record(self, value: ir.Value, fact: Fact) -> None:
+        """Note what holds for a value that a pass has just made."""
+        self._walk.facts[value] = fact
+        self._forget_names()
+
+    def update(self, node: ir.Node) -> bool:
+        """Derive the facts about a node from those about its inputs, and say if they changed.
+
+        If they did, the node's users may be worth an update too.
+        """
+        before = [self[value] for value in node.outputs]
+        revisit(self._walk, node)
+        self._forget_names()
+        return before != [self[value] for value in node.outputs]
+
+    def _forget_names(self) -> None:
+        vars(self).pop("_by_name", None)
 
 
-def _container(declared: Any) -> Fact:
+def _container(declared: ir.TypeProtocol | None) -> Fact:
     """Runtimes do not check the shapes declared inside a container, so only types count."""
     if isinstance(declared, ir.TensorType):
         return Fact(declared.dtype)

@@ -17,7 +17,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from onnx_preflight.analysis.expr import Expr, Int, Symbol, evaluate, symbols_of
+from onnx_preflight.analysis.symbolic import Expr, Int, Symbol, evaluate, symbols_of
 from onnx_preflight.analysis.facts import Need, Requirement
 
 _MOST_REPAIRS = 128  # broken requirements that one search works on

@@ -1,18 +1,42 @@
-"""Shape rules by op family. Importing a family registers its rules."""
+"""Shape rules by op family: pure functions of a `Call`. Importing a family registers its rules."""
 
 from onnx_preflight.analysis.rules import (  # noqa: F401
     attention,
-    control,
     elementwise,
-    functions,
     indexing,
-    layout,
     linear,
     reductions,
     sequences,
-    windows,
 )
 from onnx_preflight.analysis.rules.fallback import infer_with_onnx
+from onnx_preflight.analysis.rules.kernels import (
+    ARITHMETIC,
+    MOVES,
+    RESHAPES,
+    Array,
+    computed,
+    contents,
+    fits_in_numpy,
+)
+from onnx_preflight.analysis.rules.layout import replaced
+from onnx_preflight.analysis.rules.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.rules.sources import tensor_fact
+from onnx_preflight.analysis.rules.windows import PooledAxis, pooled_axes
 
-__all__ = ["infer_with_onnx", "tensor_fact"]
+__all__ = [
+    "ARITHMETIC",
+    "MOVES",
+    "RESHAPES",
+    "Array",
+    "PooledAxis",
+    "SliceBound",
+    "axis_length",
+    "computed",
+    "contents",
+    "fits_in_numpy",
+    "infer_with_onnx",
+    "pooled_axes",
+    "replaced",
+    "slice_bounds",
+    "tensor_fact",
+]

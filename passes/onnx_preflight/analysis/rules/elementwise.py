@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, register_rule
+from onnx_preflight.analysis.call import MICROSOFT, Call, expect, register_rule
 from onnx_preflight.analysis.facts import Fact
 
-MICROSOFT = "com.microsoft"
 BOOL, FLOAT = ir.DataType.BOOL, ir.DataType.FLOAT
 
 _SAME_SHAPE = [
@@ -131,7 +130,7 @@ def _predicate(call: Call) -> Fact:
 
 @register_rule("Cast")
 def _cast(call: Call) -> Fact:
-    return call.result(call.fact().dims, ir.DataType(call.attr("to")))
+    return call.result(call.fact().dims, call.dtype_attr("to"))
 
 
 @register_rule("CastLike")
@@ -141,8 +140,8 @@ def _cast_like(call: Call) -> Fact:
 
 @register_rule("Bernoulli", "EyeLike", "RandomNormalLike", "RandomUniformLike")
 def _like(call: Call) -> Fact:
-    dtype = call.attr("dtype")
-    return call.result(call.fact().dims, None if dtype is None else ir.DataType(dtype))
+    dtype = call.dtype_attr("dtype") if call.has_attr("dtype") else None
+    return call.result(call.fact().dims, dtype)
 
 
 @register_rule("Dropout")
@@ -154,13 +153,14 @@ def _dropout(call: Call) -> list[Fact]:
 @register_rule(*_ARITHMETIC, *_COMPARISONS, "Where")
 def _broadcasting(call: Call) -> Fact:
     op = call.node.op_type
-    dtype = BOOL if op in _COMPARISONS else call.dtype(op == "Where")
-    if dtype is None and op != "Pow":
+    expect(len(call.inputs) > 0)
+    dtype = BOOL if op in _COMPARISONS else call.dtype(1 if op == "Where" else 0)
+    if dtype is None and op != "Pow":  # only an exponent can have a type of its own
         dtype = call.dtype(len(call.inputs) - 1)
-    shapes = [call.fact(index).dims for index in range(len(call.inputs))]
-    if None in shapes or call.opset < 7:
+    shapes = [fact.dims for fact in call.inputs if fact is not None and fact.dims is not None]
+    if len(shapes) < len(call.inputs) or call.opset < 7:  # before that, an attribute aligns them
         return Fact(dtype)
-    return Fact(dtype, call.broadcast(*shapes))  # type: ignore[arg-type]
+    return Fact(dtype, call.broadcast(*shapes))
 
 
 @register_rule("QLinearAdd", "QLinearMul", domain=MICROSOFT)
@@ -180,7 +180,7 @@ def _dequantize(call: Call) -> Fact:
 
 @register_rule("BiasSplitGelu", domain=MICROSOFT)
 def _split_gelu(call: Call) -> Fact:
-    *outer, width = call.shape()
+    *outer, width = call.shape(min_rank=1)
     return call.result((*outer, width // 2))
 
 
@@ -188,7 +188,7 @@ def _split_gelu(call: Call) -> Fact:
 def _layer_norm(call: Call) -> list[Fact]:
     dims = call.shape()
     axis = call.axis(len(dims), -1)
-    stash = ir.DataType(call.attr("stash_type", FLOAT))
+    stash = call.dtype_attr("stash_type", FLOAT)
     statistic = Fact(stash, dims[:axis] + (1,) * (len(dims) - axis))
     return [Fact(call.dtype(1), dims), statistic, statistic]
 
@@ -202,6 +202,6 @@ def _skip_layer_norm(call: Call) -> list[Fact]:
 
 @register_rule("EmbedLayerNormalization", domain=MICROSOFT)
 def _embed_layer_norm(call: Call) -> list[Fact]:
-    batch, length = call.shape()
-    embedded = Fact(call.dtype(2), (batch, length, call.shape(2)[1]))
+    batch, length = call.shape(rank=2)
+    embedded = Fact(call.dtype(2), (batch, length, call.shape(2, rank=2)[1]))
     return [embedded, Fact(ir.DataType.INT32, (batch,)), embedded]

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.arithmetic import product
-from onnx_preflight.analysis.call import Call, Unknown, normalized, register_rule
-from onnx_preflight.analysis.expr import Int
-from onnx_preflight.analysis.facts import Fact
-from onnx_preflight.analysis.rules.elementwise import MICROSOFT
+from onnx_preflight.analysis.call import MICROSOFT, Call, expect, normalized, register_rule
+from onnx_preflight.analysis.facts import FLOAT_BITS, Fact
 from onnx_preflight.analysis.rules.layout import replaced
-from onnx_preflight.analysis.slices import slice_bounds
+from onnx_preflight.analysis.rules.slices import slice_bounds
+from onnx_preflight.analysis.symbolic import Int, Unknown, product
 
 INT64 = ir.DataType.INT64
 
@@ -19,15 +17,10 @@ INT64 = ir.DataType.INT64
 def _slice(call: Call) -> Fact:
     dims = list(call.shape())
     try:
-        bounds = slice_bounds(call)
-        lengths = {bound.axis: bound.length(dims[bound.axis]) for bound in bounds}
-        if any(bound.ambiguous and isinstance(dims[bound.axis], int) for bound in bounds):
-            call.engine.contest(call.node)
-        # Opset 10 infers a wrong dim name, and inside a function no annotation can overrule it.
-        if call.opset == 10 and call.engine.frame.callers:
-            call.engine.contest(call.node)
-    except Unknown:
-        axes = call.fact(3).constant or range(len(dims))
+        lengths = {bound.axis: bound.length(dims[bound.axis]) for bound in slice_bounds(call)}
+    except Unknown:  # any axis that may be sliced gets a length of its own
+        known_axes = call.axes(3) if call.fact(3).constant else None
+        axes = known_axes or range(len(dims))
         lengths = dict.fromkeys(normalized(axis, len(dims)) for axis in axes)
     for axis, length in lengths.items():
         dims[axis] = call.unknown_length(dims[axis]) if length is None else length
@@ -38,17 +31,17 @@ def _slice(call: Call) -> Fact:
 def _gather(call: Call) -> Fact:
     dims = call.shape()
     axis = call.axis(len(dims))
-    if indices := call.fact(1).constant:
+    if call.fact(1).constant and (indices := call.axes(1)):
         call.at_least(dims[axis], max(max(indices) + 1, -min(indices)), (0, axis))
     return call.result(replaced(dims, axis, *call.shape(1)))
 
 
 @register_rule("GatherBlockQuantized", domain=MICROSOFT)
 def _gather_quantized(call: Call) -> Fact:
-    dims = list(call.shape())
+    dims = list(call.shape(min_rank=1))
     if call.dtype() == ir.DataType.UINT8:  # several values to a byte
-        dims[-1] = dims[-1] * (8 // call.attr("bits", 4))
-    axis = normalized(call.attr("gather_axis", 0), len(dims))
+        dims[-1] = dims[-1] * (8 // call.int_attr("bits", 4, least=1))
+    axis = normalized(call.int_attr("gather_axis", 0), len(dims))
     return Fact(call.dtype(2), replaced(dims, axis, *call.shape(1)))
 
 
@@ -59,22 +52,29 @@ def _gather_elements(call: Call) -> Fact:
 
 @register_rule("GatherND")
 def _gather_nd(call: Call) -> Fact:
-    *outer, depth = call.shape(1)
-    return call.result((*outer, *call.shape()[call.attr("batch_dims", 0) + depth :]))
+    *outer, depth = call.shape(1, min_rank=1)
+    if not isinstance(depth, int):  # the rank depends on it
+        raise Unknown
+    return call.result((*outer, *call.shape()[call.int_attr("batch_dims", 0) + depth :]))
 
 
 @register_rule("OneHot")
 def _one_hot(call: Call) -> Fact:
-    dims, (depth,) = call.shape(), call.elements(1)
+    dims = call.shape()
     axis = call.axis(len(dims) + 1, -1)
-    if call.dtype(1) in (ir.DataType.FLOAT, ir.DataType.DOUBLE):
-        depth = int(depth)
+    depth: Int
+    if call.dtype(1) in FLOAT_BITS:
+        given = call.ints(1) or ()
+        expect(len(given) == 1)
+        depth = int(given[0])
+    else:
+        depth = call.size(1)
     return Fact(call.dtype(2), (*dims[:axis], depth, *dims[axis:]))
 
 
 @register_rule("TopK")
 def _top_k(call: Call) -> list[Fact]:
-    dims, (k,) = call.shape(), call.elements(1, "k")
+    dims, k = call.shape(), call.size(1, "k")
     axis = call.axis(len(dims), -1)
     call.at_least(dims[axis], k, (0, axis))
     return [call.result(replaced(dims, axis, k), dtype) for dtype in (None, INT64)]
@@ -104,7 +104,9 @@ def _unique(call: Call) -> list[Fact]:
 def _along(call: Call) -> tuple[tuple[Int, ...], int]:
     """The input's dims and the chosen axis; without one, the input is flattened."""
     dims = call.shape()
-    return ((product(dims),), 0) if call.attr("axis") is None else (dims, call.axis(len(dims)))
+    if not call.has_attr("axis"):
+        return (product(dims),), 0
+    return dims, call.axis(len(dims))
 
 
 @register_rule("NonMaxSuppression")

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from onnx_preflight.analysis.arithmetic import (
+from onnx_preflight.analysis.call import Call, expect, normalized, register_rule
+from onnx_preflight.analysis.facts import Fact, Need
+from onnx_preflight.analysis.symbolic import (
+    Int,
+    at_least,
     ceildiv,
+    differ,
+    equal,
     exact_quotient,
     floordiv,
     maximum,
@@ -13,45 +20,50 @@ from onnx_preflight.analysis.arithmetic import (
     select,
     total,
 )
-from onnx_preflight.analysis.bounds import at_least, differ, equal
-from onnx_preflight.analysis.call import Call, Unknown, normalized, register_rule
-from onnx_preflight.analysis.expr import Int
-from onnx_preflight.analysis.facts import Fact, Need
+
+_MAX_MAYBE_EMPTY = 8  # operands of one Concat; each adds a case to its dims
 
 
 @register_rule("Reshape")
 def _reshape(call: Call) -> Fact:
-    target, dims = call.elements(1, "shape"), call.fact().dims
-    literal_zero = bool(call.attr("allowzero", 0))
+    target, dims = call.sizes(1, "shape"), call.fact().dims
+    literal_zero = call.flag("allowzero")
     out: list[Int | None] = []
     for axis, wanted in enumerate(target):
         if wanted != -1 and -1 in target:
             wanted = call.at_least(wanted, 0)  # only one entry may be -1
-        if not at_least(wanted, 0):
+        if not at_least(wanted, 0):  # it is -1, or may be
             out.append(None)
         elif literal_zero or at_least(wanted, 1):
             out.append(wanted)
         elif dims is None:
             out.append(None)
-        else:  # a zero copies the input's dim
-            out.append(
-                select(wanted, wanted, dims[axis]) if axis < len(dims) else call.at_least(wanted, 1)
-            )
+        elif axis < len(dims):  # a zero copies the input's dim
+            out.append(select(wanted, wanted, dims[axis]))
+        else:  # there is no dim to copy
+            out.append(call.at_least(wanted, 1))
     known = [dim for dim in out if dim is not None]
     if dims is not None and len(known) == len(out):
         _same_count(call, dims, known)
     elif dims is not None and len(known) == len(out) - 1:
         axis = out.index(None)
-        if target[axis] == -1 and not literal_zero:
+        if target[axis] == -1 and not literal_zero:  # a zero would leave -1 undecided
             known = [call.at_least(dim, 1) for dim in known]
-            dims = tuple(map(call.engine.knowledge.current, dims))
+            dims = tuple(map(call.context.current, dims))
         if target[axis] == -1 or all(at_least(dim, 1) for dim in known):
             out[axis] = _inferred(call, dims, known)
     return call.result(out)
 
 
-def cancelled(a: Sequence[Int], b: Sequence[Int]) -> tuple[list[Int], list[Int], list[Int]]:
+class _Cancelled(NamedTuple):
     """Two lists of factors without those that they share, and the shared ones."""
+
+    left: list[Int]
+    right: list[Int]
+    shared: list[Int]
+
+
+def _cancelled(a: Sequence[Int], b: Sequence[Int]) -> _Cancelled:
     left, right, shared = list(a), [], []
     for factor in b:
         if factor in left:
@@ -59,11 +71,12 @@ def cancelled(a: Sequence[Int], b: Sequence[Int]) -> tuple[list[Int], list[Int],
             shared.append(factor)
         else:
             right.append(factor)
-    return left, right, shared
+    return _Cancelled(left, right, shared)
 
 
 def _same_count(call: Call, dims: Sequence[Int], out: Sequence[Int]) -> None:
-    left, right, shared = cancelled(dims, out)
+    """[B, N] becomes [B, 6] if N is 6, but also if B is 0: shared factors are conditions."""
+    left, right, shared = _cancelled(dims, out)
     a, b = product(left), product(right)
     if a != b:
         call.require(Need.EQUAL, a, b, (0, None), (1, None), only_if=shared)
@@ -71,7 +84,7 @@ def _same_count(call: Call, dims: Sequence[Int], out: Sequence[Int]) -> None:
 
 def _inferred(call: Call, dims: Sequence[Int], others: Sequence[Int]) -> Int | None:
     """What -1 stands for. With `allowzero`, ONNX Runtime leaves the zeros out of both counts."""
-    left, right, shared = cancelled(dims, others)
+    left, right, shared = _cancelled(dims, others)
     a, b = product(left), product(right)
     plain = exact_quotient(a, b) if b != 0 else 0
     if plain is None:
@@ -79,21 +92,19 @@ def _inferred(call: Call, dims: Sequence[Int], others: Sequence[Int]) -> Int | N
         plain = floordiv(a, b)
     if all(at_least(dim, 1) for dim in others):
         return plain
-    if 0 in others:
-        call.engine.contest(call.node)
     filled = [product(select(dim, dim, 1) for dim in side) for side in (left, right)]
     return select(product(others), plain, floordiv(*filled))
 
 
 @register_rule("Flatten")
 def _flatten(call: Call) -> Fact:
-    dims, axis = call.shape(), call.attr("axis", 1)
+    dims, axis = call.shape(), call.int_attr("axis", 1)
     return call.result((product(dims[:axis]), product(dims[axis:])))
 
 
 @register_rule("Squeeze")
 def _squeeze(call: Call) -> Fact:
-    dims, axes = call.shape(), call.ints(1, "axes")
+    dims, axes = call.shape(), call.axes(1, "axes")
     if not axes:
         # ONNX's own inference would guess here, and reads empty axes differently.
         if not all(dim == 1 or differ(dim, 1) for dim in dims) or (axes == () and 1 in dims):
@@ -107,7 +118,7 @@ def _squeeze(call: Call) -> Fact:
 
 @register_rule("Unsqueeze")
 def _unsqueeze(call: Call) -> Fact:
-    dims, axes = list(call.shape()), call.ints(1, "axes") or ()
+    dims, axes = list(call.shape()), call.axes(1, "axes") or ()
     for axis in sorted([normalized(axis, len(dims) + len(axes)) for axis in axes]):
         dims.insert(axis, 1)
     return call.result(dims)
@@ -115,20 +126,23 @@ def _unsqueeze(call: Call) -> Fact:
 
 @register_rule("Transpose")
 def _transpose(call: Call) -> Fact:
-    dims, perm = call.shape(), call.attr("perm")
-    return call.result(dims[::-1] if perm is None else [dims[axis] for axis in perm])
+    dims = call.shape()
+    if not call.has_attr("perm"):
+        return call.result(dims[::-1])
+    perm = [normalized(axis, len(dims)) for axis in call.ints_attr("perm")]
+    expect(sorted(perm) == list(range(len(dims))))
+    return call.result([dims[axis] for axis in perm])
 
 
 @register_rule("Concat")
 def _concat(call: Call) -> Fact:
     shapes = [call.shape(index) for index in range(len(call.inputs))]
-    return call.result(concatenated(call, shapes, call.axis(len(shapes[0]), 1)))
+    return call.result(concatenated(call, shapes, call.axis(len(call.shape()), 1)))
 
 
 def concatenated(call: Call, shapes: Sequence[tuple[Int, ...]], axis: int) -> list[Int]:
     """ONNX Runtime checks no dim of an empty operand, and copies those of the first full one."""
-    if len({len(shape) for shape in shapes}) != 1:
-        raise Unknown
+    expect(len({len(shape) for shape in shapes}) == 1 and axis < len(shapes[0]))
     traced = call.node.op_type == "Concat"
     dims = list(shapes[0])
     dims[axis] = total(shape[axis] for shape in shapes)
@@ -143,21 +157,22 @@ def concatenated(call: Call, shapes: Sequence[tuple[Int, ...]], axis: int) -> li
                 a, b = shapes[first][other], shape[other]
                 call.require(Need.EQUAL, a, b, *ends, only_if=(*shapes[first], *shape))
         dims[other] = shapes[first][other]
-        if not full and len(shapes) > 8:
-            raise Unknown
-        for shape in () if full else reversed(shapes):
-            dims[other] = select(product(shape), shape[other], dims[other])
+        if not full:  # which operand is the first full one depends on the sizes
+            expect(len(shapes) <= _MAX_MAYBE_EMPTY)
+            for shape in reversed(shapes):
+                dims[other] = select(product(shape), shape[other], dims[other])
     return dims
 
 
 @register_rule("Split")
 def _split(call: Call) -> list[Fact]:
     dims, count = call.shape(), len(call.node.outputs)
+    expect(count > 0)
     axis = call.axis(len(dims))
-    if (call.has(1) and call.fact(1).count != 0) or call.attr("split"):
-        sizes = [call.at_least(size, 0) for size in call.elements(1, "split")]
+    if (call.has(1) and call.fact(1).count != 0) or call.ints_attr("split"):
+        sizes = [call.at_least(size, 0) for size in call.sizes(1, "split")]
         call.same(dims[axis], total(sizes), (0, axis), (1, None))
-    elif call.attr("num_outputs") is not None:
+    elif call.has_attr("num_outputs"):  # the last part may be shorter
         size = ceildiv(dims[axis], count)
         call.at_least(dims[axis], size * (count - 1), (0, axis))
         sizes = [size] * (count - 1) + [dims[axis] - size * (count - 1)]
@@ -174,23 +189,27 @@ def replaced(dims: Sequence[Int | None], axis: int, *new: Int | None) -> tuple[I
 
 @register_rule("Expand")
 def _expand(call: Call) -> Fact:
-    target = [call.at_least(dim, 0, (1, None)) for dim in call.elements(1)]
+    target = [call.at_least(dim, 0, (1, None)) for dim in call.sizes(1)]
     return call.result(call.broadcast(call.shape(), target))
 
 
 @register_rule("Tile")
 def _tile(call: Call) -> Fact:
-    pairs = zip(call.shape(), call.elements(1), strict=True)
-    return call.result([dim * repeats for dim, repeats in pairs])
+    dims, repeats = call.shape(), call.sizes(1)
+    expect(len(repeats) == len(dims))
+    return call.result([dim * times for dim, times in zip(dims, repeats)])
 
 
 @register_rule("Pad")
 def _pad(call: Call) -> Fact:
-    dims, pads, axes = list(call.shape()), call.elements(1, "pads"), call.ints(3)
+    dims, pads, axes = list(call.shape()), call.sizes(1, "pads"), call.axes(3)
     axes = tuple(range(len(dims))) if axes is None else axes
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+    expect(len(pads) == 2 * len(axes))
+    reflects = call.str_attr("mode", "constant") == "reflect"
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :]):
         axis = normalized(axis, len(dims))
-        if call.attr("mode") == "reflect" and (reach := maximum(before, after, 0)) != 0:
+        # A reflection leaves out the edge itself, so padding by 2 takes 3 elements.
+        if reflects and (reach := maximum(before, after, 0)) != 0:
             call.require(Need.AT_LEAST, dims[axis], reach + 1, (0, axis), only_if=(reach, *dims))
         dims[axis] = call.at_least(dims[axis] + before + after, 0)
     return call.result(dims)
@@ -199,14 +218,18 @@ def _pad(call: Call) -> Fact:
 @register_rule("CenterCropPad")
 def _center_crop_pad(call: Call) -> Fact:
     dims = list(call.shape())
-    for axis, size in zip(call.attr("axes", range(len(dims))), call.elements(1), strict=True):
-        dims[axis] = size
+    axes = call.ints_attr("axes") if call.has_attr("axes") else range(len(dims))
+    sizes = call.sizes(1)
+    expect(len(sizes) == len(axes))
+    for axis, size in zip(axes, sizes):
+        dims[normalized(axis, len(dims))] = size
     return call.result(dims)
 
 
 @register_rule("DepthToSpace", "SpaceToDepth")
 def _blocks(call: Call) -> Fact:
-    (batch, channels, height, width), block = call.shape(), call.attr("blocksize")
+    batch, channels, height, width = call.shape(rank=4)
+    block = call.int_attr("blocksize", least=1)
     if call.node.op_type == "DepthToSpace":
         return call.result((batch, channels // block**2, height * block, width * block))
     for axis, dim in ((2, height), (3, width)):

@@ -6,23 +6,24 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, Unknown, register_rule
-from onnx_preflight.analysis.expr import Int
+from onnx_preflight.analysis.call import MICROSOFT, Call, expect, register_rule
 from onnx_preflight.analysis.facts import Fact
-from onnx_preflight.analysis.rules.elementwise import MICROSOFT
+from onnx_preflight.analysis.symbolic import Int
 
 
 @register_rule("MatMul", "MatMulInteger", "QLinearMatMul")
 @register_rule("DynamicQuantizeMatMul", "GemmFastGelu", "MatMulIntegerToFloat", domain=MICROSOFT)
 def _matmul(call: Call) -> Fact:
     op = call.node.op_type
+    # Which input is the second matrix, and which has the type of the result.
     second, typed = {"QLinearMatMul": (3, 7), "MatMulIntegerToFloat": (1, 2)}.get(op, (1, 0))
     dtype = ir.DataType.INT32 if op == "MatMulInteger" else call.dtype(typed)
     return Fact(dtype, _product(call, call.shape(), call.shape(second), second))
 
 
 def _product(call: Call, a: Sequence[Int], b: Sequence[Int], second: int = 1) -> tuple[Int, ...]:
-    inner = max(len(b) - 2, 0)
+    expect(len(a) > 0 and len(b) > 0)
+    inner = max(len(b) - 2, 0)  # a vector counts as one column, which the result then lacks
     call.same(a[-1], b[inner], (0, len(a) - 1), (second, inner))
     batch = call.broadcast(a[:-2], b[:-2], traced=second == 1)
     return (*batch, *a[-2:-1], *b[inner + 1 :])
@@ -32,10 +33,10 @@ def _product(call: Call, a: Sequence[Int], b: Sequence[Int], second: int = 1) ->
 def _fused_matmul(call: Call) -> Fact:
     shapes = []
     for index, side in enumerate("AB"):
-        dims = list(call.shape(index))
-        if call.attr(f"transBatch{side}", 0):
+        dims = list(call.shape(index, min_rank=1))
+        if call.flag(f"transBatch{side}"):
             dims = [*dims[1:-1], dims[0], dims[-1]]
-        if call.attr(f"trans{side}", 0):
+        if call.flag(f"trans{side}"):
             dims[-2:] = dims[-2:][::-1]
         shapes.append(dims)
     return call.result(_product(call, shapes[0], shapes[1]))
@@ -43,27 +44,24 @@ def _fused_matmul(call: Call) -> Fact:
 
 @register_rule("MatMulBnb4", "MatMulNBits", domain=MICROSOFT)
 def _packed_matmul(call: Call) -> Fact:
-    if not call.attr("transB", 1):
-        raise Unknown
-    return call.result((*call.shape()[:-1], call.attr("N")))
+    expect(call.flag("transB", True))
+    return call.result((*call.shape()[:-1], call.int_attr("N")))
 
 
 @register_rule("Gemm")
 @register_rule("FusedGemm", domain=MICROSOFT)
 def _gemm(call: Call) -> Fact:
-    flip_a, flip_b = int(bool(call.attr("transA", 0))), int(bool(call.attr("transB", 0)))
-    if len(call.shape()) != 2:
-        raise Unknown
-    a, b = call.shape(), call.shape(1)
+    flip_a, flip_b = int(call.flag("transA")), int(call.flag("transB"))
+    a, b = call.shape(0, rank=2), call.shape(1, rank=2)
     call.same(a[1 - flip_a], b[flip_b], (0, 1 - flip_a), (1, flip_b))
     return call.result((a[flip_a], b[1 - flip_b]))
 
 
 @register_rule("Einsum")
 def _einsum(call: Call) -> Fact:
-    terms, arrow, result = (
-        call.attr("equation").replace(" ", "").replace("...", ".").partition("->")
-    )
+    # "." stands for the ellipsis, and is the one letter that can take several dims.
+    equation = call.str_attr("equation").replace(" ", "").replace("...", ".")
+    terms, arrow, result = equation.partition("->")
     sizes: dict[str, tuple[Int, ...]] = {".": ()}
     for index, term in enumerate(terms.split(",")):
         dims = call.shape(index)
@@ -71,20 +69,21 @@ def _einsum(call: Call) -> Fact:
             taken = len(call.shape(index)) - len(term) + 1 if letter == "." else 1
             sizes[letter] = call.broadcast(sizes.get(letter, ()), dims[:taken], traced=False)
             dims = dims[taken:]
-    if not arrow:
+    if not arrow:  # the letters that appear once, in alphabetical order
         result = "." + "".join(sorted(c for c in sizes if c != "." and terms.count(c) == 1))
+    expect(all(letter in sizes for letter in result))
     return call.result([dim for letter in result for dim in sizes[letter]])
 
 
 @register_rule("GRU", "LSTM", "RNN")
 @register_rule("DynamicQuantizeLSTM", domain=MICROSOFT)
 def _recurrent(call: Call) -> list[Fact]:
-    hidden = call.attr("hidden_size") or call.shape(2)[2]
-    ways = 2 if call.attr("direction") == "bidirectional" else 1
-    first, second, _ = call.shape()
+    hidden = call.int_attr("hidden_size", 0) or call.shape(2, rank=3)[2]
+    ways = 2 if call.str_attr("direction", "forward") == "bidirectional" else 1
+    first, second, _ = call.shape(rank=3)
     steps: tuple[Int, ...]
     state: tuple[Int, ...]
-    if call.attr("layout", 0):
+    if call.flag("layout"):
         steps, state = (first, second, ways, hidden), (first, ways, hidden)
     else:
         steps, state = (first, ways, second, hidden), (ways, second, hidden)

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.arithmetic import ceildiv, minimum
-from onnx_preflight.analysis.call import Call, Unknown, register_rule
-from onnx_preflight.analysis.expr import Int
+from onnx_preflight.analysis.call import Call, expect, normalized, register_rule
 from onnx_preflight.analysis.facts import MAX_ELEMENTS, UNKNOWN, Fact, join
 from onnx_preflight.analysis.rules.layout import concatenated, replaced
+from onnx_preflight.analysis.symbolic import Int, ceildiv
 
 
 def sequence_of(items: Sequence[Fact]) -> Fact:
@@ -25,13 +24,16 @@ def _plus(sequence: Fact, change: int) -> Int | None:
 
 
 def _position(call: Call, index: int, default: int) -> int | None:
-    position = call.fact(index).constant if call.has(index) else (default,)
+    """A position in a sequence, or None if it is not constant."""
+    if not call.has(index):
+        return default
+    position = call.axes(index) if call.fact(index).constant else None
     return position[0] if position else None
 
 
 @register_rule("SequenceEmpty")
 def _empty(call: Call) -> Fact:
-    return sequence_of([])._replace(item=Fact(ir.DataType(call.attr("dtype", 1))))
+    return sequence_of([])._replace(item=Fact(call.dtype_attr("dtype", ir.DataType.FLOAT)))
 
 
 @register_rule("SequenceConstruct")
@@ -54,14 +56,16 @@ def _erase(call: Call) -> Fact:
     if old.items is None or position is None:
         return Fact(container="sequence", item=old.item, length=_plus(old, -1))
     items = list(old.items)
-    del items[position]
+    del items[normalized(position, len(items))]
     return old._replace(items=tuple(items), length=len(items))
 
 
 @register_rule("SequenceAt")
 def _at(call: Call) -> Fact:
     old, position = call.fact(), _position(call, 1, 0)
-    return old.item or UNKNOWN if old.items is None or position is None else old.items[position]
+    if old.items is None or position is None:
+        return old.item or UNKNOWN
+    return old.items[normalized(position, len(old.items))]
 
 
 @register_rule("SequenceLength")
@@ -74,39 +78,44 @@ def _length(call: Call) -> Fact:
 def _split(call: Call) -> Fact:
     dims = call.shape()
     axis = call.axis(len(dims))
-    sizes = call.fact(1).elements if call.has(1) else (1,)
-    if sizes is not None and call.has(1) and call.shape(1):
+    sizes = call.known_sizes(1) if call.has(1) else (1,)
+    if sizes is not None and call.has(1) and len(call.shape(1)) > 0:  # a size for each part
         return sequence_of([call.result(replaced(dims, axis, size)) for size in sizes])
-    dim, kept = dims[axis], call.attr("keepdims", 1)
-    if not kept and call.has(1):
-        raise Unknown  # the spec ignores `keepdims` here, and ONNX Runtime does not always
-    if (
-        sizes
-        and isinstance(dim, int)
-        and isinstance(sizes[0], int)
-        and dim <= MAX_ELEMENTS * sizes[0]
-    ):
-        parts = [[minimum(sizes[0], dim - at)] * kept for at in range(0, dim, sizes[0])]
-        return sequence_of([call.result(replaced(dims, axis, *part)) for part in parts])
-    each = [1 if sizes == (1,) else None] * kept
-    length = ceildiv(dim, sizes[0]) if sizes else None
-    return Fact(container="sequence", item=call.result(replaced(dims, axis, *each)), length=length)
+    keeps_axis = call.flag("keepdims", True)
+    # With `split`, the spec ignores `keepdims`, and ONNX Runtime does not always.
+    expect(keeps_axis or not call.has(1))
+
+    def part(length: Int | None) -> Fact:
+        return call.result(replaced(dims, axis, length) if keeps_axis else replaced(dims, axis))
+
+    dim, chunk = dims[axis], sizes[0] if sizes else None
+    if isinstance(chunk, int):
+        expect(chunk >= 1)
+        if isinstance(dim, int) and dim <= MAX_ELEMENTS * chunk:
+            return sequence_of([part(min(chunk, dim - at)) for at in range(0, dim, chunk)])
+    count = None if chunk is None else ceildiv(dim, chunk)
+    # The last part may be shorter than the others, unless all are 1 long.
+    return Fact(container="sequence", item=part(1 if chunk == 1 else None), length=count)
 
 
 @register_rule("ConcatFromSequence")
 def _concat(call: Call) -> Fact:
-    items, item = call.fact().items, call.fact().item or UNKNOWN
+    sequence = call.fact()
+    item = sequence.item or UNKNOWN
     if item.dims is None:
         return Fact(item.dtype)
-    stacked = call.attr("new_axis", 0)
-    axis = call.axis(len(item.dims) + stacked)
+    new_axis = (1,) if call.flag("new_axis") else ()
+    axis = call.axis(len(item.dims) + len(new_axis))
 
-    shapes = [member.dims or () for member in items or [item]]
-    shapes = [(*dims[:axis], *[1] * stacked, *dims[axis:]) for dims in shapes]
-    if items and not any(None in dims for dims in shapes):
+    def as_joined(member: Fact) -> tuple[Int, ...]:
+        dims = member.dims or ()
+        return (*dims[:axis], *new_axis, *dims[axis:])
+
+    shapes = [as_joined(member) for member in sequence.items or ()]
+    if shapes and not any(None in dims for dims in shapes):
         return Fact(item.dtype, tuple(concatenated(call, shapes, axis)))
-    dims, length = (*item.dims[:axis], *[1] * stacked, *item.dims[axis:]), call.fact().length
-    size = None if length is None or dims[axis] is None else length * dims[axis]
+    dims, count = as_joined(item), sequence.length
+    size = None if count is None or dims[axis] is None else count * dims[axis]
     return Fact(item.dtype, replaced(dims, axis, size))
 
 
@@ -118,7 +127,7 @@ def _optional(call: Call) -> Fact:
 @register_rule("OptionalGetElement")
 def _get_element(call: Call) -> Fact:
     held = call.fact()
-    return held.item or UNKNOWN if held.container == "optional" else held
+    return (held.item or UNKNOWN) if held.container == "optional" else held
 
 
 @register_rule("OptionalHasElement")

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import Any
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import reals
-from onnx_preflight.analysis.arithmetic import ceildiv, maximum, product
-from onnx_preflight.analysis.bounds import differ
-from onnx_preflight.analysis.call import Call, Unknown, register_rule
-from onnx_preflight.analysis.expr import Int
-from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, MAX_ELEMENTS, Fact
+from onnx_preflight.analysis.call import Call, expect, register_rule
+from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, MAX_ELEMENTS, UNKNOWN, Fact
+from onnx_preflight.analysis.symbolic import Int, Unknown, ceildiv, differ, maximum, product, reals
 
 INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
 _MAX_FLOATS = 8  # enough for Resize's scales; anything longer is a weight
-_LITERALS = {"int": INT64, "float": FLOAT, "string": ir.DataType.STRING}
+# The attributes of Constant that are no tensors: the type that each must have, and the result's.
+_LITERALS = {
+    "value_int": (ir.AttributeType.INT, INT64),
+    "value_ints": (ir.AttributeType.INTS, INT64),
+    "value_float": (ir.AttributeType.FLOAT, FLOAT),
+    "value_floats": (ir.AttributeType.FLOATS, FLOAT),
+    "value_string": (ir.AttributeType.STRING, ir.DataType.STRING),
+    "value_strings": (ir.AttributeType.STRINGS, ir.DataType.STRING),
+}
 _loaded: weakref.WeakKeyDictionary[ir.TensorProtocol, Fact] = weakref.WeakKeyDictionary()
 
 
@@ -25,8 +30,9 @@ def tensor_fact(source: ir.Value | ir.TensorProtocol) -> Fact:
     """The fact about a stored tensor, or about an initializer whose data may be absent."""
     tensor = source.const_value if isinstance(source, ir.Value) else source
     if tensor is None:
-        declared = source.shape and [d if isinstance(d, int) else None for d in source.shape]
-        return Fact(source.dtype, None if source.shape is None else tuple(declared or ()))
+        if source.shape is None:
+            return Fact(source.dtype)
+        return Fact(source.dtype, tuple(d if isinstance(d, int) else None for d in source.shape))
     if type(tensor) is not ir.serde.TensorProtoTensor:  # an array could be written to
         return _read(tensor)
     fact = _loaded.get(tensor)
@@ -36,20 +42,24 @@ def tensor_fact(source: ir.Value | ir.TensorProtocol) -> Fact:
 
 
 def _read(tensor: ir.TensorProtocol) -> Fact:
-    dtype, dims = tensor.dtype, tuple(tensor.shape.numpy())
-    limit = MAX_ELEMENTS if dtype in INTEGER_RANGES else _MAX_FLOATS if dtype in FLOAT_BITS else -1
-    if math.prod(dims) > limit:
+    try:
+        dtype, dims = tensor.dtype, tuple(tensor.shape.numpy())
+    except ValueError:  # its type is none of ONNX's
+        return UNKNOWN
+    if dtype not in INTEGER_RANGES and dtype not in FLOAT_BITS:
+        return Fact(dtype, dims)
+    if math.prod(dims) > (MAX_ELEMENTS if dtype in INTEGER_RANGES else _MAX_FLOATS):
         return Fact(dtype, dims)
     try:
         elements = tensor.numpy().ravel().tolist()
     except (OSError, ValueError, OverflowError):  # its file is not there, or it is malformed
         return Fact(dtype, dims)
-    return _literal(
-        dtype, dims, list(map(int, elements)) if dtype == ir.DataType.BOOL else elements
-    )
+    if dtype == ir.DataType.BOOL:
+        elements = list(map(int, elements))
+    return _literal(dtype, dims, elements)
 
 
-def _literal(dtype: ir.DataType, dims: tuple[int, ...], elements: list[Any]) -> Fact:
+def _literal(dtype: ir.DataType, dims: tuple[int, ...], elements: Sequence[float]) -> Fact:
     lo, hi = INTEGER_RANGES.get(dtype, (-1e308, 1e308))
     valid = len(elements) == math.prod(dims) and all(lo <= x <= hi for x in elements)
     return Fact(dtype, dims, tuple(elements) if valid else None)
@@ -57,13 +67,18 @@ def _literal(dtype: ir.DataType, dims: tuple[int, ...], elements: list[Any]) -> 
 
 @register_rule("Constant")
 def _constant(call: Call) -> Fact:
+    expect(len(call.node.attributes.data) == 1)
     (name,) = call.node.attributes.data
-    value = call.attr(name)
     if name == "value":
-        return tensor_fact(value)
-    kind = name.removeprefix("value_")
-    dtype, listed = _LITERALS[kind.removesuffix("s")], kind.endswith("s")
-    dims, elements = ((len(value),), list(value)) if listed else ((), [value])
+        return tensor_fact(call.tensor_attr(name))
+    attr = call.attribute(name)
+    if name not in _LITERALS or attr is None or attr.value is None:
+        raise Unknown
+    kind, dtype = _LITERALS[name]
+    expect(attr.type is kind)
+    listed = name.endswith("s")
+    elements = list(attr.value) if listed else [attr.value]
+    dims = (len(elements),) if listed else ()
     if dtype == INT64 and len(elements) <= MAX_ELEMENTS:
         return _literal(dtype, dims, list(map(int, elements)))
     if dtype == FLOAT and len(elements) <= _MAX_FLOATS and all(abs(x) < 3e38 for x in elements):
@@ -76,7 +91,7 @@ def _shape(call: Call) -> Fact:
     dims = call.fact().dims
     if dims is None:
         return Fact(INT64, (None,))
-    window = dims[call.attr("start", 0) : call.attr("end")]
+    window = dims[call.int_attr("start", 0) : call.int_attr("end", len(dims))]
     return Fact(INT64, (len(window),), window)
 
 
@@ -90,22 +105,22 @@ def _size(call: Call) -> Fact:
 
 @register_rule("ConstantOfShape")
 def _constant_of_shape(call: Call) -> Fact:
-    value = call.attr("value")
-    dims = [call.at_least(dim, 0, (0, None)) for dim in call.elements(0)]
-    return Fact(FLOAT if value is None else value.dtype, tuple(dims))
+    dtype = tensor_fact(call.tensor_attr("value")).dtype if call.has_attr("value") else FLOAT
+    return Fact(dtype, tuple(call.at_least(dim, 0, (0, None)) for dim in call.sizes(0)))
 
 
 @register_rule("Range")
 def _range(call: Call) -> Fact:
-    (start,), (limit,), (delta,) = (call.elements(index) for index in range(3))
     if call.dtype() in FLOAT_BITS:
-        return call.result((maximum(_float_steps(call, start, limit, delta), 0),))
-    if not differ(delta, 0):
-        raise Unknown
+        return call.result((maximum(_float_steps(call), 0),))
+    start, limit, delta = call.size(0), call.size(1), call.size(2)
+    expect(differ(delta, 0))
     return call.result((maximum(ceildiv(limit - start, delta), 0),))
 
 
-def _float_steps(call: Call, start: Any, limit: Any, delta: Any) -> Int:
+def _float_steps(call: Call) -> Int:
+    expect(all(len(call.elements(index)) == 1 for index in range(3)))
+    start, limit, delta = (call.elements(index)[0] for index in range(3))
     if start == 0 and delta == 1 and reals.converted_from(limit, FLOAT_BITS[call.dtype()]):
         return reals.to_int(limit)  # a whole number already
 
@@ -120,20 +135,22 @@ def _float_steps(call: Call, start: Any, limit: Any, delta: Any) -> Int:
 
 
 def _generated(call: Call, *dims: Int) -> Fact:
-    return Fact(ir.DataType(call.attr("output_datatype", FLOAT)), dims)
+    return Fact(call.dtype_attr("output_datatype", FLOAT), dims)
 
 
 @register_rule("BlackmanWindow", "HammingWindow", "HannWindow")
 def _window(call: Call) -> Fact:
-    return _generated(call, call.elements(0)[0])
+    return _generated(call, call.size(0))
 
 
 @register_rule("MelWeightMatrix")
 def _mel_weights(call: Call) -> Fact:
-    return _generated(call, call.elements(1)[0] // 2 + 1, call.elements(0)[0])
+    return _generated(call, call.size(1) // 2 + 1, call.size(0))
 
 
 @register_rule("AffineGrid")
 def _affine_grid(call: Call) -> Fact:
-    batch, _, *space = call.elements(1)
+    sizes = call.sizes(1)
+    expect(len(sizes) >= 2)
+    batch, _, *space = sizes
     return call.result((batch, *space, len(space)))

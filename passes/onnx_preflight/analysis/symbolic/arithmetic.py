@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-from onnx_preflight.analysis.bounds import at_least, differ, lower, upper
-from onnx_preflight.analysis.expr import (
+from onnx_preflight.analysis.symbolic.bounds import at_least, differ, lower, upper
+from onnx_preflight.analysis.symbolic.expr import (
+    OPERATORS,
     Atom,
     Expr,
     Int,
@@ -256,3 +257,4 @@ _MAX = Op("max", max, maximum)
 _FLOORDIV = Op("floordiv", lambda a, b: a // b if b else 0, floordiv, "{}//{}")
 _IF = Op("if", lambda c, a, b: a if c else b, select, "{1} if {0} else {2}")
 _BROADCAST = Op("broadcast", lambda *dims: next((d for d in dims if d != 1), 1), _broadcast_all)
+OPERATORS["//"] = floordiv

@@ -9,26 +9,39 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple, TypeVar
 
-from onnx_preflight.analysis.arithmetic import maximum, product
-from onnx_preflight.analysis.bounds import at_least, lower, upper
-from onnx_preflight.analysis.expr import (
+from onnx_preflight.analysis.facts import MAX_DIM, Fact, Need, Requirement
+from onnx_preflight.analysis.symbolic import (
     Expr,
     Int,
     Origin,
     Symbol,
+    at_least,
     evaluate,
+    lower,
+    maximum,
     polynomial,
+    product,
     substitute,
     symbol,
+    upper,
 )
-from onnx_preflight.analysis.facts import MAX_DIM, Fact, Need, Requirement
 from onnx_preflight.dims import DimRange
 
 MAX_EXPRESSION = 96  # symbols and operators in one expression
 _MAX_MAGNITUDE = 2**320
 _RECENT_SHAPES = 64
+_Key = TypeVar("_Key")
+_Held = TypeVar("_Held")
+
+
+class Mark(NamedTuple):
+    """How much was known at some time, in entries of each table."""
+
+    symbols: int
+    replacements: int
+    lengths: int
 
 
 class Knowledge:
@@ -85,21 +98,31 @@ class Knowledge:
             self._named[key] = self.fresh(
                 name, lo, hi, Origin.CAPPED if by_inputs else Origin.LENGTH
             )
-        return self.current(self._named[key])  # type: ignore[no-any-return]
+        return self.current(self._named[key])
 
-    def current(self, x: Any) -> Any:
+    def current(self, x: Int) -> Int:
         """`x` in the light of all that has been learned."""
         while isinstance(x, Expr) and not self._known.keys().isdisjoint(x.symbols):
             x = substitute(x, self._known)
         return x
 
     def refresh(self, fact: Fact) -> Fact:
+        """`fact` in the light of all that has been learned. Its new shape counts as seen."""
+        if not self._known:
+            return fact
+        found = self._refreshed.get(fact)
+        if found is None:
+            found = self.read(fact)
+            self.saw_shape(found.dims or ())
+        return found
+
+    def read(self, fact: Fact) -> Fact:
+        """Like `refresh`, but it teaches nothing: what was read cannot affect a later `fork`."""
         if not self._known:
             return fact
         found = self._refreshed.get(fact)
         if found is None:
             found = self._refreshed[fact] = fact.mapped(self.current)
-            self.saw_shape(found.dims or ())
         return found
 
     @contextmanager
@@ -113,26 +136,26 @@ class Knowledge:
             _truncate(self._shapes, shapes)
             _truncate(self._named, named)  # those symbols may have been narrowed in here
 
-    def escaped(self, fact: Fact, since: int) -> Fact:
-        """`fact` without what depends on symbols made after `mark()[0]` was `since`."""
+    def without_symbols_since(self, fact: Fact, since: int) -> Fact:
+        """`fact` without what depends on symbols made after `mark().symbols` was `since`."""
 
-        def outer(x: Any) -> Any:
+        def outer(x: Int) -> Int | None:
             local = isinstance(x, Expr) and any(self._order[s.name] >= since for s in x.symbols)
             return None if local else x
 
         return self.refresh(fact).mapped(outer)
 
-    def mark(self) -> tuple[int, ...]:
-        return len(self._order), len(self._known), len(self._named)
+    def mark(self) -> Mark:
+        return Mark(len(self._order), len(self._known), len(self._named))
 
-    def rewind(self, mark: tuple[int, ...]) -> None:
+    def rewind(self, mark: Mark) -> None:
         """Forget an attempt, so that the next one gets the same names."""
-        _truncate(self._order, mark[0])
-        _truncate(self._known, mark[1])
-        _truncate(self._named, mark[2])
+        _truncate(self._order, mark.symbols)
+        _truncate(self._known, mark.replacements)
+        _truncate(self._named, mark.lengths)
         self._refreshed.clear()
 
-    def saw_shape(self, dims: tuple[Any, ...]) -> None:
+    def saw_shape(self, dims: tuple[Int | None, ...]) -> None:
         symbolic = tuple(dim for dim in dims if isinstance(dim, Expr))
         if 2 <= len(symbolic) <= 5:
             self._shapes[symbolic] = None
@@ -252,6 +275,6 @@ def _partial_counts(dims: tuple[Int, ...]) -> frozenset[Int]:
     return frozenset(_primitive(product(group))[1] for group in groups)
 
 
-def _truncate(table: dict[Any, Any], size: int) -> None:
+def _truncate(table: dict[_Key, _Held], size: int) -> None:
     while len(table) > size:
         table.popitem()

@@ -21,6 +21,12 @@ Terms = tuple[tuple[Monomial, int], ...]
 
 _MAX_TERMS = 32  # a longer product stays unexpanded
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+# Operators that need proofs to simplify. `arithmetic.py`, which has those, enters them here.
+OPERATORS: dict[str, Callable[[Int, Int], Int]] = {}
+
+
+class Unknown(Exception):
+    """Something cannot be derived. In a rule, it costs the facts about that one node."""
 
 
 class Expr:
@@ -56,12 +62,16 @@ class Expr:
     __rmul__ = __mul__
 
     def __floordiv__(self, other: Int) -> Int:
-        from onnx_preflight.analysis.arithmetic import floordiv  # which builds on this module
+        return OPERATORS["//"](self, other)
 
-        return floordiv(self, other)
+    def __rfloordiv__(self, other: int) -> Int:
+        return OPERATORS["//"](other, self)
 
     def __mod__(self, other: Int) -> Int:
         return self - other * (self // other)
+
+    def __rmod__(self, other: int) -> Int:
+        return other - self * (other // self)
 
     def __repr__(self) -> str:
         return self.text

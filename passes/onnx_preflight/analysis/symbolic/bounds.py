@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from onnx_preflight.analysis.expr import Atom, Expr, Int, samples
+from onnx_preflight.analysis.symbolic.expr import Atom, Expr, Int, samples
 
 _STEPS = 24
 

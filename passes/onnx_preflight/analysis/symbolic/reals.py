@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from onnx_preflight.analysis.expr import Atom, Expr, Int, Op, atom, interval
+from onnx_preflight.analysis.symbolic.expr import Atom, Expr, Int, Op, Unknown, atom, interval
 
 Real = float | Expr
 
@@ -36,15 +36,22 @@ _OPERATIONS: dict[str, tuple[Callable[..., Any], str | None]] = {
 OPERATIONS = frozenset(_OPERATIONS)
 
 
+class NoExactFloat(Unknown, ArithmeticError):
+    """A result may be infinite, undefined, or rounded otherwise than it is here."""
+
+
 def apply(name: str, bits: int, *args: Any) -> Real:
-    """An ONNX op on floats of this width. Raises ArithmeticError unless the result is finite."""
+    """An ONNX op on floats of this width. Raises NoExactFloat unless the result is finite."""
     op = _op(name, bits)
     ranges = [interval(arg) for arg in args]
     if name == "Div" and ranges[1][0] <= 0 <= ranges[1][1]:
-        raise ZeroDivisionError
-    corners: list[float] = [op.compute(*corner) for corner in itertools.product(*ranges)]
+        raise NoExactFloat
+    try:
+        corners: list[float] = [op.compute(*corner) for corner in itertools.product(*ranges)]
+    except OverflowError:
+        raise NoExactFloat from None
     if not all(map(math.isfinite, corners)):
-        raise OverflowError
+        raise NoExactFloat
     if min(corners) == max(corners):
         return corners[0]
     return atom(op, args, min(corners), max(corners))
@@ -52,7 +59,7 @@ def apply(name: str, bits: int, *args: Any) -> Real:
 
 def from_int(x: Int, bits: int) -> Real:
     if max(map(abs, interval(x))) > _EXACT[64] and not isinstance(x, Expr):
-        raise OverflowError  # going through a double would round twice
+        raise NoExactFloat  # going through a double would round twice
     return apply("Cast", bits, x)
 
 

@@ -5,11 +5,22 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from onnx_preflight.analysis.arithmetic import ceildiv, less, maximum, minimum, select
-from onnx_preflight.analysis.bounds import at_least, equal, upper
-from onnx_preflight.analysis.call import Call, Unknown, normalized
-from onnx_preflight.analysis.expr import Int, Origin, symbol
+from onnx_preflight.analysis.call import Call, expect, normalized
 from onnx_preflight.analysis.facts import MAX_DIM, MAX_ELEMENTS, is_sentinel
+from onnx_preflight.analysis.symbolic import (
+    Int,
+    Origin,
+    Unknown,
+    at_least,
+    ceildiv,
+    equal,
+    less,
+    maximum,
+    minimum,
+    select,
+    symbol,
+    upper,
+)
 from onnx_preflight.dims import INT32_MAX, INT64_MAX
 
 
@@ -45,8 +56,11 @@ class SliceBound(NamedTuple):
 
     @lru_cache(maxsize=2**15)  # noqa: B019  # the costliest rule, and each analysis asks again
     def length(self, dim: Int) -> Int | None:
+        """How many elements are taken from an axis of `dim`, or None if that depends on data."""
         if self.forward:
+            # ONNX Runtime reads INT32_MAX as "to the end", even on a longer axis.
             end = dim if self.end == INT32_MAX else minimum(_from_front(self.end, dim), dim)
+            # This is `end - max(start, 0)`, in a form whose parts cancel more often.
             span = minimum(end, end - _from_front(self.start, dim))
             return maximum(_steps(span, self.step), 0)
         # An end that comes from data may turn out to be one of the ambiguous two.
@@ -67,14 +81,13 @@ class SliceBound(NamedTuple):
 
 def slice_bounds(call: Call) -> list[SliceBound]:
     starts, ends = _indices(call, 1, "starts"), _indices(call, 2, "ends")
-    axes = call.ints(3, "axes")
+    axes = call.axes(3, "axes")
     steps = _indices(call, 4) if call.has(4) else (1,) * len(starts)
     axes = tuple(range(len(starts))) if axes is None else axes
     dims = call.fact().dims
     if dims is not None:
         axes = tuple(normalized(axis, len(dims)) for axis in axes)
-    if not len(starts) == len(ends) == len(steps) == len(axes) == len(set(axes)):
-        raise Unknown
+    expect(len(starts) == len(ends) == len(steps) == len(axes) == len(set(axes)))
     return [SliceBound(*row) for row in zip(axes, starts, ends, steps)]
 
 
@@ -87,11 +100,11 @@ def axis_length(call: Call, axis: int) -> Int:
 def _indices(call: Call, index: int, attribute: str | None = None) -> tuple[Int, ...]:
     """An operand's elements. If even its length is unknown, the other operands tell it."""
     if not call.has(index) or call.fact(index).elements is not None:
-        return call.elements(index, attribute)
+        return call.sizes(index, attribute)
     count = next((n for i in range(1, 5) if (n := call.fact(i).count) is not None), None)
     if count is None or count > MAX_ELEMENTS:
         raise Unknown
-    fresh = call.engine.knowledge.fresh
+    fresh = call.context.fresh
     return tuple(fresh("index", -INT64_MAX - 1, INT64_MAX, Origin.VALUE) for _ in range(count))
 
 

@@ -1,0 +1,269 @@
+"""The forward walk: apply each node's rule, and keep the facts in a side table."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand, output_name
+from onnx_preflight.analysis.facts import INTEGER_RANGES, UNKNOWN, Fact, Need, Requirement, Source
+from onnx_preflight.analysis.rules import contents, infer_with_onnx, tensor_fact
+from onnx_preflight.analysis.solver.knowledge import Knowledge, too_large
+from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown, differ
+from onnx_preflight.dims import DimRange
+from onnx_preflight.graph import is_fixed_initializer, live_nodes, opset_versions, subgraphs
+
+MAX_RANK = 64
+_NAMED_ELEMENTS = 16  # an unknown integer vector up to this long gets a symbol for each element
+
+# Like a rule, for a node whose results come from walking another graph.
+Handler = Callable[["Walk", Call], Sequence[Fact]]
+
+
+class Visit(NamedTuple):
+    """One time that the walk came to a node: once for each call, and each try at a loop's state.
+
+    Attributes:
+        inputs: What was known about the node's inputs at that time.
+        sizes_clash: Whether constant sizes broke a requirement, even one that is never reached.
+    """
+
+    node: ir.Node
+    inputs: Sequence[Fact | None]
+    frame: Frame
+    sizes_clash: bool
+
+    @property
+    def callers(self) -> tuple[ir.Node, ...]:
+        return self.frame.callers
+
+    def call(self) -> Call:
+        """The node as its rule saw it."""
+        return Call(self.node, self.inputs, self.frame, Detached())
+
+
+class Walk:
+    """The state of one analysis. It is the `Context` of the rules that it applies.
+
+    Attributes:
+        frames: For each graph, the frame of the last walk through it.
+        unwrapped: The exact results of nodes whose type may not hold them.
+        always_fails: The graphs that fail whenever they run.
+        fuel: How many more nodes may be visited for work that can repeat: loops and calls.
+    """
+
+    def __init__(
+        self,
+        model: ir.Model,
+        ranges: Mapping[str, DimRange],
+        control_flow: Mapping[tuple[str, str], Handler],
+        follow_call: Handler,
+    ) -> None:
+        self.model = model
+        self.root = Frame(opset_versions(model.graph))
+        self.knowledge = Knowledge(ranges)
+        self.facts: dict[ir.Value, Fact] = {}
+        self.frames: dict[ir.Graph, Frame] = {}
+        self.visits: list[Visit] = []
+        self.requirements: list[Requirement] = []
+        self.unwrapped: dict[ir.Node, tuple[Int, ...]] = {}
+        self.always_fails: set[ir.Graph] = set()
+        self.maybe_empty_loops: dict[ir.Node, None] = {}
+        self._control_flow = control_flow
+        self._follow_call = follow_call
+        self._clashing: set[Call] = set()
+        self._finished: set[tuple[Int, ...]] = set()  # shapes that need no new symbol
+        self.refuel()
+
+    def refuel(self) -> None:
+        self.fuel = 20_000 + 8 * len(self.model.graph)
+
+    def fork(self) -> Walk:
+        """A copy that can go on without changing this one."""
+        twin = copy.copy(self)
+        for name, held in vars(self).items():
+            if isinstance(held, dict | list | set):
+                setattr(twin, name, held.copy())
+        twin.knowledge = self.knowledge.fork()
+        return twin
+
+    def fact(self, value: ir.Value) -> Fact:
+        return self.knowledge.refresh(self.facts.get(value, UNKNOWN))
+
+    # Graphs and nodes
+
+    def run(self, graph: ir.Graph, inputs: Sequence[Fact | None], frame: Frame) -> list[Fact]:
+        """Walk a graph with these inputs, and return the facts about its outputs."""
+        self.always_fails.discard(graph)
+        self.frames[graph] = frame
+        for index, value in enumerate(graph.inputs):
+            given = inputs[index] if index < len(inputs) else None
+            self.facts[value] = self._finish(given or UNKNOWN, value)
+        for value in graph.initializers.values():
+            if is_fixed_initializer(value, self.model):
+                self.facts[value] = self._finish(tensor_fact(value), value)
+        if frame.depth:
+            self.fuel -= len(graph) + 1
+        for node in graph:
+            self.visit(node, frame)
+        return [self.fact(value) for value in graph.outputs]
+
+    def run_guarded(
+        self, graph: ir.Graph, inputs: Sequence[Fact | None], outer: Frame, guard: Int
+    ) -> list[Fact]:
+        """Walk a subgraph that runs only where `guard` is not zero."""
+        with self.knowledge.scope():
+            return self.run(graph, inputs, nested(outer, guard))
+
+    def unknown_flag(self, node: ir.Node) -> Int:
+        """A condition that depends on data."""
+        return self.fresh(f"{output_name(node)}?", 0, 1, Origin.VALUE)
+
+    def visit(self, node: ir.Node, frame: Frame) -> None:
+        inputs = [None if value is None else self.fact(value) for value in node.inputs]
+        call = Call(node, inputs, frame, self)
+        outputs = self._infer(call)
+        self.visits.append(Visit(node, inputs, frame, call in self._clashing))
+        for index, value in enumerate(node.outputs):
+            fact = outputs[index] if index < len(outputs) else UNKNOWN
+            self.facts[value] = self._finish(fact, value)
+
+    def _infer(self, call: Call) -> Sequence[Fact]:
+        node = call.node
+        op = node.domain, node.op_type
+        rule = RULES.get(op)
+        try:
+            if rule is not None:
+                found = rule(call)
+                return (self._with_elements(call, found),) if isinstance(found, Fact) else found
+            if op in self._control_flow:
+                return self._control_flow[op](self, call)
+            if node.op_identifier() in self.model.functions:
+                return self._follow_call(self, call)
+        except Unknown:
+            pass
+        for body in subgraphs(node):
+            self.run_guarded(body, [], call.frame, self.unknown_flag(node))
+        # Where a rule gave up, ONNX's sizes are just those that the rule would not vouch for.
+        return infer_with_onnx(call, rank_only=rule is not None)
+
+    def _with_elements(self, call: Call, fact: Fact) -> Fact:
+        if fact.elements is not None:
+            return fact
+        elements, unwrapped = contents(call, fact)
+        if unwrapped is None:
+            self.unwrapped.pop(call.node, None)
+        else:
+            self.unwrapped[call.node] = unwrapped
+        return fact if elements is None else Fact(fact.dtype, fact.dims, elements)
+
+    # What rules may ask
+
+    def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
+        return self.knowledge.fresh(name, lo, hi, origin)
+
+    def current(self, x: Int) -> Int:
+        return self.knowledge.current(x)
+
+    def fits(self, x: Int, lo: int, hi: int) -> bool:
+        return self.knowledge.fits(x, lo, hi)
+
+    def require(
+        self,
+        call: Call,
+        need: Need,
+        a: Int,
+        b: Int,
+        operands: Sequence[Operand],
+        only_if: Sequence[Int],
+    ) -> None:
+        node = call.node
+        own_guards = _open_guards(only_if)
+        guards = _open_guards(call.frame.guards) + own_guards
+        sources = tuple(_source(node, operand) for operand in (*operands, None, None)[:2])
+        requirement = Requirement(node, need, a, b, sources, guards)
+        never_met = False
+        if isinstance(a, int) and isinstance(b, int):
+            if requirement.met_by(a, b):
+                return
+            never_met = True
+            self._clashing.add(call)
+        # A runtime may skip a node that no output depends on, so its needs prove nothing.
+        if not self._live.issuperset((node, *call.frame.callers)):
+            return
+        if 0 not in guards:
+            self.requirements.append(requirement)
+        if own_guards:  # the node can succeed without it
+            return
+        if never_met and node.graph is not None:
+            self.always_fails.add(node.graph)
+        else:
+            self.knowledge.learn(requirement)
+
+    @cached_property
+    def _live(self) -> frozenset[ir.Node]:
+        return frozenset(live_nodes(self.model))
+
+    # Symbols for what is unknown
+
+    def _finish(self, fact: Fact, value: ir.Value) -> Fact:
+        """Give a symbol to whatever is unknown or too large in a fact about `value`."""
+        dims = fact.dims
+        if dims is None:
+            if fact.container == "sequence" and fact.length is None:
+                return fact._replace(length=self.knowledge.length(None, f"len({value.name})"))
+            return fact
+        if dims not in self._finished:
+            if len(dims) > MAX_RANK:
+                return Fact(fact.dtype)
+            fact = fact._replace(dims=self._lengths(dims, value.name or "unnamed"))
+            if fact.dims == dims:
+                self._finished.add(dims)
+        if len(dims) > 1:
+            self.knowledge.saw_shape(fact.dims or ())
+        if fact.elements is not None:
+            if not any(isinstance(x, Expr) and too_large(x) for x in fact.elements):
+                return fact
+            fact = fact._replace(elements=None)
+        count = fact.count if len(dims) <= 1 and fact.dtype in INTEGER_RANGES else None
+        if count is None or count > _NAMED_ELEMENTS:
+            return fact
+        lo, hi = INTEGER_RANGES[fact.dtype]
+        names = (f"{value.name}[{i if dims else ''}]" for i in range(count))
+        return fact._replace(elements=tuple(self.fresh(n, lo, hi, Origin.VALUE) for n in names))
+
+    def _lengths(self, dims: tuple[Int | None, ...], name: str) -> tuple[Int, ...]:
+        def from_data(dim: Int | None) -> bool:
+            return dim is None or (
+                isinstance(dim, Expr) and any(s.origin is Origin.VALUE for s in dim.symbols)
+            )
+
+        # A value's only data-dependent length goes by the value's own name.
+        alone = sum(map(from_data, dims)) == 1
+        return tuple(
+            self.knowledge.length(dim, name if alone and from_data(dim) else f"{name}:{axis}")
+            for axis, dim in enumerate(dims)
+        )
+
+
+def nested(outer: Frame, *guards: Int) -> Frame:
+    """The frame of a graph inside another."""
+    return dataclasses.replace(outer, guards=(*outer.guards, *guards), depth=outer.depth + 1)
+
+
+def _open_guards(guards: Sequence[Int]) -> tuple[Int, ...]:
+    """Those that can be zero."""
+    return tuple(guard for guard in guards if not differ(guard, 0))
+
+
+def _source(node: ir.Node, operand: Operand) -> Source | None:
+    if operand is None:
+        return None
+    index, axis = operand
+    value = node.inputs[index] if index < len(node.inputs) else None  # else it is an attribute
+    return None if value is None else Source(value, axis)
