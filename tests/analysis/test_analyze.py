@@ -147,3 +147,8 @@ def test_what_a_branch_needs_of_a_length_does_not_hold_outside_it():
     feed = {"k": np.array(1), "flag": np.array(False)}
     values = all_values(tracing_session(ir.to_proto(model)), feed)
     assert not wrong_claims(model, pf.analyze(model), feed, values)
+
+
+def test_split_sizes_in_an_attribute_count_like_those_in_an_input():
+    facts = pf.analyze(parse("g (float[N] x) => (y, z) { y, z = Split<split=[2, 3]>(x) }", 11))
+    assert (facts["x"].dims, facts["y"].dims, facts["z"].dims) == ((5,), (2,), (3,))

@@ -2,7 +2,13 @@
 
 from onnx_preflight.analysis.annotations import Stated, annotated_values, fault
 from onnx_preflight.analysis.call import Call, register_rule
-from onnx_preflight.analysis.evaluation import Evaluation, Overflow, can_evaluate, evaluate_node
+from onnx_preflight.analysis.evaluation import (
+    Evaluation,
+    Overflow,
+    can_evaluate,
+    evaluate_call,
+    evaluate_node,
+)
 from onnx_preflight.analysis.explain import clash, first_failure, source_of
 from onnx_preflight.analysis.facts import (
     FLOAT_BITS,
@@ -17,12 +23,6 @@ from onnx_preflight.analysis.facts import (
 )
 from onnx_preflight.analysis.overflow import describe_overflow, sentinel_origin
 from onnx_preflight.analysis.result import Analysis, ModelSource, Overlay, analyze, as_model
-from onnx_preflight.analysis.size_search import (
-    Direction,
-    distinct_requirements,
-    find_sizes,
-    symbols_in,
-)
 from onnx_preflight.analysis.rules import (
     ARITHMETIC,
     MOVES,
@@ -32,8 +32,15 @@ from onnx_preflight.analysis.rules import (
     axis_length,
     pooled_axes,
     slice_bounds,
+    tensor_fact,
 )
-from onnx_preflight.analysis.solver import Visit
+from onnx_preflight.analysis.size_search import (
+    Direction,
+    distinct_requirements,
+    find_sizes,
+    symbols_in,
+)
+from onnx_preflight.analysis.solver import Inference, Visit
 from onnx_preflight.analysis.symbolic import (
     Atom,
     Expr,
@@ -42,9 +49,13 @@ from onnx_preflight.analysis.symbolic import (
     Symbol,
     Unknown,
     at_least,
+    differ,
     equal,
     evaluate,
+    lower,
+    product,
     substitute,
+    symbol,
     symbols_of,
     upper,
 )
@@ -71,6 +82,7 @@ __all__ = [
     "Evaluation",
     "Expr",
     "Fact",
+    "Inference",
     "Int",
     "ModelSource",
     "Need",
@@ -93,9 +105,11 @@ __all__ = [
     "can_evaluate",
     "clash",
     "describe_overflow",
+    "differ",
     "distinct_requirements",
     "equal",
     "evaluate",
+    "evaluate_call",
     "evaluate_node",
     "fault",
     "find_sizes",
@@ -103,14 +117,18 @@ __all__ = [
     "is_sentinel",
     "is_small_vector",
     "is_wait",
+    "lower",
     "pooled_axes",
+    "product",
     "register_rule",
     "sentinel_origin",
     "show_integer",
     "slice_bounds",
     "source_of",
     "substitute",
+    "symbol",
     "symbols_in",
     "symbols_of",
+    "tensor_fact",
     "upper",
 ]

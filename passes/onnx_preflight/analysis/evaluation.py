@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, expect
+from onnx_preflight.analysis.call import RULES, Call, Detached, expect
 from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact
 from onnx_preflight.analysis.result import Analysis
 from onnx_preflight.analysis.rules import ARITHMETIC, MOVES, Array, computed, fits_in_numpy
@@ -45,12 +45,16 @@ def evaluate_node(
     Returns None if the result's type or shape is not proven, if runtimes disagree about it, if
     it is too large to compute, or if the node is malformed.
     """
-    result = facts[node.outputs[0]]
-    if not can_evaluate(node) or result.dtype is None or result.count is None:
+    return evaluate_call(facts.call(node), facts[node.outputs[0]], arrays)
+
+
+def evaluate_call(call: Call, result: Fact, arrays: Sequence[Array | None]) -> Evaluation | None:
+    """Like `evaluate_node`, given the node's call and the fact about its result."""
+    if not can_evaluate(call.node) or result.dtype is None or result.count is None:
         return None
-    to_compute = result.count if node.op_type in ARITHMETIC else 0
-    call = facts.call(node)
-    call.inputs = [None if array is None else _operand(array, to_compute) for array in arrays]
+    to_compute = result.count if call.node.op_type in ARITHMETIC else 0
+    inputs = [None if array is None else _operand(array, to_compute) for array in arrays]
+    call = Call(call.node, inputs, call.frame, Detached())
     try:
         return _run(call, result, arrays)
     except Unknown:

@@ -16,7 +16,7 @@ from onnx_preflight.analysis.cache import fingerprint
 from onnx_preflight.analysis.call import Call, Detached
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
 from onnx_preflight.analysis.rules import tensor_fact
-from onnx_preflight.analysis.solver import Visit, new_walk, revisit, solve
+from onnx_preflight.analysis.solver import Inference, Visit, infer, new_walk, revisit, solve
 from onnx_preflight.analysis.symbolic import Int, Origin, lower, upper
 from onnx_preflight.dims import DimRange, DimSpecs, input_axes, resolve_dims
 from onnx_preflight.errors import InputError
@@ -236,6 +236,15 @@ class Overlay(Analysis):
         revisit(self._walk, node)
         self._forget_names()
         return before != [self[value] for value in node.outputs]
+
+    def infer(
+        self, node: ir.Node, inputs: Sequence[Fact | None], opsets: Mapping[str, int]
+    ) -> Inference:
+        """Apply the rule of any model's node to these facts, and learn nothing from it.
+
+        Subgraphs and functions are not followed: such a node's outputs are unknown.
+        """
+        return infer(self._walk, node, inputs, opsets)
 
     def _forget_names(self) -> None:
         vars(self).pop("_by_name", None)

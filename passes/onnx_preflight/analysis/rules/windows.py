@@ -212,7 +212,9 @@ def _dft(call: Call) -> Fact:
     to_real = onesided and call.flag("inverse")
     if call.has(1):
         length = call.size(1)
+    elif to_real:
+        length = 2 * (dims[axis] - 1)
     else:
-        length = 2 * (dims[axis] - 1) if to_real else dims[axis]
+        length = dims[axis]
     dims[axis] = length // 2 + 1 if onesided and not to_real else length
     return call.result((*dims[:-1], 1 if to_real else 2))

@@ -56,8 +56,8 @@ def analyze_bodies(walk: Walk) -> None:
     functions = walk.model.functions
     sites: dict[_Key, list[ir.Node]] = {key: [] for key in functions}
     callers: dict[_Key, list[_Key]] = {key: [] for key in functions}
-    roots = {None: walk.model.graph, **{key: f.graph for key, f in functions.items()}}
-    for owner, root in roots.items():
+    roots: dict[_Key, ir.Graph] = {key: f.graph for key, f in functions.items()}
+    for owner, root in [(None, walk.model.graph), *roots.items()]:
         for node in (node for graph in nested_graphs(root) for node in graph):
             called = node.op_identifier()
             if called in functions:

@@ -103,10 +103,10 @@ class Walk:
         self.frames[graph] = frame
         for index, value in enumerate(graph.inputs):
             given = inputs[index] if index < len(inputs) else None
-            self.facts[value] = self._finish(given or UNKNOWN, value)
+            self.facts[value] = self.finish(given or UNKNOWN, value)
         for value in graph.initializers.values():
             if is_fixed_initializer(value, self.model):
-                self.facts[value] = self._finish(tensor_fact(value), value)
+                self.facts[value] = self.finish(tensor_fact(value), value)
         if frame.depth:
             self.fuel -= len(graph) + 1
         for node in graph:
@@ -131,7 +131,7 @@ class Walk:
         self.visits.append(Visit(node, inputs, frame, call in self._clashing))
         for index, value in enumerate(node.outputs):
             fact = outputs[index] if index < len(outputs) else UNKNOWN
-            self.facts[value] = self._finish(fact, value)
+            self.facts[value] = self.finish(fact, value)
 
     def _infer(self, call: Call) -> Sequence[Fact]:
         node = call.node
@@ -183,10 +183,7 @@ class Walk:
         only_if: Sequence[Int],
     ) -> None:
         node = call.node
-        own_guards = _open_guards(only_if)
-        guards = _open_guards(call.frame.guards) + own_guards
-        sources = tuple(_source(node, operand) for operand in (*operands, None, None)[:2])
-        requirement = Requirement(node, need, a, b, sources, guards)
+        requirement = requirement_of(call, need, a, b, operands, only_if)
         never_met = False
         if isinstance(a, int) and isinstance(b, int):
             if requirement.met_by(a, b):
@@ -196,9 +193,9 @@ class Walk:
         # A runtime may skip a node that no output depends on, so its needs prove nothing.
         if not self._live.issuperset((node, *call.frame.callers)):
             return
-        if 0 not in guards:
+        if 0 not in requirement.guards:
             self.requirements.append(requirement)
-        if own_guards:  # the node can succeed without it
+        if _open_guards(only_if):  # the node can succeed without it
             return
         if never_met and node.graph is not None:
             self.always_fails.add(node.graph)
@@ -211,7 +208,7 @@ class Walk:
 
     # Symbols for what is unknown
 
-    def _finish(self, fact: Fact, value: ir.Value) -> Fact:
+    def finish(self, fact: Fact, value: ir.Value) -> Fact:
         """Give a symbol to whatever is unknown or too large in a fact about `value`."""
         dims = fact.dims
         if dims is None:
@@ -254,6 +251,13 @@ class Walk:
 def nested(outer: Frame, *guards: Int) -> Frame:
     """The frame of a graph inside another."""
     return dataclasses.replace(outer, guards=(*outer.guards, *guards), depth=outer.depth + 1)
+
+
+def requirement_of(
+    call: Call, need: Need, a: Int, b: Int, operands: Sequence[Operand], only_if: Sequence[Int]
+) -> Requirement:
+    sources = tuple(_source(call.node, operand) for operand in (*operands, None, None)[:2])
+    return Requirement(call.node, need, a, b, sources, _open_guards((*call.frame.guards, *only_if)))
 
 
 def _open_guards(guards: Sequence[Int]) -> tuple[Int, ...]:

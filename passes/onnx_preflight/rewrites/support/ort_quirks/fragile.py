@@ -16,13 +16,14 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import is_op, upstream
+from onnx_preflight.rewrites.support.ort_quirks.disputes import disputed_nodes
 from onnx_preflight.rewrites.support.ort_quirks.inference import inferred_shapes
 
 
 def fragile_nodes(model: ir.Model, facts: Analysis) -> dict[ir.Node, ir.Node]:
     """Each node that must stay as it is, with the node that is the reason."""
     found: dict[ir.Node, ir.Node] = {}
-    for reason in (*_open_loops(model, facts), *facts.contested):
+    for reason in (*_open_loops(model, facts), *disputed_nodes(facts)):
         # An ambiguous Slice itself still needs its warning, and its other axes their rewrite.
         pending = list(reason.inputs if is_op(reason, "Slice") else reason.outputs)
         while pending:
