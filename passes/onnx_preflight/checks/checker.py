@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from onnx_preflight.analysis import Analysis, ModelSource, analyze, as_model
 from onnx_preflight.checks.conflicts import check_conflicts
-from onnx_preflight.checks.findings import KINDS, CheckReport
+from onnx_preflight.checks.findings import KINDS, CheckReport, Finding
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
 from onnx_preflight.checks.overflows import check_overflows
 from onnx_preflight.dims import DimSpecs, effective_dims
@@ -25,8 +25,9 @@ def check(
         ignore: Kinds of finding to leave out.
     """
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-    for kind in sorted(ignored - KINDS.keys()):
-        raise InputError(f"there is no kind of finding {kind}; choose from {', '.join(KINDS)}")
+    if unknown := sorted(ignored - KINDS.keys()):
+        choices = ", ".join(KINDS)
+        raise InputError(f"there is no kind of finding {unknown[0]}; choose from {choices}")
     model = as_model(model)
     ranges, facts = effective_dims(model, dims), analyze(model)
     # What is stored is judged at every size; what is computed, at the sizes that the user means.
@@ -35,9 +36,11 @@ def check(
     within = Analysis(model, ranges) if ranges else facts
     check_overflows(within, ranges, report, int32=int32)
     check_conflicts(within, ranges, report)
-    order = list(KINDS)
-    for entries in (report.findings, report.unproven):
-        entries[:] = sorted(
-            (f for f in entries if f.kind not in ignored), key=lambda f: order.index(f.kind)
-        )
+    report.findings = _by_kind(report.findings, ignored)
+    report.unproven = _by_kind(report.unproven, ignored)
     return report
+
+
+def _by_kind(entries: list[Finding], ignored: set[str]) -> list[Finding]:
+    kinds = [kind for kind in KINDS if kind not in ignored]
+    return [entry for kind in kinds for entry in entries if entry.kind == kind]

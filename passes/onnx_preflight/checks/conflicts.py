@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import bisect
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import onnx_ir as ir
 
 from onnx_preflight.analysis import (
     Analysis,
@@ -18,118 +20,146 @@ from onnx_preflight.analysis import (
     evaluate,
     find_sizes,
     source_of,
-    substitute,
     symbols_in,
     symbols_of,
 )
-from onnx_preflight.checks import trial_sizes
-from onnx_preflight.checks.findings import CheckReport, Finding, show_sizes
+from onnx_preflight.checks import size_wording, trial_sizes
+from onnx_preflight.checks.findings import (
+    CheckReport,
+    Finding,
+    Kind,
+    finding_at,
+    pinned_sizes,
+    show_sizes,
+)
 from onnx_preflight.dims import DimRange
-from onnx_preflight.graph import is_op, label
+from onnx_preflight.graph import is_op
 
-_KIND = "size-conflict"
 MAX_REQUIREMENTS = 256  # distinct ones that are searched
 _MAX_TRIES = 32  # failing sizes to try for one at which no earlier node fails first
+_LONGEST_RELATION = 120  # characters
 _JOINING = ("Concat", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul", "Reshape")
-_PHRASES = {
-    Need.EQUAL: "{} must equal {}",
-    Need.BROADCAST: "{} must equal {}, unless one of them is 1",
-    Need.AT_LEAST: "{} must be at least {}",
-    Need.MULTIPLE: "{} must be a multiple of {}",
-}
 
 
 def check_conflicts(facts: Analysis, ranges: Mapping[str, DimRange], report: CheckReport) -> None:
-    ordered = distinct_requirements(facts.requirements)
-    for rest in ordered[MAX_REQUIREMENTS:][:1]:
-        message = f"{len(ordered) - MAX_REQUIREMENTS:,} later size relations were not searched"
-        report.unproven.append(Finding(_KIND, label(rest.node), message))
-    ordered = ordered[:MAX_REQUIREMENTS]
-    decidable = [r for r in ordered if all(s.origin is Origin.INPUT for s in symbols_in(r))]
-    earlier: list[Requirement] = []
-    reported = set()
-    for found in ordered:
-        stated = _PHRASES[found.need].format(found.left, found.right)
-        symbols = symbols_of((found.left, found.right))
-        by_inputs = bool(symbols) and all(s.origin is Origin.INPUT for s in symbols)
-        if by_inputs and (not _can_be_fault(found) or _is_plain_agreement(found)):
-            report.requirements += _statement(found, stated)
-        elif found not in decidable:
-            if _can_be_fault(found):
-                what = stated if len(stated) < 120 else "its operands must agree in size"
-                message = f"{what}, which depends on the values of the inputs"
-                report.unproven.append(Finding(_KIND, label(found.node), message))
-        elif (sizes := _witness(found, earlier, facts)) is not None:
-            if (found.node, *symbols) not in reported:
-                reported.add((found.node, *symbols))
-                report.findings.append(_finding(found, sizes, decidable, facts, ranges))
-        elif _are_independent(found):
-            report.requirements += _statement(found, stated)
-        if found in decidable:
-            earlier.append(found)
+    """Sort the relations that nodes need. Each is the first of these that applies.
+
+    1. What any model may ask of its inputs, such as a least length: a requirement.
+    2. One that depends on data: unproven, if it can be a fault.
+    3. One that is the first to fail at some input sizes: a finding.
+    4. One between unrelated inputs, which can always be matched: a requirement.
+    """
+    distinct = distinct_requirements(facts.requirements)
+    if skipped := distinct[MAX_REQUIREMENTS:]:
+        message = f"{len(skipped):,} later size relations were not searched"
+        report.unproven.append(finding_at(skipped[0].node, Kind.SIZE_CONFLICT, message))
+    searched = distinct[:MAX_REQUIREMENTS]
+    decidable = [r for r in searched if _are_input_dims(symbols_in(r))]
+    reported: set[tuple[ir.Node, tuple[Symbol, ...]]] = set()
+    for requirement in searched:
+        symbols = tuple(symbols_of(_sides(requirement)))
+        is_ordinary = not _can_be_fault(requirement) or _is_plain_agreement(requirement)
+        if symbols and _are_input_dims(symbols) and is_ordinary:  # 1
+            report.requirements += _statement(requirement)
+        elif requirement not in decidable:  # 2
+            if _can_be_fault(requirement):
+                report.unproven.append(_depends_on_data(requirement))
+        elif (sizes := _witness(requirement, decidable, facts)) is not None:  # 3
+            if (requirement.node, symbols) not in reported:
+                reported.add((requirement.node, symbols))
+                report.findings.append(_conflict(requirement, sizes, decidable, facts, ranges))
+        elif _are_sides_independent(requirement):  # 4
+            report.requirements += _statement(requirement)
 
 
-def _statement(found: Requirement, stated: str) -> list[Finding]:
-    """A requirement in words, unless it only fails at sizes that nobody has."""
-    sides = (found.left, found.right)
-    symbols = symbols_of(sides)
-    tried = [{s.name: s.lo for s in symbols}, *trial_sizes.assignments(symbols, sides)]
-    if all(found.met_by(*(evaluate(side, sizes) for side in sides)) for sizes in tried):
-        return []
-    conditional = any(s.origin is not Origin.INPUT for s in symbols_of(found.guards))
-    where = ", if this node runs" if conditional else ""
-    return [Finding("requirement", label(found.node), f"{_simply(found) or stated}{where}")]
+def _sides(requirement: Requirement) -> tuple[Int, Int]:
+    return requirement.left, requirement.right
 
 
-def _can_be_fault(found: Requirement) -> bool:
+def _are_input_dims(symbols: Iterable[Symbol]) -> bool:
+    return all(symbol.origin is Origin.INPUT for symbol in symbols)
+
+
+def _can_be_fault(requirement: Requirement) -> bool:
     """A least length, as of a Conv's input, is something to know and not a conflict."""
-    return found.need is Need.BROADCAST or (
-        found.need is not Need.AT_LEAST and is_op(found.node, *_JOINING)
-    )
+    if requirement.need is Need.AT_LEAST:
+        return False
+    return requirement.need is Need.BROADCAST or is_op(requirement.node, *_JOINING)
 
 
-def _are_independent(found: Requirement) -> bool:
-    a, b = found.left, found.right
+def _are_sides_independent(requirement: Requirement) -> bool:
+    a, b = _sides(requirement)
     return isinstance(a, Expr) and isinstance(b, Expr) and a.symbols.isdisjoint(b.symbols)
 
 
-def _is_plain_agreement(found: Requirement) -> bool:
-    """Whether it only says how the size of one input follows from others."""
-    if found.need is Need.MULTIPLE:
+def _is_plain_agreement(requirement: Requirement) -> bool:
+    """Whether it only says how the size of one input follows from others, as `S = P + T` does."""
+    if requirement.need is Need.MULTIPLE:
         return False
-    a, b = found.left, found.right
-    if any(isinstance(x, Symbol) and x not in symbols_of([y]) for x, y in ((a, b), (b, a))):
+    a, b = _sides(requirement)
+    if _is_defined_by(a, b) or _is_defined_by(b, a):
         return True
-    polynomials = all(isinstance(x, Expr) and x.nested <= x.symbols for x in (a, b))
-    return _are_independent(found) and (polynomials or _simply(found) is not None)
+    if not _are_sides_independent(requirement):
+        return False
+    are_polynomials = all(isinstance(x, Expr) and x.nested <= x.symbols for x in (a, b))
+    return are_polynomials or size_wording.about_dims(requirement) is not None
 
 
-def _simply(found: Requirement) -> str | None:
-    """The requirement as a statement about input dims alone, where it is one."""
-    left, right = symbols_of([found.left]), symbols_of([found.right])
-    if found.need is Need.AT_LEAST and len(involved := symbols_of((*left, *right))) == 1:
-        sizes = range(involved[0].lo, trial_sizes.span(involved[0])[-1] + 1)
-        slack, name = found.left - found.right, involved[0].name
-        least = bisect.bisect_left(sizes, True, key=lambda n: evaluate(slack, {name: n}) >= 0)
-        if 0 < least < len(sizes):
-            return f"{involved[0]} must be at least {sizes[least]:,}"
-    elif found.need in (Need.EQUAL, Need.BROADCAST) and len(left) == len(right) == 1:
-        if left != right and not isinstance(found.left, Symbol):
-            if substitute(found.right, {right[0]: left[0]}) == found.left:
-                return f"{left[0]} must equal {right[0]}"
-    return None
+def _is_defined_by(side: Int, other: Int) -> bool:
+    return isinstance(side, Symbol) and side not in symbols_of([other])
+
+
+def _statement(requirement: Requirement) -> list[Finding]:
+    """A requirement in words, unless it only fails at sizes that nobody has."""
+    left, right = _sides(requirement)
+    symbols = symbols_of((left, right))
+    tried = [{s.name: s.lo for s in symbols}, *trial_sizes.assignments(symbols, (left, right))]
+    if all(requirement.met_by(evaluate(left, sizes), evaluate(right, sizes)) for sizes in tried):
+        return []
+    message = size_wording.about_dims(requirement) or size_wording.literally(requirement)
+    if not _are_input_dims(symbols_of(requirement.guards)):
+        message += ", if this node runs"
+    return [finding_at(requirement.node, Kind.REQUIREMENT, message)]
+
+
+def _depends_on_data(requirement: Requirement) -> Finding:
+    relation = size_wording.literally(requirement)
+    if len(relation) >= _LONGEST_RELATION:
+        relation = "its operands must agree in size"
+    message = f"{relation}, which depends on the values of the inputs"
+    return finding_at(requirement.node, Kind.SIZE_CONFLICT, message)
 
 
 def _witness(
-    found: Requirement, earlier: Sequence[Requirement], facts: Analysis
+    requirement: Requirement, in_order: Sequence[Requirement], facts: Analysis
 ) -> dict[str, int] | None:
-    """Sizes at which this is the first requirement to fail."""
-    failing = (sizes for sizes in _trials(found) if not found.holds(sizes))
-    for sizes, _ in zip(failing, range(_MAX_TRIES)):
-        whole = _completed(sizes, earlier, facts.input_dims)
-        if whole is not None:
-            return whole
+    """Sizes of all input dims at which this is the first requirement to fail."""
+    earlier = in_order[: in_order.index(requirement)]
+    for failing in itertools.islice(_failing_sizes(requirement), _MAX_TRIES):
+        sizes = _completed(failing, earlier, facts.input_dims)
+        if sizes is not None:
+            return sizes
     return None
+
+
+def _failing_sizes(requirement: Requirement) -> Iterator[dict[str, int]]:
+    # Two inputs can always be given sizes that differ. The fault is a size with no match.
+    is_about_matching = (
+        _are_sides_independent(requirement) and requirement.need is not Need.MULTIPLE
+    )
+    for sizes in trial_sizes.assignments(symbols_in(requirement), _sides(requirement)):
+        if requirement.holds(sizes):
+            continue
+        if not is_about_matching or _has_unmatched_side(requirement, sizes):
+            yield sizes
+
+
+def _has_unmatched_side(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
+    left, right = (evaluate(side, sizes) for side in _sides(requirement))
+    if left <= 0 or right <= 0:
+        return False
+    can_match_left = _can_equal(requirement, requirement.right, left)
+    return not can_match_left or not _can_equal(requirement, requirement.left, right)
 
 
 def _completed(
@@ -150,81 +180,49 @@ def _completed(
     return {name: sizes[name] for name in dims}
 
 
-def _can_equal(found: Requirement, side: Int, size: int) -> bool:
+def _can_equal(requirement: Requirement, side: Int, size: int) -> bool:
     """Whether any sizes of its dims give one side of a requirement this size."""
     free = {symbol.name: range(symbol.lo, symbol.hi + 1) for symbol in symbols_of([side])}
-    equality = Requirement(found.node, Need.EQUAL, side, size)
+    equality = Requirement(requirement.node, Need.EQUAL, side, size)
     return find_sizes([equality], dict.fromkeys(free, 0), free) is not None
 
 
-def _trials(found: Requirement) -> Iterator[dict[str, int]]:
-    symbols, sides = symbols_in(found), (found.left, found.right)
-    for sizes in trial_sizes.assignments(symbols, sides):
-        if not _are_independent(found) or found.need is Need.MULTIPLE:
-            yield sizes
-            continue
-        # Two inputs can always be given sizes that differ. The fault is a size with no match.
-        for side, other in (sides, sides[::-1]):
-            size = evaluate(side, sizes)
-            if size > 0 and evaluate(other, sizes) > 0 and not _can_equal(found, other, size):
-                yield sizes
-
-
-def _finding(
-    found: Requirement,
+def _conflict(
+    requirement: Requirement,
     sizes: dict[str, int],
     every: Sequence[Requirement],
     facts: Analysis,
     ranges: Mapping[str, DimRange],
 ) -> Finding:
-    sides: tuple[Int, Int] = (found.left, found.right)
-    symbols = symbols_of(sides)
-    shown = {s.name: sizes[s.name] for s in symbols} or {
-        n: r.low for n, r in ranges.items() if r.pinned
-    }
-    message = clash(found, *(evaluate(side, sizes) for side in sides))
-    message = f"at {show_sizes(shown, ranges)}, {message}" if shown else message
-    for side, operand in zip(sides, found.operands):
-        if operand is not None and operand[1] is not None:
-            if trail := source_of(facts, operand[0], side, sizes):
-                message += f"; {evaluate(side, sizes):,} comes from {trail}"
-    rules = [rule for s in symbols if (rule := _rule(s, found, every, sizes))]
-    if rules and len(rules) == len(symbols):
-        message += f"; {' and '.join(rules)}"
+    symbols = symbols_of(_sides(requirement))
+    message = clash(requirement, *(evaluate(side, sizes) for side in _sides(requirement)))
+    if shown := {symbol.name: sizes[symbol.name] for symbol in symbols} or pinned_sizes(ranges):
+        message = f"at {show_sizes(shown, ranges)}, {message}"
+    for side, operand in zip(_sides(requirement), requirement.operands):
+        if operand is None:
+            continue
+        value, axis = operand
+        if axis is not None and (trail := source_of(facts, value, side, sizes)):
+            message += f"; {evaluate(side, sizes):,} comes from {trail}"
+    fix = "Pad or trim the operands to one size just before they meet."
+    if working := _working_sizes(requirement, sizes, every):
+        message += f"; {working}"
         fix = "Give the model such sizes only, or pad its input to them."
-    else:
-        fix = "Pad or trim the operands to one size just before they meet."
-    return Finding(_KIND, label(found.node), message, fix, sizes)
+    return finding_at(requirement.node, Kind.SIZE_CONFLICT, message, fix, sizes)
 
 
-def _rule(
-    symbol: Symbol, found: Requirement, every: Sequence[Requirement], sizes: Mapping[str, int]
+def _working_sizes(
+    failing: Requirement, sizes: Mapping[str, int], every: Sequence[Requirement]
 ) -> str | None:
-    """A simple description of sizes of one dim at which nothing fails, from samples."""
-    own = [r for r in every if [s.name for s in symbols_of((r.left, r.right))] == [symbol.name]]
-    if found not in own:
+    """For a conflict that one dim decides, the sizes of that dim at which there is none."""
+    symbols = symbols_of(_sides(failing))
+    if len(symbols) != 1:
         return None
-    faults = [r for r in own if _can_be_fault(r)]
+    name = symbols[0].name
+    on_this_dim = [r for r in every if [s.name for s in symbols_of(_sides(r))] == [name]]
+    faults = [r for r in on_this_dim if _can_be_fault(r)]
 
     def works(size: int) -> bool:
-        return all(r.holds({**sizes, symbol.name: size}) for r in faults)
+        return all(r.holds({**sizes, name: size}) for r in faults)
 
-    span = trial_sizes.span(symbol)
-    tried = trial_sizes.candidates(symbol, [x for r in own for x in (r.left, r.right)])
-    good = [size for size in tried if works(size)]
-    if good and good == tried[: len(good)] and len(good) < len(tried):
-        most = span[bisect.bisect_left(span, True, key=lambda size: not works(size)) - 1]
-        return f"{symbol} works up to {most:,}"
-    steps = {
-        *range(2, 65),
-        *(2**n for n in range(7, 13)),
-        *trial_sizes.numbers_in((found.left, found.right)),
-    }
-    for step in sorted(step for step in steps if 1 < step <= span[-1]):
-        first = -(-span[0] // step)
-        multiples = [
-            step * k for k in (*range(first, first + 64), first + 1001) if step * k in span
-        ]
-        if multiples and all(map(works, multiples)):
-            return f"for {symbol}, multiples of {step:,} work"
-    return None
+    return size_wording.working_sizes(symbols[0], works, failing, on_this_dim)

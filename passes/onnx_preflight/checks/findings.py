@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from onnx_preflight.dims import DimRange
+import onnx_ir as ir
 
+from onnx_preflight.dims import DimRange
+from onnx_preflight.graph import label
+
+RUN_REWRITE = "Run `onnx-preflight rewrite`."
+
+
+class Kind(enum.Enum):
+    """What an entry of the report is about. `Finding.kind` holds the value."""
+
+    SLICE_SENTINEL = "slice-sentinel"
+    AMBIGUOUS_SLICE = "ambiguous-slice"
+    POISONED_SHAPE = "poisoned-shape"
+    INT64_OVERFLOW = "int64-overflow"
+    INT32_OVERFLOW = "int32-overflow"
+    CAST_WEIGHTS = "cast-weights"
+    SIZE_CONFLICT = "size-conflict"
+    REQUIREMENT = "requirement"  # no fault, and so not among the KINDS
+
+
+# The heading of each kind of fault, in the order of the report.
 KINDS = {
-    "slice-sentinel": "Slices that end or start at a huge number",
-    "ambiguous-slice": "Slices that runtimes read differently",
-    "poisoned-shape": "Annotations that are not true",
-    "int64-overflow": "Integers that overflow int64",
-    "int32-overflow": "Integers that overflow int32",
-    "cast-weights": "Weights that are cast at load",
-    "size-conflict": "Sizes that do not fit together",
+    Kind.SLICE_SENTINEL.value: "Slices that end or start at a huge number",
+    Kind.AMBIGUOUS_SLICE.value: "Slices that runtimes read differently",
+    Kind.POISONED_SHAPE.value: "Annotations that are not true",
+    Kind.INT64_OVERFLOW.value: "Integers that overflow int64",
+    Kind.INT32_OVERFLOW.value: "Integers that overflow int32",
+    Kind.CAST_WEIGHTS.value: "Weights that are cast at load",
+    Kind.SIZE_CONFLICT.value: "Sizes that do not fit together",
 }
 
 
@@ -46,6 +67,16 @@ class CheckReport:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def finding_at(
+    node: ir.Node, kind: Kind, message: str, fix: str = "", dims: Mapping[str, int] | None = None
+) -> Finding:
+    return Finding(kind.value, label(node), message, fix, dict(dims or {}))
+
+
+def pinned_sizes(ranges: Mapping[str, DimRange]) -> dict[str, int]:
+    return {name: limits.low for name, limits in ranges.items() if limits.pinned}
 
 
 def show_sizes(sizes: Mapping[str, int], ranges: Mapping[str, DimRange]) -> str:

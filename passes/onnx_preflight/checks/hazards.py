@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
     NARROW_FLOATS,
     Analysis,
+    Call,
+    Int,
+    SliceBound,
     Unknown,
     annotated_values,
     at_least,
@@ -21,57 +24,68 @@ from onnx_preflight.analysis import (
     show_integer,
     slice_bounds,
 )
-from onnx_preflight.checks.findings import Finding
+from onnx_preflight.checks.findings import RUN_REWRITE, Finding, Kind, finding_at
 from onnx_preflight.graph import all_nodes, is_op, label, stored_tensor
 from onnx_preflight.units import show_bytes
 
-_REWRITE = "Run `onnx-preflight rewrite`."
-
 
 def sentinel_slices(facts: Analysis) -> Iterator[Finding]:
-    for node in (node for graph in facts.graphs() for node in graph if is_op(node, "Slice")):
-        call, fix = facts.call(node), _REWRITE
-        try:
-            bounds = slice_bounds(call)
-        except Unknown:
-            huge = [x for i in (1, 2) for x in call.fact(i).elements or () if is_sentinel(x)]
+    for graph in facts.graphs():
+        for node in graph:
+            if is_op(node, "Slice"):
+                yield from _slice_findings(node, facts.call(node))
+
+
+def _slice_findings(node: ir.Node, call: Call) -> Iterator[Finding]:
+    try:
+        bounds = slice_bounds(call)
+    except Unknown:
+        starts_and_ends = [x for index in (1, 2) for x in call.fact(index).elements or ()]
+        if sentinels := [x for x in starts_and_ends if is_sentinel(x)]:
             fix = "Export it with constant axes, and then run `onnx-preflight rewrite`."
-        else:
-            for bound in (bound for bound in bounds if bound.ambiguous):
-                yield Finding(
-                    "ambiguous-slice",
-                    label(node),
-                    f"axis {bound.axis} has a negative step and ends at {show_integer(bound.end)}: "
-                    "the spec gives nothing, and ONNX Runtime the whole reversal",
-                    "End it at INT64_MIN to reverse.",
-                )
-            bounds = [bound for bound in bounds if not bound.ambiguous]
-            huge = [
-                x
-                for b in bounds
-                for x in b.sentinels
-                if not at_least(axis_length(call, b.axis), abs(x))
-            ]
-            if call.opset < 10:
-                fix = "Convert the model to opset 10 or later, and run `onnx-preflight rewrite`."
-            elif any(b.sentinels and not (b.forward or b.backward) for b in bounds):
-                fix = "Export it with a constant step, and then run `onnx-preflight rewrite`."
-        if huge:
-            shown = " and ".join(dict.fromkeys(map(show_integer, huge)))
-            message = f"it has {shown} as a bound, which tools can take for a length"
-            yield Finding("slice-sentinel", label(node), message, fix)
+            yield _sentinel_finding(node, sentinels, fix)
+        return
+    for bound in bounds:
+        if bound.ambiguous:
+            message = (
+                f"axis {bound.axis} has a negative step and ends at {show_integer(bound.end)}: "
+                "the spec gives nothing, and ONNX Runtime the whole reversal"
+            )
+            yield finding_at(node, Kind.AMBIGUOUS_SLICE, message, "End it at INT64_MIN to reverse.")
+    clear = [bound for bound in bounds if not bound.ambiguous]
+    # On an axis that really is that long, a huge bound is an ordinary index.
+    sentinels = [
+        sentinel
+        for bound in clear
+        for sentinel in bound.sentinels
+        if not at_least(axis_length(call, bound.axis), abs(sentinel))
+    ]
+    if sentinels:
+        yield _sentinel_finding(node, sentinels, _sentinel_fix(call, clear))
+
+
+def _sentinel_finding(node: ir.Node, sentinels: Sequence[Int], fix: str) -> Finding:
+    shown = " and ".join(dict.fromkeys(map(show_integer, sentinels)))
+    message = f"it has {shown} as a bound, which tools can take for a length"
+    return finding_at(node, Kind.SLICE_SENTINEL, message, fix)
+
+
+def _sentinel_fix(call: Call, bounds: list[SliceBound]) -> str:
+    if call.opset < 10:  # bounds are attributes there, so no dim can take their place
+        return "Convert the model to opset 10 or later, and run `onnx-preflight rewrite`."
+    if any(bound.sentinels and not (bound.forward or bound.backward) for bound in bounds):
+        return "Export it with a constant step, and then run `onnx-preflight rewrite`."
+    return RUN_REWRITE
 
 
 def poisoned_annotations(facts: Analysis) -> Iterator[Finding]:
     for value in annotated_values(facts):
-        if (
-            value.graph is not None
-            and not facts.fails(value.graph)
-            and (wrong := fault(value, facts))
-        ):
+        if value.graph is None or facts.fails(value.graph):  # no run ever has this value
+            continue
+        if message := fault(value, facts):
             producer = value.producer()
             where = str(value.name) if producer is None else label(producer)
-            yield Finding("poisoned-shape", where, wrong, _REWRITE)
+            yield Finding(Kind.POISONED_SHAPE.value, where, message, RUN_REWRITE)
 
 
 def cast_weights(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
@@ -86,9 +100,9 @@ def cast_weights(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
             continue
         if any(map(is_wait, moves)) or (lazy and is_small_vector(tensor)):
             continue
-        yield Finding(
-            "cast-weights",
-            label(node),
+        yield finding_at(
+            node,
+            Kind.CAST_WEIGHTS,
             f"{weight.name} is {show_bytes(tensor.nbytes)} of {str(tensor.dtype).lower()}; at load "
             f"the runtime holds it and an fp32 copy, {show_bytes(3 * tensor.nbytes)} in all",
             "Run `onnx-preflight rewrite`, with `--weights lazy` for the least memory.",

@@ -6,7 +6,7 @@ import bisect
 import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -25,90 +25,113 @@ from onnx_preflight.analysis import (
     show_integer,
     symbols_of,
 )
-from onnx_preflight.checks.findings import CheckReport, Finding, show_sizes
+from onnx_preflight.checks import trial_sizes
+from onnx_preflight.checks.findings import (
+    CheckReport,
+    Finding,
+    Kind,
+    finding_at,
+    pinned_sizes,
+    show_sizes,
+)
 from onnx_preflight.dims import INT32_MAX, DimRange
-from onnx_preflight.graph import is_op, label
+from onnx_preflight.graph import is_op
 
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
+_KINDS = {INT32: Kind.INT32_OVERFLOW, INT64: Kind.INT64_OVERFLOW}
 _BINARY = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 _GROWING = (*_BINARY, "Pow", "CumSum", "ReduceSum", "ReduceProd")
-_ORDINARY = 4096  # a dim with no range is taken to reach this
+_ORDINARY_SIZE = 4096  # a dim with no range is taken to reach this
 _MAX_CORNERS = 64
+_MAX_PAIRS = 16
+
+# For each integer tensor so far, numbers that it holds, among them its least and its greatest.
+_Extremes = Mapping[ir.Value | None, Sequence[Int]]
 
 
-class _Breach(NamedTuple):
+@dataclass(frozen=True)
+class _Overflow:
+    """A result outside `dtype`. The last of `sizes` is the least to show it, given the others."""
+
     node: ir.Node
-    kind: str
+    dtype: ir.DataType
     result: int
-    sizes: dict[str, int]  # the last one is the least at which it overflows, given the others
+    sizes: dict[str, int]
 
 
 def check_overflows(
     facts: Analysis, ranges: Mapping[str, DimRange], report: CheckReport, *, int32: bool
 ) -> None:
     extremes: dict[ir.Value | None, Sequence[Int]] = {}
-    breaches = []
+    overflows = []
     for node in _running_nodes(facts):
-        dtype = facts[node.outputs[0]].dtype
         if int32:
             report.findings += _wide_constants(node, facts)
-        if dtype not in (INT32, INT64):
+        dtype = facts[node.outputs[0]].dtype
+        if dtype is None or dtype not in _KINDS:
             continue
-        results = _results(node, facts, extremes)
+        results = _extreme_results(node, facts, extremes)
         extremes[node.outputs[0]] = results or ()
-        narrowing = is_op(node, "Cast") and dtype == INT32 and facts[node.inputs[0]].dtype == INT64
-        if not (narrowing or is_op(node, *_GROWING, "Range", "Size", "Shape", "Neg")):
+        is_narrowing = (
+            is_op(node, "Cast") and dtype == INT32 and facts[node.inputs[0]].dtype == INT64
+        )
+        may_outgrow_operands = is_narrowing or is_op(node, *_GROWING)
+        if not may_outgrow_operands and not is_op(node, "Range", "Size", "Shape", "Neg"):
             continue
-        for width in dict.fromkeys((dtype, INT32 if int32 else dtype)):
-            kind, limits = f"{width.name.lower()}-overflow", INTEGER_RANGES[width]
-            open_ = [x for x in results or () if not _inside(x, limits)]
-            if results is not None and not open_:
-                continue
-            if results is None or any(s.origin is not Origin.INPUT for s in symbols_of(open_)):
-                if (narrowing or is_op(node, *_GROWING)) and (width == INT32 or not int32):
+        widths = [INT64, INT32] if int32 and dtype == INT64 else [dtype]
+        for width in widths:
+            doubtful = [x for x in results or () if not _always_fits(x, width)]
+            if results is None or any(s.origin is not Origin.INPUT for s in symbols_of(doubtful)):
+                if may_outgrow_operands and width == widths[-1]:  # say it once, for the narrowest
                     message = (
                         f"whether this {node.op_type} fits depends on the values of the inputs"
                     )
-                    report.unproven.append(Finding(kind, label(node), message))
-            elif breach := _breach(node, kind, open_, limits, _ORDINARY):
-                if not _inherited(node, facts, extremes, breach, limits):
-                    breaches.append(breach)
-                break
-            elif note := _open_ended(node, kind, open_, limits):
-                report.unproven.append(note)
-    pins = {name: r.low for name, r in ranges.items() if r.pinned}
-    report.findings += _findings(breaches, facts, ranges, pins)
+                    report.unproven.append(finding_at(node, _KINDS[width], message))
+            elif not doubtful:
+                continue
+            elif overflow := _find_overflow(node, width, doubtful, _ORDINARY_SIZE):
+                if not _is_inherited(overflow, extremes):
+                    overflows.append(overflow)
+                break  # what overflows int64 need not be reported for int32 too
+            elif entry := _unproven(node, width, doubtful):
+                report.unproven.append(entry)
+    report.findings += _findings(overflows, facts, ranges)
 
 
 def _running_nodes(facts: Analysis) -> Iterator[ir.Node]:
-    return (n for graph in facts.graphs() if facts.may_run(graph) for n in graph if n.outputs)
+    for graph in filter(facts.may_run, facts.graphs()):
+        yield from (node for node in graph if node.outputs)
 
 
 def _wide_constants(node: ir.Node, facts: Analysis) -> Iterator[Finding]:
-    """Stored numbers that narrowing would change. Slice bounds are a kind of their own."""
-    for value in (
-        () if is_op(node, "Slice", "Concat", "Cast", *RESHAPES, *_GROWING) else node.inputs
-    ):
-        if (
-            value is not None
-            and facts[value].dtype == INT64
-            and not is_op(value.producer(), *_GROWING)
-        ):
-            wide = [x for x in facts[value].constant or () if not _inside(x, INTEGER_RANGES[INT32])]
-            if wide:
-                message = (
-                    f"{node.op_type} reads {show_integer(wide[0])} from {value.name}, outside int32"
-                )
-                yield Finding("int32-overflow", label(node), message, "Store a smaller number.")
+    """Stored numbers that narrowing would change."""
+    # Slice bounds are a kind of their own, and the rest pass the number on or are checked above.
+    if is_op(node, "Slice", "Concat", "Cast", *RESHAPES, *_GROWING):
+        return
+    for value in node.inputs:
+        if value is None or facts[value].dtype != INT64 or is_op(value.producer(), *_GROWING):
+            continue
+        if wide := [x for x in facts[value].constant or () if not _always_fits(x, INT32)]:
+            message = (
+                f"{node.op_type} reads {show_integer(wide[0])} from {value.name}, outside int32"
+            )
+            yield finding_at(node, Kind.INT32_OVERFLOW, message, "Store a smaller number.")
 
 
-def _inside(x: Int, limits: tuple[int, int]) -> bool:
-    return at_least(x, limits[0]) and at_least(limits[1], x)
+def _always_fits(x: Int, dtype: ir.DataType) -> bool:
+    least, most = INTEGER_RANGES[dtype]
+    return at_least(x, least) and at_least(most, x)
 
 
-def _results(
-    node: ir.Node, facts: Analysis, extremes: Mapping[ir.Value | None, Sequence[Int]]
-) -> Sequence[Int] | None:
+def _first_outside(
+    results: Sequence[Int], dtype: ir.DataType, sizes: Mapping[str, int]
+) -> int | None:
+    least, most = INTEGER_RANGES[dtype]
+    numbers = (evaluate(x, sizes) for x in results)
+    return next((number for number in numbers if not least <= number <= most), None)
+
+
+def _extreme_results(node: ir.Node, facts: Analysis, extremes: _Extremes) -> Sequence[Int] | None:
     """Numbers that the node really computes, among them its least and its greatest."""
     fact = facts[node.outputs[0]]
     known = facts.unwrapped(node) or fact.elements
@@ -117,95 +140,92 @@ def _results(
     operands = [facts[value].elements or extremes.get(value) for value in node.inputs]
     if is_op(node, "Range") and all(operands) and fact.dims:
         start, delta = facts[node.inputs[0]].elements, facts[node.inputs[2]].elements
-        return start and delta and (start[0], start[0] + (fact.dims[0] - 1) * delta[0])
+        if start is None or delta is None:
+            return None
+        return start[0], start[0] + (fact.dims[0] - 1) * delta[0]
     if is_op(node, *RESHAPES, "Cast", "Expand", "Tile", "Transpose"):
-        return (
-            operands[0] if facts[node.inputs[0]].dtype in INTEGER_RANGES and operands[0] else None
-        )
+        is_from_integers = facts[node.inputs[0]].dtype in INTEGER_RANGES
+        return operands[0] if is_from_integers and operands[0] else None
     if is_op(node, *_BINARY) and operands[0] and operands[1]:
-        a, b = (reversed(facts[value].dims or ()) for value in node.inputs)
-        every_pair_meets = all(1 in pair for pair in zip(a, b))
-        if every_pair_meets and len(operands[0]) * len(operands[1]) <= 16:
+        # In `[N, 1] * [1, K]` the greatest of each do meet. In `[N] * [N]` they need not.
+        left, right = (reversed(facts[value].dims or ()) for value in node.inputs)
+        every_pair_meets = all(1 in pair for pair in zip(left, right))
+        if every_pair_meets and len(operands[0]) * len(operands[1]) <= _MAX_PAIRS:
             return [_BINARY[node.op_type](x, y) for x in operands[0] for y in operands[1]]
     return None
 
 
-def _top(symbol: Symbol, default: int) -> int:
-    return symbol.hi if symbol.hi < MAX_DIM else max(default, symbol.lo)
-
-
-def _breach(
-    node: ir.Node, kind: str, results: Sequence[Int], limits: tuple[int, int], reach: int
-) -> _Breach | None:
+def _find_overflow(
+    node: ir.Node, dtype: ir.DataType, results: Sequence[Int], unranged_size: int
+) -> _Overflow | None:
     """Try the corners of the ranges, and then lower the widest dim as far as it still overflows."""
-    symbols = sorted(symbols_of(results), key=lambda s: _top(s, reach))
 
-    def outside(sizes: Mapping[str, int]) -> int | None:
-        numbers = (evaluate(x, sizes) for x in results)
-        return next((n for n in numbers if not limits[0] <= n <= limits[1]), None)
+    def largest(symbol: Symbol) -> int:
+        return symbol.hi if symbol.hi < MAX_DIM else max(unranged_size, symbol.lo)
 
-    ends = [(_top(s, reach), min(max(s.lo, 1), s.hi)) for s in symbols]
-    for corner in itertools.islice(itertools.product(*ends), _MAX_CORNERS):
-        sizes = {s.name: size for s, size in zip(symbols, corner)}
-        if outside(sizes) is None:
-            continue
-        for s in symbols[-1:]:
-            span = range(min(max(s.lo, 1), sizes[s.name]), sizes[s.name] + 1)
-            first = bisect.bisect_left(
-                span, True, key=lambda n: outside(sizes | {s.name: n}) is not None
-            )
-            sizes[s.name] = span[min(first, len(span) - 1)]
-        return _Breach(node, kind, outside(sizes) or 0, sizes)
-    return None
+    def overflows(sizes: Mapping[str, int]) -> bool:
+        return _first_outside(results, dtype, sizes) is not None
+
+    symbols = sorted(symbols_of(results), key=largest)
+    names = [symbol.name for symbol in symbols]
+    ends = [(largest(symbol), trial_sizes.span(symbol).start) for symbol in symbols]
+    corners = itertools.islice(itertools.product(*ends), _MAX_CORNERS)
+    sizes = next(filter(overflows, (dict(zip(names, corner)) for corner in corners)), None)
+    if sizes is None:
+        return None
+    if symbols:
+        widest = symbols[-1]
+        lower = range(trial_sizes.span(widest).start, sizes[widest.name] + 1)
+        index = bisect.bisect_left(lower, True, key=lambda n: overflows({**sizes, widest.name: n}))
+        sizes[widest.name] = lower[min(index, len(lower) - 1)]
+    return _Overflow(node, dtype, _first_outside(results, dtype, sizes) or 0, sizes)
 
 
-def _inherited(
-    node: ir.Node,
-    facts: Analysis,
-    extremes: Mapping[ir.Value | None, Sequence[Int]],
-    breach: _Breach,
-    limits: tuple[int, int],
-) -> bool:
+def _is_inherited(overflow: _Overflow, extremes: _Extremes) -> bool:
     """Whether an operand has overflowed already, so that its node is the one to name."""
-    computed = (
-        v for v in node.inputs if v is not None and is_op(v.producer(), *_GROWING, *RESHAPES)
-    )
-    operands = [x for value in computed for x in extremes.get(value, ()) if not isinstance(x, int)]
-    if is_op(node, "Cast") or any(s.name not in breach.sizes for s in symbols_of(operands)):
+    if is_op(overflow.node, "Cast"):  # its operand is of a wider type
         return False
-    return any(not limits[0] <= evaluate(x, breach.sizes) <= limits[1] for x in operands)
+    operands = [
+        x
+        for value in overflow.node.inputs
+        if value is not None and is_op(value.producer(), *_GROWING, *RESHAPES)
+        for x in extremes.get(value, ())
+        if not isinstance(x, int)
+    ]
+    if any(symbol.name not in overflow.sizes for symbol in symbols_of(operands)):
+        return False
+    return _first_outside(operands, overflow.dtype, overflow.sizes) is not None
 
 
-def _open_ended(
-    node: ir.Node, kind: str, results: Sequence[Int], limits: tuple[int, int]
-) -> Finding | None:
-    unbounded = [s.name for s in symbols_of(results) if s.hi >= MAX_DIM]
+def _unproven(node: ir.Node, dtype: ir.DataType, results: Sequence[Int]) -> Finding | None:
+    """For results that fit at every size tried, without a proof that they always do."""
+    unbounded = [symbol.name for symbol in symbols_of(results) if symbol.hi >= MAX_DIM]
     if not unbounded:
-        return Finding(kind, label(node), f"{results[0]} could not be proven to fit")
-    if _breach(node, kind, results, limits, INT32_MAX // 2) is None:
+        return finding_at(node, _KINDS[dtype], f"{results[0]} could not be proven to fit")
+    if _find_overflow(node, dtype, results, INT32_MAX // 2) is None:
         return None  # the dim itself would be about to overflow
     names = ", ".join(unbounded)
     message = f"{node.op_type} computes {results[0]}, which overflows if {names} grows enough"
-    return Finding(kind, label(node), message, f"Give a range with --dim {unbounded[-1]}=..SIZE.")
+    fix = f"Give a range with --dim {unbounded[-1]}=..SIZE."
+    return finding_at(node, _KINDS[dtype], message, fix)
 
 
 def _findings(
-    breaches: list[_Breach], facts: Analysis, ranges: Mapping[str, DimRange], pins: dict[str, int]
+    overflows: list[_Overflow], facts: Analysis, ranges: Mapping[str, DimRange]
 ) -> Iterator[Finding]:
-    breaches.sort(key=lambda breach: list(breach.sizes.values())[-1:])
-    safe: dict[tuple[object, ...], int] = {}  # the tightest limit on a dim, over all nodes
-    for node, kind, result, sizes in breaches:
-        narrow = kind.removesuffix("-overflow")
-        message = describe_overflow(facts, node, result, narrow)
+    # The smallest sizes come first, so the first limit on a dim is the one safe for all nodes.
+    safe_sizes: dict[tuple[ir.DataType, str, tuple[tuple[str, int], ...]], int] = {}
+    for overflow in sorted(overflows, key=lambda overflow: list(overflow.sizes.values())[-1:]):
+        node, dtype, sizes = overflow.node, overflow.dtype, overflow.sizes
+        message = describe_overflow(facts, node, overflow.result, dtype.name.lower())
         fix = "Remove the arithmetic on the huge constant from the model's source."
         if sizes:
-            *others, (name, size) = sizes.items()
-            limit = safe.setdefault((kind, name, *others), size - 1)
             message = f"at {show_sizes(sizes, ranges)}, {message}"
-            if limit > 0:
-                message += (
-                    f"; the largest safe {name} is {ranges.get(name, DimRange()).show(limit)}"
-                )
-            if limit > 0 and not sentinel_origin(facts, node):
-                fix = "Keep the input within that size, or divide before multiplying."
-        yield Finding(kind, label(node), message, fix, pins | sizes)
+            *others, (name, size) = sizes.items()
+            safe = safe_sizes.setdefault((dtype, name, tuple(others)), size - 1)
+            if safe > 0:
+                shown = ranges.get(name, DimRange()).show(safe)
+                message += f"; the largest safe {name} is {shown}"
+                if not sentinel_origin(facts, node):
+                    fix = "Keep the input within that size, or divide before multiplying."
+        yield finding_at(node, _KINDS[dtype], message, fix, pinned_sizes(ranges) | sizes)

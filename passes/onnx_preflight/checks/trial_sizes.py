@@ -13,6 +13,9 @@ from onnx_preflight.analysis import (
 )
 
 _LONGEST = 2**24  # for a dim with no range
+_SMALLEST = 70  # so many sizes in a row show each remainder of a stride up to 64
+_ROUND_SIZES = (*(2**power for power in range(25)), 1000)
+_RESTING_SIZES = (2, 64)  # not 1, which broadcasts
 
 
 def span(symbol: Symbol) -> range:
@@ -21,35 +24,42 @@ def span(symbol: Symbol) -> range:
     return range(low, (symbol.hi if symbol.hi < MAX_DIM else max(_LONGEST, low)) + 1)
 
 
-def numbers_in(expressions: Iterable[Int]) -> list[int]:
-    """The constants of some expressions: behaviour changes at and around them."""
+def constants_in(expressions: Iterable[Int]) -> set[int]:
+    """The constants of some expressions, unsigned: behaviour changes at and around them."""
     found = set()
     for x in expressions:
-        for part in (x, *x.nested) if isinstance(x, Expr) else ():
-            found |= {part.const, *(c for _, c in part.terms)}
-            found |= (
-                {a for a in part.args if isinstance(a, int)} if isinstance(part, Atom) else set()
-            )
-        found |= {x} if isinstance(x, int) else set()
-    return sorted({abs(number) for number in found})
+        if not isinstance(x, Expr):
+            found.add(x)
+            continue
+        for part in (x, *x.nested):
+            found.add(part.const)
+            found.update(coefficient for _, coefficient in part.terms)
+            if isinstance(part, Atom):
+                found.update(arg for arg in part.args if isinstance(arg, int))
+    return {abs(number) for number in found}
 
 
 def candidates(symbol: Symbol, expressions: Sequence[Int]) -> list[int]:
+    """The smallest sizes of one dim, and those around round numbers, constants and its limit."""
     sizes = span(symbol)
-    marks = (*numbers_in(expressions), *(2**power for power in range(25)), 1000, sizes[-1])
-    near = {mark + offset for mark in marks for offset in (-1, 0, 1)} | set(sizes[:70])
-    return sorted(size for size in near if size in sizes)
+    marks = (*constants_in(expressions), *_ROUND_SIZES, sizes[-1])
+    around_marks = {mark + offset for mark in marks for offset in (-1, 0, 1)}
+    return sorted({size for size in around_marks if size in sizes}.union(sizes[:_SMALLEST]))
 
 
 def assignments(symbols: Sequence[Symbol], expressions: Sequence[Int]) -> Iterator[dict[str, int]]:
     """Sizes for some dims: all alike, and then one varied while the others stay put."""
-    varied = {s: candidates(s, expressions) for s in symbols}
-    for size in sorted({size for sizes in varied.values() for size in sizes}) or [0]:
+    if not symbols:
+        yield {}
+    varied = {symbol: candidates(symbol, expressions) for symbol in symbols}
+    for size in sorted({size for sizes in varied.values() for size in sizes}):
         yield alike(symbols, size)
-    for rest in (2, 64) if len(symbols) > 1 else ():
-        for symbol, sizes in varied.items():
-            yield from (alike(symbols, rest) | {symbol.name: size} for size in sizes)
+    if len(symbols) > 1:
+        for others in _RESTING_SIZES:
+            for symbol, sizes in varied.items():
+                yield from (alike(symbols, others) | {symbol.name: size} for size in sizes)
 
 
 def alike(symbols: Iterable[Symbol], size: int) -> dict[str, int]:
+    """Each dim as near to one size as its span allows."""
     return {s.name: min(max(size, span(s)[0]), span(s)[-1]) for s in symbols}
