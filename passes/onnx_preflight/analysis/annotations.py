@@ -98,5 +98,6 @@ def _disproven(claim: Int, proven: Int | None) -> bool:
         return False
     if any(isinstance(part, Atom) and part.op.name == "broadcast" for part in parts):
         return False  # which of its operands it equals is the user's knowledge
+    # Multiples of 3840 divide by most strides, so a claim that assumes so is let stand.
     sizes = {s.name: min(max(3840 * (i + 1), s.lo), s.hi) for i, s in enumerate(symbols)}
     return bool(evaluate(claim, sizes) != evaluate(proven, sizes))

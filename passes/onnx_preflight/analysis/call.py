@@ -23,6 +23,7 @@ from onnx_preflight.analysis.symbolic import (
     Unknown,
     at_least,
     broadcast,
+    complexity,
     equal,
     symbol,
     upper,
@@ -295,7 +296,7 @@ class Call:
             return a
         if not equal(a, b):
             self.require(Need.EQUAL, a, b, *operands)
-        return min(a, b, key=lambda x: x.size if isinstance(x, Expr) else 0)
+        return min(a, b, key=complexity)
 
     def at_least(self, a: Int, b: Int, *operands: Operand) -> Int:
         """Require `a >= b`, and return `a`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -12,6 +13,14 @@ from onnx_preflight.analysis.symbolic import Expr, Int, evaluate
 from onnx_preflight.graph import label
 
 _LONGEST_TRAIL = 2000
+
+
+class _Size(NamedTuple):
+    """A size that a value has as a dim, or else as an element."""
+
+    value: ir.Value
+    size: Expr
+    is_dim: bool
 
 
 def first_failure(facts: Analysis) -> str | None:
@@ -56,15 +65,18 @@ def source_of(facts: Analysis, value: ir.Value, dim: Int, sizes: Mapping[str, in
         node = value.producer()
         if node is None or not isinstance(dim, Expr):
             break
-        before = [(v, x) for v in node.inputs if v is not None for x in _sizes_in(facts[v])]
-        related = [(v, x) for v, x in before if not dim.symbols.isdisjoint(x.symbols)]
-        related = [(v, x) for v, x in related if all(s.name in sizes for s in x.symbols)]
+        related = [
+            _Size(operand, size, is_dim=size in (facts[operand].dims or ()))
+            for operand in node.inputs
+            if operand is not None
+            for size in _sizes_in(facts[operand])
+            if not dim.symbols.isdisjoint(size.symbols)
+            and all(s.name in sizes for s in size.symbols)
+        ]
         if not related:
             break
         # A tensor of data explains more than the arithmetic that sized it.
-        value, earlier = min(
-            related, key=lambda p: (p[1] not in (facts[p[0]].dims or ()), p[1] is not dim)
-        )
+        value, earlier, _ = max(related, key=lambda found: (found.is_dim, found.size is dim))
         if earlier is not dim:
             steps.append(f"{evaluate(dim, sizes):,} after {label(node)}")
         dim = earlier

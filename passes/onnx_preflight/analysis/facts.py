@@ -113,10 +113,12 @@ def join(a: Fact, b: Fact, either: Callable[[Any, Any], Any] = lambda x, y: None
 
     if a.container != b.container:
         return UNKNOWN
-    dtype, dims = a.dtype if a.dtype == b.dtype else None, merged(a.dims, b.dims, either)
+    dtype = a.dtype if a.dtype == b.dtype else None
+    dims = merged(a.dims, b.dims, either)
     elements = None
     if dtype is not None and a.dims == b.dims and (dtype in INTEGER_RANGES or a == b):
         elements = merged(a.elements, b.elements, either)
+    (length,) = merged((a.length,), (b.length,), either)
     item = a.item and b.item and join(a.item, b.item, either)
     items = merged(a.items, b.items, lambda x, y: join(x, y, either))
     if a.items == () or b.items == ():  # an empty sequence agrees with any member
@@ -128,7 +130,7 @@ def join(a: Fact, b: Fact, either: Callable[[Any, Any], Any] = lambda x, y: None
         a.container,
         item,
         items,
-        *merged((a.length,), (b.length,), either),
+        length,
     )
 
 

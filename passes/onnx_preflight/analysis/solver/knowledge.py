@@ -25,6 +25,7 @@ from onnx_preflight.analysis.symbolic import (
     product,
     substitute,
     symbol,
+    symbols_of,
     upper,
 )
 from onnx_preflight.dims import DimRange
@@ -56,9 +57,9 @@ class Knowledge:
         self._order: dict[str, int] = {}  # every name given out, by age
         self._repeats: Counter[str] = Counter()
         self._scope_start = 0
-        self._known: dict[Expr, Int] = {}
-        self._named: dict[Int, Int] = {}
-        self._shapes: dict[tuple[Int, ...], None] = {}
+        self._known: dict[Expr, Int] = {}  # each replaced symbol, with what stands for it
+        self._named: dict[Int, Int] = {}  # expressions that were given a symbol as a length
+        self._shapes: dict[tuple[Int, ...], None] = {}  # of tensors that exist, by age
         self._refreshed: dict[Fact, Fact] = {}
 
     def fork(self) -> Knowledge:
@@ -77,17 +78,16 @@ class Knowledge:
         self._order[name] = len(self._order)
         wanted = self._ranges.get(name)
         if wanted is not None and origin is not Origin.VALUE:
-            lo, hi = (
-                min(max(lo, wanted.low), hi),
-                min(hi, MAX_DIM if wanted.high is None else wanted.high),
-            )
+            lo = min(max(lo, wanted.low), hi)
+            hi = min(hi, MAX_DIM if wanted.high is None else wanted.high)
         return symbol(name, min(lo, hi), hi, origin)
 
     def length(self, dim: Int | None, name: str) -> Int:
         """`dim` as a length: one named symbol if it is unknown, is data, or is too large."""
+        if isinstance(dim, int) and 0 <= dim <= 2**63:
+            return dim
         if not isinstance(dim, Expr):
-            valid = dim is not None and 0 <= dim <= 2**63
-            return dim if dim is not None and valid else self.fresh(name, 0, MAX_DIM, Origin.LENGTH)
+            return self.fresh(name, 0, MAX_DIM, Origin.LENGTH)
         from_values = any(s.origin is Origin.VALUE for s in dim.symbols)
         if not from_values and not too_large(dim):
             return dim
@@ -161,7 +161,11 @@ class Knowledge:
             self._shapes[symbolic] = None
 
     def fits(self, x: Int, lo: int, hi: int) -> bool:
-        """Whether `x` stays in a range. Products of one tensor's dims are at most MAX_DIM."""
+        """Whether `x` stays in a range. Products of one tensor's dims are at most MAX_DIM.
+
+        B and N may each reach 2**40, so intervals cannot show that B*N fits in int64. But if a
+        tensor of shape [B, N] exists, it does.
+        """
         if at_least(x, lo) and at_least(hi, x):
             return True
         if not isinstance(x, Expr) or len(x.terms[0][0]) < 2:
@@ -185,14 +189,14 @@ class Knowledge:
             self._learn_nonnegative(a - b)
             self._learn_nonnegative(self.current(b - a))
         elif requirement.need is Need.BROADCAST and (only := self._sole_symbol(a - b)):
-            at_floor = {only.name: only.lo}
-            pair = (a, b)
-            if all(s is only for x in pair if isinstance(x, Expr) for s in x.symbols):
-                if not requirement.met_by(*(evaluate(x, at_floor) for x in pair)):
+            # N against 4 allows 1 and 4, which is no range. All we take is that N is not 0.
+            if all(s is only for s in symbols_of((a, b))):
+                least = {only.name: only.lo}
+                if not requirement.met_by(evaluate(a, least), evaluate(b, least)):
                     self._narrow(only, only.lo + 1, only.hi)
 
     def _unify(self, a: Int, b: Int) -> bool:
-        """Replace the symbol `a` by `b`, if `b` is made of older symbols."""
+        """Replace the symbol `a` by `b`, if `b` is made of older symbols, so none comes back."""
         if not isinstance(a, Symbol) or self._order[a.name] < self._scope_start:
             return False
         others = b.symbols if isinstance(b, Expr) else ()
@@ -215,10 +219,8 @@ class Knowledge:
                 if factor.lo >= 0:
                     self._learn_nonnegative(self.current(factor) - 1)
         elif only := self._sole_symbol(x):
-            lo, hi = (
-                _first_allowed(x, only, only.lo, only.hi),
-                _first_allowed(x, only, only.hi, only.lo),
-            )
+            lo = _first_allowed(x, only, only.lo, only.hi)
+            hi = _first_allowed(x, only, only.hi, only.lo)
             if lo <= hi and (lo, hi) != (only.lo, only.hi):
                 self._narrow(only, lo, hi)
 
@@ -248,7 +250,8 @@ def _first_allowed(x: Expr, only: Symbol, start: int, stop: int) -> int:
 
     if allowed(start):
         return start
-    sign, bad, step = (1 if stop > start else -1), start, 1
+    sign = 1 if stop > start else -1
+    bad, step = start, 1  # double the step until a size is allowed, and then bisect
     while not allowed(good := start + sign * min(step, abs(stop - start))):
         if good == stop:
             return start

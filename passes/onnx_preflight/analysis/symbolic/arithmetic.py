@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 from onnx_preflight.analysis.symbolic.bounds import at_least, differ, lower, upper
 from onnx_preflight.analysis.symbolic.expr import (
@@ -16,6 +17,7 @@ from onnx_preflight.analysis.symbolic.expr import (
     Op,
     all_terms,
     atom,
+    complexity,
     interval,
     is_extremum,
     polynomial,
@@ -52,41 +54,42 @@ def maximum(*args: Int) -> Int:
 
 @lru_cache(maxsize=4096)
 def _extremum(op: Op, args: tuple[Int, ...]) -> Int:
+    """A flat min or max, without the cases that another is proven to beat."""
+
     def beats(a: Int, b: Int) -> bool:
         return at_least(a, b) if op is _MAX else at_least(b, a)
 
     kept: list[Int] = []
     for arg in args:
         inner = _scaled_extremum(arg)
-        for case in inner[1] if inner and inner[0] is op else (arg,):
+        for case in inner.cases if inner and inner.op is op else (arg,):
             if not any(beats(other, case) for other in kept):
                 kept = [other for other in kept if not beats(case, other)] + [case]
     if len(kept) == 1:
         return kept[0]
     # The first argument's constant moves outside: min(N - 1, 3) is min(N, 4) - 1.
     kept.sort(key=lambda x: (0, str(x - x.const)) if isinstance(x, Expr) else (1, ""))
-    offset = all_terms(kept[0])[-1][1] if not all_terms(kept[0])[-1][0] else 0
+    offset = kept[0].const if isinstance(kept[0], Expr) else kept[0]
     kept = [case - offset for case in kept]
     lo, hi = op.compute(*map(lower, kept)), op.compute(*map(upper, kept))
     return (lo if lo == hi else atom(op, tuple(kept), lo, hi)) + offset
 
 
-def _scaled_extremum(x: Int) -> tuple[Op, list[Int]] | None:
-    """`c*min(a, b) + k` as the min or max of `c*a + k` and `c*b + k`."""
-    line = _linear(x)
-    if line is None or not is_extremum(line[0]):
+class _Extremum(NamedTuple):
+    op: Op
+    cases: list[Int]
+
+
+def _scaled_extremum(x: Int) -> _Extremum | None:
+    """`c*min(a, b) + k` as the min, or for a negative `c` the max, of `c*a + k` and `c*b + k`."""
+    if not isinstance(x, Expr) or len(x.terms) != 1:
         return None
-    part, weight, offset = line
-    assert isinstance(part, Atom)
-    op = part.op if weight > 0 else _MIN if part.op is _MAX else _MAX
-    return op, [weight * arg + offset for arg in part.args]
-
-
-def _linear(x: Int) -> tuple[Expr, int, int] | None:
-    """`x` as `(part, weight, offset)`, if it has one term of one factor."""
-    if isinstance(x, Expr) and len(x.terms) == 1 and len(x.terms[0][0]) == 1:
-        return x.terms[0][0][0], x.terms[0][1], x.const
-    return None
+    (part, *other_factors), weight = x.terms[0]
+    if other_factors or not isinstance(part, Atom) or not is_extremum(part):
+        return None
+    opposite = _MIN if part.op is _MAX else _MAX
+    cases = [weight * arg + x.const for arg in part.args]
+    return _Extremum(part.op if weight > 0 else opposite, cases)
 
 
 @lru_cache(maxsize=4096)
@@ -104,6 +107,7 @@ def floordiv(a: Int, b: Int) -> Int:
         return a // b
     if b < 0:
         return floordiv(-a, -b)
+    # Multiples of `b` come out whole: (4*N + M + 9)//4 is N + 2 + (M + 1)//4.
     whole = polynomial([(m, c // b) for m, c in a.terms if c % b == 0], a.const // b)
     rest = polynomial([(m, c) for m, c in a.terms if c % b], a.const % b)
     return whole + (_divide_rest(rest, b) if isinstance(rest, Expr) else 0)
@@ -111,25 +115,25 @@ def floordiv(a: Int, b: Int) -> Int:
 
 def _divide_rest(a: Expr, k: int) -> Int:
     common = math.gcd(k, *(c for _, c in a.terms))
-    if common > 1:
+    if common > 1:  # (2*N + 1)//4 is N//2: the odd 1 never reaches the next multiple
         return floordiv(
             polynomial([(m, c // common) for m, c in a.terms], a.const // common), k // common
         )
-    if a.terms[0][1] < 0:
+    if a.terms[0][1] < 0:  # floor(a/k) is -ceil(-a/k), which has a positive first term
         return -floordiv(k - 1 - a, k)
-    if inner := _scaled_extremum(a):
-        return _extremum(inner[0], tuple(floordiv(case, k) for case in inner[1]))
+    if inner := _scaled_extremum(a):  # division keeps the order of the cases
+        return _extremum(inner.op, tuple(floordiv(case, k) for case in inner.cases))
     for (part, *others), weight in a.terms:
         if weight == 1 and not others and isinstance(part, Atom) and part.op is _FLOORDIV:
             top, m = part.args
-            if isinstance(m, int):
+            if isinstance(m, int):  # (N//2 + r)//3 is (N + 2*r)//6
                 return floordiv(top + m * (a - part), m * k)
     lo, hi = lower(a) // k, upper(a) // k
     return lo if lo == hi else atom(_FLOORDIV, (a, k), lo, hi)
 
 
 def exact_quotient(a: Int, b: Int) -> Int | None:
-    """The polynomial `q` with `a == q * b`, if there is one."""
+    """The polynomial `q` with `a == q * b`, if there is one: long division. `b` is not 0."""
     lead, lead_weight = all_terms(b)[0]
     quotient: Int = 0
     for _ in range(len(all_terms(a)) + 2):
@@ -175,7 +179,9 @@ def select(condition: Int, a: Int, b: Int) -> Int:
     if a == b or differ(condition, 0):
         return a
     if isinstance(condition, Atom) and condition.op is _IF and {*condition.args[1:]} == {0, 1}:
-        return select(condition.args[0], *((a, b) if condition.args[1] else (b, a)))
+        inner, if_true, _ = condition.args  # it only restates or negates another condition
+        return select(inner, a, b) if if_true else select(inner, b, a)
+    # `N if N else 0` is N: wherever the condition is zero, both sides agree.
     cases = _solutions(condition, 0)
     if cases is not None and all(substitute(a, c) == substitute(b, c) for c in cases):
         return a
@@ -189,6 +195,7 @@ def select(condition: Int, a: Int, b: Int) -> Int:
             return low
     if condition.terms[0][1] < 0:
         return select(-condition, a, b)
+    # In `N if N else b`, the first side is not zero where it is taken.
     least = max(lower(a), 1) if a is condition and at_least(a, 0) else lower(a)
     return atom(_IF, (condition, a, b), min(least, lower(b)), max(upper(a), upper(b)))
 
@@ -198,17 +205,19 @@ def broadcast(a: Int, b: Int) -> Int:
     """The dim that `a` and `b` broadcast to, given that they do."""
     if a == b or b == 1:
         return a
-    for x, y in sorted(((a, b), (b, a)), key=lambda p: p[0].size if isinstance(p[0], Expr) else 0):
+    # The result is `x` unless `x` is 1. So it is always `x` if `y` is 1 wherever `x` is.
+    simpler_first = sorted(((a, b), (b, a)), key=lambda pair: complexity(pair[0]))
+    for x, y in simpler_first:
         cases = _solutions(x, 1)
         if cases is not None and all(substitute(y, case) == 1 for case in cases):
             return x
-    parts = {p for x in (a, b) for p in (x.args if _is(x, _BROADCAST) else (x,))}  # type: ignore[union-attr]
+    parts = {*_broadcast_parts(a), *_broadcast_parts(b)}
     lo = 0 if any(lower(part) < 1 for part in parts) else 1
     return atom(_BROADCAST, tuple(sorted(parts, key=str)), lo, max(map(upper, parts)))
 
 
-def _is(x: Int, op: Op) -> bool:
-    return isinstance(x, Atom) and x.op is op
+def _broadcast_parts(x: Int) -> tuple[Int, ...]:
+    return x.args if isinstance(x, Atom) and x.op is _BROADCAST else (x,)
 
 
 def _solutions(x: Int, value: int) -> list[dict[Expr, Int]] | None:
@@ -221,7 +230,7 @@ def _solutions(x: Int, value: int) -> list[dict[Expr, Int]] | None:
         return None
     (factors, weight), *_ = x.terms
     wanted = (value - x.const) // weight
-    if len(factors) == 1 or wanted == 0:
+    if len(factors) == 1 or wanted == 0:  # a product is zero where one of its factors is
         return [{factor: wanted} for factor in factors if factor.lo <= wanted <= factor.hi]
     if wanted == 1 and all(factor.lo >= 0 for factor in factors):
         return [dict.fromkeys(factors, 1)]

@@ -5,11 +5,23 @@ A False answer means "not proven", never "proven false". Each proof has a fixed 
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from onnx_preflight.analysis.symbolic.expr import Atom, Expr, Int, samples
 
-_STEPS = 24
+
+@dataclass
+class _Budget:
+    """The case splits that one proof has left."""
+
+    steps: int = 24
+
+
+class _Term(NamedTuple):
+    part: Atom
+    weight: int
 
 
 def at_least(a: Int, b: Int) -> bool:
@@ -44,52 +56,55 @@ def upper(x: Int) -> int:
 
 @lru_cache(maxsize=8192)
 def _proven(x: Expr, goal: int) -> int:
-    return _lower(x, goal, [_STEPS])
+    return _lower(x, goal, _Budget())
 
 
-def _lower(x: Int, goal: int, steps: list[int]) -> int:
+def _lower(x: Int, goal: int, budget: _Budget) -> int:
     """A lower bound of `x`. The search stops once it reaches `goal`."""
     if not isinstance(x, Expr):
         return x
-    picked = _next_split(x) if x.lo < goal and steps[0] > 0 else None
+    picked = _next_split(x) if x.lo < goal and budget.steps > 0 else None
     if picked is None:
         return x.lo
-    steps[0] -= 1
+    budget.steps -= 1
     part, weight = picked
     rest = x - weight * part
     if part.op.name == "floordiv":
+        # k*(top//k) lies from top - k + 1 to top. Bound k*x with that, then divide, rounding up.
         top, k = part.args
         scaled = k * rest + weight * (top - k + 1 if weight > 0 else top)
-        return max(x.lo, -(-_lower(scaled, (goal - 1) * k + 1, steps) // k))
-    cases = (rest + weight * arg for arg in part.args[part.op.name == "if" :])
+        return max(x.lo, -(-_lower(scaled, (goal - 1) * k + 1, budget) // k))
+    values = part.args[1:] if part.op.name == "if" else part.args
+    cases = (rest + weight * value for value in values)
     if _needs_every_case(part, weight):
         best = goal
         for case in cases:
-            best = min(best, _lower(case, best, steps))
+            best = min(best, _lower(case, best, budget))
             if best <= x.lo:
                 break
         return max(best, x.lo)
     best = x.lo
     for case in cases:
-        best = max(best, _lower(case, goal, steps))
+        best = max(best, _lower(case, goal, budget))
         if best >= goal:
             break
     return best
 
 
 def _needs_every_case(part: Atom, weight: int) -> bool:
+    """`min(a, b)` is at least k only if both are, while for `max(a, b)` one is enough."""
     return part.op.name in ("if", "min" if weight > 0 else "max")
 
 
-def _next_split(x: Expr) -> tuple[Atom, int] | None:
+def _next_split(x: Expr) -> _Term | None:
     """Outermost atoms go first, so that what they contain can still cancel."""
     found = [
-        (part, weight)
+        _Term(part, weight)
         for (part, *others), weight in x.terms
         if not others and isinstance(part, Atom) and _splits(part)
     ]
-    outer = [pair for pair in found if not any(pair[0] in other.nested for other, _ in found)]
-    return max(outer, key=lambda pair: (_needs_every_case(*pair), pair[0].size), default=None)
+    outer = [term for term in found if not any(term.part in other.part.nested for other in found)]
+    return max(outer, key=lambda term: (_needs_every_case(*term), term.part.size), default=None)
 
 
 def _splits(part: Atom) -> bool:

@@ -16,11 +16,11 @@ from functools import cached_property, lru_cache
 from typing import Any, Union
 
 Int = Union[int, "Expr"]
-Monomial = tuple["Expr", ...]
-Terms = tuple[tuple[Monomial, int], ...]
+Monomial = tuple["Expr", ...]  # symbols and atoms that are multiplied
+Terms = tuple[tuple[Monomial, int], ...]  # each monomial with its coefficient
 
 _MAX_TERMS = 32  # a longer product stays unexpanded
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
 # Operators that need proofs to simplify. `arithmetic.py`, which has those, enters them here.
 OPERATORS: dict[str, Callable[[Int, Int], Int]] = {}
 
@@ -36,7 +36,7 @@ class Expr:
     const: int = 0
     lo: int
     hi: int
-    size: int = 1
+    size: int = 1  # the number of symbols and operators
     widest: int = 0  # the largest coefficient or constant inside, without its sign
     symbols: frozenset[Symbol]
     nested: frozenset[Expr] = frozenset()  # the atoms and symbols inside this one
@@ -94,6 +94,8 @@ class Origin(enum.Enum):
 
 
 class Symbol(Expr):
+    """An unknown integer from `lo` to `hi`."""
+
     name: str
     origin: Origin
 
@@ -112,6 +114,8 @@ class Op:
 
 
 class Atom(Expr):
+    """An operation that a polynomial cannot express. Those in `reals` take and give floats."""
+
     op: Op
     args: tuple[Any, ...]
 
@@ -122,6 +126,8 @@ class Atom(Expr):
 
 
 class Sum(Expr):
+    """A polynomial that is more than a single symbol or atom."""
+
     def _show(self) -> str:
         (first, coefficient), *others = self.terms
         if not others and coefficient == len(first) == 1 and is_extremum(first[0]):
@@ -181,7 +187,8 @@ def polynomial(terms: Iterable[tuple[Monomial, int]], const: int = 0) -> Int:
         for monomial, coefficient in kept:
             lo, hi = _product_range(monomial, coefficient)
             made.lo, made.hi = made.lo + lo, made.hi + hi
-        _summarize(made, [const, *(x for monomial, c in kept for x in (c, *monomial))])
+        factors = [factor for monomial, _ in kept for factor in monomial]
+        _summarize(made, [const, *(coefficient for _, coefficient in kept), *factors])
         _interned[key] = made
     return made
 
@@ -196,11 +203,16 @@ def interval(x: Int) -> tuple[int, int]:
     return (x.lo, x.hi) if isinstance(x, Expr) else (x, x)
 
 
+def complexity(x: Int) -> int:
+    """The number of symbols and operators in `x`."""
+    return x.size if isinstance(x, Expr) else 0
+
+
 def is_extremum(x: Int) -> bool:
     return isinstance(x, Atom) and x.op.name in ("min", "max")
 
 
-def symbols_of(values: Iterable[Any]) -> list[Symbol]:
+def symbols_of(values: Iterable[object]) -> list[Symbol]:
     """The symbols in some expressions, by name."""
     found = {s for x in values if isinstance(x, Expr) for s in x.symbols}
     return sorted(found, key=lambda s: s.name)
@@ -217,7 +229,7 @@ def evaluate(x: Any, sizes: Mapping[str, int]) -> Any:
     return x
 
 
-def samples(x: Any) -> tuple[Any, ...]:
+def samples(x: Int) -> tuple[int, ...]:
     """What `x` is with every symbol at its least, and at an ordinary size. Empty if undefined."""
     if not isinstance(x, Expr):
         return x, x
@@ -285,7 +297,7 @@ def _product_range(factors: Monomial, coefficient: int) -> tuple[int, int]:
     return lo, hi
 
 
-def _summarize(made: Expr, inside: Sequence[Any]) -> None:
+def _summarize(made: Expr, inside: Sequence[Int]) -> None:
     parts = [x for x in inside if isinstance(x, Expr)]
     made.widest = max(x.widest if isinstance(x, Expr) else abs(x) for x in inside)
     made.size = 1 + sum(part.size for part in parts)
@@ -293,13 +305,13 @@ def _summarize(made: Expr, inside: Sequence[Any]) -> None:
     made.nested = frozenset(parts).union(*(part.nested for part in parts))
 
 
-def _inner(x: Any) -> str:
+def _inner(x: object) -> str:
     """Braces keep a name such as `batch-size` from reading as arithmetic."""
     plain = not isinstance(x, Symbol) or x.name.replace(":", "_").replace(".", "_").isidentifier()
     return str(x) if plain else f"{{{x}}}"
 
 
-def _operand(x: Any) -> str:
+def _operand(x: object) -> str:
     infix = isinstance(x, Sum) or (isinstance(x, Atom) and x.op.template)
     return f"({x})" if infix else _inner(x)
 

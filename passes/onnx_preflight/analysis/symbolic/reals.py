@@ -13,14 +13,14 @@ import operator
 import struct
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from onnx_preflight.analysis.symbolic.expr import Atom, Expr, Int, Op, Unknown, atom, interval
 
 Real = float | Expr
 
 _EXACT = {32: 2**24, 64: 2**53}  # every integer up to here has a float of its own
-_OPERATIONS: dict[str, tuple[Callable[..., Any], str | None]] = {
+# Each op's function, and its template if it is not printed as a call.
+_OPERATIONS: dict[str, tuple[Callable[..., float], str | None]] = {
     "Add": (operator.add, "{} + {}"),
     "Sub": (operator.sub, "{} - {}"),
     "Mul": (operator.mul, "{}*{}"),
@@ -40,12 +40,14 @@ class NoExactFloat(Unknown, ArithmeticError):
     """A result may be infinite, undefined, or rounded otherwise than it is here."""
 
 
-def apply(name: str, bits: int, *args: Any) -> Real:
+def apply(name: str, bits: int, *args: Real) -> Real:
     """An ONNX op on floats of this width. Raises NoExactFloat unless the result is finite."""
     op = _op(name, bits)
-    ranges = [interval(arg) for arg in args]
-    if name == "Div" and ranges[1][0] <= 0 <= ranges[1][1]:
-        raise NoExactFloat
+    ranges = [(arg.lo, arg.hi) if isinstance(arg, Expr) else (arg, arg) for arg in args]
+    if name == "Div":
+        least, most = ranges[1]
+        if least <= 0 <= most:
+            raise NoExactFloat
     try:
         corners: list[float] = [op.compute(*corner) for corner in itertools.product(*ranges)]
     except OverflowError:
@@ -79,7 +81,7 @@ def to_int(x: Real) -> Int:
     return atom(_TO_INT, (x,), int(x.lo), int(x.hi))
 
 
-def converted_from(x: Any, bits: int) -> Expr | None:
+def converted_from(x: Real, bits: int) -> Expr | None:
     """The integer that a real is a conversion of, if it is one."""
     if isinstance(x, Atom) and x.op is _op("Cast", bits) and isinstance(x.args[0].lo, int):
         return x.args[0]  # type: ignore[no-any-return]
@@ -94,7 +96,7 @@ def _is_rounded(x: Expr, bits: int) -> bool:
     return part.op is _TO_INT and converted_from(part.args[0], bits) is not None
 
 
-def _is_power_of_two(x: Any) -> bool:
+def _is_power_of_two(x: Real) -> bool:
     return not isinstance(x, Expr) and x >= 1 and math.frexp(x)[0] == 0.5
 
 
