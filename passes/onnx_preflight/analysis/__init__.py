@@ -1,7 +1,7 @@
 """A sound forward analysis of types, dims and small integer tensors, kept in a side table."""
 
 from onnx_preflight.analysis.annotations import Stated, annotated_values, fault
-from onnx_preflight.analysis.call import Call, register_rule
+from onnx_preflight.analysis.call import Call, Detached, Frame, register_rule
 from onnx_preflight.analysis.evaluation import (
     Evaluation,
     Overflow,
@@ -78,10 +78,12 @@ __all__ = [
     "Analysis",
     "Atom",
     "Call",
+    "Detached",
     "Direction",
     "Evaluation",
     "Expr",
     "Fact",
+    "Frame",
     "Inference",
     "Int",
     "ModelSource",

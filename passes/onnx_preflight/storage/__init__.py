@@ -4,7 +4,7 @@ Imports run down this list: `writing`, `reading`, `tensors`, `protos`.
 """
 
 from onnx_preflight.storage.reading import LoadedModel, load, load_with_size
-from onnx_preflight.storage.tensors import FileTensor, SparseTensor, WidenedTensor
+from onnx_preflight.storage.tensors import Chunk, FileTensor, SparseTensor, WidenedTensor, chunks_of
 from onnx_preflight.storage.writing import (
     OutputFormat,
     OutputLayout,
@@ -15,6 +15,7 @@ from onnx_preflight.storage.writing import (
 )
 
 __all__ = [
+    "Chunk",
     "FileTensor",
     "LoadedModel",
     "OutputFormat",
@@ -22,6 +23,7 @@ __all__ = [
     "SparseTensor",
     "StagedModel",
     "WidenedTensor",
+    "chunks_of",
     "load",
     "load_with_size",
     "prefer_external_data",
