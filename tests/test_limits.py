@@ -8,7 +8,8 @@ import pytest
 
 import growth
 import onnx_preflight as pf
-from support import parse
+from support import ROOT, parse
+from test_exact import PENDING
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "lab": 1]>'
 FUNCTION = '<domain: "lab", opset_import: ["": 18, "lab": 1]>'
@@ -77,6 +78,7 @@ HANDLED = {
     "doubling calls": calls(60, "t = {next}(a) b = {next}(t)"),
     "deep loops": loops(29),
 }
+HANDLED |= {p.stem: p.read_text() for p in sorted((ROOT / "tests/graphs/limits").glob("*.onnxtxt"))}
 
 
 def statuses(text, tmp_path):
@@ -89,7 +91,8 @@ def statuses(text, tmp_path):
 
 
 @pytest.mark.parametrize("name", HANDLED)
-def test_a_tiny_file_that_asks_for_much(name, tmp_path):
+def test_a_tiny_file_that_asks_for_much(name, tmp_path, request):
+    request.applymarker(pytest.mark.xfail(name in PENDING, reason="pending"))
     (rewrite, check, plan), _ = statuses(HANDLED[name], tmp_path)
     assert rewrite == 0 and check in (0, 1) and plan in (0, 2)
     assert (tmp_path / "model.onnxtxt.out").stat().st_size < 200_000

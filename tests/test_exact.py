@@ -1,0 +1,88 @@
+"""Graphs that tempt a wrong rewrite: the passes keep their results, and `rewrite` publishes them.
+
+After its description and its feeds, a graph may have these headers: `dims` to pin, the `passes` to
+run, and `through: hook`.
+"""
+
+import re
+
+import onnx_ir as ir
+import pytest
+
+import onnx_preflight as pf
+from common import same_bits
+from onnx_preflight.onnxscript_hook import optimize
+from support import ROOT, interface, load_case, needs_new_runtime, session
+
+pytestmark = needs_new_runtime("lacks some of these ops, and shapes empty results otherwise")
+
+PENDING = {
+    "attention_mask_widens",
+    "default_shares_dim_name",
+    "false_name_above_4096",
+    "fp16_layernorm_shape",
+    "fp16_noop_before_upcast",
+    "gqa_window_cache_static",
+    "hook_allowzero_opset13",
+    "if_opset10_branch_shapes",
+    "invented_name_collides",
+    "loop_condition_rank",
+    "mha_length_without_past",
+    "pin_untaken_branch",
+    "pin_zero_trip_loop",
+    "resize_negative_axes",
+    "resize_policy_empty",
+    "resize_scale_one",
+    "same_name_placeholder",
+    "shared_name_cross_attn",
+    "stale_type_only",
+    "huge_empty_slice",
+}
+GRAPHS = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.xfail] * (path.stem in PENDING))
+    for path in sorted((ROOT / "tests" / "graphs" / "exact").glob("*.onnxtxt"))
+]
+
+
+def headers(path):
+    return dict(re.findall(r"^# (dims|passes|through): (.*)$", path.read_text(), re.MULTILINE))
+
+
+def options(path):
+    return {key: text.split() for key, text in headers(path).items() if key != "through"}
+
+
+def original_session(path):
+    """A model that the runtime refuses over a stored type means what it gives without any."""
+    proto = ir.to_proto(load_case(path)[0])
+    try:
+        return session(proto)
+    except Exception:
+        proto.graph.ClearField("value_info")
+        return session(proto)
+
+
+def assert_same_results(path, result):
+    original, changed = original_session(path), session(result)
+    for feed in load_case(path)[1]:
+        assert same_bits(original.run(None, feed), changed.run(None, feed))
+
+
+@pytest.mark.parametrize("path", GRAPHS)
+def test_the_passes_keep_the_results(path):
+    model, _ = load_case(path)
+    ports = interface(model)
+    if headers(path).get("through") == "hook":
+        model = optimize(model)
+    else:
+        pf.pipeline(**options(path))(model)
+        assert not pf.pipeline(**options(path))(model).modified
+    assert interface(model) == ports
+    assert_same_results(path, model)
+
+
+@pytest.mark.parametrize("path", GRAPHS)
+def test_rewrite_publishes(path, tmp_path):
+    output = tmp_path / "out.onnx"
+    assert pf.rewrite(path, output, **options(path)).verification.ok
+    assert_same_results(path, output)
