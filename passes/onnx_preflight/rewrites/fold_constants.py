@@ -128,7 +128,7 @@ class _Folder:
             if isinstance(exact, int) and not _fits(exact, fact):
                 warning = _wrap_warning(context.facts, node, exact, wrapped)
                 break
-        if value.is_graph_output() or value.uses():
+        if context.edit.must_stay(value) or value.uses():
             if not self._store(value, _as_array(fact), freed=[]):
                 return
         elif len(node.outputs) == 1:
@@ -219,7 +219,7 @@ class _Folder:
         node, edit = value.producer(), self._context.edit
         assert node is not None
         dtype = ir.DataType.from_numpy(array.dtype)
-        as_node = value.is_graph_output()  # which must keep its name and have a producer
+        as_node = edit.must_stay(value)  # which must keep its name and have a producer
         if not edit.can_store(node.graph, dtype, as_node=as_node):
             self._context.left(node, f"before opset 9, a Constant node cannot be {dtype}")
             return False

@@ -162,7 +162,7 @@ class _Simplifier:
         if not self._is_shape_work(node):
             return False
         first = self._node_by_key.setdefault(self._key(node), node)
-        if first is node or any(value.is_graph_output() for value in node.outputs):
+        if first is node or any(self._edit.must_stay(value) for value in node.outputs):
             return False
         for old, new in zip(node.outputs, first.outputs):
             self._edit.replace(old, new)

@@ -3,7 +3,7 @@
 from onnx_preflight.rewrites.support.base import NodePass, RewritePass, repeat_until_stable
 from onnx_preflight.rewrites.support.branches import inline_branch
 from onnx_preflight.rewrites.support.context import PassContext
-from onnx_preflight.rewrites.support.editor import Editor, copy_notes
+from onnx_preflight.rewrites.support.editor import Editor
 from onnx_preflight.rewrites.support.growth import GrowthBudget
 from onnx_preflight.rewrites.support.narrow_weights import (
     WeightCast,
@@ -13,6 +13,7 @@ from onnx_preflight.rewrites.support.narrow_weights import (
     repeat_move,
 )
 from onnx_preflight.rewrites.support.no_ops import constant_target, does_nothing
+from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.ort_quirks import (
     scan_outputs,
     unannotated_values,

@@ -30,7 +30,7 @@ def inline_branch(edit: Editor, node: ir.Node, branch: ir.Graph) -> list[ir.Node
             graph.initializers.add(value)
         else:
             constant = edit.insert(node, "Constant", [], value=value.const_value)
-            value.replace_all_uses_with(constant)
+            edit.redirect(value, constant)
             results = [constant if result is value else result for result in results]
     unnamed = [member for member in moved if not member.name]
     graph.insert_before(node, moved)

@@ -19,6 +19,14 @@ from onnx_preflight.graph import (
     subgraphs,
 )
 from onnx_preflight.rewrites.support.names import NamePool
+from onnx_preflight.rewrites.support.notes import (
+    configure_devices,
+    copy_notes,
+    copy_quantization,
+    is_quantized,
+    quantization_parameters,
+    replace_input,
+)
 
 AttributeValue = int | float | str | Sequence[int] | ir.TensorProtocol
 
@@ -74,6 +82,15 @@ class Editor:
     def _owning_function(self) -> dict[ir.Graph, ir.Function]:
         functions = self.model.functions.values()
         return {graph: owner for owner in functions for graph in nested_graphs(owner.graph)}
+
+    def must_stay(self, value: ir.Value) -> bool:
+        """Whether more than nodes refer to a value: its graph, or a quantization annotation."""
+        is_parameter = value.name in self._quantization_parameters
+        return value.is_graph_output() or is_parameter or is_quantized(value)
+
+    @cached_property
+    def _quantization_parameters(self) -> set[str]:
+        return quantization_parameters(self.model)
 
     # Making values
 
@@ -178,7 +195,7 @@ class Editor:
         if index >= len(node.inputs):
             node.resize_inputs(index + 1)
         self.release(node.inputs[index])
-        node.replace_input_with(index, value)
+        replace_input(node, index, value)
 
     def set_attribute(self, node: ir.Node, name: str, value: AttributeValue | None) -> None:
         """Set an attribute, or with None remove it."""
@@ -197,9 +214,11 @@ class Editor:
         """Turn a node into another standard op. Its name, metadata and outputs stay."""
         for value in node.inputs:
             self.release(value)
+        configurations = node.device_configurations
         node.resize_inputs(0)
         for index, value in enumerate(inputs):
             self.set_input(node, index, value)
+        configure_devices(node, configurations, {})
         node.domain, node.op_type, node.overload = "", op_type, ""
         node.attributes.clear()
         for name, attribute in attributes.items():
@@ -227,7 +246,7 @@ class Editor:
     def bypass(self, node: ir.Node, source: ir.Value) -> bool:
         """Let `source` stand for a node's only output. False if that changes nothing."""
         (output,) = node.outputs
-        if not output.is_graph_output():
+        if not self.must_stay(output):
             self.replace(output, source)
             self.remove(node)
         elif is_op(node, "Identity", "Constant"):
@@ -239,12 +258,18 @@ class Editor:
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Make `new` stand for a node's output. A graph output keeps its name, on an Identity."""
         self.release(old)
-        for user, index in old.uses():
-            user.replace_input_with(index, new)
+        self.redirect(old, new)
         if old.is_graph_output():
             producer = old.producer()
             assert producer is not None
             self.replace_output(old, self.insert(producer, "Identity", [new]))
+        else:
+            copy_quantization(new, old)
+
+    def redirect(self, old: ir.Value, new: ir.Value) -> None:
+        """Have the nodes that read `old` read `new`."""
+        for user, index in old.uses():
+            replace_input(user, index, new)
 
     def replace_output(self, old: ir.Value, new: ir.Value) -> None:
         """Make `new` the graph output that `old` is, with its name, annotation and notes."""
@@ -252,6 +277,8 @@ class Editor:
         old.name = self.names.fresh("pf_unused")
         new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
         new.metadata_props.update(old.metadata_props)
+        copy_quantization(new, old)
+        self.redirect(old, new)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
     def remove(self, node: ir.Node) -> None:
@@ -286,6 +313,8 @@ class Editor:
         outputs = (value,) if producer is None else producer.outputs
         if graph is None or any(out.is_graph_output() or out.uses() for out in outputs):
             return
+        if value.name in self._quantization_parameters:
+            return
         if producer is not None:
             if producer.graph is not None:
                 self.remove(producer)
@@ -293,12 +322,6 @@ class Editor:
             del graph.initializers[str(value.name)]
             if value.is_graph_input():
                 graph.inputs.remove(value)
-
-
-def copy_notes(new: ir.Node | ir.Value, old: ir.Node | ir.Value) -> None:
-    """Carry a doc string and metadata over, where `new` has none of its own."""
-    new.doc_string = new.doc_string or old.doc_string
-    new.metadata_props.update(old.metadata_props | new.metadata_props)
 
 
 def _fact_about(tensor: ir.TensorProtocol) -> Fact:

@@ -1,0 +1,72 @@
+"""What a model says about its nodes and values for other tools, and how that follows an edit.
+
+That is doc strings, metadata, quantization annotations and device configurations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from onnx_preflight.graph import all_graphs
+
+# Where in a value's `meta` onnx-ir keeps its entry of the graph's `quantization_annotation`.
+_QUANTIZATION = "quant_parameter_tensor_names"
+
+_Successors = Mapping[ir.Value | None, ir.Value | None]
+
+
+def copy_notes(new: ir.Node | ir.Value, old: ir.Node | ir.Value) -> None:
+    """Carry the notes over, where `new` has none of its own."""
+    new.doc_string = new.doc_string or old.doc_string
+    new.metadata_props.update(old.metadata_props | new.metadata_props)
+    if isinstance(new, ir.Value) and isinstance(old, ir.Value):
+        copy_quantization(new, old)
+    elif isinstance(new, ir.Node) and isinstance(old, ir.Node) and not new.device_configurations:
+        successors = dict(zip(old.inputs, new.inputs)) | dict(zip(old.outputs, new.outputs))
+        configure_devices(new, old.device_configurations, successors)
+
+
+def is_quantized(value: ir.Value) -> bool:
+    return _QUANTIZATION in value.meta
+
+
+def copy_quantization(new: ir.Value, old: ir.Value) -> None:
+    if is_quantized(old):
+        new.meta.setdefault(_QUANTIZATION, old.meta[_QUANTIZATION])
+
+
+def quantization_parameters(model: ir.Model) -> set[str]:
+    """The scales and zero points that quantization annotations name."""
+    names: set[str] = set()
+    for graph in all_graphs(model):
+        made = (value for node in graph for value in node.outputs)
+        for value in (*graph.inputs, *graph.initializers.values(), *made):
+            if is_quantized(value):
+                names.update(value.meta[_QUANTIZATION].values())
+    return names
+
+
+def replace_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
+    """Replace an input by one that is sharded as it was. onnx-ir would drop the sharding."""
+    configurations, old = node.device_configurations, node.inputs[index]
+    node.replace_input_with(index, value)
+    if configurations:
+        configure_devices(node, configurations, {old: value})
+
+
+def configure_devices(
+    node: ir.Node, configurations: Sequence[ir.NodeDeviceConfiguration], successors: _Successors
+) -> None:
+    """Give a node these configurations, with one sharding at most for each value that it has."""
+    operands = {*node.inputs, *node.outputs} - {None}
+    updated = []
+    for configuration in configurations:
+        specs = {s.value: s for s in configuration.sharding_specs if s.value in operands}
+        for spec in configuration.sharding_specs:
+            if (successor := successors.get(spec.value)) in operands:
+                specs.setdefault(successor, replace(spec, value=successor))
+        updated.append(replace(configuration, sharding_specs=tuple(specs.values())))
+    node.device_configurations = tuple(updated)
