@@ -194,11 +194,12 @@ class Call:
 
     def sizes(self, index: int, attribute: str | None = None) -> tuple[Int, ...]:
         """Like `elements`, for an operand that must hold integers."""
+        fact = self.fact(index)
+        if fact.elements is not None and fact.dtype in INTEGER_RANGES:
+            return fact.elements
+        expect(not self.has(index))
         found = self.elements(index, attribute)
-        if self.has(index):
-            expect(self.dtype(index) in INTEGER_RANGES)
-        else:
-            expect(all(isinstance(x, int) for x in found))
+        expect(all(isinstance(x, int) for x in found))
         return found
 
     def size(self, index: int, attribute: str | None = None) -> Int:
@@ -213,8 +214,12 @@ class Call:
 
     def axes(self, index: int, attribute: str | None = None) -> tuple[int, ...] | None:
         """An operand that must hold constant integers. None if it is omitted."""
-        found = self.ints(index, attribute)
-        expect(all(isinstance(x, int) for x in found or ()))
+        if not self.has(index) and (attribute is None or not self.has_attr(attribute)):
+            return None
+        found = self.elements(index, attribute)
+        for x in found:
+            if not isinstance(x, int):
+                raise Unknown
         return found
 
     # Attributes. The typed accessors give up on one of another type, or missing with no default.

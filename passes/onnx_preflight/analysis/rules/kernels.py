@@ -66,7 +66,8 @@ def contents(call: Call, result: Fact) -> Contents:
     if count is None or result.dims is None or count > MAX_ELEMENTS:
         return _NO_CONTENTS
     try:
-        expect(fits_in_numpy(result.dims))
+        if count <= 0 or len(result.dims) > 1:  # a short vector always fits
+            expect(fits_in_numpy(result.dims))
         if op in MOVES:
             found = Contents(_moved(call, result.dims))
         elif op == "ConstantOfShape":

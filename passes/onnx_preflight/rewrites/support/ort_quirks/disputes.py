@@ -41,7 +41,8 @@ def _is_misjudged(visit: Visit) -> bool:
 def _slice(call: Call) -> bool:
     # Opset 10 infers a wrong dim name, and inside a function no annotation can overrule it.
     misnamed = call.opset == 10 and bool(call.frame.callers)
-    if not misnamed and not call.has(4):  # without steps it goes forward
+    forward = all(at_least(step, 1) for step in call.known_sizes(4) or ())
+    if forward and not misnamed:
         return False
     dims, bounds = call.shape(), slice_bounds(call)
     return misnamed or any(b.ambiguous and isinstance(dims[b.axis], int) for b in bounds)
