@@ -1,7 +1,7 @@
 """A sound forward analysis of types, dims and small integer tensors, kept in a side table."""
 
 from onnx_preflight.analysis.annotations import Stated, annotated_values, fault
-from onnx_preflight.analysis.call import Call, Detached, Frame, register_rule
+from onnx_preflight.analysis.call import Call, register_rule
 from onnx_preflight.analysis.evaluation import (
     Evaluation,
     Overflow,
@@ -54,6 +54,7 @@ from onnx_preflight.analysis.symbolic import (
     evaluate,
     lower,
     product,
+    select,
     substitute,
     symbol,
     symbols_of,
@@ -78,12 +79,10 @@ __all__ = [
     "Analysis",
     "Atom",
     "Call",
-    "Detached",
     "Direction",
     "Evaluation",
     "Expr",
     "Fact",
-    "Frame",
     "Inference",
     "Int",
     "ModelSource",
@@ -123,6 +122,7 @@ __all__ = [
     "pooled_axes",
     "product",
     "register_rule",
+    "select",
     "sentinel_origin",
     "show_integer",
     "slice_bounds",

@@ -1,0 +1,10 @@
+"""A proof, from the two graphs alone, that B gives A's results for every input.
+
+The values of both models are numbered so that equal numbers mean equal contents. The proof trusts
+the analysis of A, and shares no code with the passes.
+"""
+
+from onnx_preflight.verification.proof.mismatches import Mismatch, Side
+from onnx_preflight.verification.proof.prover import Proof, prove
+
+__all__ = ["Mismatch", "Proof", "Side", "prove"]

@@ -1,0 +1,105 @@
+"""What B declares, held against A: its inputs must take A's, and its annotations must be true."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_preflight.dims import real_name
+from onnx_preflight.graph import is_fixed_initializer
+from onnx_preflight.verification.proof.table import Table
+from onnx_preflight.verification.proof.terms import Term
+
+_Terms = Mapping[ir.Value, Term]
+
+
+class _Claim(NamedTuple):
+    """An annotation says `stated` of something that is `actual`."""
+
+    stated: Hashable
+    actual: Hashable
+
+
+def input_obstacles(a: ir.Model, b: ir.Model, terms: _Terms, table: Table) -> Iterator[str]:
+    """Why B may refuse a feed that A takes, or fill in another default. `terms` are A's."""
+    ours, theirs = _callable_inputs(a), _callable_inputs(b)
+    for name in sorted(ours.keys() ^ theirs.keys()):
+        yield f"only one of the models has the input {name}"
+    for name in (name for name in ours if name in theirs):
+        original, other = ours[name], theirs[name]
+        if original.type != other.type:
+            yield f"input {name} has another type in B"
+        elif not _takes(other, terms[original]):
+            yield f"B declares input {name} as {other.shape}, and A takes more"
+        elif original.is_initializer() and not _same_default(original, other, table):
+            yield f"input {name} has another default in B"
+
+
+def annotation_obstacles(
+    ours: _Terms, theirs: _Terms, table: Table, pins: Mapping[str, int]
+) -> Iterator[str]:
+    """B's annotations that are neither true nor A's own.
+
+    ONNX Runtime shares a buffer between values whose dims have equal numbers and names, so a false
+    annotation can break a model whose nodes are all right.
+    """
+    inherited = {
+        claim._replace(stated=pins.get(str(claim.stated), claim.stated))
+        for value, term in ours.items()
+        for claim in _claims(value, term, table)
+    }
+    new: list[tuple[ir.Value, _Claim]] = []
+    meanings: dict[Hashable, set[Hashable]] = defaultdict(set)
+    for value, term in theirs.items():
+        for claim in _claims(value, term, table):
+            meanings[claim.stated].add(claim.actual)
+            if claim not in inherited and claim.stated != claim.actual:
+                new.append((value, claim))
+    for value, (stated, _) in new:
+        if not isinstance(stated, str) or len(meanings[stated]) > 1:
+            yield f"B annotates {value.name} as {value.dtype}{value.shape}, which is not proven"
+
+
+def _claims(value: ir.Value, term: Term, table: Table) -> Iterator[_Claim]:
+    """Where the truth is not known, a claim is about the term itself."""
+    fact = term.fact
+    if value.is_initializer() or not isinstance(value.type, ir.TensorType):
+        return
+    yield _Claim(("type", value.dtype), ("type", fact.dtype or term))
+    if value.shape is None:
+        return
+    yield _Claim(
+        ("rank", len(value.shape)), ("rank", term if fact.dims is None else len(fact.dims))
+    )
+    known = fact.dims is not None and len(fact.dims) == len(value.shape)
+    for axis, dim in enumerate(value.shape):
+        stated = dim if isinstance(dim, int) and dim >= 0 else real_name(dim)
+        if stated is not None:
+            yield _Claim(
+                stated,
+                table.sizes.canonical(fact.dims[axis]) if known and fact.dims else (term, axis),
+            )
+
+
+def _callable_inputs(model: ir.Model) -> dict[str, ir.Value]:
+    inputs = model.graph.inputs
+    return {str(value.name): value for value in inputs if not is_fixed_initializer(value, model)}
+
+
+def _takes(declared: ir.Value, fed: Term) -> bool:
+    if declared.shape is None or not isinstance(declared.type, ir.TensorType):
+        return True  # runtimes do not check the shapes inside a container
+    dims = fed.fact.dims
+    if dims is None or len(dims) != len(declared.shape):
+        return False
+    fixed = [(said, dim) for said, dim in zip(declared.shape, dims) if isinstance(said, int)]
+    return all(said < 0 or said == dim for said, dim in fixed)
+
+
+def _same_default(a: ir.Value, b: ir.Value, table: Table) -> bool:
+    if a.const_value is None or b.const_value is None or not b.is_initializer():
+        return False
+    return table.stored(a.const_value) is table.stored(b.const_value)

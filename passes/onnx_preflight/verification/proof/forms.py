@@ -1,0 +1,106 @@
+"""Each node's normal form, and whether B may run a node that A does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_preflight.analysis import (
+    FLOAT_BITS,
+    INTEGER_RANGES,
+    at_least,
+    can_evaluate,
+    evaluate_call,
+)
+from onnx_preflight.verification.proof import layout_forms, selection_forms, value_forms
+from onnx_preflight.verification.proof.contents import Contents
+from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.verification.proof.terms import Term
+
+_MOST_EVALUATED = 2**21  # elements of a constant that is computed in memory
+
+# To let the proof see through another exact rewrite, give its op a form here.
+_FORMS: dict[str, Callable[[Step], Form | None]] = {
+    "Cast": value_forms.cast,
+    "CastLike": value_forms.cast,
+    "Concat": layout_forms.concat,
+    "Dropout": value_forms.dropout,
+    "Expand": layout_forms.expand,
+    "Flatten": layout_forms.regroup,
+    "Gather": selection_forms.gather,
+    "Identity": value_forms.identity,
+    "Pad": layout_forms.pad,
+    "Reshape": layout_forms.reshape,
+    "Slice": selection_forms.slice_,
+    "Squeeze": layout_forms.regroup,
+    "Tile": layout_forms.tile,
+    "Transpose": layout_forms.transpose,
+    "Unsqueeze": layout_forms.regroup,
+}
+# These fail on no values, so they run wherever their operands broadcast.
+_ELEMENTWISE = frozenset({"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "Greater", "Where"})
+
+
+def form_of(step: Step) -> Form:
+    """The normal form of a node's first output."""
+    node = step.node
+    as_written = Application(step.head, step.operands)
+    if node.domain != "" or step.operand(0) is None:
+        return Form(as_written, Runs.UNPROVEN)
+    rule = _FORMS.get(node.op_type)
+    form = (rule and rule(step)) or Form(as_written, Runs.UNPROVEN)
+    if isinstance(form.value, Application) and (contents := _evaluated(step)):
+        return Form(contents, runs_if(not step.inference.requirements))
+    if form.runs is not Runs.ALWAYS and _cannot_fail(step):
+        return form._replace(runs=Runs.ALWAYS)
+    return form
+
+
+def _evaluated(step: Step) -> Contents | None:
+    """The result of a node that works on small constants."""
+    constants: dict[Term, Contents] = {}
+    for term in filter(None, step.operands):
+        if term.contents is None:
+            return None
+        constants[term] = term.contents
+    result = step.result
+    if result.dtype is None or result.count is None or result.count > _MOST_EVALUATED:
+        return None
+    if result.dtype in INTEGER_RANGES and result.elements is not None:
+        return None  # its elements name it already
+    # The analysis follows a few floats too, but not the sign of a zero.
+    if result.dtype in FLOAT_BITS and result.constant and all(result.constant):
+        array = np.array(result.constant, result.dtype.numpy()).reshape(result.dims or ())
+        return Contents.of(ir.Tensor(array))
+    if not can_evaluate(step.node) or not all(
+        each.is_array and each.size <= _MOST_EVALUATED for each in constants.values()
+    ):
+        return None
+    arrays = [None if term is None else constants[term].array() for term in step.operands]
+    found = evaluate_call(step.inference.call, result, arrays)
+    return None if found is None else Contents.of(ir.Tensor(np.array(found.array), result.dtype))
+
+
+def _cannot_fail(step: Step) -> bool:
+    op = step.node.op_type
+    if op in ("Shape", "Size"):
+        return step.data.fact.container is None
+    if op == "Cast":
+        return step.data.fact.dtype not in (None, ir.DataType.STRING)
+    if op == "ReduceSum" and len(step.operands) == 1 and "axes" not in step.node.attributes:
+        return True
+    if op in ("Div", "Mod"):
+        divisor = step.operand(1)
+        divisors = divisor and divisor.fact.elements
+        if not divisors or divisor is None or divisor.fact.dtype not in INTEGER_RANGES:
+            return False
+        if not all(at_least(each, 1) for each in divisors):
+            return False
+    if op in _ELEMENTWISE:
+        return step.result.dims is not None and not step.inference.requirements
+    if op == "Range":
+        return step.is_determined
+    # The analysis has carried the node out, on expressions that stand for every size.
+    return step.result.elements is not None and step.is_determined

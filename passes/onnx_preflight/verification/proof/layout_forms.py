@@ -1,0 +1,163 @@
+"""Normal forms of the ops that rearrange a tensor. None leaves a node as the op that it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from onnx_preflight.analysis import Int, at_least, equal, select
+from onnx_preflight.verification.proof.contents import Contents
+from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.verification.proof.terms import Head, Term
+
+RESHAPE, TRANSPOSE, CONCAT = "reshape", "transpose", "concat"
+_MOST_RESHAPES = 16  # of one tensor, that a Reshape is held against
+
+
+def reshape(step: Step) -> Form | None:
+    """A Reshape is its source in the dims that it gives, whatever its target says.
+
+    If the source is known to fit dims that agree with the target everywhere but at its -1, those
+    are the result: `[0, -1, 4]` on `[B, T, 8]` is the `[B, 2*T, 4]` that A got from a Concat.
+    """
+    wanted = _resolved_target(step)
+    if wanted is not None:
+        root = _unreshaped(step.data)
+        for known in (root, *step.scope.get((RESHAPE, root))[-_MOST_RESHAPES:]):
+            if _agrees(wanted, known.fact.dims):
+                return Form(known)
+    return _in_result_dims(step, runs_if(wanted is not None and step.is_determined))
+
+
+def regroup(step: Step) -> Form | None:
+    """Flatten, Squeeze and Unsqueeze are Reshapes."""
+    return _in_result_dims(step, runs_if(step.is_determined))
+
+
+def expand(step: Step) -> Form | None:
+    """An Expand is its source in the dims that it gives."""
+    before, after, target = step.data.fact.dims, step.result.dims, step.vector(1)
+    if before is None or after is None:
+        return None
+    # Each entry must keep its dim or name the result's: `[K]` against a dim of 5 may fail.
+    harmless = target is not None and all(
+        entry == 1 or equal(entry, dim) for entry, dim in zip(reversed(target), reversed(after))
+    )
+    if _agrees((1,) * (len(after) - len(before)) + before, after):
+        return _in_result_dims(step, runs_if(harmless))
+    head = Head("expand", step.sizes.all_canonical(after))
+    runs = runs_if(step.is_determined, Runs.IF_A_COMPUTES_IT) if harmless else Runs.UNPROVEN
+    return Form(Application(head, (step.data,)), runs)
+
+
+def tile(step: Step) -> Form | None:
+    before, after = step.data.fact.dims, step.result.dims
+    if before is None or not _agrees(before, after):
+        return None
+    return Form(step.data, runs_if(step.vector(1) == (1,) * len(before)))
+
+
+def pad(step: Step) -> Form | None:
+    pads = step.vector(1, "pads")
+    if pads is None or any(amount != 0 for amount in pads):
+        return None
+    return Form(step.data, runs_if(step.is_determined))
+
+
+def transpose(step: Step) -> Form | None:
+    dims, perm = step.data.fact.dims, step.node.attributes.get_ints("perm")
+    if perm is None and dims is not None:
+        perm = range(len(dims))[::-1]
+    if perm is None or sorted(perm) != list(range(len(perm if dims is None else dims))):
+        return None
+    runs = runs_if(dims is not None, Runs.IF_A_COMPUTES_IT)
+    return transposed(step, step.data, tuple(perm))._replace(runs=runs)
+
+
+def transposed(step: Step, source: Term, perm: tuple[int, ...]) -> Form:
+    """Two Transposes are one, and one that moves only dims of 1 is a Reshape."""
+    inner, inner_perm = source.source_of(TRANSPOSE), source.head.details
+    if inner is not None and isinstance(inner_perm, tuple) and len(inner_perm) == len(perm):
+        source, perm = inner, tuple(inner_perm[axis] for axis in perm)
+    if list(perm) == sorted(perm):
+        return Form(source)
+    if dims := source.fact.dims:
+        moved = [axis for axis in perm if dims[axis] != 1]
+        if moved == sorted(moved):
+            return Form(_reshaped(step, source, tuple(dims[axis] for axis in perm)))
+    if source.contents is not None and source.contents.is_array:
+        return Form(source.contents.transposed(perm))
+    return Form(Application(Head(TRANSPOSE, perm), (source,)))
+
+
+def concat(step: Step) -> Form | None:
+    """A Concat is the list of its parts, with nested ones spliced in and empty ones left out."""
+    if len(step.operands) == 1:
+        return Form(step.data, runs_if(step.is_determined))
+    dims, axis = step.result.dims, step.node.attributes.get_int("axis")
+    if not dims or axis is None or not -len(dims) <= axis < len(dims):
+        return None
+    axis %= len(dims)
+    head = Head(CONCAT, axis)
+    off_axis = [None if other == axis else dim for other, dim in enumerate(dims)]
+    parts: list[Term | None] = []
+    for part in step.operands:
+        # With empty operands of other dims, ONNX Runtime's result depends on the grouping.
+        if part is None or part.fact.dims is None or not _agrees(off_axis, part.fact.dims):
+            return None
+        if part.fact.dims[axis] != 0:
+            parts += part.operands if part.head == head else [part]
+    if len(parts) == 1 and parts[0] is not None:
+        return Form(parts[0])
+    return Form(Application(head, tuple(parts))) if parts else None
+
+
+def _resolved_target(step: Step) -> list[Int | None] | None:
+    """A target's dims, with None for its -1. None if the target may be invalid or change form."""
+    target, dims = step.vector(1, "shape"), step.data.fact.dims or ()
+    if target is None:
+        return None
+    zero_copies = not step.node.attributes.get_int("allowzero", 0)
+    wanted: list[Int | None] = []
+    for axis, entry in enumerate(target):
+        if entry == -1:
+            wanted.append(None)
+        elif at_least(entry, 1 if zero_copies else 0):
+            wanted.append(entry)
+        elif zero_copies and axis < len(dims) and at_least(entry, 0):
+            wanted.append(select(entry, entry, dims[axis]))
+        else:
+            return None
+    given = [dim for dim in wanted if dim is not None]
+    if len(given) == len(wanted):
+        return wanted
+    # A -1 is the count over the other dims, so none of them may be 0.
+    one_open = len(given) == len(wanted) - 1
+    return wanted if one_open and all(at_least(dim, 1) for dim in given) else None
+
+
+def _in_result_dims(step: Step, runs: Runs) -> Form | None:
+    dims = step.result.dims
+    return None if dims is None else Form(_reshaped(step, step.data, dims), runs)
+
+
+def _reshaped(step: Step, source: Term, dims: tuple[Int, ...]) -> Term | Contents | Application:
+    root = _unreshaped(source)
+    if _agrees(dims, root.fact.dims):
+        return root
+    static = [dim for dim in dims if isinstance(dim, int)]
+    if root.contents is not None and len(static) == len(dims):
+        if math.prod(static) == root.contents.size:
+            return root.contents.reshaped(static)
+    return Application(Head(RESHAPE, step.sizes.all_canonical(dims)), (root,))
+
+
+def _unreshaped(term: Term) -> Term:
+    return term.source_of(RESHAPE) or term
+
+
+def _agrees(wanted: Sequence[Int | None], dims: Sequence[Int] | None) -> bool:
+    """Whether the dims are the wanted ones, where None is any."""
+    if dims is None or len(wanted) != len(dims):
+        return False
+    return all(want is None or equal(want, dim) for want, dim in zip(wanted, dims))

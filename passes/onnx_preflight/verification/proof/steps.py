@@ -1,0 +1,94 @@
+"""One node as the proof sees it, and the normal form that it may have."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Fact, Inference, Int
+from onnx_preflight.verification.proof.contents import Contents
+from onnx_preflight.verification.proof.sizes import Sizes, symbols_in
+from onnx_preflight.verification.proof.table import Table
+from onnx_preflight.verification.proof.terms import Head, Scope, Term
+
+
+@dataclass
+class Step:
+    """A node with the terms of its operands. An omitted operand is None."""
+
+    node: ir.Node
+    head: Head
+    operands: tuple[Term | None, ...]
+    scope: Scope
+    table: Table
+    infer: Callable[[], Inference]
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.table.sizes
+
+    @cached_property
+    def inference(self) -> Inference:
+        return self.infer()
+
+    @property
+    def result(self) -> Fact:
+        """What holds for the first output, if the node runs."""
+        return self.inference.outputs[0]
+
+    @property
+    def data(self) -> Term:
+        """The first operand."""
+        assert self.operands[0] is not None
+        return self.operands[0]
+
+    @property
+    def is_determined(self) -> bool:
+        """Whether the node asks nothing of the sizes, and its rule left nothing open."""
+        if self.inference.requirements or self.result.dims is None:
+            return False
+        known = [symbols_in(term.fact) for term in self.operands if term is not None]
+        return symbols_in(self.result) <= set().union(*known)
+
+    def operand(self, index: int) -> Term | None:
+        return self.operands[index] if index < len(self.operands) else None
+
+    def vector(self, index: int, attribute: str | None = None) -> tuple[Int, ...] | None:
+        """A 1-D operand's elements, or the attribute that older opsets use for it."""
+        term = self.operand(index)
+        if term is None:
+            given = None if attribute is None else self.node.attributes.get_ints(attribute)
+            return None if given is None else tuple(given)
+        return term.fact.elements if len(term.fact.dims or ()) == 1 else None
+
+
+class Runs(enum.Enum):
+    """When a node that A does not have is sure not to fail."""
+
+    ALWAYS = enum.auto()
+    IF_A_COMPUTES_IT = enum.auto()  # A has the same normal form, reached in another way
+    UNPROVEN = enum.auto()
+
+
+class Application(NamedTuple):
+    """A term that may not have been made yet."""
+
+    head: Head
+    operands: tuple[Term | None, ...]
+    fact: Fact | None = None  # where it is not the node's own result
+
+
+class Form(NamedTuple):
+    """A node's result, by what it is and not by how the node got it."""
+
+    value: Term | Contents | Application
+    runs: Runs = Runs.ALWAYS
+
+
+def runs_if(condition: bool, otherwise: Runs = Runs.UNPROVEN) -> Runs:
+    return Runs.ALWAYS if condition else otherwise

@@ -1,0 +1,72 @@
+"""Normal forms of the ops that pass a value on, perhaps in another type."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import INTEGER_RANGES, NARROW_FLOATS
+from onnx_preflight.verification.proof.selection_forms import GATHER
+from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.verification.proof.terms import Head, Term
+
+CAST = "cast"
+_FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
+_WIDER_FLOATS = {**dict.fromkeys(NARROW_FLOATS, (_FLOAT, _DOUBLE)), _FLOAT: (_DOUBLE,)}
+# Every integer up to this size has a float of its own.
+_EXACT_INTEGERS = {
+    ir.DataType.BFLOAT16: 2**8,
+    ir.DataType.FLOAT16: 2**11,
+    _FLOAT: 2**24,
+    _DOUBLE: 2**53,
+}
+
+
+def identity(step: Step) -> Form:
+    return Form(step.data)
+
+
+def dropout(step: Step) -> Form | None:
+    training = step.operand(2)
+    if training is not None and training.fact.constant != (0,):
+        return None
+    return Form(step.data, runs_if(len(step.node.outputs) == 1 and len(step.operands) == 1))
+
+
+def cast(step: Step) -> Form | None:
+    """Cast and CastLike. Those from and to strings and float8 stay as they are."""
+    data, source, target = step.data, step.data.fact.dtype, step.result.dtype
+    if source is None or target is None or not (_is_plain(source) and _is_plain(target)):
+        return None
+    if source == target:
+        return Form(data)
+    original = data.source_of(CAST)
+    if original is not None and original.fact.dtype == target and _holds(source, target):
+        return Form(original)
+    if source in NARROW_FLOATS and target == _FLOAT and (widened := _widened(step, data)):
+        return widened
+    return Form(Application(Head(CAST, target), (data,)))
+
+
+def _widened(step: Step, narrow: Term) -> Form | None:
+    """A cast weight is the fp32 weight, and cast rows of a table are rows of the fp32 table."""
+    if narrow.contents is not None:
+        return Form(narrow.contents.widened())
+    table = narrow.source_of(GATHER)
+    if table is None or table.contents is None:
+        return None
+    wide = step.table.constant(table.contents.widened())
+    return Form(Application(narrow.head, (wide, *narrow.operands[1:])), Runs.ALWAYS)
+
+
+def _is_plain(dtype: ir.DataType) -> bool:
+    return dtype in INTEGER_RANGES or dtype in _EXACT_INTEGERS
+
+
+def _holds(wide: ir.DataType, narrow: ir.DataType) -> bool:
+    """Whether every value of the type `narrow` is one of the type `wide`."""
+    if narrow not in INTEGER_RANGES:
+        return wide in _WIDER_FLOATS.get(narrow, ())
+    low, high = INTEGER_RANGES[narrow]
+    if wide in INTEGER_RANGES:
+        return INTEGER_RANGES[wide][0] <= low and high <= INTEGER_RANGES[wide][1]
+    return max(-low, high) <= _EXACT_INTEGERS[wide]
