@@ -183,9 +183,20 @@ def test_a_malformed_node_costs_only_its_own_facts(node):
         (lambda call: call.shpae(), AttributeError),
         (lambda call: call.result(call.shape() + 1), TypeError),
         (lambda call: call.result([call.shape()[3]]), IndexError),
+        (lambda call: call.result([call.shape()[0] * call.attr("fctor")]), TypeError),
+        (lambda call: call.result([call.shape()[0] + call.attr("pda")]), TypeError),
     ],
 )
 def test_a_mistake_in_a_rule_raises(rule, error, monkeypatch):
     monkeypatch.setitem(RULES, ("lab", "Op"), rule)
     with pytest.raises(error):
         pf.analyze(parse("g (float[N] x) => (y) { y = lab.Op(x) }"))
+
+
+@pytest.mark.parametrize("node", ["Cast<to=1>()", "Loop<body=1.5>(c)", "Sub(c)", "Sub(c, c, c)"])
+def test_check_sees_past_a_malformed_node(node):
+    report = pf.check(
+        parse(f"""g (float[N] x) => (y, z) <int64[2,1] c = {{1, 2}}, int64[1] s = {{1}},
+            int64[1] e = {{MAX}}> {{ y = {node} z = Slice(x, s, e) }}""")
+    )
+    assert "slice-sentinel" in [finding.kind for finding in report.findings]

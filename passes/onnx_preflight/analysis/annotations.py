@@ -11,7 +11,7 @@ from onnx_preflight.analysis.facts import MAX_DIM, SENTINEL
 from onnx_preflight.analysis.result import Analysis
 from onnx_preflight.analysis.symbolic import Atom, Expr, Int, Origin, differ, evaluate, symbols_of
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import is_op
+from onnx_preflight.graph import is_op, subgraphs
 
 _NEAR = 4096  # a sentinel is often off by a small offset
 
@@ -23,10 +23,9 @@ def annotated_values(facts: Analysis) -> Iterator[ir.Value]:
             for value in node.outputs:
                 if value.name and (value.type is not None or not is_op(node, "Constant")):
                     yield value
-            if is_op(node, "Loop") and (body := node.attributes.get("body")) and not body.is_ref():
-                yield from (
-                    state for state in body.as_graph().inputs[2:] if state.shape is not None
-                )
+            if is_op(node, "Loop"):
+                for body in subgraphs(node):
+                    yield from (state for state in body.inputs[2:] if state.shape is not None)
 
 
 def fault(value: ir.Value, facts: Analysis) -> str | None:

@@ -94,6 +94,8 @@ def cast_weights(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
     for node in all_nodes(model):
         if not is_op(node, "Cast", "CastLike") or facts[node.outputs[0]].dtype != ir.DataType.FLOAT:
             continue
+        if not node.inputs:
+            continue
         weight, moves = behind_moves(node.inputs[0])
         tensor = stored_tensor(weight, model)
         if weight is None or tensor is None or tensor.dtype not in NARROW_FLOATS:

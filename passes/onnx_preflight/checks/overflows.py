@@ -146,7 +146,7 @@ def _extreme_results(node: ir.Node, facts: Analysis, extremes: _Extremes) -> Seq
     if is_op(node, *RESHAPES, "Cast", "Expand", "Tile", "Transpose"):
         is_from_integers = facts[node.inputs[0]].dtype in INTEGER_RANGES
         return operands[0] if is_from_integers and operands[0] else None
-    if is_op(node, *_BINARY) and operands[0] and operands[1]:
+    if is_op(node, *_BINARY) and len(operands) == 2 and operands[0] and operands[1]:
         # In `[N, 1] * [1, K]` the greatest of each do meet. In `[N] * [N]` they need not.
         left, right = (reversed(facts[value].dims or ()) for value in node.inputs)
         every_pair_meets = all(1 in pair for pair in zip(left, right))

@@ -196,7 +196,8 @@ def polynomial(terms: Iterable[tuple[Monomial, int]], const: int = 0) -> Int:
 def all_terms(x: Int) -> Terms:
     """The terms of `x`, with its constant last, as the empty monomial."""
     terms, const = (x.terms, x.const) if isinstance(x, Expr) else ((), x)
-    return (*terms, ((), const)) if const else terms
+    # Not `if const`: None, from a missing attribute, must raise and not count as zero.
+    return terms if const == 0 else (*terms, ((), const))
 
 
 def interval(x: Int) -> tuple[int, int]:
@@ -320,4 +321,5 @@ def _product(monomial: Monomial, coefficient: int, negated: bool) -> str:
     lone = monomial[0] if coefficient == len(monomial) == 1 and not negated else None
     if isinstance(lone, Atom) and lone.op.name == "floordiv":
         return str(lone)
-    return "*".join([str(coefficient)] * (coefficient != 1) + [_operand(f) for f in monomial])
+    factors = "*".join(_operand(factor) for factor in monomial)
+    return factors if coefficient == 1 else f"{coefficient}*{factors}"
