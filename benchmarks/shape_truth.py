@@ -4,6 +4,7 @@ import onnx
 
 from common import exact_session
 from onnx_preflight.analysis import INTEGER_RANGES, Expr, Origin, evaluate
+from onnx_preflight.analysis.symbolic import symbols_of, wrap
 from onnx_preflight.dims import input_axes
 
 
@@ -44,6 +45,21 @@ def wrong_claims(model, analysis, feed, values):
             sizes[claim.name] = real  # a length keeps its size from here on
         return claim.lo <= real <= claim.hi
 
+    def spans(span, array):
+        if any(s.name not in sizes for s in symbols_of((span.least, span.most))):
+            return True
+        least, most = (evaluate(end, sizes) for end in (span.least, span.most))
+        if span.wrapped:
+            ends = (wrap(end, *INTEGER_RANGES[fact.dtype]) for end in (least, most))
+            return not span.attained or all(end in array for end in ends)
+        if span.step and array.ravel().tolist() != list(range(least, most + 1, span.step)):
+            return False
+        if not all(spans(column, array[..., i]) for i, column in enumerate(span.columns)):
+            return False
+        if span.attained:
+            return (least, most) == (array.min(), array.max())
+        return least <= array.min() and array.max() <= most
+
     for name in (
         value.name for node in model.graph for value in node.outputs if value.name in values
     ):
@@ -51,6 +67,8 @@ def wrong_claims(model, analysis, feed, values):
         claims = [(dims, array.shape) for dims in (fact.dims, concrete[name]) if dims is not None]
         if fact.elements is not None and fact.dtype in INTEGER_RANGES:
             claims.append((fact.elements, array.ravel().tolist()))
+        if fact.span is not None and array.size and not spans(fact.span, array):
+            wrong.append(f"{name}: stated {fact.span}, really {array.tolist()}, at {sizes}")
         for claimed, real in claims:
             if len(claimed) != len(real) or not all(map(holds, claimed, real)):
                 wrong.append(f"{name}: stated {claimed}, really {real}, at {sizes}")

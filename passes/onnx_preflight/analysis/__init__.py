@@ -18,6 +18,7 @@ from onnx_preflight.analysis.facts import (
     Fact,
     Need,
     Requirement,
+    Span,
     is_sentinel,
     show_integer,
 )
@@ -32,6 +33,7 @@ from onnx_preflight.analysis.rules import (
     axis_length,
     pooled_axes,
     slice_bounds,
+    span_of,
     tensor_fact,
 )
 from onnx_preflight.analysis.size_search import (
@@ -93,6 +95,7 @@ __all__ = [
     "PooledAxis",
     "Requirement",
     "SliceBound",
+    "Span",
     "Stated",
     "Symbol",
     "Unknown",
@@ -127,6 +130,7 @@ __all__ = [
     "show_integer",
     "slice_bounds",
     "source_of",
+    "span_of",
     "substitute",
     "symbol",
     "symbols_in",

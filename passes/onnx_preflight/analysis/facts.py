@@ -45,6 +45,32 @@ def show_integer(x: Int) -> str:
     return f"{x:,}" if isinstance(x, int) else str(x)
 
 
+class Span(NamedTuple):
+    """The range of an integer tensor's elements. It says nothing where the tensor is empty.
+
+    Attributes:
+        attained: Whether `least` and `most` are elements themselves, and not only bounds.
+        wrapped: The range is that of the exact results, which the tensor's type may not hold. It
+            holds them modulo its size, so the two are no bounds on what it holds.
+        step: The difference from each element to the next, if they rise evenly.
+        columns: The span of each `x[..., i]`, if the tensor was stacked on its last axis.
+    """
+
+    least: Int
+    most: Int
+    attained: bool = False
+    wrapped: bool = False
+    step: int | None = None
+    columns: tuple[Span, ...] = ()
+
+    def mapped(self, change: Callable[[Any], Any]) -> Span | None:
+        least, most = change(self.least), change(self.most)
+        columns = tuple(filter(None, (column.mapped(change) for column in self.columns)))
+        if least is None or most is None or len(columns) < len(self.columns):
+            return None
+        return self._replace(least=least, most=most, columns=columns)
+
+
 class Fact(NamedTuple):
     """What holds for a value in every run that succeeds. None means unknown.
 
@@ -55,6 +81,7 @@ class Fact(NamedTuple):
         item: What holds for every member of a container.
         items: The members themselves, where their number is known.
         length: The number of members.
+        span: The range of an integer tensor whose elements are unknown. `span_of` covers both.
     """
 
     dtype: ir.DataType | None = None
@@ -64,6 +91,7 @@ class Fact(NamedTuple):
     item: Fact | None = None
     items: tuple[Fact, ...] | None = None
     length: Int | None = None
+    span: Span | None = None
 
     @property
     def count(self) -> int | None:  # type: ignore[override]
@@ -95,6 +123,7 @@ class Fact(NamedTuple):
             self.item and self.item.mapped(change),
             self.items and tuple(item.mapped(change) for item in self.items),
             self.length and change(self.length),
+            self.span and self.span.mapped(change),
         )
 
 
@@ -131,6 +160,7 @@ def join(a: Fact, b: Fact, either: Callable[[Any, Any], Any] = lambda x, y: None
         item,
         items,
         length,
+        a.span if a.span == b.span and a.dims == b.dims and dtype is not None else None,
     )
 
 

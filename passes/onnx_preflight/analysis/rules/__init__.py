@@ -21,6 +21,7 @@ from onnx_preflight.analysis.rules.kernels import (
 from onnx_preflight.analysis.rules.layout import replaced
 from onnx_preflight.analysis.rules.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.rules.sources import tensor_fact
+from onnx_preflight.analysis.rules.spans import result_span, span_of
 from onnx_preflight.analysis.rules.windows import PooledAxis, pooled_axes
 
 __all__ = [
@@ -37,6 +38,8 @@ __all__ = [
     "infer_with_onnx",
     "pooled_axes",
     "replaced",
+    "result_span",
     "slice_bounds",
+    "span_of",
     "tensor_fact",
 ]

@@ -1,21 +1,35 @@
-"""Attention, standard and from `com.microsoft`, with its key and value caches."""
+"""Attention, standard and from `com.microsoft`, with its key and value caches.
+
+The requirements are those that ONNX Runtime's CPU kernels check.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+import onnx_ir as ir
+
 from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
-from onnx_preflight.analysis.facts import Fact
-from onnx_preflight.analysis.symbolic import Int, maximum
+from onnx_preflight.analysis.facts import Fact, Need
+from onnx_preflight.analysis.symbolic import Int, at_least, equal, maximum
 
 
 class _Heads(NamedTuple):
-    """The dims of a query, a key or a value."""
+    """The dims of a query, a key or a value, or of a cache of them."""
 
     batch: Int
     heads: Int
     length: Int
     width: Int
+
+
+class _Scores(NamedTuple):
+    """The dims of the attention weights. `keys` counts the cached ones too."""
+
+    batch: Int
+    heads: Int
+    queries: Int
+    keys: Int | None
 
 
 def _by_head(call: Call, index: int, heads_attribute: str) -> _Heads:
@@ -27,41 +41,109 @@ def _by_head(call: Call, index: int, heads_attribute: str) -> _Heads:
     return _Heads(batch, heads, length, hidden // heads)
 
 
-def _attend(
-    call: Call, q_heads: str, kv_heads: str, *, past: int, shared_buffer: bool = False
-) -> list[Fact]:
+def _rank(call: Call, index: int) -> int | None:
+    dims = call.fact(index).dims
+    return None if dims is None else len(dims)
+
+
+def _require_dims(call: Call, index: int, *wanted: Int | None) -> None:
+    """An input of this rank must have these dims. None stands for any size."""
+    if _rank(call, index) == len(wanted):
+        for axis, (dim, size) in enumerate(zip(call.shape(index), wanted)):
+            if size is not None:
+                call.same(dim, size, (index, axis))
+
+
+def _require_caches(call: Call, past: int, key: _Heads, value: _Heads) -> None:
+    """The cache of keys is input `past`, and that of values comes next."""
+    cached = call.shape(past)[2] if _rank(call, past) == 4 else None
+    _require_dims(call, past, *key[:2], None, key.width)
+    _require_dims(call, past + 1, *value[:2], cached, value.width)
+
+
+def _require_bias(call: Call, index: int, scores: _Scores) -> None:
+    """A mask or a bias that is added to the scores. Only its batch and its heads may be 1."""
+    dims = call.fact(index).dims or ()
+    needs = (Need.EQUAL, Need.EQUAL, Need.BROADCAST, Need.BROADCAST)
+    for axis, size, need in zip(reversed(range(len(dims))), reversed(scores), needs):
+        if size is None or dims[axis] == 1 or equal(dims[axis], size):
+            continue  # on the last two axes the spec allows a 1, though the kernels do not
+        call.require(need, dims[axis], size, (index, axis))
+
+
+def _require_padding_mask(call: Call, index: int, scores: _Scores) -> None:
+    _require_dims(call, index, scores.batch, scores.keys)
+    _require_dims(call, index, scores.batch, scores.queries, scores.keys)
+
+
+def _require_agreement(call: Call, query: _Heads, key: _Heads, value: _Heads) -> None:
+    call.same(query.batch, key.batch, (0, 0), (1, 0))
+    call.same(query.batch, value.batch, (0, 0), (2, 0))
+    lengths = [(index, len(call.shape(index)) - 2) for index in (1, 2)]
+    call.same(key.length, value.length, *lengths)
+
+
+def _outputs(call: Call, scores: _Scores, key: _Heads, value: _Heads) -> list[Fact]:
     """The result, the caches of keys and of values, and the scores."""
-    query = _by_head(call, 0, q_heads)
-    key, value = _by_head(call, 1, kv_heads), _by_head(call, 2, kv_heads)
-    batch = query.batch
-    cached = call.shape(past, rank=4)[2] if call.has(past) else 0
-    seen = cached if shared_buffer else cached + key.length
+    batch, heads, length, seen = scores
     if len(call.shape()) == 3:
-        result = call.result((batch, query.length, query.heads * value.width))
+        result = call.result((batch, length, heads * value.width))
     else:
-        result = call.result((batch, query.heads, query.length, value.width))
+        result = call.result((batch, heads, length, value.width))
     return [
         result,
         call.result((batch, key.heads, seen, key.width)),
         Fact(call.dtype(2), (batch, value.heads, seen, value.width)),
-        call.result((batch, query.heads, query.length, seen)),
+        call.result(scores),
     ]
 
 
 @register_rule("Attention")
 def _attention(call: Call) -> list[Fact]:
-    return _attend(call, "q_num_heads", "kv_num_heads", past=4)
+    query = _by_head(call, 0, "q_num_heads")
+    key, value = _by_head(call, 1, "kv_num_heads"), _by_head(call, 2, "kv_num_heads")
+    cached = call.shape(4, rank=4)[2] if call.has(4) else 0
+    scores = _Scores(*query[:3], cached + key.length)
+    outputs = _outputs(call, scores, key, value)
+    if _has_kernel(call):
+        _require_agreement(call, query, key, value)
+        _require_caches(call, 4, key, value)
+        if not call.has(6):  # with lengths for the keys, the mask may be shorter
+            _require_bias(call, 3, scores)
+        return outputs
+    # The runtime expands the op's definition, in which any operand may widen the result.
+    mask = call.fact(3).dims if call.has(3) else ()
+    if mask is not None and query.batch == key.batch == value.batch:
+        if all(dim in (1, size) for dim, size in zip(mask[::-1], scores[::-1])):
+            return outputs
+    return [Fact(fact.dtype, (None,) * len(fact.dims or ())) for fact in outputs]
+
+
+def _has_kernel(call: Call) -> bool:
+    """Whether ONNX Runtime has a kernel for the types of a standard Attention."""
+    dtype = call.dtype()
+    if dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16) or call.dtype(2) != dtype:
+        return False
+    return not call.has(3) or call.dtype(3) in (ir.DataType.BOOL, dtype)
 
 
 @register_rule("MultiHeadAttention", domain=MICROSOFT)
 def _multi_head(call: Call) -> list[Fact]:
-    query = call.shape()
-    if len(query) == 5:  # query, key and value packed together
-        return [call.result((query[0], query[1], query[2] * query[4]))]
+    dims = call.shape()
+    if len(dims) == 5:  # query, key and value packed together
+        return [call.result((dims[0], dims[1], dims[2] * dims[4]))]
     if not call.has(2):
-        return [call.result(query)]
-    found = _attend(call, "num_heads", "num_heads", past=6, shared_buffer=call.has(8))
-    return found[:3] if call.has(8) else found
+        return [call.result(dims)]
+    query, key, value = (_by_head(call, index, "num_heads") for index in range(3))
+    _require_agreement(call, query, key, value)
+    _require_caches(call, 6, key, value)
+    cached = call.shape(6, rank=4)[2] if call.has(6) else 0
+    if call.has(6) and call.has(8):  # the cache is a buffer, and input 8 says how full
+        return _outputs(call, _Scores(*query[:3], cached), key, value)[:3]
+    scores = _Scores(*query[:3], cached + key.length)
+    _require_padding_mask(call, 4, scores)
+    _require_bias(call, 5, scores)
+    return _outputs(call, scores, key, value)
 
 
 @register_rule("GroupQueryAttention", domain=MICROSOFT)
@@ -70,28 +152,63 @@ def _grouped(call: Call) -> list[Fact]:
     heads, kv_heads = call.int_attr("num_heads", least=1), call.int_attr("kv_num_heads", least=1)
     packed = not call.has(1)  # the first input holds the keys and the values too
     head = width // (heads + 2 * kv_heads if packed else heads)
-    past = None if call.fact(3).dims is None else call.shape(3, rank=4)
-    total = call.known_sizes(6)
-    seen = None
-    if total and (past or not call.has(3)):
-        # The cache may be a buffer that is longer than what has been seen.
-        seen = maximum(past[2] if past else 0, total[0])
-    cache = (batch, kv_heads, seen, past[3] if past else head)
-    present = call.result(cache, call.dtype(3))
+    past = None if call.fact(3).dims is None else _Heads(*call.shape(3, rank=4))
+    cached = past.length if past else None if call.has(3) else 0
+    total = call.size(6) if call.known_sizes(6) else None
+
+    new = length if packed else call.shape(1)[1] if _rank(call, 1) == 3 else None
+    if new is not None and not equal(new, length):  # a layer that shares a cache adds no keys
+        call.require(Need.EQUAL, new, length, (1, 1), (0, 1), only_if=[new])
+    for index in (1, 2):
+        _require_dims(call, index, batch, new, None)
+    for index in (3, 4):  # a quantized cache has a width of its own
+        _require_dims(call, index, batch, kv_heads, cached, None)
+    _require_dims(call, 5, batch)
+    if total is not None:
+        _require_total(call, total, cached, new)
+        _require_bias(call, 10, _Scores(batch, heads, length, total))
+
+    if call.flag("sliding_window_cache"):
+        seen = past.length if past else None
+    else:  # the cache may be a buffer that is longer than what has been seen
+        seen = None if total is None or cached is None else maximum(cached, total)
+    present = call.result((batch, kv_heads, seen, past.width if past else head), call.dtype(3))
     return [call.result((batch, length, heads * head)), present, present]
+
+
+def _require_total(call: Call, total: Int, cached: Int | None, new: Int | None) -> None:
+    """GroupQueryAttention's count of cached and new tokens."""
+    call.at_least(total, 1, (6, None))
+    if call.flag("do_rotary") and _rank(call, 7) == 2 and not call.has(9):
+        call.at_least(call.shape(7)[0], total, (7, 0), (6, None))
+    if call.flag("sliding_window_cache") or new is None or call.has(16):
+        return
+    call.at_least(total, new, (6, None))
+    if cached is not None and call.has(3) and not at_least(cached + new, total):
+        call.require(Need.AT_LEAST, cached + new, total, None, (6, None), only_if=[cached])
 
 
 @register_rule("Attention", "QAttention", domain=MICROSOFT)
 def _projected(call: Call) -> list[Fact]:
     quantized = call.node.op_type == "QAttention"
     dtype = call.dtype(2 if quantized else 0)
-    past = 8 if quantized else 4
+    mask, past = (5, 8) if quantized else (3, 4)
     batch, length, _ = call.shape(rank=3)
     heads = call.int_attr("num_heads", least=1)
     widths = call.ints_attr("qkv_hidden_sizes")
     width = widths[-1] if widths else call.shape(1, rank=2)[1] // 3
     cached = call.shape(past, rank=5)[3] if call.has(past) else 0
-    seen = cached if call.flag("past_present_share_buffer") else cached + length
+    _require_dims(call, past, 2, batch, heads, None, None)
+    seen = None  # only the GPU kernels treat the cache as a buffer
+    if not (call.has(past) and call.flag("past_present_share_buffer")):
+        seen = cached + length
+        if _rank(call, mask) == 2:  # it may also be [batch, 1] or [1, 1], and is then ignored
+            rows, columns = call.shape(mask)
+            if not equal(rows, batch):
+                call.require(Need.EQUAL, rows, batch, (mask, 0), only_if=[rows * columns - 1])
+            if not equal(columns, seen):
+                call.require(Need.EQUAL, columns, seen, (mask, 1), only_if=[columns - 1])
+        _require_dims(call, mask, batch, length, seen)
     return [
         Fact(dtype, (batch, length, width)),
         Fact(dtype, (2, batch, heads, seen, width // heads)),

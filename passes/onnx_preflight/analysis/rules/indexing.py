@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from onnx_preflight.analysis.call import MICROSOFT, Call, expect, normalized, register_rule
-from onnx_preflight.analysis.facts import FLOAT_BITS, Fact
+from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, Fact, Need, Span
 from onnx_preflight.analysis.rules.layout import replaced
 from onnx_preflight.analysis.rules.slices import slice_bounds
-from onnx_preflight.analysis.symbolic import Int, Unknown, product
+from onnx_preflight.analysis.rules.spans import column_span, span_of
+from onnx_preflight.analysis.symbolic import (
+    Int,
+    Origin,
+    Unknown,
+    at_least,
+    maximum,
+    product,
+    symbols_of,
+    wrap,
+)
 
 INT64 = ir.DataType.INT64
 
@@ -31,9 +43,24 @@ def _slice(call: Call) -> Fact:
 def _gather(call: Call) -> Fact:
     dims = call.shape()
     axis = call.axis(len(dims))
-    if call.fact(1).constant and (indices := call.axes(1)):
-        call.at_least(dims[axis], max(max(indices) + 1, -min(indices)), (0, axis))
+    _require_rows(call, axis, span_of(call.fact(1)), call.shape(1))
     return call.result(replaced(dims, axis, *call.shape(1)))
+
+
+def _require_rows(call: Call, axis: int, indices: Span | None, only_if: Sequence[Int]) -> None:
+    """An axis of the first input must reach every index that is known to occur."""
+    if indices is None or not indices.attained:
+        return
+    ends = [indices.least, indices.most]
+    if any(symbol.origin is Origin.VALUE for symbol in symbols_of(ends)):
+        return  # that is a demand on data, and not on sizes
+    if indices.wrapped:
+        ends = [wrap(end, *INTEGER_RANGES[call.dtype(1)]) for end in ends]
+    least, most = ends
+    dim = call.shape()[axis]
+    needed = most + 1 if at_least(least, 0) else maximum(most + 1, -least)
+    if not at_least(dim, needed):
+        call.require(Need.AT_LEAST, dim, needed, (0, axis), only_if=only_if)
 
 
 @register_rule("GatherBlockQuantized", domain=MICROSOFT)
@@ -47,7 +74,14 @@ def _gather_quantized(call: Call) -> Fact:
 
 @register_rule("GatherElements")
 def _gather_elements(call: Call) -> Fact:
-    return call.result(call.fact(1).dims)
+    dims, indices = call.fact().dims, call.fact(1).dims
+    if dims and indices and len(dims) == len(indices):
+        axis = call.axis(len(dims))
+        _require_rows(call, axis, span_of(call.fact(1)), indices)
+        for other, (dim, taken) in enumerate(zip(dims, indices)):
+            if other != axis and not at_least(dim, taken):
+                call.require(Need.AT_LEAST, dim, taken, (0, other), (1, other), only_if=indices)
+    return call.result(indices)
 
 
 @register_rule("GatherND")
@@ -55,7 +89,12 @@ def _gather_nd(call: Call) -> Fact:
     *outer, depth = call.shape(1, min_rank=1)
     if not isinstance(depth, int):  # the rank depends on it
         raise Unknown
-    return call.result((*outer, *call.shape()[call.int_attr("batch_dims", 0) + depth :]))
+    dims, batch = call.shape(), call.int_attr("batch_dims", 0, least=0)
+    expect(batch + depth <= len(dims))
+    result = (*outer, *dims[batch + depth :])
+    for column in range(depth):  # ONNX Runtime checks no index if the result is empty
+        _require_rows(call, batch + column, column_span(call.fact(1), column, depth), result)
+    return call.result(result)
 
 
 @register_rule("OneHot")

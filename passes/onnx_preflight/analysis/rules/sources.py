@@ -6,14 +6,24 @@ import math
 import weakref
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from onnx_preflight.analysis.call import Call, expect, register_rule
-from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, MAX_ELEMENTS, UNKNOWN, Fact
+from onnx_preflight.analysis.facts import (
+    FLOAT_BITS,
+    INTEGER_RANGES,
+    MAX_ELEMENTS,
+    UNKNOWN,
+    Fact,
+    Span,
+)
 from onnx_preflight.analysis.symbolic import Int, Unknown, ceildiv, differ, maximum, product, reals
 
 INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
 _MAX_FLOATS = 8  # enough for Resize's scales; anything longer is a weight
+_MAX_POSITIONS = 2**16  # a stored row of integers up to this long is read for its span
 # The attributes of Constant that are no tensors: the type that each must have, and the result's.
 _LITERALS = {
     "value_int": (ir.AttributeType.INT, INT64),
@@ -48,15 +58,34 @@ def _read(tensor: ir.TensorProtocol) -> Fact:
         return UNKNOWN
     if dtype not in INTEGER_RANGES and dtype not in FLOAT_BITS:
         return Fact(dtype, dims)
-    if math.prod(dims) > (MAX_ELEMENTS if dtype in INTEGER_RANGES else _MAX_FLOATS):
+    count = math.prod(dims)
+    tracked = count <= (MAX_ELEMENTS if dtype in INTEGER_RANGES else _MAX_FLOATS)
+    if not tracked and not _may_hold_positions(tensor):
         return Fact(dtype, dims)
     try:
-        elements = tensor.numpy().ravel().tolist()
+        array = tensor.numpy().ravel()
     except (OSError, ValueError, OverflowError):  # its file is not there, or it is malformed
         return Fact(dtype, dims)
+    if not tracked:
+        return Fact(dtype, dims, span=_stored_span(array) if array.size == count else None)
+    elements = array.tolist()
     if dtype == ir.DataType.BOOL:
         elements = list(map(int, elements))
     return _literal(dtype, dims, elements)
+
+
+def _may_hold_positions(tensor: ir.TensorProtocol) -> bool:
+    """Whether it is one row of indices, as loaded from a file. Nothing can write to that."""
+    loaded = isinstance(tensor, ir.serde.TensorProtoTensor | ir.ExternalTensor)
+    one_row = tensor.size in tensor.shape.numpy() and tensor.size <= _MAX_POSITIONS
+    return loaded and one_row and tensor.dtype in (ir.DataType.INT32, INT64)
+
+
+def _stored_span(row: NDArray[np.int64]) -> Span:
+    least, most = int(row.min()), int(row.max())
+    steps = np.diff(row)
+    rises_evenly = steps[0] > 0 and (steps == steps[0]).all() and (row[1:] > row[:-1]).all()
+    return Span(least, most, attained=True, step=int(steps[0]) if rises_evenly else None)
 
 
 def _literal(dtype: ir.DataType, dims: tuple[int, ...], elements: Sequence[float]) -> Fact:

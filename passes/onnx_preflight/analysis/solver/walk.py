@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand, output_name
 from onnx_preflight.analysis.facts import INTEGER_RANGES, UNKNOWN, Fact, Need, Requirement, Source
-from onnx_preflight.analysis.rules import contents, infer_with_onnx, tensor_fact
+from onnx_preflight.analysis.rules import contents, infer_with_onnx, result_span, tensor_fact
 from onnx_preflight.analysis.solver.knowledge import Knowledge, too_large
 from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown, differ
 from onnx_preflight.dims import DimRange
@@ -160,7 +160,11 @@ class Walk:
             self.unwrapped.pop(call.node, None)
         else:
             self.unwrapped[call.node] = unwrapped
-        return fact if elements is None else Fact(fact.dtype, fact.dims, elements)
+        if elements is not None:
+            return Fact(fact.dtype, fact.dims, elements)
+        span = result_span(call, fact)
+        span = span and span.mapped(lambda x: None if isinstance(x, Expr) and too_large(x) else x)
+        return fact if span is None else fact._replace(span=span)
 
     # What rules may ask
 
@@ -232,7 +236,9 @@ class Walk:
             return fact
         lo, hi = INTEGER_RANGES[fact.dtype]
         names = (f"{value.name}[{i if dims else ''}]" for i in range(count))
-        return fact._replace(elements=tuple(self.fresh(n, lo, hi, Origin.VALUE) for n in names))
+        return Fact(
+            fact.dtype, fact.dims, tuple(self.fresh(n, lo, hi, Origin.VALUE) for n in names)
+        )
 
     def _lengths(self, dims: tuple[Int | None, ...], name: str) -> tuple[Int, ...]:
         def from_data(dim: Int | None) -> bool:
