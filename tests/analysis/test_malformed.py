@@ -200,3 +200,12 @@ def test_check_sees_past_a_malformed_node(node):
             int64[1] e = {{MAX}}> {{ y = {node} z = Slice(x, s, e) }}""")
     )
     assert "slice-sentinel" in [finding.kind for finding in report.findings]
+
+
+@pytest.mark.parametrize(
+    "node", ["If()", "If(c)", "If<then_branch=1>(c)", "Shape()", "Loop<body=1.5>(c)"]
+)
+def test_the_passes_leave_a_malformed_node(node):
+    model = parse(f"g (float[N] x) => (y) <bool c = {{1}}> {{ y = {node} }}")
+    op_type = model.graph[0].op_type
+    assert [left.op_type for left in pf.pipeline()(model).model.graph] == [op_type]

@@ -104,11 +104,13 @@ class _Folder:
 
     def _fold_if(self, node: ir.Node) -> bool:
         context = self._context
-        condition = context.facts[node.inputs[0]].constant
+        condition = context.facts[node.inputs[0]].constant if node.inputs else None
         if not condition:
             return False
         name = "then_branch" if condition[0] else "else_branch"
-        branch = node.attributes[name]
+        branch = node.attributes.get(name)
+        if branch is None or branch.type is not ir.AttributeType.GRAPH:
+            return False
         if branch.is_ref() or not context.may_edit(branch.as_graph()):
             return False
         context.applied(node, f"its condition is constant; kept the {name}")

@@ -215,7 +215,7 @@ class _Simplifier:
 
     def _hoist(self, shape: ir.Node) -> None:
         """Move a Shape up, if its tensor would otherwise wait for it while other work runs."""
-        tensor = shape.inputs[0]
+        tensor = shape.inputs[0] if shape.inputs else None
         producer = producer_of(tensor)
         if tensor is None or producer is None or producer.graph is not shape.graph:
             return
