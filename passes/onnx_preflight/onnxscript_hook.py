@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from onnx_preflight import storage
 from onnx_preflight.analysis import INTEGER_RANGES, Analysis, Unknown, analyze, slice_bounds
 from onnx_preflight.dims import input_axes
 from onnx_preflight.graph import all_nodes, is_op
@@ -51,7 +52,7 @@ def optimize(
     with surfacing_errors():
         if isinstance(model, ir.Model):
             return step(model).model
-        return ir.serde.serialize_model(step(ir.serde.deserialize_model(model)).model)
+        return storage.to_proto(step(storage.from_proto(model)).model)
 
 
 class _GuardedOptimizer(ir.passes.InPlacePass):

@@ -114,6 +114,7 @@ def rewrite(
         prepacked=strategy is Weights.PREPACKED,
         custom_ops=custom_ops,
     )
+    storage.check_not_a_sample(output, inputs)
 
     notify("loading", 0, 0)
     model, size = storage.load_with_size(source)

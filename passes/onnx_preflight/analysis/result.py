@@ -21,7 +21,7 @@ from onnx_preflight.analysis.symbolic import Int, Origin, lower, upper
 from onnx_preflight.dims import DimRange, DimSpecs, input_axes, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
-from onnx_preflight.storage import load
+from onnx_preflight.storage import from_proto, load
 
 ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
 _cache: weakref.WeakKeyDictionary[ir.Model, tuple[list[object], Analysis]] = (
@@ -31,7 +31,7 @@ _cache: weakref.WeakKeyDictionary[ir.Model, tuple[list[object], Analysis]] = (
 
 def as_model(source: ModelSource) -> ir.Model:
     if isinstance(source, onnx.ModelProto):
-        return ir.serde.deserialize_model(source)
+        return from_proto(source)
     return source if isinstance(source, ir.Model) else load(source)
 
 

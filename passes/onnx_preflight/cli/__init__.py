@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import gc
+import traceback
 from collections.abc import Sequence
 
 from onnx_preflight import __version__
@@ -17,22 +18,29 @@ _COMMANDS = (rewrite_command, verify_command, check_command, plan_command)
 # What a shell reports for a program that these signals end.
 _SIGINT_STATUS = 130
 _SIGPIPE_STATUS = 141
+_BUG_STATUS = 70  # EX_SOFTWARE. Python's own 1 would say that the models differ.
 
 
 def run() -> int:
     """The program's entry point. It may tune the process, which `main` must not."""
     # Imports and graphs make many objects and little garbage: collect seldom, and not at exit.
     gc.set_threshold(1_000_000, 2, 2)
+    output.reopen_closed_streams()
     try:
         return main()
+    except Exception:
+        output.log(traceback.format_exc())
+        output.error("this is a bug in onnx-preflight; please report it")
+        return _BUG_STATUS
     finally:
         gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
-    args = _parser().parse_args(argv)
     try:
+        with output.relayed():
+            args = _parser().parse_args(argv)
         return int(args.run(args))
     except PreflightError as error:
         output.error(str(error))
@@ -41,8 +49,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         output.error("interrupted")
         return _SIGINT_STATUS
     except BrokenPipeError:
-        output.discard()
         return _SIGPIPE_STATUS
+    except OSError as error:
+        subject = f"cannot use {error.filename}: " if error.filename else ""
+        output.error(f"{subject}{error.strerror or error}")
+        return PreflightError.exit_status
 
 
 def _parser() -> argparse.ArgumentParser:

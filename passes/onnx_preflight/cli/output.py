@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import json
 import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TextIO
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Literal, NamedTuple, TextIO
+
+from onnx_preflight.errors import PreflightError
 
 _MAX_WIDTH = 100
 _MAX_HANG = 40  # so that a wrapped last column keeps some room
@@ -37,7 +42,7 @@ def say(text: str = "", indent: int = 0, hang: int = 0) -> None:
         break_long_words=False,
         break_on_hyphens=False,
     )
-    _write(sys.stdout, "\n".join(lines))
+    _print_result("\n".join(lines) + "\n")
 
 
 def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = (), indent: int = 2) -> None:
@@ -54,19 +59,70 @@ def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = (), indent: i
 
 
 def print_json(record: Mapping[str, object]) -> None:
-    _write(sys.stdout, json.dumps(record, indent=2, allow_nan=False))
+    _print_result(json.dumps(record, indent=2, allow_nan=False) + "\n")
 
 
 def error(message: str) -> None:
-    _write(sys.stderr, f"error: {plain(message)}")
+    log(f"error: {plain(message)}")
 
 
-def discard() -> None:
-    """Stop writing to a reader that has gone, so that Python's final flush stays quiet."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def log(text: str) -> None:
+    """Print to standard error. If that fails, the exit status still tells what happened."""
+    with suppress(OSError):
+        _write(sys.stderr, f"{text}\n")
+
+
+@contextmanager
+def relayed() -> Iterator[None]:
+    """Pass on what the block prints. argparse takes no notice of a stream that fails."""
+    printed, logged = io.StringIO(), io.StringIO()
+    try:
+        with redirect_stdout(printed), redirect_stderr(logged):
+            yield
+    finally:
+        if text := logged.getvalue():
+            log(text.rstrip())
+        if text := printed.getvalue():
+            _print_result(text)
+
+
+def reopen_closed_streams() -> None:
+    """Fill each closed standard descriptor, or a file that we open would get what is printed."""
+    # A new descriptor has the lowest free number. Writes to standard output must still fail.
+    if sys.stdin is None:
+        sys.stdin = _null_stream(os.O_RDONLY, "r")
+    if sys.stdout is None:
+        sys.stdout = _null_stream(os.O_RDONLY, "w")
+    if sys.stderr is None:
+        sys.stderr = _null_stream(os.O_WRONLY, "w")
+
+
+def _null_stream(access: int, mode: Literal["r", "w"]) -> TextIO:
+    descriptor = os.open(os.devnull, access)
+    os.set_inheritable(descriptor, True)
+    return open(descriptor, mode)
+
+
+def _print_result(text: str) -> None:
+    try:
+        _write(sys.stdout, text)
+    except BrokenPipeError:
+        raise
+    except OSError as cause:
+        reason = "it is closed" if cause.errno == errno.EBADF else cause.strerror
+        raise PreflightError(
+            f"cannot print to standard output: {reason}; send it somewhere else. "
+            "Only the report is lost"
+        ) from None
 
 
 def _write(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
-    encodable = text.encode(encoding, "backslashreplace").decode(encoding)
-    print(encodable, file=stream, flush=True)
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError:
+        # Python would try the buffer again at exit, complain, and change the exit status.
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), stream.fileno())
+        raise

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from onnx_preflight.cli import output
 from onnx_preflight.units import show_bytes
 
 Progress = Callable[[str, int, int], None]  # the step, and the bytes done of a total, if any
@@ -53,4 +54,4 @@ class _Log:
         tenths = 10 * done // total
         if tenths != self._tenths:
             self._tenths = tenths
-            print(f"{step}: {done / total:4.0%} of {show_bytes(total)}", file=sys.stderr)
+            output.log(f"{step}: {done / total:4.0%} of {show_bytes(total)}")

@@ -74,6 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from onnx_preflight.workflow import rewrite
 
+    verdicts.check_input_path(args)
     try:
         with progress.shown() as notify:
             report = rewrite(
@@ -101,7 +102,7 @@ def _print_if_rejected(error: PreflightError, args: argparse.Namespace) -> None:
     from onnx_preflight.workflow import RewriteReport
 
     if isinstance(error, VerificationError) and isinstance(error.rewrite_report, RewriteReport):
-        verdicts.save_failing_input(error.report, args.save_input)
+        verdicts.save_failing_input(error.report, args)
         _print(error.rewrite_report, args)
 
 

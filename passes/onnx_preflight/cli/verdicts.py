@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import math
 import os
 import tempfile
@@ -18,13 +19,33 @@ _LISTED = 8  # lines under one title
 _NODE_TITLES = {"jump": "jump at", "failure": "fails at", "rounding": "starts at"}  # by cause
 
 
-def save_failing_input(report: Verification, path: str | None) -> None:
-    """Write the input that shows the difference to `path`, or else to a temporary file."""
-    difference = report.first_difference
-    if difference is None or not difference.inputs:
+def check_input_path(args: argparse.Namespace) -> None:
+    """Refuse a `--save-input` that would cost a file, before any slow work."""
+    from onnx_preflight import storage
+
+    path, samples = args.save_input, args.inputs or []
+    if not path or path == os.devnull or _replays_in_place(args):
+        return
+    storage.ARRAYS.check(path)
+    storage.check_not_a_sample(path, samples)
+
+
+def _replays_in_place(args: argparse.Namespace) -> bool:
+    """Whether the only sample is the file of `--save-input`, which then needs no saving."""
+    from onnx_preflight.storage import is_one_of
+
+    return len(args.inputs or ()) == 1 and is_one_of(args.save_input, args.inputs)
+
+
+def save_failing_input(report: Verification, args: argparse.Namespace) -> None:
+    """Write the input that shows the difference to `--save-input`, or else to a temporary file."""
+    difference, path = report.first_difference, args.save_input
+    if difference is None or not difference.inputs or path == os.devnull:
         return
     if difference.input_file and not path:
         return  # it is a file of the user's already
+    if path and _replays_in_place(args):
+        return
     try:
         if path is None:
             handle, path = tempfile.mkstemp(".npz", "failing-input-")

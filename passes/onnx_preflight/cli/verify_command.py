@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from onnx_preflight.verification import verify
 
+    verdicts.check_input_path(args)
     report = verify(
         args.a,
         args.b,
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         exact=args.exact,
         **options.run_options(args),
     )
-    verdicts.save_failing_input(report, args.save_input)
+    verdicts.save_failing_input(report, args)
     if args.json:
         output.print_json(report.to_json())
     else:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.report import Plan
+from onnx_preflight.storage import PICTURE
 from onnx_preflight.units import show_bytes
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -27,6 +28,7 @@ def check_chart_path(path: str | os.PathLike[str]) -> None:
     """Fail before the work is done, if the picture could not be drawn after it."""
     if Path(path).suffix.lower() not in _FORMATS:
         raise InputError(f"cannot draw {path}: end its name in one of {', '.join(_FORMATS)}")
+    PICTURE.check(path)
     try:
         import matplotlib  # noqa: F401
     except ImportError:
@@ -69,11 +71,8 @@ def draw_chart(plan: Plan, path: str | os.PathLike[str]) -> None:
     axes.locator_params(axis="x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from None
+    with PICTURE.writing(path) as new:
+        figure.savefig(new)
 
 
 def _printable(text: str, width: int) -> str:

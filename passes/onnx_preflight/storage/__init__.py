@@ -1,20 +1,27 @@
 """Reading and writing model files, in flat memory and without ever losing one.
 
-Imports run down this list: `writing`, `reading`, `tensors`, `protos`.
+Imports run down this list: `writing`, `reading`, `conversion`, `tensors`, `protos`.
 """
 
+from onnx_preflight.storage.conversion import from_proto, to_proto
 from onnx_preflight.storage.reading import LoadedModel, load, load_with_size
 from onnx_preflight.storage.tensors import Chunk, FileTensor, SparseTensor, WidenedTensor, chunks_of
 from onnx_preflight.storage.writing import (
+    ARRAYS,
+    PICTURE,
     OutputFormat,
     OutputLayout,
     StagedModel,
+    check_not_a_sample,
+    is_one_of,
     prefer_external_data,
     save,
     staged,
 )
 
 __all__ = [
+    "ARRAYS",
+    "PICTURE",
     "Chunk",
     "FileTensor",
     "LoadedModel",
@@ -23,10 +30,14 @@ __all__ = [
     "SparseTensor",
     "StagedModel",
     "WidenedTensor",
+    "check_not_a_sample",
     "chunks_of",
+    "from_proto",
+    "is_one_of",
     "load",
     "load_with_size",
     "prefer_external_data",
     "save",
     "staged",
+    "to_proto",
 ]

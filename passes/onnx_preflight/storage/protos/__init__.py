@@ -1,6 +1,7 @@
 """ONNX's protobuf messages and their bytes, below onnx-ir."""
 
 from onnx_preflight.storage.protos import wire
+from onnx_preflight.storage.protos.map_types import hide_maps, restore_maps
 from onnx_preflight.storage.protos.messages import EXPORT_AGAIN, root_cause
 from onnx_preflight.storage.protos.tensor_fields import (
     byte_count,
@@ -22,6 +23,8 @@ __all__ = [
     "check_size",
     "declared_bytes",
     "external_entries",
+    "hide_maps",
+    "restore_maps",
     "root_cause",
     "tensors_in",
     "wire",

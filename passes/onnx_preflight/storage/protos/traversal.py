@@ -16,7 +16,7 @@ def bodies_in(model: onnx.ModelProto) -> Iterator[Body]:
     while pending:
         body = pending.popleft()
         yield body
-        for attribute in _attributes(body):
+        for attribute in attributes_in(body):
             if attribute.HasField("g"):
                 pending.append(attribute.g)
             else:
@@ -31,14 +31,14 @@ def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             for sparse in body.sparse_initializer:
                 yield sparse.values
                 yield sparse.indices
-        for attribute in _attributes(body):
+        for attribute in attributes_in(body):
             if attribute.HasField("t"):
                 yield attribute.t
             else:
                 yield from attribute.tensors
 
 
-def _attributes(body: Body) -> Iterator[onnx.AttributeProto]:
+def attributes_in(body: Body) -> Iterator[onnx.AttributeProto]:
     for node in body.node:
         yield from node.attribute
     if isinstance(body, onnx.FunctionProto):

@@ -6,7 +6,7 @@ from onnx_preflight.storage.reading.formats import (
     parse,
     starts_like_a_model,
 )
-from onnx_preflight.storage.reading.loader import LoadedModel, load, load_with_size
+from onnx_preflight.storage.reading.loader import LoadedModel, load, load_with_size, origins
 
 __all__ = [
     "TEXT_SUFFIXES",
@@ -14,6 +14,7 @@ __all__ = [
     "load",
     "load_with_size",
     "may_be_model",
+    "origins",
     "parse",
     "starts_like_a_model",
 ]

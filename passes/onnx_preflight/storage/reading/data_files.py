@@ -29,6 +29,11 @@ class DataFiles:
         sizes = {source.path: source.size for source in self._by_location.values()}
         return sum(sizes.values())
 
+    @property
+    def paths(self) -> list[Path]:
+        """The files seen so far, as the model reaches them."""
+        return [self._model.absolute().parent / location for location in self._by_location]
+
     def span(self, tensor: onnx.TensorProto, nbytes: int) -> Span:
         """Where an external tensor's bytes are. With no stated length, that is `nbytes` of them."""
         entries = external_entries(tensor)

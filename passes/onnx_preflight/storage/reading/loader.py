@@ -18,6 +18,7 @@ from onnx_preflight.storage.protos import (
     Tokens,
     check_size,
     declared_bytes,
+    hide_maps,
     root_cause,
 )
 from onnx_preflight.storage.reading.data_files import DataFiles
@@ -27,9 +28,19 @@ from onnx_preflight.storage.tensors import (
     FileTensor,
     Span,
     SparseTensor,
+    WidenedTensor,
     hide_sparse,
     tensor_slots,
 )
+
+_ORIGIN_KEY = "onnx_preflight.origin"
+
+
+class Origin(NamedTuple):
+    """The folder of a model file, and the data files that it uses."""
+
+    folder: Path
+    data_files: list[Path]
 
 
 class LoadedModel(NamedTuple):
@@ -70,6 +81,17 @@ def load_with_size(path: str | os.PathLike[str]) -> LoadedModel:
     return LoadedModel(model, status.st_size + reader.data_files.total_size)
 
 
+def origins(model: ir.Model) -> list[Origin]:
+    """Where a model was read from, by us or by onnx-ir. Our record outlives the weights."""
+    tensors = (slot.tensor for slot in tensor_slots(model))
+    stored = (t.narrow if isinstance(t, WidenedTensor) else t for t in tensors)
+    places = {(t.base_dir, t.path) for t in stored if isinstance(t, ir.ExternalTensor)}
+    found = [Origin(Path(folder), [Path(file)]) for folder, file in places]
+    if _ORIGIN_KEY in model.graph.meta:
+        found.append(model.graph.meta[_ORIGIN_KEY])
+    return found
+
+
 class _Reader:
     """Reads one model.
 
@@ -87,7 +109,9 @@ class _Reader:
         proto = parse(self._path, self._spans)
         structure = StructureCheck(on_body=self._visit_body, on_tensor=self._visit_tensor)
         structure.check_model(proto)
+        hide_maps(proto)
         model = _deserialize(proto)
+        model.graph.meta[_ORIGIN_KEY] = Origin(self._path.absolute().parent, self.data_files.paths)
         if self._spans.items or self._sparse.items:
             self._redeem_tokens(model)
         if not structure.is_sorted:

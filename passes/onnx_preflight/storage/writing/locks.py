@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+_LOCK_FILE = ".lock"  # on Windows, which cannot lock a folder
+
 
 @contextmanager
 def exclusive_folder(folder: Path) -> Iterator[None]:
@@ -20,7 +22,8 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
         shutil.rmtree(folder, ignore_errors=True)
         os.close(descriptor)
         if sys.platform == "win32":  # where the lock kept the folder from going
-            with suppress(OSError):
+            with suppress(OSError):  # fails if a waiting run has it open, which then owns it
+                (folder / _LOCK_FILE).unlink()
                 folder.rmdir()
 
 
@@ -38,14 +41,21 @@ def _make_and_lock(folder: Path) -> int:
 
 
 if sys.platform == "win32":
+    import msvcrt
     import time
 
     def _lock(folder: Path) -> int | None:
+        # The lock is on the file's first byte. That the file exists means nothing: it may be stale.
+        descriptor = os.open(folder / _LOCK_FILE, os.O_CREAT | os.O_RDWR)
         try:
-            return os.open(folder / ".lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
-        except FileExistsError:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:  # a live run holds it
+            os.close(descriptor)
             time.sleep(0.1)
             return None
+        except OSError:  # some network file systems have no locks
+            pass
+        return descriptor
 
 else:
     import fcntl

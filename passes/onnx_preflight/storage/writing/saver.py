@@ -15,14 +15,16 @@ from onnx_preflight import runtime
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.remarks import Remark, emit
+from onnx_preflight.storage.reading import origins
 from onnx_preflight.storage.tensors import Slot, WidenedTensor, streamed, tensor_slots
 from onnx_preflight.storage.writing import placement
 from onnx_preflight.storage.writing.data_file import PackedWeights
+from onnx_preflight.storage.writing.destinations import is_one_of, write_errors
 from onnx_preflight.storage.writing.layout import OutputFormat, OutputLayout
 from onnx_preflight.storage.writing.output_file import Progress
 from onnx_preflight.storage.writing.runtime_formats import convert_to_ort, pack_weights
 from onnx_preflight.storage.writing.serializer import write_files
-from onnx_preflight.storage.writing.stage import Stage, staging, write_errors
+from onnx_preflight.storage.writing.stage import Stage, staging
 from onnx_preflight.units import show_bytes
 
 
@@ -95,7 +97,7 @@ def staged(
     _check_weights_are_attached(model)
     # Strings have no raw data, so onnx-ir writes them itself.
     slots = [slot for slot in tensor_slots(model) if slot.tensor.dtype != ir.DataType.STRING]
-    with staging(output) as stage:
+    with staging(output, keep=_data_files_to_keep(model, output)) as stage:
         writer = _Writer(model, slots, layout, stage, progress)
         with write_errors(output):
             writer.write()
@@ -178,6 +180,17 @@ class _Writer:
 
     def _warn(self, message: str) -> None:
         emit(Remark("save", self.stage.output.name, applied=False, message=message, warning=True))
+
+
+def _data_files_to_keep(model: ir.Model, output: Path) -> list[Path]:
+    """The data files of an input in another folder, where the stage looks for no models."""
+    keep = []
+    for origin in origins(model):
+        if is_one_of(output, origin.data_files):
+            raise InputError(f"cannot write {output}: it is the input's data file; pick a new name")
+        if not is_one_of(origin.folder, [output.parent]):
+            keep += origin.data_files
+    return keep
 
 
 def _check_weights_are_attached(model: ir.Model) -> None:

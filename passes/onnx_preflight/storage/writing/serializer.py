@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_preflight.errors import InputError
+from onnx_preflight.storage.conversion import to_proto
 from onnx_preflight.storage.protos import Tokens, root_cause, wire
 from onnx_preflight.storage.tensors import (
     Chunk,
@@ -85,7 +86,7 @@ def _to_proto(model: ir.Model, stand_ins: Mapping[Slot, ir.TensorProtocol]) -> o
     try:
         for slot, stand_in in stand_ins.items():
             slot.put(stand_in)
-        return ir.serde.serialize_model(model)
+        return to_proto(model)
     except ir.serde.SerdeError as error:
         raise InputError(f"the model cannot be written as ONNX: {root_cause(error)}") from error
     finally:

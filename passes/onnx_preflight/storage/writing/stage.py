@@ -9,18 +9,21 @@ from __future__ import annotations
 import filecmp
 import os
 import re
-import shutil
-from collections.abc import Iterator
+import stat
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from onnx_preflight.errors import InputError
-from onnx_preflight.storage.reading import starts_like_a_model
 from onnx_preflight.storage.tensors import hold_sources
+from onnx_preflight.storage.writing.destinations import check_replaceable, is_one_of, write_errors
 from onnx_preflight.storage.writing.locks import exclusive_folder
 from onnx_preflight.storage.writing.neighbours import data_files_of, used_by_others
 
 _CHECKSUM_SUFFIX = re.compile(r"\.[0-9a-f]{8}\.data")
+_MAX_STEM = 255 - len(".01234567.data")  # bytes; file systems allow names of 255
+_READ_ONLY_BLOCKS = sys.platform == "win32"
 
 
 class Stage:
@@ -32,8 +35,10 @@ class Stage:
         data: The new data file, once `adopt_data` has named one.
     """
 
-    def __init__(self, output: Path, folder: Path) -> None:
+    def __init__(self, output: Path, folder: Path, keep: Sequence[Path]) -> None:
         self.output = output
+        self._stem = _shortened(output.name)
+        self._keep = keep
         self.model = folder / output.name
         self.data: Path | None = None
         # Once the model file is replaced, nothing else names the old one's data files. So they
@@ -49,7 +54,7 @@ class Stage:
 
     def scratch(self, suffix: str) -> Path:
         """A path in the stage for a file on the way."""
-        return self.model.with_name(f"{self.model.name}.{suffix}")
+        return self.model.with_name(f"{self._stem}.{suffix}")
 
     def destination(self, staged: Path) -> Path:
         """Where a staged file is published."""
@@ -73,7 +78,7 @@ class Stage:
         obsolete = {name for name in candidates if self._has_checksum_name(name)}
         if others := candidates - obsolete:
             obsolete |= others & (data_files_of(self.output) | self._retired)
-        obsolete -= used_by_others(obsolete, self.output)
+        obsolete -= self._still_needed(obsolete)
         return [self.output.with_name(name) for name in sorted(obsolete)]
 
     def publish(self, obsolete: list[Path]) -> None:
@@ -88,9 +93,10 @@ class Stage:
         if self.data is not None and not self.destination(self.data).exists():
             added.append(self.destination(self.data))
         try:
-            for file in reversed(self.files):  # the model file last
-                os.replace(file, self.destination(file))
-                _sync_folder(self.output.parent)
+            with _replaceable([self.destination(file) for file in self.files]):
+                for file in reversed(self.files):  # the model file last
+                    os.replace(file, self.destination(file))
+                    _sync_folder(self.output.parent)
         finally:
             # Ask the disk: an interrupt may have come just after the rename.
             published = not self.model.exists()
@@ -99,11 +105,20 @@ class Stage:
     def _delete_leftovers(self) -> None:
         """Delete what a killed run has staged."""
         for path in self.model.parent.iterdir():
-            if path.name.startswith(self.model.name) and path != self._retired_note:
-                path.unlink()
+            if self._is_named_after_output(path.name) and path != self._retired_note:
+                with _replaceable([path]):
+                    path.unlink()
+
+    def _still_needed(self, names: set[str]) -> set[str]:
+        """Those of the files beside the output that the input or another model uses."""
+        kept = {name for name in names if is_one_of(self.output.with_name(name), self._keep)}
+        return kept | used_by_others(names - kept, self.output)
+
+    def _is_named_after_output(self, name: str) -> bool:
+        return name.startswith((self.output.name, self._stem))
 
     def _would_harm_another_model(self, file: Path, destination: Path) -> bool:
-        if not destination.exists() or not used_by_others({destination.name}, self.output):
+        if not destination.exists() or not self._still_needed({destination.name}):
             return False
         return not filecmp.cmp(destination, file, shallow=False)
 
@@ -112,60 +127,68 @@ class Stage:
         names = {
             name
             for name in os.listdir(self.output.parent)
-            if name.startswith(self.output.name) or name == f"{self.output.stem}.data"
+            if self._is_named_after_output(name) or name == f"{self.output.stem}.data"
         }
         return names - {file.name for file in self.files}
 
     def _has_checksum_name(self, name: str) -> bool:
-        return _CHECKSUM_SUFFIX.fullmatch(name.removeprefix(self.output.name)) is not None
+        return _CHECKSUM_SUFFIX.fullmatch(name.removeprefix(self._stem)) is not None
 
     def _make_ready(self, file: Path) -> None:
         """Sync a new file, and give it the old model's mode, so that a private one stays so."""
         with file.open("r+b") as opened:
             os.fsync(opened.fileno())
         if self.output.is_file() and not self.output.is_symlink():
-            with suppress(OSError):
-                shutil.copymode(self.output, file)
+            mode = self.output.stat().st_mode
+            # On Windows a read-only file could not be cleared from the stage after a failure.
+            _set_mode(file, mode | stat.S_IWUSR if _READ_ONLY_BLOCKS else mode)
 
 
 @contextmanager
-def staging(output: Path) -> Iterator[Stage]:
-    """A stage for `output`. Whatever is not published is gone afterwards, new folders included."""
+def staging(output: Path, keep: Sequence[Path] = ()) -> Iterator[Stage]:
+    """A stage for `output`. Whatever is not published is gone afterwards, new folders included.
+
+    Args:
+        keep: Data files that are neither deleted nor changed, although named after the output.
+    """
     with ExitStack() as cleanup:
         with write_errors(output):
-            _check_replaceable(output)
+            check_replaceable(output)
             missing = [parent for parent in output.parents if not parent.exists()]
             for parent in reversed(missing):
                 parent.mkdir(exist_ok=True)
                 cleanup.callback(_remove_if_empty, parent)
-            folder = output.with_name(f".{output.name}.staging")
+            folder = output.with_name(f".{_shortened(output.name)}.staging")
             cleanup.enter_context(exclusive_folder(folder))
-            stage = Stage(output, folder)
+            stage = Stage(output, folder, keep)
         yield stage
 
 
-def _check_replaceable(output: Path) -> None:
-    """Refuse a path that must not be replaced by a model."""
-    if output.is_dir() or output.name in ("", ".."):
-        raise InputError(f"cannot write {output}: it is a folder; give a file name")
-    if not output.exists():
-        return
-    if not output.is_file():
-        raise InputError(f"cannot write {output}: it is a pipe or a device; give a file name")
-    if not starts_like_a_model(output) and used_by_others({output.name}, output):
-        raise InputError(f"cannot write {output}: it is another model's data file; pick a new name")
+def _shortened(name: str) -> str:
+    """A name with room for our suffixes. A long one is cut, and stays distinct by a checksum."""
+    encoded = os.fsencode(name)
+    if len(encoded) <= _MAX_STEM:
+        return name
+    mark = f"~{zlib.crc32(encoded):08x}"
+    return encoded[: _MAX_STEM - len(mark)].decode(errors="ignore") + mark
 
 
 @contextmanager
-def write_errors(output: Path) -> Iterator[None]:
-    """Turn the system's errors into one message about the output."""
-    try:
+def _replaceable(paths: list[Path]) -> Iterator[None]:
+    """Lift the read-only flag for the block, where it forbids replacing and deleting a file."""
+    with ExitStack() as restore:
+        for path in paths if _READ_ONLY_BLOCKS else ():
+            with suppress(FileNotFoundError):
+                mode = path.lstat().st_mode
+                if stat.S_ISREG(mode) and not mode & stat.S_IWUSR:
+                    path.chmod(mode | stat.S_IWUSR)
+                    restore.callback(_set_mode, path, mode)
         yield
-    except OSError as error:
-        raise InputError(
-            f"cannot write {output}: {error.strerror or error}; nothing was changed, "
-            "so make room or pick another path"
-        ) from None
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    with suppress(OSError):  # it is gone, or the file system has no modes
+        path.chmod(stat.S_IMODE(mode))
 
 
 def _read_names(note: Path) -> set[str]:
@@ -180,7 +203,8 @@ def _write_names(note: Path, names: list[str]) -> None:
 
 def _delete(paths: list[Path]) -> None:
     for path in paths:
-        with suppress(OSError):  # on Windows a reader may have it open; the next run tries again
+        # On Windows a reader may have it open; the next run tries again.
+        with suppress(OSError), _replaceable([path]):
             path.unlink()
 
 

@@ -18,6 +18,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from onnx_preflight import storage
 from onnx_preflight.dims import input_axes
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed
@@ -76,20 +77,16 @@ def save_feed(feed: Feed, path: str | os.PathLike[str]) -> None:
             arrays.update(elements or {f"{name}[]": np.zeros(0)})
         elif value is not None:
             arrays[name] = value
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with zipfile.ZipFile(path, "w") as archive:  # np.savez reserves some names
-            for name, array in arrays.items():
-                if array.dtype.isbuiltin == 2:  # bf16 and the like
-                    array = array.view(f"V{array.itemsize}")
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, array.astype(str) if array.dtype == object else array, False)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+    with storage.ARRAYS.writing(path) as new, zipfile.ZipFile(new, "w") as archive:
+        for name, array in arrays.items():  # np.savez reserves some names
+            if array.dtype.isbuiltin == 2:  # bf16 and the like
+                array = array.view(f"V{array.itemsize}")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array.astype(str) if array.dtype == object else array, False)
 
 
 def _sample_paths(path: Path) -> list[Path]:
-    if not path.exists():
+    if not os.path.exists(path):
         raise InputError(f"the inputs {path} do not exist")
     if not path.is_dir() or any(path.glob("input_*.pb")):
         return [path]

@@ -52,7 +52,7 @@ class ModelUnderTest:
             source = self.write(source)  # only our reader keeps those
         if isinstance(source, onnx.ModelProto):
             try:
-                model = ir.from_proto(source)
+                model = storage.from_proto(source)
                 model.graph.sort()
             except (ir.serde.SerdeError, ValueError) as error:
                 raise InputError(f"cannot read the ModelProto: {_root_cause(error)}") from None
@@ -65,7 +65,7 @@ class ModelUnderTest:
     def _read_file(self, source: str | os.PathLike[str]) -> ir.Model:
         path = Path(os.path.abspath(source))
         head = b""
-        if path.is_file() and os.access(path, os.R_OK):
+        if os.path.isfile(path) and os.access(path, os.R_OK):
             with path.open("rb") as file:
                 head = file.read(8)
         if head[4:] == b"ORTM":
@@ -144,7 +144,7 @@ class ModelUnderTest:
     def write(self, model: ir.Model | onnx.ModelProto) -> Path:
         path = self.runtime.scratch / f"{next(_numbers)}.onnx"
         try:
-            proto = ir.to_proto(model) if isinstance(model, ir.Model) else model
+            proto = storage.to_proto(model) if isinstance(model, ir.Model) else model
             path.write_bytes(proto.SerializeToString())
         except (ir.serde.SerdeError, EncodeError, OSError) as error:
             raise RunError(f"it cannot be saved: {_root_cause(error)}") from None

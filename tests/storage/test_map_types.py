@@ -1,0 +1,48 @@
+"""Models with map types, as scikit-learn's classifiers have."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_preflight as pf
+from onnx_preflight.onnxscript_hook import optimize
+from support import run
+from weight_support import write
+
+HEADER = '<ir_version: 10, opset_import: ["": 18, "ai.onnx.ml": 1]>'
+CLASSIFIER = """g (float[N,2] x) => (seq(map(int64, float)) y)
+    <int64[1] s = {0}, int64[1] e = {9223372036854775807}> {
+    t = Slice(x, s, e)  p = OP(t)  y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 7]>(p) }"""
+VECTORIZER = """g (map(string, float) x) => (float[1,2] y) {
+    y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x) }"""
+FEED = {"x": np.array([[1, 2], [3, 5]], "f")}
+
+
+def classifier(op="Softmax"):
+    return onnx.parser.parse_model(HEADER + CLASSIFIER.replace("OP", op))
+
+
+def test_rewrite_keeps_the_type(tmp_path):
+    before = classifier()
+    report = pf.rewrite(write(before, tmp_path / "in.onnx"), tmp_path / "out.onnx")
+    after = onnx.load(tmp_path / "out.onnx")
+    assert report.verification.ok and report.nodes_after == 2
+    assert after.graph.output == before.graph.output and run(after, FEED) == run(before, FEED)
+
+
+def test_a_difference_inside_a_map_is_found():
+    assert pf.verify(classifier(), classifier("Sigmoid")).verdict == "different"
+
+
+def test_the_hook_keeps_the_type():
+    assert optimize(classifier()).graph.output == classifier().graph.output
+
+
+@pytest.mark.parametrize("text", [CLASSIFIER.replace("OP", "Relu"), VECTORIZER], ids=["out", "in"])
+def test_load_save_check_and_plan(tmp_path, text):
+    before = onnx.parser.parse_model(HEADER + text)
+    path = write(before, tmp_path / "in.onnx")
+    after = onnx.load(pf.save(pf.load(path), tmp_path / "out.onnx")[0])
+    assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
+    assert {finding.kind for finding in pf.check(path).findings} <= {"slice-sentinel"}
+    assert pf.plan(path, dims={"N": 4} if "[N," in text else None).curve
