@@ -97,3 +97,39 @@ def test_ranges_from_pytorchs_exporter(constraints, expected):
     model = parse("g (float[B,T] x) => (float[B,T] y) { y = Neg(x) }")
     model.graph.metadata_props["pkg.torch.export.ExportedProgram.range_constraints"] = constraints
     assert stored_dims(model) == expected
+
+
+CACHE = """g (float[P] past, float[T] new, float[S] mask, float[2] two) => (float[?] y)
+{ all = Concat<axis=0>(past, new) y = Add(all, mask) }"""
+
+
+def test_a_relation_is_a_sum_of_other_dims():
+    found = resolve_dims(parse(CACHE), ["S = past:-1 + 2*T - two:0 + 1", "S=..99"])["S"]
+    assert (found.equals.at({"P": 10, "T": 3}), found.high) == (15, 99)
+
+
+@pytest.mark.parametrize(
+    ("specs", "message"),
+    [
+        (["S=P+"], "a sum of other dims"),
+        (["S=P*T"], "a sum of other dims"),
+        (["S=P+Q"], "no dim Q"),
+        (["S=S+1"], "relation itself"),
+        (["S=P+T", "P=T"], "relation itself"),
+        (["S=P", "S=T"], "two relations"),
+        (["S=P+T", "P=5", "T=1..", "S=..5"], "none of the given sizes"),
+        (["two:0=P"], "fixed at 2"),
+    ],
+)
+def test_relations_that_cannot_hold(specs, message):
+    with pytest.raises(pf.InputError, match=message):
+        resolve_dims(parse(CACHE), specs)
+
+
+def test_check_and_plan_use_a_relation():
+    model = parse(CACHE)
+    assert pf.analyze(model).requirements and not pf.analyze(model, ["S=P+T"]).requirements
+    related = pf.plan(model, dims=["S=P+T", "P=..900", "T=..100"])
+    assert (
+        related.live_peak_bytes == pf.plan(model, dims=["S=1000", "P=900", "T=100"]).live_peak_bytes
+    )

@@ -1,4 +1,4 @@
-"""Input dims: their names, and the pins and ranges that users give them."""
+"""Input dims: their names, and the pins, ranges and relations that users give them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import operator
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
@@ -32,16 +32,58 @@ _UNITS: dict[str, Fraction | int] = {
     "hz": 1,
     "khz": 1000,
 }
+_TERM = re.compile(
+    r"\s*(?P<sign>[+-])\s*(?:(?P<factor>\d{1,18})\s*\*\s*)?"
+    r"(?:(?P<name>[^\s\d.+*-][^\s+*:-]*(?::-?\d+)*)|(?P<number>\d{1,18}))"
+)
+
+
+@dataclass(frozen=True)
+class DimSum:
+    """A size that follows from other dims, such as `P + 2*T - 1`."""
+
+    terms: tuple[tuple[str, int], ...]  # each dim with its factor
+    constant: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> DimSum | None:
+        """None unless the text is a sum with at least one name in it."""
+        text = text.strip() if text.lstrip().startswith("-") else f"+{text.strip()}"
+        matches = list(_TERM.finditer(text))
+        if "".join(match[0] for match in matches) != text or ".." in text:
+            return None
+        terms, constant = [], 0
+        for match in matches:
+            factor = int(match["sign"] + (match["factor"] or "1"))
+            if match["name"]:
+                terms.append((match["name"], factor))
+            else:
+                constant += factor * int(match["number"])
+        return cls(tuple(terms), constant) if terms else None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.terms]
+
+    def at(self, sizes: Mapping[str, Any]) -> Any:
+        """Its value, from numbers or from the analysis's expressions."""
+        return sum((factor * sizes[name] for name, factor in self.terms), self.constant)
 
 
 @dataclass(frozen=True)
 class DimRange:
-    """The sizes that a dim takes, both ends included. `rate` is in samples per second."""
+    """The sizes that a dim takes, both ends included.
+
+    Attributes:
+        rate: In samples per second.
+        equals: Its relation to other dims, none of which has a relation of its own once resolved.
+    """
 
     low: int = 0
     high: int | None = None
     pinned: bool = False
     rate: float | None = None
+    equals: DimSum | None = None
 
     def __contains__(self, size: int) -> bool:
         return self.low <= size and (self.high is None or size <= self.high)
@@ -53,7 +95,7 @@ class DimRange:
         return f"{size:,} = {size / self.rate:.6g} s at {self.rate / 1000:g} kHz"
 
 
-# ["N=1..300s@16kHz", "B=1"], or {"N": (1, 4_800_000), "T": "..512", "B": 1}.
+# ["N=1..300s@16kHz", "B=1", "S=P+T"], or {"N": (1, 4_800_000), "T": "..512", "B": 1}.
 DimSpecs = Iterable[str | tuple[str, Any]] | Mapping[str, Any] | None
 
 
@@ -90,7 +132,9 @@ def parse_dims(specs: DimSpecs) -> list[tuple[str, DimRange]]:
             continue
         name, _, text = (part.strip() for part in spec.rpartition("="))
         if not name or not text:
-            raise InputError(f"cannot read --dim {spec}: write NAME=SIZE or NAME=LOW..HIGH")
+            raise InputError(
+                f"cannot read --dim {spec}: write NAME=SIZE, NAME=LOW..HIGH or a relation, S=P+T"
+            )
         parsed.append((name, _to_range(name, text)))
     return parsed
 
@@ -103,11 +147,45 @@ def resolve_dims(
     for written, wanted in parse_dims(specs):
         name = written if written in others else find_dim(model, written, others=others)
         if isinstance(name, int):
-            if name not in wanted:
+            if name not in wanted or wanted.equals is not None:
                 raise InputError(f"dim {written} is fixed at {name} in the model; drop its --dim")
             continue
+        if wanted.equals is not None:
+            wanted = replace(wanted, equals=_resolve_sum(model, wanted.equals))
         resolved[name] = _both(name, resolved[name], wanted) if name in resolved else wanted
+    _check_relations(resolved)
     return resolved
+
+
+def _resolve_sum(model: ir.Model, written: DimSum) -> DimSum:
+    terms, constant = [], written.constant
+    for name, factor in written.terms:
+        dim = find_dim(model, name)
+        if isinstance(dim, int):
+            constant += factor * dim
+        else:
+            terms.append((dim, factor))
+    return DimSum(tuple(terms), constant)
+
+
+def _check_relations(ranges: Mapping[str, DimRange]) -> None:
+    for name, bounds in ranges.items():
+        if bounds.equals is None:
+            continue
+        least = most = float(bounds.equals.constant)
+        for other, factor in bounds.equals.terms:
+            part = ranges.get(other, DimRange())
+            if part.equals is not None:
+                raise InputError(
+                    f"the relation for dim {name} uses {other}, which has a relation itself; "
+                    "write it with dims that have none"
+                )
+            ends = (factor * part.low, factor * (INT64_MAX if part.high is None else part.high))
+            least, most = least + min(ends), most + max(ends)
+        if most < bounds.low or (bounds.high is not None and least > bounds.high):
+            raise InputError(
+                f"the relation for dim {name} holds at none of the given sizes; change one --dim"
+            )
 
 
 def find_dim(model: ir.Model, name: str, *, others: Collection[str] = ()) -> int | str:
@@ -176,10 +254,14 @@ def _own_dims(model: ir.Model) -> dict[str, DimRange]:
 
 
 def store_dims(model: ir.Model, ranges: Mapping[str, DimRange]) -> None:
-    """Add ranges to those in the model's metadata. A pinned dim loses its stored range."""
+    """Add ranges to those in the model's metadata. A pinned dim loses its stored range.
+
+    Relations are not stored.
+    """
     if not ranges:
         return
-    merged = sorted((stored_dims(model) | dict(ranges)).items())
+    limits = {name: r for name, r in ranges.items() if not r.equals or r.low or r.high is not None}
+    merged = sorted((stored_dims(model) | limits).items())
     entries = {n: {"low": r.low, "high": r.high, "rate": r.rate} for n, r in merged if not r.pinned}
     if entries:
         model.metadata_props[METADATA_KEY] = json.dumps(
@@ -197,6 +279,8 @@ def _from_record(name: str, entry: Mapping[str, Any]) -> DimRange:
 def _to_range(name: str, spec: Any) -> DimRange:
     if isinstance(spec, DimRange):
         return spec
+    if isinstance(spec, str) and (relation := DimSum.parse(spec)):
+        return DimRange(equals=relation)
     if isinstance(spec, str) and ".." in spec:
         spec = [side.strip() or None for side in spec.split("..", 1)]
     if not isinstance(spec, tuple | list) or len(spec) != 2:
@@ -223,7 +307,8 @@ def _size(name: str, spec: Any) -> tuple[int, float | None]:
         size = -1
     if not 0 <= size <= INT64_MAX:
         raise InputError(
-            f"cannot read {spec!r} as a size of dim {name}: write 4800000, 4_800_000 or 300s@16kHz"
+            f"cannot read {spec!r} as a size of dim {name}: write 4800000, 4_800_000 or "
+            "300s@16kHz, or a sum of other dims such as P+2*T-1"
         )
     return size, rate
 
@@ -233,4 +318,6 @@ def _both(name: str, a: DimRange, b: DimRange) -> DimRange:
     high = min((r.high for r in (a, b) if r.high is not None), default=None)
     if high is not None and low > high:
         raise InputError(f"the sizes given for dim {name} conflict: {high:,} and {low:,}; keep one")
-    return DimRange(low, high, a.pinned or b.pinned, a.rate or b.rate)
+    if a.equals and b.equals and a.equals != b.equals:
+        raise InputError(f"dim {name} is given two relations; keep one")
+    return DimRange(low, high, a.pinned or b.pinned, a.rate or b.rate, a.equals or b.equals)

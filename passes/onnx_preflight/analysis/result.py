@@ -17,7 +17,7 @@ from onnx_preflight.analysis.call import Call, Detached
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
 from onnx_preflight.analysis.rules import tensor_fact
 from onnx_preflight.analysis.solver import Inference, Visit, infer, new_walk, revisit, solve
-from onnx_preflight.analysis.symbolic import Int, Origin, lower, upper
+from onnx_preflight.analysis.symbolic import Int, Origin, Symbol, lower, maximum, substitute, upper
 from onnx_preflight.dims import DimRange, DimSpecs, input_axes, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
@@ -74,7 +74,7 @@ class Analysis:
         for value in model.graph.inputs:
             declared = self._declared(value)  # also for a given input, as it names the dims
             inputs.append((given or {}).get(value.name or "", declared))
-        solve(walk, inputs)
+        solve(walk, self._with_relations(inputs))
         self.input_dims = {name: walk.current(dim) for name, dim in self.input_dims.items()}
         self.requirements: list[Requirement] = walk.requirements
 
@@ -184,6 +184,16 @@ class Analysis:
                 self.input_dims[name] = self._walk.fresh(name, 0, MAX_DIM, Origin.INPUT)
         dims = tuple(self.input_dims[a] if isinstance(a, str) else a for a in axes or ())
         return Fact(value.dtype, None if axes is None else dims)
+
+    def _with_relations(self, inputs: list[Fact]) -> list[Fact]:
+        """The inputs' facts, with each dim that the user relates to others in terms of those."""
+        sums = {}
+        for name, bounds in self._ranges.items():
+            if bounds.equals is not None and isinstance(self.input_dims.get(name), Symbol):
+                size = maximum(bounds.equals.at(self.input_dims), 0)
+                sums[self.input_dims[name]] = size
+                self.input_dims[name] = size
+        return [fact.mapped(lambda dim: substitute(dim, sums)) for fact in inputs]
 
     def _given(self, name: str, shape: Sequence[int] | None, data: ArrayLike | None) -> Fact:
         inputs = {value.name: value for value in self._model.graph.inputs}

@@ -23,7 +23,8 @@ def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
         action="append",
         default=[],
         metavar="D",
-        help=f"NAME=SIZE or NAME=LOW..HIGH, such as N=..300s@16kHz; {effect} (repeatable)",
+        help="NAME=SIZE, NAME=LOW..HIGH such as N=..300s@16kHz, or a relation such as S=P+T; "
+        f"{effect} (repeatable)",
     )
 
 

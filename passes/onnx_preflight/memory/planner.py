@@ -6,7 +6,7 @@ import dataclasses
 import os
 
 from onnx_preflight.analysis import MAX_DIM, ModelSource, analyze, as_model
-from onnx_preflight.dims import DimRange, DimSpecs, dim_names
+from onnx_preflight.dims import DimRange, DimSpecs, dim_names, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.chart import check_chart_path, draw_chart
 from onnx_preflight.memory.dim_bounds import resolve_bounds
@@ -45,8 +45,10 @@ def plan(
     if plot is not None:
         check_chart_path(plot)
     loaded = without_functions(as_model(model))
-    facts = analyze(loaded)
-    ranges, fit = resolve_bounds(loaded, facts, dims, fit)
+    specs = parse_dims(dims)
+    relations = [(name, given) for name, given in specs if given.equals]
+    facts = analyze(loaded, relations)
+    ranges, fit = resolve_bounds(loaded, facts, specs, fit)
     estimator = Estimator(loaded, facts, ranges)
     if fit is not None and limit is not None:
         result = _plan_to_fit(estimator, ranges, fit, limit)
