@@ -12,6 +12,7 @@ import pytest
 import onnx_preflight as pf
 from common import same_bits
 from onnx_preflight.onnxscript_hook import optimize
+from onnx_preflight.verification.runs.float16 import round_every_op
 from support import ROOT, interface, load_case, needs_new_runtime, session
 
 pytestmark = needs_new_runtime("lacks some of these ops, and shapes empty results otherwise")
@@ -20,8 +21,6 @@ PENDING = {
     "attention_mask_widens",
     "default_shares_dim_name",
     "false_name_above_4096",
-    "fp16_layernorm_shape",
-    "fp16_noop_before_upcast",
     "gqa_window_cache_static",
     "hook_allowzero_opset13",
     "if_opset10_branch_shapes",
@@ -35,7 +34,6 @@ PENDING = {
     "resize_scale_one",
     "same_name_placeholder",
     "shared_name_cross_attn",
-    "stale_type_only",
     "huge_empty_slice",
 }
 GRAPHS = [
@@ -62,8 +60,16 @@ def original_session(path):
         return session(proto)
 
 
+def rounding_every_op(source):
+    model = source.clone() if isinstance(source, ir.Model) else pf.load(source)
+    round_every_op(model)
+    return model
+
+
 def assert_same_results(path, result):
     original, changed = original_session(path), session(result)
+    if path.stem.startswith("fp16"):  # the runtime places its roundings by the graph's form
+        original, changed = session(rounding_every_op(path)), session(rounding_every_op(result))
     for feed in load_case(path)[1]:
         assert same_bits(original.run(None, feed), changed.run(None, feed))
 

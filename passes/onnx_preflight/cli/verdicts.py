@@ -64,6 +64,10 @@ def print_verification(report: Verification) -> None:
         noise = "unknown" if report.noise is None else f"{report.noise:.2g}"
         scale = f"A's own noise is {noise} (optimization on against off)"
         rows.append(Row("max error", f"{report.max_error:.2g}; {scale}"))
+    if report.fp16_error is not None:
+        drift = f"differ by up to {report.fp16_error:.2g}" if report.fp16_error else "agree too"
+        how = "compared with every op rounded to fp16; where ONNX Runtime rounds as it likes, they"
+        rows.append(Row("fp16", f"{how} {drift}"))
     rows += _titled("sizes run", _sizes_run(report))
     rows += _titled("never ran", report.branches_not_run)
     rows += _titled("note", report.notes)

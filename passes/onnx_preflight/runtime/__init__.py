@@ -1,7 +1,7 @@
 """ONNX Runtime: its sessions, and the worker process that models run in."""
 
 from onnx_preflight.runtime.client import Runtime
-from onnx_preflight.runtime.failures import FailureKind, RunError
+from onnx_preflight.runtime.failures import FailureKind, MachineError, RunError, using_scratch
 from onnx_preflight.runtime.in_process import (
     SaveError,
     cast_to_float,
@@ -16,6 +16,7 @@ __all__ = [
     "FailureKind",
     "Feed",
     "Libraries",
+    "MachineError",
     "Mode",
     "Port",
     "Ports",
@@ -27,4 +28,5 @@ __all__ = [
     "describe_build",
     "save_as_ort",
     "save_prepacked",
+    "using_scratch",
 ]

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.runtime.failures import RunError, plain_reason
+from onnx_preflight.runtime.failures import RunError, plain_reason, using_scratch
 from onnx_preflight.runtime.process import WorkerProcess
 from onnx_preflight.runtime.settings import Mode, Settings
 from onnx_preflight.runtime.wire import Feed, Port, Ports, decode, encode
@@ -49,9 +49,10 @@ class Runtime:
         self._loaded: tuple[Path, Mode] | None = None
 
     def __enter__(self) -> Runtime:
-        self._folder = tempfile.TemporaryDirectory(
-            prefix="onnx-preflight-", ignore_cleanup_errors=True
-        )
+        with using_scratch():
+            self._folder = tempfile.TemporaryDirectory(
+                prefix="onnx-preflight-", ignore_cleanup_errors=True
+            )
         self.scratch = Path(self._folder.name)
         try:
             self._running_worker()  # its imports overlap with our reading of the models

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from onnx_preflight.errors import PreflightError
 
@@ -39,6 +41,24 @@ class RunError(PreflightError):
     def __init__(self, message: str, kind: FailureKind = FailureKind.REJECTED) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+class MachineError(PreflightError):
+    """The machine let us down, with a full disk or a stall. That says nothing about a model."""
+
+    exit_status = 3
+
+
+@contextmanager
+def using_scratch() -> Iterator[None]:
+    """Around work on temporary files."""
+    try:
+        yield
+    except OSError as error:
+        raise MachineError(
+            f"a temporary file could not be written: {error}; "
+            "make room, or point TMPDIR at another folder"
+        ) from None
 
 
 def plain_reason(message: str) -> str:

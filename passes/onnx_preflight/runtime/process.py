@@ -10,17 +10,22 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import psutil
 
-from onnx_preflight.runtime.failures import FailureKind, RunError
+from onnx_preflight.runtime.failures import FailureKind, MachineError, RunError, using_scratch
 from onnx_preflight.runtime.wire import Reply
 from onnx_preflight.units import show_bytes
 
 _POLL_SECONDS = 0.02
-_QUIET = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+_STALL_FACTOR = 10  # we wait this many times a limit, plus the grace, for a worker that is idle
+_STALL_GRACE = 60.0
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",  # blocks from that cache are never filled
+}
 # Never `python worker.py`: that would put this folder's modules ahead of the standard library.
 _BOOT = (
     "import sys; path = sys.argv.pop(1); sys.path[:] = sys.argv[2:]; "
@@ -40,13 +45,15 @@ class WorkerProcess:
         self._memory_limit = memory_limit
         self._log = scratch / "worker.log"
         program = Path(__file__).with_name("worker.py")
-        with self._log.open("wb") as log:
+        with using_scratch():
+            log = self._log.open("wb")
+        with log:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, str(program), str(scratch), *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={**os.environ, **_QUIET, "TMPDIR": str(scratch)},
+                env={**os.environ, **_ENVIRONMENT, "TMPDIR": str(scratch)},
                 start_new_session=True,  # Ctrl-C reaches us alone, and we end the worker
             )
         assert self._process.stdin is not None
@@ -60,18 +67,29 @@ class WorkerProcess:
             self._requests.flush()
 
     def receive(self, time_limit: float) -> Reply:
-        """Wait for the reply. After a RunError the process is of no more use."""
-        deadline = time.monotonic() + time_limit
-        while True:
+        """Wait for the reply. After an error the process is of no more use.
+
+        The limit is on the worker's processor time, which a busy or suspended machine does not use.
+        """
+        started = None  # read at the first poll, which most replies do not wait for
+        waited = 0.0  # in polls, so that a pause of our own does not count either
+        while waited < _STALL_FACTOR * time_limit + _STALL_GRACE:
+            waited += _POLL_SECONDS
             with contextlib.suppress(queue.Empty):
                 reply = self._replies.get(timeout=_POLL_SECONDS)
                 if reply is None:
                     raise RunError(self._crash_message(), FailureKind.CRASH)
                 return reply
-            if time.monotonic() > deadline:
+            now = self._processor_seconds()
+            started = now if started is None else started
+            if now - started > time_limit:
                 message = f"it did not finish within the time limit of {time_limit:.3g} s"
                 raise RunError(message, FailureKind.TIME)
             self._check_memory()
+        raise MachineError(
+            "ONNX Runtime gave no answer and hardly used the processor, so the machine or a "
+            "device has stalled; try again, or raise --time-limit"
+        )
 
     def stop(self) -> None:
         if self._process.poll() is None:
@@ -91,6 +109,13 @@ class WorkerProcess:
             while True:
                 self._replies.put(Reply(*pickle.load(stream)))
         self._replies.put(None)
+
+    def _processor_seconds(self) -> float:
+        try:
+            times = [member.cpu_times() for member in self._family()]
+        except psutil.Error:
+            return 0.0
+        return float(sum(each.user + each.system for each in times))
 
     def _check_memory(self) -> None:
         try:

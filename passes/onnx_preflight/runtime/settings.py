@@ -16,6 +16,9 @@ class Mode(enum.Enum):
     """The options of a session."""
 
     PLAIN = "plain"  # no optimization, no prepacking, one thread
+    # As PLAIN, and each buffer starts full of one byte. The two differ where a kernel skips a part.
+    FILLED_POSITIVE = "filled positive"
+    FILLED_NEGATIVE = "filled negative"
     OPTIMIZED = "optimized"  # the default optimizations, one thread
     DEFAULT = "default"  # what an app gets that sets nothing
 

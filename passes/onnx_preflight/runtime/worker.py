@@ -22,6 +22,8 @@ import numpy as np
 import onnxruntime as ort
 
 _FOREIGN = ("bfloat16", "float8", "float6", "float4", "int4", "int2")  # types that NumPy lacks
+_FILLS = {"filled positive": 0x47, "filled negative": 0xC6}  # finite in every float type
+_M_PERTURB = -6  # of glibc's mallopt
 
 
 class Worker:
@@ -38,6 +40,7 @@ class Worker:
         self, source: str, mode: str, provider: str, libraries: list[str], seed: int
     ) -> dict[str, Any]:
         """Open a session in a mode of `settings.Mode`, and describe its ports."""
+        _fill_new_memory(None)
         self._session = None
         self._bytes_before_load = _memory().now
         ort.set_seed(seed)
@@ -45,7 +48,11 @@ class Worker:
         options.log_severity_level = 4
         if mode != "default":
             options.intra_op_num_threads = 1  # threads may order a sum or a scatter differently
-        if mode == "plain":
+        if mode in _FILLS:
+            options.enable_cpu_mem_arena = False
+            options.enable_mem_pattern = False
+            options.enable_mem_reuse = False
+        if mode == "plain" or mode in _FILLS:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
         for library in libraries:
@@ -54,6 +61,7 @@ class Worker:
         if provider not in session.get_providers():
             raise RuntimeError(f"{provider} could not start")
         self._session = session
+        _fill_new_memory(_FILLS.get(mode))
         ports = {
             "inputs": session.get_inputs(),
             "overridable": session.get_overridable_initializers(),
@@ -86,6 +94,12 @@ class Worker:
         """Peak resident bytes through the load and this run, above those before the load."""
         self.run(feed)
         return _memory().peak - self._bytes_before_load
+
+
+def _fill_new_memory(byte: int | None) -> None:
+    """Have malloc fill what it hands out. Only glibc can; elsewhere the bytes are left to luck."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_PERTURB, 0 if byte is None else byte ^ 0xFF)
 
 
 def _wrap(value: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,8 +15,12 @@ from numpy.typing import NDArray
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed
 
+Masks = dict[str, NDArray[np.bool_]]  # some elements of each output
+
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}
 _CHUNK = 2**20
+_LEAST_MASK = 900.0  # -1e3, with a logit added
+_MASK_RATIO = 20
 
 
 class Grade(enum.IntEnum):
@@ -66,6 +71,34 @@ def compare_runs(a: Feed, b: Feed, tolerance: Tolerance) -> Gap:
     return _worst([replace(compare(a[name], b[name], tolerance), output=name) for name in a])
 
 
+def unequal_elements(a: Feed, b: Feed) -> Masks:
+    """Where the bits differ, in those numeric tensors that have one shape in both runs."""
+    masks = {}
+    for name, ours in a.items():
+        theirs = b[name]
+        if is_like(ours, theirs) and ours.dtype != object:
+            bits = f"V{ours.itemsize}"
+            masks[name] = np.asarray(ours.view(bits) != theirs.view(bits))
+    return {name: mask for name, mask in masks.items() if mask.any()}
+
+
+def zeroed(results: Feed, masks: Masks) -> Feed:
+    """The results with 0 in these elements."""
+    changed = dict(results)
+    for name, mask in masks.items():
+        if isinstance(value := results[name], np.ndarray) and value.shape == mask.shape:
+            changed[name] = value.copy()
+            changed[name][mask] = 0
+    return changed
+
+
+def is_like(a: object, b: object) -> bool:
+    """Whether both are tensors, of one type and shape."""
+    if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
+        return False
+    return bool(a.dtype == b.dtype and a.shape == b.shape)
+
+
 def _worst(gaps: list[Gap]) -> Gap:
     """The first gap of the worst grade, with the largest error of any."""
     if not gaps:
@@ -109,6 +142,19 @@ def has_content(value: object) -> bool:
     return value.size > 0 and not (is_float(value) and np.isnan(value).all())
 
 
+def content_digest(value: object) -> bytes:
+    """Stands for a result's contents. One number repeated is the same at any length."""
+    if isinstance(value, list):
+        return b"".join(dict.fromkeys(map(content_digest, value)))
+    if not isinstance(value, np.ndarray):
+        return repr(value).encode()
+    flat = np.ascontiguousarray(value).reshape(-1)
+    if (flat == flat[:1]).all():
+        flat = flat[:1]
+    data = repr(flat.tolist()).encode() if flat.dtype == object else flat.view(np.uint8).data
+    return zlib.crc32(data).to_bytes(4, "little")
+
+
 def _unlike(message: str) -> Gap:
     return Gap(Grade.APART, math.inf, math.inf, message)
 
@@ -120,7 +166,7 @@ def _kind(value: object) -> str:
 
 
 class Magnitudes(NamedTuple):
-    """The sizes of a tensor's finite elements that are not 0."""
+    """The sizes of a tensor's elements, without zeros, infinities and a mask's stand-ins."""
 
     typical: float = 0.0  # the median
     large: float = 0.0  # the 99th percentile
@@ -132,11 +178,26 @@ def magnitudes(array: NDArray[Any]) -> Magnitudes:
         return Magnitudes()
     stride = (array.size // _CHUNK + 1) | 1  # odd, so as not to fall in step with an even axis
     with np.errstate(invalid="ignore"):
-        sizes = np.abs(array.flat[::stride].astype(np.float64))
-    sizes = sizes[(sizes > 0) & (sizes < 1e30)]  # above that it is a mask's stand-in for infinity
+        values = array.flat[::stride].astype(np.float64)
+        sizes = _unmasked_sizes(values[np.abs(values) < 1e30])
+    sizes = sizes[sizes > 0]
     if not sizes.size:
         return Magnitudes()
     return Magnitudes(*np.quantile(sizes, [0.5, 0.99, 1], method="lower").tolist())
+
+
+def _unmasked_sizes(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Leave out stand-ins for infinity, such as -1e4 or -1e9: of one sign, far above the rest."""
+    sizes = np.abs(values)
+    if sizes.max(initial=0) < _LEAST_MASK:
+        return sizes
+    ranked = np.sort(sizes)
+    below, above = ranked[:-1], ranked[1:]
+    for floor in above[(above >= _LEAST_MASK) & (above > _MASK_RATIO * below)]:
+        masked = values[sizes >= floor]
+        if (masked < 0).all() or (masked > 0).all():
+            return np.extract(sizes < floor, sizes)
+    return sizes
 
 
 class _Errors(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+from onnx_preflight.analysis import analyze
 from onnx_preflight.dims import input_axes
 from onnx_preflight.verification.inputs import callable_inputs
 from onnx_preflight.verification.report import Cause, Difference
@@ -44,8 +45,8 @@ def _changes(a: ir.Model, b: ir.Model) -> _Changes:
             yield value, f"B needs an input {name} that A does not have"
         elif inputs_a[name].is_initializer():
             yield value, f"input {name} has a default in A and none in B"
-    yield from _lost_or_retyped("input", inputs_a, inputs_b)
-    yield from _lost_or_retyped("output", outputs_a, outputs_b)
+    yield from _lost_or_retyped("input", inputs_a, inputs_b, a)
+    yield from _lost_or_retyped("output", outputs_a, outputs_b, a)
     for name, value in outputs_b.items():
         if name not in outputs_a:
             yield value, f"B has an output {name} that A does not have"
@@ -54,14 +55,17 @@ def _changes(a: ir.Model, b: ir.Model) -> _Changes:
             yield outputs_a[ours], f"B has output {theirs} in the place of {ours}"
 
 
-def _lost_or_retyped(role: str, in_a: _ByName, in_b: _ByName) -> _Changes:
+def _lost_or_retyped(role: str, in_a: _ByName, in_b: _ByName, a: ir.Model) -> _Changes:
     for name, value in in_a.items():
         if name not in in_b:
             kind = "overridable input" if role == "input" and value.is_initializer() else role
             yield value, f"B has no {kind} {name}"
             continue
         ours, theirs = value.type, in_b[name].type
-        if ours is not None and theirs is not None and ours != theirs:
+        if ours is None or theirs is None or ours == theirs:
+            continue
+        is_repair = isinstance(theirs, ir.TensorType) and analyze(a)[value].dtype == theirs.dtype
+        if role == "input" or not is_repair or ours.dtype == theirs.dtype:
             yield value, f"{role} {name} is {ours} in A and {theirs} in B"
 
 

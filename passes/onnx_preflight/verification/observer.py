@@ -28,7 +28,10 @@ from onnx_preflight.verification.runs import (
     Comparison,
     branches_not_run,
     drop_unrepeatable,
+    excuse_unwritten,
     load_a,
+    measure_fp16_error,
+    round_fp16_alike,
     run_b,
     seed_alike,
 )
@@ -61,9 +64,10 @@ class Observer:
 
         pairings = seed_alike(self._a, self._b, self._options.seed)
         next(pairings)
+        round_fp16_alike(self._comparison)
         load_a(self._comparison)
         if self._a.bare:
-            self._note("A ran without its stored shapes, with which it does not load")
+            self._note("A ran without its stored shapes and types, with which it does not load")
         constraints = InputConstraints(self._a.model)
         if samples:
             self._run_a_on_samples(samples)
@@ -72,6 +76,7 @@ class Observer:
         self._report.rejected = self._comparison.rejected
 
         run_b(self._comparison, pairings)
+        excuse_unwritten(self._comparison)
         if skipped := drop_unrepeatable(self._comparison):
             self._note(f"skipped {skipped} inputs on which A differs from itself")
         self._count_runs()
@@ -85,12 +90,17 @@ class Observer:
             if self._outputs_are_blank(constraints):
                 return replace(seen, blank=True)
             seen = replace(seen, optimization=check_optimized(self._comparison, self._report))
+            self._report.fp16_error = measure_fp16_error(self._comparison)
+        for name in sorted(self._comparison.unwritten):
+            self._note(f"A leaves a part of output {name} unwritten, which was not compared")
         self._list_branches_not_run()
         return seen
 
     def _find_ranges(self) -> dict[str, DimRange]:
         a, b = self._a.model, self._b.model
-        ranges = stored_dims(b) | effective_dims(a, self._options.dims)
+        ranges = effective_dims(a, self._options.dims)
+        if unasked := [name for name in stored_dims(b) if name not in ranges]:
+            self._note(f"B's stored range of {', '.join(unasked)} was not applied; --dim does that")
         # A dim that B fixes unasked is a bug like any other. PinDimsPass says which were asked for.
         asked = b.meta.get(PINS_KEY, {})
         pins = {name: size for name, size in self._fixed.items() if name in asked}

@@ -75,7 +75,7 @@ class Probe:
         self._tested.load()
         feed = self._generator.feed(self._find(sizes))
         self._runtime.stop_worker()
-        self._runtime.load(self._tested.file, Mode.DEFAULT)
+        self._runtime.load(self._tested.file(), Mode.DEFAULT)
         return self._runtime.measure(feed)
 
     def _find(self, sizes: Mapping[str, int]) -> Recipe:

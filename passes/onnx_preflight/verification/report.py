@@ -129,6 +129,8 @@ class Verification:
         rejected: How many inputs were skipped because A does not run on them.
         max_error: The largest absolute difference between outputs.
         noise: The same between A with the runtime's optimizations on and off, if it was needed.
+        fp16_error: For true fp16 models, which are compared with every op rounded: the largest
+            difference on a few inputs when the runtime rounds where it likes.
         branches_not_run: The If branches of A that no run took.
         reason: Why the verdict is `unverified`, and what would help.
         notes: What else limits the verdict.
@@ -149,6 +151,7 @@ class Verification:
     optimized_runs: int = 0
     exact: bool = False
     seed: int = 0
+    fp16_error: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -164,7 +167,7 @@ class Verification:
     def to_json(self) -> dict[str, Any]:
         record = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
         record["verdict"] = str(self.verdict)
-        for name in ("max_error", "noise"):
+        for name in ("max_error", "noise", "fp16_error"):
             if record[name] is not None and not math.isfinite(record[name]):
                 record[name] = None
         if self.first_difference:

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimSpecs
-from onnx_preflight.runtime import Libraries, Runtime
+from onnx_preflight.runtime import Libraries, MachineError, Runtime
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.observer import Observer
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Verification
 from onnx_preflight.verification.runs import Comparison, ModelUnderTest
-from onnx_preflight.verification.verdict import decide
+from onnx_preflight.verification.verdict import Observations, decide
 
 
 def verify(
@@ -69,11 +69,13 @@ def verify_with(a: ModelSource, b: ModelSource, options: VerifyOptions) -> Verif
     """`verify`, with its keywords in one object."""
     settings, tolerance = options.settings, options.tolerance
     report = Verification(exact=options.exact, seed=options.seed)
-    with Runtime(settings) as runtime:
-        comparison = Comparison(
-            ModelUnderTest(a, runtime), ModelUnderTest(b, runtime), tolerance, options.exact
-        )
-        observations = Observer(comparison, options, report).observe()
+    try:
+        with Runtime(settings) as runtime:
+            ours, theirs = ModelUnderTest(a, runtime), ModelUnderTest(b, runtime)
+            comparison = Comparison(ours, theirs, tolerance, options.exact)
+            observations = Observer(comparison, options, report).observe()
+    except MachineError as error:
+        observations = Observations(obstacle=str(error))
     decision = decide(observations)
     return replace(
         report,

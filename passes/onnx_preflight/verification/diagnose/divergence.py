@@ -15,11 +15,12 @@ from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose.locator import Location, Locator
 from onnx_preflight.verification.diagnose.shrinker import shrink
 from onnx_preflight.verification.report import Cause, Difference, show_sizes
-from onnx_preflight.verification.runs import Comparison, Trial
+from onnx_preflight.verification.runs import Comparison, Trial, affordable
 from onnx_preflight.verification.verdict import Divergence
 
-_TRACE_SECONDS = 12.0  # after this, no further trial is searched for a jump
+_TRACE_SECONDS = 2.0  # of A's runs, as estimated; tracing takes several times as long
 _MOST_TRACES = 12
+_MOST_TRACED_NODES = 10_000
 
 
 class _Traced(NamedTuple):
@@ -109,12 +110,12 @@ def _trace_until_jump(comparison: Comparison, trials: list[Trial]) -> list[_Trac
     if comparison.a.opaque or comparison.b.opaque:
         return []
     traced: list[_Traced] = []
-    deadline = comparison.runtime.spent + _TRACE_SECONDS
+    most = min(_MOST_TRACES, _MOST_TRACED_NODES // (len(comparison.a.model.graph) + 1))
     with contextlib.suppress(RunError, ir.serde.SerdeError):  # B may be too broken to trace
         locator = Locator(comparison.a, comparison.b, min(map(comparison.time_limit, trials)))
-        for trial in list(dict.fromkeys(trials))[:_MOST_TRACES]:
+        for trial in affordable(trials, _TRACE_SECONDS, most):
             traced.append(_Traced(trial, locator.locate(trial.sample.feed())))
-            if _shows_jump(traced[-1]) or comparison.runtime.spent > deadline:
+            if _shows_jump(traced[-1]):
                 break
     return traced
 

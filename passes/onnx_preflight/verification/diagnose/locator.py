@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.graph import label
-from onnx_preflight.runtime import Feed
+from onnx_preflight.runtime import Feed, using_scratch
 from onnx_preflight.verification.compare import rounding_tolerance
 from onnx_preflight.verification.diagnose.origins import Pair, find_origins
 from onnx_preflight.verification.diagnose.rounding import SKETCH_SLACK, RoundingFilter
@@ -48,7 +48,7 @@ class Locator:
         if len(origins) == 1 and _is_jump(origins[0], ours, theirs):
             return _jump(origins[0], ours, theirs)
 
-        with tempfile.TemporaryFile(dir=self._a.runtime.scratch) as file:
+        with using_scratch(), tempfile.TemporaryFile(dir=self._a.runtime.scratch) as file:
             rounding = RoundingFilter(file, theirs.digests())
             Trace(self._a, self._ours, feed, hook=rounding.remember)
             filtered = Trace(self._b, self._theirs, feed, self._time_limit, rounding.replace)

@@ -6,11 +6,13 @@ from onnx_preflight.runtime import FailureKind, Mode, RunError
 from onnx_preflight.verification.compare import Gap, Grade
 from onnx_preflight.verification.diagnose.divergence import trial_difference
 from onnx_preflight.verification.report import Cause, Difference, Verification
-from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Trial
+from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Trial, affordable
 
 _Outcome = Gap | RunError
 
-_SECONDS = 1.5
+_SECONDS = 1.5  # as estimated
+_MOST_RUNS = 64
+_MOST_LOADS = 2  # a model with random ops is loaded for each run
 _GROSS = 0.05  # of the largest output: more than a fused kernel's rounding does to a steady model
 
 
@@ -18,7 +20,9 @@ def measure_noise(comparison: Comparison) -> float | None:
     """The largest difference between A with optimization on and off, where B differs most."""
     trials = sorted(comparison.trials, key=lambda t: (t.failure is not None, -t.gap.error))
     errors = []
-    for trial, outcome in _run_optimized(comparison, comparison.a, _affordable(trials)).items():
+    for trial, outcome in _run_optimized(
+        comparison, comparison.a, _affordable(comparison, trials)
+    ).items():
         if isinstance(outcome, Gap):
             trial.noise = outcome
             errors.append(outcome.error)
@@ -33,6 +37,10 @@ def check_optimized(comparison: Comparison, report: Verification) -> Difference 
         of_b[trials[0]] = error
     report.optimized_runs = sum(isinstance(outcome, Gap) for outcome in of_b.values())
     suspects = [trial for trial, outcome in of_b.items() if _is_broken(outcome)]
+    # Stray bytes that happened to be alike so far need not be so now.
+    if masked := comparison.mask_unwritten(suspects):
+        of_b |= _run_optimized(comparison, comparison.b, masked)
+        suspects = [trial for trial in suspects if _is_broken(of_b[trial])]
     if not suspects:
         return None
 
@@ -74,7 +82,7 @@ def _is_broken(outcome: _Outcome) -> bool:
 def _shipped_file_error(comparison: Comparison) -> RunError | None:
     """If the runs used a seeded copy of B, load the file itself, which is what will ship."""
     b = comparison.b
-    if b.path is None or b.file == b.path or comparison.a.path is None:
+    if b.path is None or b.file(Mode.OPTIMIZED) == b.path or comparison.a.path is None:
         return None
     try:
         comparison.runtime.load(b.path, Mode.OPTIMIZED)
@@ -87,27 +95,21 @@ def _choose_trials(comparison: Comparison) -> list[Trial]:
     """One trial with content, and then the smallest."""
     filled = [trial for trial in comparison.trials if trial.filled]
     by_size = sorted(comparison.trials, key=lambda trial: trial.size)
-    return _affordable(filled[:1] + by_size) or [comparison.run_a(comparison.trials[0].sample)]
+    chosen = _affordable(comparison, filled[:1] + by_size)
+    return chosen or [comparison.run_a(comparison.trials[0].sample)]
 
 
-def _affordable(trials: list[Trial]) -> list[Trial]:
-    """The first trial that stands alone, and as many more as fit the time."""
-    chosen: list[Trial] = []
-    spent = 0.0
-    for trial in trials:
-        if trial.resumes:
-            continue
-        spent += trial.seconds
-        if not chosen or (spent < _SECONDS and trial not in chosen):
-            chosen.append(trial)
-    return chosen
+def _affordable(comparison: Comparison, trials: list[Trial]) -> list[Trial]:
+    standing_alone = [trial for trial in trials if not trial.resumes]
+    return affordable(
+        standing_alone, _SECONDS, _MOST_LOADS if comparison.a.stateful else _MOST_RUNS
+    )
 
 
 def _run_optimized(
     comparison: Comparison, tested: ModelUnderTest, trials: list[Trial]
 ) -> dict[Trial, _Outcome]:
     outcomes: dict[Trial, _Outcome] = {}
-    deadline = comparison.runtime.spent + 2 * _SECONDS  # a random model loads for each run
     for trial in trials:
         try:
             outcomes[trial] = comparison.gap(tested, trial, Mode.OPTIMIZED)
@@ -115,6 +117,4 @@ def _run_optimized(
             outcomes[trial] = error
             if error.kind is not FailureKind.REJECTED:
                 break
-        if comparison.runtime.spent > deadline:
-            break
     return outcomes

@@ -9,7 +9,9 @@ from onnx_preflight.dims import DimRange
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.runs import Comparison, Trial
 
-_SECONDS = 3.0
+_SECONDS = 1.5  # of A's runs, as estimated
+_MOST_RUNS = 600
+_MOST_LOADS = 12  # a model with random ops is loaded for each run
 _MOST_DIMS = 8
 
 
@@ -17,18 +19,21 @@ def shrink(comparison: Comparison, trial: Trial, ranges: Mapping[str, DimRange])
     """A trial that fails as clearly, at sizes as small as we can find."""
     if trial.failure and trial.failure.kind is not FailureKind.REJECTED:
         return trial
-    runtime = comparison.runtime
-    deadline = runtime.spent + _SECONDS
+    seconds = _SECONDS
+    most_runs = _MOST_LOADS if comparison.a.stateful else _MOST_RUNS
     tried = {tuple(trial.sample.dims.values())}
-    while (resized := trial.sample.resized) and runtime.spent < deadline:
-        halfway = (runtime.spent + deadline) / 2  # the other half is for B
+    while resized := trial.sample.resized:
         accepted = []
         for sizes in _smaller(trial.sample.dims, ranges):
             key = tuple(sizes.values())
-            if key not in tried and runtime.spent < halfway:
+            if key not in tried and seconds > 0 and len(tried) <= most_runs:
                 tried.add(key)
+                sample = resized(sizes)
+                seconds -= sample.cost
                 with contextlib.suppress(RunError):
-                    accepted.append(comparison.run_a(resized(sizes)))
+                    accepted.append(comparison.run_a(sample))
+        if comparison.unwritten:
+            comparison.mask_unwritten(accepted)
         as_clear = [t for t in comparison.grade(accepted) if t.gap.grade >= trial.gap.grade]
         smallest = next(filter(comparison.repeats, as_clear), None)
         for other in accepted:

@@ -37,6 +37,7 @@ class Sample:
     feed: Callable[[], Feed]
     origin: str | None = None  # set for the user's own
     resized: Callable[[dict[str, int]], Sample] | None = None  # set for generated ones
+    cost: float = 0.0  # the seconds that the original takes on it, as estimated without a clock
 
     def agrees_with(self, sizes: Mapping[str, int]) -> bool:
         """Whether those of these dims that the sample has are of these sizes."""

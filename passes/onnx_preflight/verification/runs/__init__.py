@@ -4,16 +4,27 @@ from onnx_preflight.verification.runs.branches import branches_not_run
 from onnx_preflight.verification.runs.comparison import Comparison
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
 from onnx_preflight.verification.runs.seeds import seed_alike
-from onnx_preflight.verification.runs.stages import drop_unrepeatable, load_a, run_b
-from onnx_preflight.verification.runs.trial import Trial
+from onnx_preflight.verification.runs.stages import (
+    drop_unrepeatable,
+    excuse_unwritten,
+    load_a,
+    measure_fp16_error,
+    round_fp16_alike,
+    run_b,
+)
+from onnx_preflight.verification.runs.trial import Trial, affordable
 
 __all__ = [
     "Comparison",
     "ModelUnderTest",
     "Trial",
+    "affordable",
     "branches_not_run",
     "drop_unrepeatable",
+    "excuse_unwritten",
     "load_a",
+    "measure_fp16_error",
+    "round_fp16_alike",
     "run_b",
     "seed_alike",
 ]

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable
 
 from onnx_preflight.runtime import FailureKind, Mode, RunError
-from onnx_preflight.verification.compare import Gap, Grade, Tolerance, compare_runs, has_content
+from onnx_preflight.verification.compare import (
+    Gap,
+    Grade,
+    Tolerance,
+    compare_runs,
+    unequal_elements,
+    zeroed,
+)
 from onnx_preflight.verification.inputs import Sample
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
 from onnx_preflight.verification.runs.trial import Trial
@@ -21,6 +29,7 @@ class Comparison:
 
     Attributes:
         rejected: How many inputs A did not run on.
+        unwritten: The outputs of which A was seen to leave a part unwritten.
     """
 
     def __init__(
@@ -32,6 +41,7 @@ class Comparison:
         self.exact = exact
         self.trials: list[Trial] = []
         self.rejected = 0
+        self.unwritten: set[str] = set()
         self._passing_grade = Grade.SAME if exact else Grade.CLOSE
         self._file_numbers = itertools.count()
         self._peak_of_a = 0
@@ -51,11 +61,16 @@ class Comparison:
         outputs = {value.name for value in self.a.model.graph.outputs}
         return len(trial.filled) / max(len(outputs), 1)
 
-    def run_a(self, sample: Sample, time_limit: float | None = None, resume: bool = False) -> Trial:
-        results = self.a.run(sample.feed(), Mode.PLAIN, time_limit, resume)
-        filled = {name for name, value in results.items() if has_content(value)}
+    def run_a(
+        self,
+        sample: Sample,
+        time_limit: float | None = None,
+        resume: bool = False,
+        mode: Mode = Mode.PLAIN,
+    ) -> Trial:
+        results = self.a.run(sample.feed(), mode, time_limit, resume)
         file = self.runtime.scratch / f"{next(self._file_numbers)}.results"
-        trial = Trial(sample, self.runtime.seconds, filled, file, resume)
+        trial = Trial(sample, self.runtime.seconds, file, resume)
         trial.keep(results)
         return trial
 
@@ -65,7 +80,8 @@ class Comparison:
     def gap(self, tested: ModelUnderTest, trial: Trial, mode: Mode = Mode.PLAIN) -> Gap:
         """Run a model on the trial's input, and compare with what A gave."""
         results = tested.run(trial.sample.feed(), mode, self.time_limit(trial), trial.resumes)
-        return compare_runs(trial.expected(), results, self.tolerance)
+        expected, unwritten = trial.expected()
+        return compare_runs(expected, zeroed(results, unwritten), self.tolerance)
 
     def grade(self, trials: Iterable[Trial]) -> list[Trial]:
         """Run B, smallest first, and return the trials that it got to. It stops at a limit."""
@@ -101,6 +117,30 @@ class Comparison:
             return self.gap(self.a, trial).grade <= self._passing_grade
         except RunError:
             return False
+
+    def mask_unwritten(self, trials: list[Trial]) -> list[Trial]:
+        """Leave out the elements that no kernel of A writes. Returns the trials that have some.
+
+        Stray bytes can repeat by chance, so A runs on memory that is filled with one byte, and
+        then with another. What is random differs on the same fill too, and is not left out.
+        """
+        filled = {}
+        for trial in trials:  # all in one mode first, which saves loads
+            with contextlib.suppress(RunError):
+                filled[trial] = self.run_a(trial.sample, mode=Mode.FILLED_POSITIVE)
+                if self.gap(self.a, filled[trial], Mode.FILLED_POSITIVE).grade > Grade.SAME:
+                    del filled[trial]
+        masked = []
+        for trial, other in filled.items():
+            with contextlib.suppress(RunError):
+                results = self.a.run(trial.sample.feed(), Mode.FILLED_NEGATIVE)
+                if masks := unequal_elements(results, other.expected().results):
+                    trial.keep(zeroed(results, masks), masks)
+                    trial.resumes = False
+                    self.unwritten.update(masks)
+                    masked.append(trial)
+            other.file.unlink()
+        return masked
 
     def _a_came_near_limit(self, kind: FailureKind, trial: Trial) -> bool:
         """That B hits a limit is a difference only where A stayed far below it."""

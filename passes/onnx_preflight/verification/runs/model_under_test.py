@@ -13,11 +13,12 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
 from onnx_preflight import storage
-from onnx_preflight.analysis import ModelSource
+from onnx_preflight.analysis import ModelSource, analyze
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
-from onnx_preflight.runtime import Feed, Mode, RunError, Runtime
+from onnx_preflight.runtime import Feed, Mode, RunError, Runtime, using_scratch
 from onnx_preflight.verification.copies import convert_tensors, snapshot
+from onnx_preflight.verification.runs.float16 import round_every_op
 from onnx_preflight.verification.runs.ort_format import interface_model
 from onnx_preflight.verification.runs.weight_file import WeightFile
 
@@ -25,22 +26,24 @@ _numbers = itertools.count()
 
 
 class ModelUnderTest:
-    """One of the two models. A file is run as it is, unless it is text or needs seeds.
+    """One of the two models. A file is run as it is, unless it is text or needs an edit.
 
     Attributes:
         model: The graph. For a `.ort` file it has inputs and outputs only, and `opaque` is set.
         path: The user's file, if ONNX Runtime reads its format.
         stateful: Whether every run needs a new session, because random ops remember their past.
         unseeded: Whether its random ops could not be seeded like the other model's.
-        bare: Whether it runs without its stored shapes.
+        bare: Whether it runs without its stored shapes and types.
+        rounds_every_op: Whether it is compared as a copy that rounds each fp16 result.
     """
 
     def __init__(self, source: ModelSource, runtime: Runtime) -> None:
         self.runtime = runtime
         self.path: Path | None = None
         self.opaque = self.stateful = self.unseeded = self.bare = False
+        self.rounds_every_op = False
         self.edit: Callable[[ir.Model], None] | None = None
-        self._file: Path | None = None
+        self._files: dict[bool, Path] = {}  # by whether every op is rounded
         self._weights = WeightFile(runtime.scratch / f"{next(_numbers)}.data")
         self.model = self._read(source)
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
@@ -82,25 +85,33 @@ class ModelUnderTest:
     def prepare(self, edit: Callable[[ir.Model], None] | None) -> None:
         """From now on, run copies with this edit."""
         if edit is not self.edit:
-            self.edit, self._file = edit, None
+            self.edit = edit
+            self._files.clear()
 
     def use_copy(self, *, bare: bool = False) -> None:
         """Run the model as we read it, for a file that ONNX Runtime cannot open directly."""
         if not self.opaque:
-            self.path = self._file = None
+            self.path = None
+            self._files.clear()
             self.bare = bare
 
-    @property
-    def file(self) -> Path:
-        if self._file is None:
-            if self.path and not self.edit and not self._widened:
-                self._file = self.path
-            else:
-                self._file = self.write(self.copy(lambda model: _widen(model, self._widened)))
-        return self._file
+    def file(self, mode: Mode = Mode.PLAIN) -> Path:
+        """What the runtime opens. With optimizations on, fp16 is left as the user has it."""
+        rounded = self.rounds_every_op and mode is not Mode.OPTIMIZED
+
+        def edit(model: ir.Model) -> None:
+            _widen(model, self._widened)
+            if rounded:
+                round_every_op(model)
+
+        if self.path and not (self.edit or self._widened or rounded):
+            return self.path
+        if rounded not in self._files:
+            self._files[rounded] = self.write(self.copy(edit))
+        return self._files[rounded]
 
     def load(self, mode: Mode = Mode.PLAIN) -> None:
-        self.runtime.open(self.file, mode)
+        self.runtime.open(self.file(mode), mode)
 
     def run(
         self,
@@ -111,9 +122,9 @@ class ModelUnderTest:
     ) -> Feed:
         """With `resume`, random ops go on from the run before instead of starting anew."""
         if self.stateful and not resume:
-            self.runtime.load(self.file, mode)
+            self.runtime.load(self.file(mode), mode)
         else:
-            self.runtime.open(self.file, mode)
+            self.load(mode)
         results = self.runtime.run(feed, time_limit)
         with np.errstate(invalid="ignore"):
             for name, dtype in self._widened.items():
@@ -125,16 +136,15 @@ class ModelUnderTest:
         try:
             model = snapshot(self.model)
             if self.bare:
-                _drop_shapes(model)
+                _drop_annotations(model)
             for step in filter(None, (self.edit, edit)):
                 step(model)
-            convert_tensors(model, self._weights.store)
+            with using_scratch():
+                convert_tensors(model, self._weights.store)
         except (RuntimeError, ValueError) as error:
             raise RunError(
                 f"it is malformed: {_dangling(self.model) or _root_cause(error)}"
             ) from None
-        except OSError as error:
-            raise RunError(f"its weights could not be copied for the run: {error}") from None
         for graph in all_graphs(model):
             for value in graph.initializers.values():
                 if value.const_value is None:
@@ -145,16 +155,22 @@ class ModelUnderTest:
         path = self.runtime.scratch / f"{next(_numbers)}.onnx"
         try:
             proto = storage.to_proto(model) if isinstance(model, ir.Model) else model
-            path.write_bytes(proto.SerializeToString())
-        except (ir.serde.SerdeError, EncodeError, OSError) as error:
+            data = proto.SerializeToString()
+        except (ir.serde.SerdeError, EncodeError) as error:
             raise RunError(f"it cannot be saved: {_root_cause(error)}") from None
+        with using_scratch():
+            path.write_bytes(data)
         return path
 
 
-def _drop_shapes(model: ir.Model) -> None:
+def _drop_annotations(model: ir.Model) -> None:
+    """Forget the stored shapes, and correct the types: the runtime cannot infer them all."""
+    facts = analyze(model)
     for node in all_nodes(model):
         for value in node.outputs:
             value.shape = None
+            if isinstance(value.type, ir.TensorType) and (dtype := facts[value].dtype):
+                value.type = ir.TensorType(dtype)
 
 
 def _dangling(model: ir.Model) -> str | None:

@@ -43,7 +43,7 @@ def _follow(tested: ModelUnderTest, opaque: ModelUnderTest) -> None:
     """A .ort file cannot be edited, so give the other model the seeds that it will draw with."""
     numbers: dict[str, int] = {}
     with contextlib.suppress(RunError):
-        numbers = opaque.runtime.node_numbers(opaque.file)
+        numbers = opaque.runtime.node_numbers(opaque.file())
     free = [n for n in all_nodes(tested.model) if _draws(n, tested.model)]
     free = [node for node in free if "seed" not in node.attributes]
     opaque.unseeded = any(n.op_type == "Dropout" or n.outputs[0].name not in numbers for n in free)

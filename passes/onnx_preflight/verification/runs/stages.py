@@ -9,15 +9,16 @@ from collections.abc import Iterator
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Gap, Grade
 from onnx_preflight.verification.runs.comparison import Comparison
+from onnx_preflight.verification.runs.float16 import rounded_values
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
-from onnx_preflight.verification.runs.trial import Trial
+from onnx_preflight.verification.runs.trial import Trial, affordable
 
-_REDO_SECONDS = 3
+_MOST_REDONE = 4  # each costs a load
 _UNKNOWN_OP = ("not a registered", "not find an implem")
 
 
 def load_a(comparison: Comparison) -> None:
-    """Load A: as it is, else as the copy that we make of it, else without stored shapes."""
+    """Load A: as it is, else as the copy that we make of it, else without annotations."""
     a = comparison.a
     error = _load_error(a)
     if a.path and _copy_may_load(a, error):
@@ -50,6 +51,41 @@ def run_b(comparison: Comparison, pairings: Iterator[None]) -> None:
     comparison.trials = comparison.grade(trials)
     if _find_better_pairing(comparison, pairings):
         comparison.trials = comparison.grade(trials)
+
+
+def excuse_unwritten(comparison: Comparison) -> None:
+    """Grade failing trials again without the elements that A leaves unwritten, until one holds."""
+    failing = [trial for trial in comparison.failing() if not trial.failure]
+    # The clearest goes alone, since as a rule it shows a real difference.
+    for batch in (failing[:1], failing[1:]):
+        masked = comparison.grade(comparison.mask_unwritten(batch))
+        if not masked or any(map(comparison.fails, masked)):
+            return
+
+
+def round_fp16_alike(comparison: Comparison) -> None:
+    """If either model computes in fp16, have both round every op. A .ort file cannot be edited."""
+    a, b = comparison.a, comparison.b
+    if not (a.opaque or b.opaque) and (rounded_values(a.model) or rounded_values(b.model)):
+        a.rounds_every_op = b.rounds_every_op = True
+
+
+def measure_fp16_error(comparison: Comparison) -> float | None:
+    """The largest difference on a few inputs, with fp16 rounded where the runtime likes."""
+    a, b = comparison.a, comparison.b
+    if not a.rounds_every_op:
+        return None
+    chosen = affordable(sorted(comparison.trials, key=lambda trial: -len(trial.filled)), 1.0, 4)
+    a.rounds_every_op = b.rounds_every_op = False
+    try:
+        trials = [comparison.run_a(trial.sample) for trial in chosen]
+        if comparison.unwritten:
+            comparison.mask_unwritten(trials)
+        return max(comparison.gap(b, trial).error for trial in trials)
+    except RunError:
+        return None
+    finally:
+        a.rounds_every_op = b.rounds_every_op = True
 
 
 def drop_unrepeatable(comparison: Comparison) -> int:
@@ -88,7 +124,7 @@ def _failed_load(comparison: Comparison, error: RunError) -> Trial:
     if error.kind.is_limit:
         raise RunError(f"B could not be loaded: {error}", error.kind)
     if comparison.a.bare:
-        advice = "`rewrite` repairs stored shapes"
+        advice = "`rewrite` repairs stored shapes and types"
         raise RunError(f"ONNX Runtime can load neither model: {error}; {advice}")
     trial = min(comparison.trials, key=lambda trial: (-len(trial.filled), trial.size))
     if trial.resumes:
@@ -112,13 +148,12 @@ def _first_failure_in_sequence(comparison: Comparison) -> Trial | None:
 
 def _unchain(comparison: Comparison, failed: Trial) -> None:
     """Redo the trials that resume another, the failed one first, so that each stands alone."""
-    runtime, chained = comparison.runtime, comparison.trials
-    deadline = runtime.spent + _REDO_SECONDS
+    chained = comparison.trials
     comparison.trials = [trial for trial in chained if not trial.resumes]
-    for trial in dict.fromkeys([failed, *chained]):
-        if trial.resumes and runtime.spent < deadline:
-            with contextlib.suppress(RunError):
-                comparison.trials.append(comparison.run_a(trial.sample))
+    resuming = [trial for trial in dict.fromkeys([failed, *chained]) if trial.resumes]
+    for trial in resuming[:_MOST_REDONE]:
+        with contextlib.suppress(RunError):
+            comparison.trials.append(comparison.run_a(trial.sample))
 
 
 def _find_better_pairing(comparison: Comparison, pairings: Iterator[None]) -> bool:
