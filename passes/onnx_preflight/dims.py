@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import operator
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from onnx_preflight.errors import InputError
 
@@ -105,20 +105,95 @@ def real_name(dim: int | ir.SymbolicDim) -> str | None:
     return None if name is None or name.strip() in ("", "?", "-1") else name
 
 
+class InputAxis(NamedTuple):
+    """A dynamic axis of one of the model's inputs.
+
+    Attributes:
+        declared: Its name in the model, if it has one.
+        label: `input:axis`, which means this axis alone and is no name in the model.
+        dim: The dim that it is. Of several dims with one declared name, the first goes by that
+            name and each other by the label of its first axis.
+        default: Its size where the caller leaves the input to its default.
+    """
+
+    input: str
+    axis: int
+    declared: str | None
+    label: str
+    dim: str
+    default: int | None = None
+
+
+def dynamic_axes(model: ir.Model) -> list[InputAxis]:
+    """Each dynamic input axis as a dim of its own. `Analysis.input_axes` has them tied."""
+    taken = _declared_names(model.graph.inputs)
+    axes = []
+    for value in model.graph.inputs:
+        default = value.const_value if value.is_initializer() else None
+        if value.shape is None or (default is not None and model.ir_version < 4):  # a constant
+            continue
+        if default is not None and len(default.shape) != len(value.shape):
+            continue
+        for index, dim in enumerate(value.shape):
+            size = None if default is None else default.shape.numpy()[index]
+            if not _is_size(dim) or size not in (None, dim):
+                label = _label(value, index, taken)
+                axes.append(InputAxis(str(value.name), index, real_name(dim), label, label, size))
+    owners: dict[str | None, InputAxis] = {}
+    for axis in sorted(axes, key=lambda axis: axis.default is not None):
+        owners.setdefault(axis.declared, axis)
+    return [a._replace(dim=a.declared or a.label) if owners[a.declared] is a else a for a in axes]
+
+
+def axis_ranges(axes: Sequence[InputAxis], ranges: Mapping[str, DimRange]) -> dict[str, DimRange]:
+    """The range of each axis, by its label. It is the first of these that is given.
+
+    1. The range for the axis itself.
+    2. That for its dim, under the dim's name or under the label of another axis of it.
+    3. That for its declared name, unless the input's default lies outside it.
+    """
+    by_dim = {axis.dim: ranges[axis.label] for axis in axes if axis.label in ranges} | dict(ranges)
+    found = {}
+    for axis in axes:
+        shared = ranges.get(axis.declared or "")
+        if shared is not None and axis.default is not None and axis.default not in shared:
+            shared = None
+        if bounds := ranges.get(axis.label) or by_dim.get(axis.dim) or shared:
+            found[axis.label] = bounds
+    return found
+
+
 def input_axes(value: ir.Value) -> tuple[int | str, ...] | None:
-    """A graph input's dims as sizes and names. A dim with no name is called `input:axis`."""
+    """A graph input's dims as declared: sizes and names. One with no name goes by its label."""
     if value.shape is None:
         return None
+    has_unnamed = not all(_is_size(dim) or real_name(dim) for dim in value.shape)
+    inputs = value.graph.inputs if has_unnamed and value.graph is not None else [value]
+    taken = _declared_names(inputs)
     return tuple(
-        dim if isinstance(dim, int) and dim >= 0 else real_name(dim) or f"{value.name}:{axis}"
+        dim if _is_size(dim) else real_name(dim) or _label(value, axis, taken)
         for axis, dim in enumerate(value.shape)
     )
 
 
+def _is_size(dim: int | ir.SymbolicDim) -> TypeGuard[int]:
+    return isinstance(dim, int) and dim >= 0
+
+
+def _declared_names(inputs: Iterable[ir.Value]) -> set[str | None]:
+    return {real_name(dim) for value in inputs for dim in value.shape or ()}
+
+
+def _label(value: ir.Value, axis: int, taken: Collection[str | None]) -> str:
+    label = f"{value.name}:{axis}"
+    while label in taken:
+        label += "_"
+    return label
+
+
 def dim_names(model: ir.Model) -> list[str]:
-    """The model's dynamic input dims, in order of first use."""
-    axes = (axis for value in model.graph.inputs for axis in input_axes(value) or ())
-    return list(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))
+    """The names of the model's dynamic input axes as declared, in order of first use."""
+    return list(dict.fromkeys(axis.declared or axis.label for axis in dynamic_axes(model)))
 
 
 def parse_dims(specs: DimSpecs) -> list[tuple[str, DimRange]]:
@@ -142,7 +217,7 @@ def parse_dims(specs: DimSpecs) -> list[tuple[str, DimRange]]:
 def resolve_dims(
     model: ir.Model, specs: DimSpecs, *, others: Collection[str] = ()
 ) -> dict[str, DimRange]:
-    """The user's pins and ranges under the names of `input_axes`, or names in `others`."""
+    """The user's pins and ranges under the names that `find_dim` gives, or names in `others`."""
     resolved: dict[str, DimRange] = {}
     for written, wanted in parse_dims(specs):
         name = written if written in others else find_dim(model, written, others=others)
@@ -189,16 +264,26 @@ def _check_relations(ranges: Mapping[str, DimRange]) -> None:
 
 
 def find_dim(model: ir.Model, name: str, *, others: Collection[str] = ()) -> int | str:
-    """The dim that `name` or `input:axis` means: its name, or its size if that is fixed."""
-    names = dim_names(model)
+    """What `name` or `input:axis` means: a name, or a size if that is fixed.
+
+    A declared name stands for all axes that have it, so one of several goes by its label.
+    """
+    dynamic, names = dynamic_axes(model), dim_names(model)
     if name in names:
         return name
-    input_name, _, axis = name.rpartition(":")
+    input_name, _, index = name.rpartition(":")
+    position = None
     for value in model.graph.inputs:
-        if value.name == input_name and re.fullmatch(r"-?\d{1,9}", axis):
+        if value.name == input_name and re.fullmatch(r"-?\d{1,9}", index):
             axes = input_axes(value) or ()
-            if -len(axes) <= int(axis) < len(axes):
-                return axes[int(axis)]
+            if -len(axes) <= int(index) < len(axes):
+                position = int(index) % len(axes)
+                if isinstance(size := axes[position], int):
+                    return size
+    for axis in dynamic:
+        if name == axis.label or (axis.input, axis.axis) == (input_name, position):
+            is_shared = sum(other.declared == axis.declared for other in dynamic) > 1
+            return axis.label if is_shared else axis.dim
     known = ", ".join([*names, *others])
     hint = f"its dims are {known}" if known else "all its input dims are fixed"
     raise InputError(f"the model has no dim {name}; {hint}")
@@ -208,9 +293,13 @@ def effective_dims(
     model: ir.Model, specs: DimSpecs, *, others: Collection[str] = ()
 ) -> dict[str, DimRange]:
     """The ranges stored in the model, overridden by the user's."""
-    known = {*dim_names(model), *others}
+    known = {*dim_names(model), *(axis.label for axis in dynamic_axes(model)), *others}
     stored = {name: bounds for name, bounds in stored_dims(model).items() if name in known}
-    return stored | resolve_dims(model, specs, others=others)
+    given = resolve_dims(model, specs, others=others)
+    for axis in dynamic_axes(model):
+        if axis.declared in given:  # that sets all its axes
+            stored.pop(axis.label, None)
+    return stored | given
 
 
 def stored_dims(model: ir.Model) -> dict[str, DimRange]:

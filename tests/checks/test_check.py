@@ -5,7 +5,6 @@ import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
-from onnx_preflight.dims import input_axes
 from random_graphs import random_graph
 from support import CASES, ROOT, command, load_case, make_feed, parse, run, session
 
@@ -15,7 +14,9 @@ RESAMPLER = """g (float[N] x, int64[B] lens) => (int64[1] n, int64[B] out) <int6
 
 
 def fails_at(model, dims):
-    spec = {v.name: [dims.get(d, d) for d in input_axes(v)] for v in model.graph.inputs}
+    spec = {
+        v.name: [dims.get(d, d) for d in pf.analyze(model).axes_of(v)] for v in model.graph.inputs
+    }
     loaded = session(model)
     try:
         loaded.run(None, make_feed(model, spec))

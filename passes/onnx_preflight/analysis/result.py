@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,16 +14,35 @@ from numpy.typing import ArrayLike
 
 from onnx_preflight.analysis.cache import fingerprint
 from onnx_preflight.analysis.call import Call, Detached
+from onnx_preflight.analysis.dim_names import read_expression
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
 from onnx_preflight.analysis.rules import tensor_fact
-from onnx_preflight.analysis.solver import Inference, Visit, infer, new_walk, revisit, solve
-from onnx_preflight.analysis.symbolic import Int, Origin, Symbol, lower, maximum, substitute, upper
-from onnx_preflight.dims import DimRange, DimSpecs, input_axes, resolve_dims
+from onnx_preflight.analysis.solver import (
+    Inference,
+    InputSymbols,
+    Visit,
+    infer,
+    new_walk,
+    rename_dims,
+    revisit,
+    solve,
+)
+from onnx_preflight.analysis.symbolic import Int, Origin, evaluate, lower, symbol, symbols_of, upper
+from onnx_preflight.dims import (
+    DimRange,
+    DimSpecs,
+    InputAxis,
+    axis_ranges,
+    dynamic_axes,
+    input_axes,
+    resolve_dims,
+)
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
 from onnx_preflight.storage import from_proto, load
 
 ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
+_MAX_WALKS = 3
 _cache: weakref.WeakKeyDictionary[ir.Model, tuple[list[object], Analysis]] = (
     weakref.WeakKeyDictionary()
 )
@@ -56,6 +75,9 @@ class Analysis:
     Attributes:
         requirements: The relations between sizes that nodes need, in the order of the nodes.
         input_dims: Each dynamic input dim, narrowed to what a successful run implies.
+        input_axes: Each dynamic input axis, with the dim that it is and the name that it has.
+            Axes with one name are one dim only where the graph ties them together.
+        pinned_axes: The axes whose size the given dims decide.
     """
 
     def __init__(
@@ -63,20 +85,43 @@ class Analysis:
         model: ir.Model,
         ranges: Mapping[str, DimRange] | None = None,
         given: Mapping[str, Fact] | None = None,
+        *,
+        axes: Sequence[InputAxis] | None = None,
+        sums: Collection[str] = (),
     ) -> None:
+        """`axes` and `sums` are what to take for granted: see `InputSymbols`."""
         # A model of our own over the same graphs lets the cache drop this with the caller's.
         functions = list(model.functions.values())
         self._model = ir.Model(model.graph, ir_version=model.ir_version, functions=functions)
         self._ranges = dict(ranges or {})
+        if axes is None:
+            axes = dynamic_axes(model)
+            if _reach_other_axes(axes, self._ranges):
+                unbounded = analyze(model)
+                axes, sums = unbounded.input_axes, unbounded._closed_sums(self._ranges)
+        self.input_axes: list[InputAxis] = list(axes)
+        self._sums: Collection[str] = sums
+        for _ in range(_MAX_WALKS):
+            has_tied = self._solve(given or {})
+            # A length that was given up before a tie may follow from the inputs after all.
+            if not has_tied or not self._walk.knowledge.tied_late:
+                break
+        self.requirements: list[Requirement] = self._walk.requirements
+
+    def _solve(self, given: Mapping[str, Fact]) -> bool:
+        """Walk the model, and return whether that showed any two dims to be one."""
         self._walk = walk = new_walk(self._model, self._ranges)
-        self.input_dims: dict[str, Int] = {}
-        inputs = []
-        for value in model.graph.inputs:
-            declared = self._declared(value)  # also for a given input, as it names the dims
-            inputs.append((given or {}).get(value.name or "", declared))
-        solve(walk, self._with_relations(inputs))
-        self.input_dims = {name: walk.current(dim) for name, dim in self.input_dims.items()}
-        self.requirements: list[Requirement] = walk.requirements
+        symbols = InputSymbols(walk.knowledge, self.input_axes, self._ranges, self._sums)
+        sizes = {(axis.input, axis.axis): symbols.sizes[axis.label] for axis in self.input_axes}
+        inputs = self._model.graph.inputs
+        solve(walk, [given.get(value.name or "") or _declared(value, sizes) for value in inputs])
+        self.input_axes, merged = symbols.settled()
+        self.input_dims = {a.dim: walk.current(symbols.sizes[a.label]) for a in self.input_axes}
+        starts = {axis: symbols.sizes[axis.label] for axis in self.input_axes}
+        self.pinned_axes = {axis: size for axis, size in starts.items() if isinstance(size, int)}
+        if merged:
+            rename_dims(walk, merged)
+        return bool(merged)
 
     def __getitem__(self, value: ir.Value | str | None) -> Fact:
         if value is None:
@@ -107,9 +152,81 @@ class Analysis:
         return max(lower(dim), 0), None if unlimited and most > 2**32 else most
 
     def at(self, sizes: Mapping[str, int]) -> Analysis:
-        """The analysis with some input dims, or lengths that depend on data, given by name."""
+        """The analysis with some input dims, or lengths that depend on data, given by name.
+
+        A name sets all axes that have it, but for those whose own dim is given.
+        """
         pins = {name: DimRange(size, size, pinned=True) for name, size in sizes.items()}
-        return Analysis(self._model, self._ranges | pins)
+        overruled = {axis.label for axis in self.input_axes if {axis.dim, axis.declared} & {*pins}}
+        ranges = {name: r for name, r in self._ranges.items() if name not in overruled} | pins
+        sums = {*self._sums, *self._closed_sums(ranges)}
+        return Analysis(self._model, ranges, axes=self.input_axes, sums=sums)
+
+    def as_declared(self, apart: Collection[str] = ()) -> Analysis:
+        """The analysis for a caller whose inputs are as the names of their dims say.
+
+        That is an assumption: good for an estimate, and never for a rewrite.
+
+        Args:
+            apart: Names and labels with a size of their own. Such a label's dim stays separate,
+                and such a name is not taken for an expression.
+        """
+        own = {a.dim: a.label for a in self.input_axes if a.label in apart or a.default is not None}
+        named = {axis.declared for axis in self.input_axes if axis.dim not in own}
+        axes = []
+        for axis in self.input_axes:
+            is_apart = axis.dim in own and (axis.declared in named or own[axis.dim] in apart)
+            axes.append(axis._replace(dim=own[axis.dim] if is_apart else axis.declared or axis.dim))
+        sums = {a.dim for a in axes if a.dim not in apart and a.declared in self.expression_names}
+        if axes == self.input_axes and not sums:
+            return self
+        return Analysis(self._model, self._ranges, axes=axes, sums=sums)
+
+    def axes_of(self, value: ir.Value) -> tuple[int | str, ...] | None:
+        """A model input's shape, as sizes and as names of `input_dims`."""
+        dims = {axis.axis: axis.dim for axis in self.input_axes if axis.input == value.name}
+        shape = input_axes(value)
+        return shape and tuple(dims.get(index, dim) for index, dim in enumerate(shape))
+
+    @cached_property
+    def expression_names(self) -> dict[str, Int]:
+        """The input dim names that spell an expression over others, where the graph agrees.
+
+        It agrees if what its nodes need of such a dim holds at ordinary sizes. So a mask named
+        `P + 1` that meets `P + T` keys does not count. Nothing is proven by this.
+        """
+        names = dict.fromkeys(axis.declared or axis.label for axis in self.input_axes)
+        symbols = {name: symbol(name, 0, MAX_DIM, Origin.INPUT) for name in names}
+        spelled = {name: read_expression(name, symbols) for name in names}
+        ordinary = {name: 12 * (index + 2) for index, name in enumerate(names)}
+        ordinary |= {name: evaluate(x, ordinary) for name, x in spelled.items() if x is not None}
+        sizes = {axis.dim: ordinary[axis.declared or axis.label] for axis in self.input_axes}
+
+        def agrees(name: str, expression: Int) -> bool:
+            dims = {axis.dim for axis in self.input_axes if axis.declared == name}
+            involved = dims | {s.name for s in symbols_of([expression])}
+            for requirement in self.requirements:
+                sides = {s.name for s in symbols_of((requirement.left, requirement.right))}
+                is_relevant = len(sides) > 1 and sides & dims and sides & (involved - dims)
+                if is_relevant and sides <= sizes.keys():
+                    a, b = evaluate(requirement.left, sizes), evaluate(requirement.right, sizes)
+                    if not requirement.met_by(a, b):
+                        return False
+            return True
+
+        return {name: x for name, x in spelled.items() if x is not None and agrees(name, x)}
+
+    def _closed_sums(self, ranges: Mapping[str, DimRange]) -> set[str]:
+        """The dims with no range of their own whose names spell an expression over pinned dims."""
+        bounds = axis_ranges(self.input_axes, ranges)
+        pinned = {a.dim for a in self.input_axes if bounds.get(a.label, DimRange()).pinned}
+        return {
+            axis.dim
+            for axis in self.input_axes
+            if axis.label not in bounds
+            and axis.declared in self.expression_names
+            and all(s.name in pinned for s in symbols_of([self.expression_names[axis.declared]]))
+        }
 
     def shapes_at(
         self, shapes: Mapping[str, Sequence[int]], values: Mapping[str, ArrayLike] | None = None
@@ -118,15 +235,18 @@ class Analysis:
 
         A dim that depends on data is None, and so is a shape of unknown rank.
         """
-        given, pins = {}, {}
-        for name in {**shapes, **(values or {})}:
-            given[name] = fact = self._given(name, shapes.get(name), (values or {}).get(name))
-            for axis, size in zip(input_axes(self._by_name[name]) or (), fact.dims or ()):
-                if isinstance(axis, str):
-                    pins[axis] = DimRange(size, size, pinned=True)
+        given = {
+            name: self._given(name, shapes.get(name), (values or {}).get(name))
+            for name in {**shapes, **(values or {})}
+        }
+        pins = {}
+        for axis in self.input_axes:
+            if dims := given.get(axis.input, UNKNOWN).dims:
+                pins[axis.label] = DimRange(dims[axis.axis], dims[axis.axis], pinned=True)
+        pinned = Analysis(self._model, pins, given, axes=self.input_axes)
         return {
             name: None if dims is None else tuple(d if isinstance(d, int) else None for d in dims)
-            for name, dims in Analysis(self._model, pins, given).shapes.items()
+            for name, dims in pinned.shapes.items()
         }
 
     def call(self, node: ir.Node) -> Call:
@@ -175,26 +295,6 @@ class Analysis:
                     found.setdefault(value.name, value)
         return found
 
-    def _declared(self, value: ir.Value) -> Fact:
-        if not isinstance(value.type, ir.TensorType | None):
-            return _container(value.type)
-        axes = input_axes(value)
-        for name in axes or ():
-            if isinstance(name, str) and name not in self.input_dims:
-                self.input_dims[name] = self._walk.fresh(name, 0, MAX_DIM, Origin.INPUT)
-        dims = tuple(self.input_dims[a] if isinstance(a, str) else a for a in axes or ())
-        return Fact(value.dtype, None if axes is None else dims)
-
-    def _with_relations(self, inputs: list[Fact]) -> list[Fact]:
-        """The inputs' facts, with each dim that the user relates to others in terms of those."""
-        sums = {}
-        for name, bounds in self._ranges.items():
-            if bounds.equals is not None and isinstance(self.input_dims.get(name), Symbol):
-                size = maximum(bounds.equals.at(self.input_dims), 0)
-                sums[self.input_dims[name]] = size
-                self.input_dims[name] = size
-        return [fact.mapped(lambda dim: substitute(dim, sums)) for fact in inputs]
-
     def _given(self, name: str, shape: Sequence[int] | None, data: ArrayLike | None) -> Fact:
         inputs = {value.name: value for value in self._model.graph.inputs}
         if name not in inputs:
@@ -203,12 +303,12 @@ class Analysis:
             )
         value = inputs[name]
         if not isinstance(value.type, ir.TensorType | None):
-            return self._declared(value)
+            return _container(value.type)
         if data is not None and value.dtype is not None:
             fact = tensor_fact(ir.tensor(np.asarray(data, value.dtype.numpy())))
         else:
             fact = Fact(value.dtype, tuple(map(int, shape or ())))
-        axes, dims = input_axes(value), fact.dims or ()
+        axes, dims = self.axes_of(value), fact.dims or ()
         if axes is not None and (
             len(axes) != len(dims) or any(isinstance(a, int) and a != d for a, d in zip(axes, dims))
         ):
@@ -230,6 +330,8 @@ class Overlay(Analysis):
         self._model, self._ranges = base._model, base._ranges
         self._walk = base._walk.fork()
         self.input_dims = dict(base.input_dims)
+        self.input_axes, self.pinned_axes = base.input_axes, base.pinned_axes
+        self._sums = base._sums
         self.requirements = self._walk.requirements
 
     def record(self, value: ir.Value, fact: Fact) -> None:
@@ -258,6 +360,28 @@ class Overlay(Analysis):
 
     def _forget_names(self) -> None:
         vars(self).pop("_by_name", None)
+
+
+def _reach_other_axes(axes: Sequence[InputAxis], ranges: Mapping[str, DimRange]) -> bool:
+    """Whether ranges may bear on axes that they do not name: tied ones, or one named `P + T`."""
+    named = [axis for axis in axes if axis.declared is not None]
+    pinned = {name: bounds.low for name, bounds in ranges.items() if bounds.pinned}
+    return any(
+        axis.label in ranges or read_expression(axis.declared or "", pinned) is not None
+        for axis in named
+    )
+
+
+def _declared(value: ir.Value, sizes: Mapping[tuple[str, int], Int]) -> Fact:
+    """What the runtime checks of an input. It does not hold a default against the declaration."""
+    if not isinstance(value.type, ir.TensorType | None):
+        return _container(value.type)
+    default = value.const_value if value.is_initializer() else None
+    if value.shape is None or (default is not None and len(default.shape) != len(value.shape)):
+        return Fact(value.dtype)
+    declared = (dim if isinstance(dim, int) else 0 for dim in value.shape)
+    name = str(value.name)
+    return Fact(value.dtype, tuple(sizes.get((name, i), dim) for i, dim in enumerate(declared)))
 
 
 def _container(declared: ir.TypeProtocol | None) -> Fact:

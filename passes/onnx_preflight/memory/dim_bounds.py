@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -26,6 +27,15 @@ class DimBounds(NamedTuple):
     fit: str | None
 
 
+def named_dims(model: ir.Model, specs: DimSpecs, fit: str | None) -> set[str]:
+    """The input dims that the user's arguments or the stored ranges give a size of their own."""
+    found = set()
+    for name in [*dict(parse_dims(specs)), *stored_dims(model), fit or ""]:
+        with contextlib.suppress(InputError):  # it may name a length that depends on data
+            found.add(str(find_dim(model, name)))
+    return found
+
+
 def resolve_bounds(model: ir.Model, facts: Analysis, specs: DimSpecs, fit: str | None) -> DimBounds:
     """What the user's arguments and the stored ranges mean. Every input dim must get a bound."""
     given = parse_dims(specs)
@@ -42,7 +52,7 @@ def resolve_bounds(model: ir.Model, facts: Analysis, specs: DimSpecs, fit: str |
     bounded = {name for name, limits in ranges.items() if limits.high is not None}
     if fit is not None:  # the budget bounds it
         bounded |= {fit, equal_dim(facts, fit) or fit}
-    _require_bounds(dim_names(model), bounded, facts)
+    _require_bounds(list(facts.input_dims), bounded, facts)
     return DimBounds(ranges, fit)
 
 

@@ -9,7 +9,7 @@ from onnx_preflight.analysis import MAX_DIM, ModelSource, analyze, as_model
 from onnx_preflight.dims import DimRange, DimSpecs, dim_names, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.chart import check_chart_path, draw_chart
-from onnx_preflight.memory.dim_bounds import resolve_bounds
+from onnx_preflight.memory.dim_bounds import named_dims, resolve_bounds
 from onnx_preflight.memory.estimator import Estimator
 from onnx_preflight.memory.functions import without_functions
 from onnx_preflight.memory.report import Plan
@@ -47,7 +47,7 @@ def plan(
     loaded = without_functions(as_model(model))
     specs = parse_dims(dims)
     relations = [(name, given) for name, given in specs if given.equals]
-    facts = analyze(loaded, relations)
+    facts = analyze(loaded, relations).as_declared(apart=named_dims(loaded, specs, fit))
     ranges, fit = resolve_bounds(loaded, facts, specs, fit)
     estimator = Estimator(loaded, facts, ranges)
     if fit is not None and limit is not None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Int, annotated_values, first_failure
-from onnx_preflight.dims import PINS_KEY, DimSpecs, input_axes, parse_dims, real_name, resolve_dims
+from onnx_preflight.dims import PINS_KEY, DimSpecs, InputAxis, parse_dims, real_name, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
 from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass
@@ -42,10 +42,11 @@ class PinDimsPass(RewritePass):
         if not pins:
             return
         sizes = {name: pin.low for name, pin in pins.items()}
-        if failure := first_failure(Analysis(model, pins)):
+        pinned = Analysis(model, pins)
+        if failure := first_failure(pinned):
             shown = ", ".join(f"{name}={size}" for name, size in sizes.items())
             raise InputError(f"the model cannot run at {shown}: {failure}; pin other sizes")
-        _pin_inputs(context, sizes)
+        _pin_inputs(context, pinned.pinned_axes)
         context.reanalyze()
         _pin_annotations(context, sizes)
         context.reanalyze()  # the annotation of a scan output bears on its Loop's result
@@ -54,11 +55,17 @@ class PinDimsPass(RewritePass):
             context.applied(name, f"pinned at {pins[name].show(size)}")
 
 
-def _pin_inputs(context: PassContext, sizes: Mapping[str, int]) -> None:
+def _pin_inputs(context: PassContext, sizes: Mapping[InputAxis, int]) -> None:
+    for axis, size in sizes.items():
+        if axis.default not in (None, size):
+            raise InputError(
+                f"the default of input {axis.input} has size {axis.default} on axis {axis.axis}, "
+                f"so {axis.dim} cannot be pinned at {size}; pin it at {axis.default}, or not at all"
+            )
+    by_position = {(axis.input, axis.axis): size for axis, size in sizes.items()}
     for value in context.model.graph.inputs:
-        axes = input_axes(value) or ()
-        pinned = [sizes.get(axis) if isinstance(axis, str) else None for axis in axes]
-        _set_static_dims(context.edit, value, pinned)
+        positions = ((str(value.name), axis) for axis in range(len(value.shape or ())))
+        _set_static_dims(context.edit, value, [by_position.get(at) for at in positions])
 
 
 def _pin_annotations(context: PassContext, sizes: Mapping[str, int]) -> None:

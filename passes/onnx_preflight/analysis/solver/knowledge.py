@@ -6,12 +6,13 @@ import copy
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from onnx_preflight.analysis.facts import MAX_DIM, Fact, Need, Requirement
+from onnx_preflight.analysis.solver.ties import forces_equal
 from onnx_preflight.analysis.symbolic import (
     Expr,
     Int,
@@ -35,6 +36,7 @@ _MAX_MAGNITUDE = 2**320
 _RECENT_SHAPES = 64
 _Key = TypeVar("_Key")
 _Held = TypeVar("_Held")
+Ties = dict[Expr, Int]
 
 
 class Mark(NamedTuple):
@@ -49,7 +51,11 @@ class Knowledge:
     """Hands out symbols, and narrows or replaces them as requirements come in.
 
     A scope is a subgraph that may run never or many times. What it implies about outer symbols
-    need not hold outside, so a symbol is only narrowed in the scope that made it.
+    need not hold outside, so a symbol is only narrowed in the scope that made it. Input dims that
+    it ties are equal until it ends.
+
+    Attributes:
+        tied_late: Whether dims were tied after a length had been given up as unknown.
     """
 
     def __init__(self, ranges: Mapping[str, DimRange]) -> None:
@@ -61,6 +67,10 @@ class Knowledge:
         self._named: dict[Int, Int] = {}  # expressions that were given a symbol as a length
         self._shapes: dict[tuple[Int, ...], None] = {}  # of tensors that exist, by age
         self._refreshed: dict[Fact, Fact] = {}
+        self._claims: dict[str, Sequence[Int]] = {}  # what each input dim's name says it equals
+        self._scope_ties: Ties = {}
+        self._has_unknown_length = False
+        self.tied_late = False
 
     def fork(self) -> Knowledge:
         """A copy that learns and hands out symbols without changing this one."""
@@ -70,12 +80,21 @@ class Knowledge:
         twin._shapes, twin._refreshed = self._shapes.copy(), {}
         return twin
 
+    def input_dim(self, name: str, lo: int, hi: int) -> Int:
+        self._order[name] = len(self._order)
+        return symbol(name, min(lo, hi), hi, Origin.INPUT)
+
+    def claim(self, dims: Iterable[str], sizes: Sequence[Int]) -> None:
+        """Note that, going by their names, some input dims equal all of these sizes."""
+        self._claims.update(dict.fromkeys(dims, sizes))
+
     def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
         stem = name
         while name in self._order:
             self._repeats[stem] += 1
             name = f"{stem}#{self._repeats[stem] + 1}"
         self._order[name] = len(self._order)
+        self._has_unknown_length |= origin is not Origin.VALUE
         wanted = self._ranges.get(name)
         if wanted is not None and origin is not Origin.VALUE:
             lo = min(max(lo, wanted.low), hi)
@@ -102,9 +121,7 @@ class Knowledge:
 
     def current(self, x: Int) -> Int:
         """`x` in the light of all that has been learned."""
-        while isinstance(x, Expr) and not self._known.keys().isdisjoint(x.symbols):
-            x = substitute(x, self._known)
-        return x
+        return _replaced(x, self._known)
 
     def refresh(self, fact: Fact) -> Fact:
         """`fact` in the light of all that has been learned. Its new shape counts as seen."""
@@ -126,13 +143,18 @@ class Knowledge:
         return found
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self) -> Iterator[Ties]:
+        """Yields a table that fills with the ties that hold only inside."""
         outer, shapes, named = self._scope_start, len(self._shapes), len(self._named)
-        self._scope_start = len(self._order)
+        outer_ties = self._scope_ties
+        self._scope_start, self._scope_ties = len(self._order), {}
         try:
-            yield
+            yield self._scope_ties
         finally:
-            self._scope_start = outer
+            for tied in self._scope_ties:
+                del self._known[tied]
+                self._refreshed.clear()
+            self._scope_start, self._scope_ties = outer, outer_ties
             _truncate(self._shapes, shapes)
             _truncate(self._named, named)  # those symbols may have been narrowed in here
 
@@ -180,6 +202,37 @@ class Knowledge:
         by_terms = sum(reach(polynomial([term])) for term in x.terms) + abs(x.const)
         return min(reach(x), by_terms) <= hi and (lo < 0 or at_least(x, 0))
 
+    def learn_ties(self, requirement: Requirement) -> bool:
+        """Believe the names that a requirement bears out. Returns whether there were any."""
+        if not self._claims or requirement.need not in (Need.EQUAL, Need.BROADCAST):
+            return False
+        a, b = self.current(requirement.left), self.current(requirement.right)
+        symbols = symbols_of((a, b)) if a != b else []
+        for dim in symbols:
+            for claimed in dict.fromkeys(map(self.current, self._claims.get(dim.name, ()))):
+                is_involved = not isinstance(claimed, Expr) or claimed.symbols.issubset(symbols)
+                is_forced = is_involved and forces_equal(requirement.need, a, b, dim, claimed)
+                if is_forced and self._tie(dim, claimed):
+                    self.learn_ties(requirement)
+                    return True
+        return False
+
+    def learn_common_ties(self, first: Ties, *others: Ties) -> None:
+        """Take what several scopes all tied as tied here, where one of them has run."""
+        for dim, size in first.items():
+            if all(_replaced(dim, ties) == _replaced(size, ties) for ties in others):
+                self._tie(self.current(dim), self.current(size))
+
+    def _tie(self, a: Int, b: Int) -> bool:
+        for old, new in ((a, b), (b, a)):
+            if isinstance(old, Symbol) and self._can_replace(old, new):
+                if not self._unify(old, new):  # it is from an outer scope
+                    self._scope_ties[old] = new
+                    self._set(old, new)
+                self.tied_late |= self._has_unknown_length
+                return True
+        return False
+
     def learn(self, requirement: Requirement) -> None:
         """Take a requirement as met."""
         a, b = self.current(requirement.left), self.current(requirement.right)
@@ -199,16 +252,19 @@ class Knowledge:
         """Replace the symbol `a` by `b`, if `b` is made of older symbols, so none comes back."""
         if not isinstance(a, Symbol) or self._order[a.name] < self._scope_start:
             return False
+        if not self._can_replace(a, b):
+            return False
+        self._set(a, b)
+        self._learn_nonnegative(b - a.lo)
+        return True
+
+    def _can_replace(self, a: Symbol, b: Int) -> bool:
         others = b.symbols if isinstance(b, Expr) else ()
         if any(
             self._order[s.name] >= self._order[a.name] or s.origin is Origin.VALUE for s in others
         ):
             return False
-        if upper(b) < a.lo or lower(b) > a.hi:
-            return False
-        self._set(a, b)
-        self._learn_nonnegative(b - a.lo)
-        return True
+        return upper(b) >= a.lo and lower(b) <= a.hi
 
     def _learn_nonnegative(self, x: Int) -> None:
         if not isinstance(x, Expr) or at_least(x, 0):
@@ -236,6 +292,12 @@ class Knowledge:
     def _set(self, old: Symbol, new: Int) -> None:
         self._known[old] = new
         self._refreshed.clear()
+
+
+def _replaced(x: Int, replacements: Mapping[Expr, Int]) -> Int:
+    while isinstance(x, Expr) and not replacements.keys().isdisjoint(x.symbols):
+        x = substitute(x, replacements)
+    return x
 
 
 def too_large(x: Expr) -> bool:
