@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -169,6 +170,7 @@ def test_a_tolerance_counts_only_without_exact(source, tmp_path):
     with pytest.raises(VerificationError) as raised:
         workflow.rewrite(source, tmp_path / "out.onnx", rtol=2.5)
     assert raised.value.rewrite_report.files == []
+    assert pickle.loads(pickle.dumps(raised.value)).rewrite_report.files == []
     report = workflow.rewrite(source, tmp_path / "out.onnx", rtol=2.5, exact=False)
     assert report.verification.verdict == "close"
     assert report.files[0] == tmp_path / "out.onnx"

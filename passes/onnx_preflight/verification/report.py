@@ -217,7 +217,7 @@ class VerificationError(PreflightError, ir.passes.PassError):
         self.exit_status = report.exit_status or 1
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.report, str(self))
+        return type(self), (self.report, str(self), self.rewrite_report)
 
 
 def show_sizes(sizes: dict[str, int]) -> str:
