@@ -152,3 +152,10 @@ def test_what_a_branch_needs_of_a_length_does_not_hold_outside_it():
 def test_split_sizes_in_an_attribute_count_like_those_in_an_input():
     facts = pf.analyze(parse("g (float[N] x) => (y, z) { y, z = Split<split=[2, 3]>(x) }", 11))
     assert (facts["x"].dims, facts["y"].dims, facts["z"].dims) == ((5,), (2,), (3,))
+
+
+@pytest.mark.parametrize("rule", [lambda call: None, lambda call: call.shape()])
+def test_a_rule_that_returns_no_fact_is_named(rule, monkeypatch):
+    monkeypatch.setitem(RULES, ("lab", "Op"), rule)
+    with pytest.raises(TypeError, match="the rule for Op returned"):
+        pf.analyze(parse("g (float[N] x) => (y) { y = lab.Op(x) }"))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand
 from onnx_preflight.analysis.facts import UNKNOWN, Fact, Need, Requirement
 from onnx_preflight.analysis.rules import contents, infer_with_onnx
-from onnx_preflight.analysis.solver.walk import Walk, requirement_of
+from onnx_preflight.analysis.solver.walk import Walk, apply_rule, requirement_of
 from onnx_preflight.analysis.symbolic import Int, Unknown
 
 
@@ -63,7 +63,7 @@ def _apply(call: Call) -> Sequence[Fact]:
     if rule is None:
         return infer_with_onnx(call, rank_only=False)
     try:
-        found = rule(call)
+        found = apply_rule(rule, call)
     except Unknown:
         return infer_with_onnx(call, rank_only=True)
     if not isinstance(found, Fact):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand, output_name
+from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand, Rule, output_name
 from onnx_preflight.analysis.facts import INTEGER_RANGES, UNKNOWN, Fact, Need, Requirement, Source
 from onnx_preflight.analysis.rules import contents, infer_with_onnx, result_span, tensor_fact
 from onnx_preflight.analysis.solver.knowledge import Knowledge, Ties, too_large
@@ -146,7 +146,7 @@ class Walk:
         rule = RULES.get(op)
         try:
             if rule is not None:
-                found = rule(call)
+                found = apply_rule(rule, call)
                 return (self._with_elements(call, found),) if isinstance(found, Fact) else found
             if op in self._control_flow:
                 return self._control_flow[op](self, call)
@@ -263,6 +263,19 @@ class Walk:
             self.knowledge.length(dim, name if alone and from_data(dim) else f"{name}:{axis}")
             for axis, dim in enumerate(dims)
         )
+
+
+def apply_rule(rule: Rule, call: Call) -> Fact | Sequence[Fact]:
+    """A rule's facts. Anything else is refused here, where the op can still be named."""
+    found = rule(call)
+    if isinstance(found, Fact):
+        return found
+    if isinstance(found, Sequence) and all(isinstance(fact, Fact) for fact in found):
+        return found
+    raise TypeError(
+        f"the rule for {call.node.op_type} returned {found!r}; "
+        "return `call.result(dims)`, or a list with one for each output"
+    )
 
 
 def nested(outer: Frame, *guards: Int) -> Frame:

@@ -18,13 +18,16 @@ class _Dim(NamedTuple):
     axis: int
 
 
+_INTEGER_ATTRIBUTES = (ir.AttributeType.INT, ir.AttributeType.INTS)
+
+
 def oversized_constants(model: ir.Model) -> Iterator[tuple[ir.Node, list[int]]]:
     """Each Constant that no file could hold, with its numbers."""
     for node in all_nodes(model):
         if not is_op(node, "Constant") or "value" in node.attributes:
             continue
         attr = node.attributes.get("value_ints") or node.attributes.get("value_int")
-        if attr is None or attr.is_ref():
+        if attr is None or attr.is_ref() or attr.type not in _INTEGER_ATTRIBUTES:
             continue
         numbers = list(attr.value) if isinstance(attr.value, Sequence) else [attr.value]
         if not all(map(_fits, numbers)):
