@@ -198,7 +198,10 @@ def test_no_mutant_that_differs_is_proven(caplog):
                 refused += 1
                 continue
             proven += 1
-            running = session(mutant)
+            try:
+                running = session(mutant)
+            except Exception as error:
+                raise AssertionError(f"seed {seed}:\n{ir.to_onnx_text(mutant)}") from error
             for feed, wanted in expected:
                 assert same_bits(wanted, running.run(None, feed)), (
                     f"seed {seed}:\n{ir.to_onnx_text(mutant)}"

@@ -33,7 +33,7 @@ class Numbering(abc.ABC):
     """The terms of one model's values.
 
     Attributes:
-        terms: By value, in the order of the nodes. A branch that is never taken has none.
+        terms: By value, in the order of the nodes.
         unproven: The nodes that are not shown to run wherever A does.
     """
 
@@ -159,7 +159,9 @@ class Numbering(abc.ABC):
     def _branch(self, node: ir.Node, condition: Term, scope: Scope) -> None:
         branches = [node.attributes[name].as_graph() for name in ("then_branch", "else_branch")]
         if constant := condition.fact.constant:
-            taken = branches[0 if constant[0] else 1]
+            taken, other = branches if constant[0] else branches[::-1]
+            # The other branch never runs, but a fault in it could stop the model from loading.
+            self._walk(other, scope.child("not taken"))
             for value, term in zip(node.outputs, self._walk(taken, scope)):
                 self._assign(value, term)
             return
@@ -247,7 +249,7 @@ class OriginalNumbering(Numbering):
         node = value.producer()
         if node is None or node in self._live:
             self._table.sizes.identify(self._facts[value], term.fact)
-            self._table.sizes.note(self._facts[value])
+        self._table.sizes.note(self._facts[value])
 
 
 class RewriteNumbering(Numbering):
