@@ -1,3 +1,4 @@
+import contextlib
 import copy
 
 import numpy as np
@@ -8,10 +9,23 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.onnxscript_hook import optimize
-from support import CASES, ROOT, load_case, needs_new_runtime, parse, run, same_bits
+from random_graphs import random_graph
+from support import (
+    CASES,
+    ROOT,
+    feeds_at,
+    load_case,
+    make_feed,
+    needs_new_runtime,
+    op_types,
+    parse,
+    run,
+    same_bits,
+    session,
+)
 
 # onnxscript's own rules get these wrong, with no sentinel, annotation or overflow involved.
-OWN_FAULTS = {"abs_of_dim_minus3", "default_slice_end", "flatten_empty", "tiny_epsilon"}
+OWN_FAULTS = {"default_slice_end", "flatten_empty", "tiny_epsilon"}
 FLOAT_MATH = "f16_weight"  # onnxscript folds its Exp with NumPy, which rounds otherwise
 
 
@@ -63,3 +77,95 @@ def test_before_weights_are_attached():
     expected, data, weight.const_value = run(model, feed), weight.const_value, None
     optimize(model).graph.initializers["w"].const_value = data
     assert same_bits(expected, run(model, feed))
+
+
+def agrees(optimizer, proto, feeds):
+    """Whether an optimizer's result loads and gives the original's bits."""
+    original = session(proto)
+    expected = [original.run(None, feed) for feed in feeds]
+    try:
+        changed = session(optimizer(copy.deepcopy(proto)))
+        return same_bits(expected, [changed.run(None, feed) for feed in feeds])
+    except Exception:
+        return False
+
+
+RESHAPE = "s = Shape(x) n = Slice(s, zero, one) t = Concat<axis=0>(n, {}) y = Reshape({}, t)"
+HALVES = "a = Slice(x, zero, two, one) b = Slice(x, two, end, one) y = Concat<axis=1>(b, a)"
+# Rules that match only once our passes have found a shape or a constant.
+EXPOSED = {
+    "reshape": (13, 4, RESHAPE.format("two, two", "x")),
+    "empty reshape": (13, 4, "e = Slice(x, one, one, one) " + RESHAPE.format("zero", "e")),
+    "halves": (17, 4, HALVES),
+    "odd halves": (18, 5, HALVES),
+}
+
+
+@pytest.mark.parametrize("name", EXPOSED)
+def test_rules_that_our_passes_expose(name):
+    opset, width, body = EXPOSED[name]
+    model = parse(
+        f"""g (float[N,{width}] x) => (float[] y)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] end = {{MAX}}>
+        {{ {body} }}""",
+        opset=opset,
+    )
+    assert agrees(optimize, ir.to_proto(model), list(feeds_at(model, [1, 3])))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_never_worse_than_onnxscript_alone(seed):
+    model = ir.from_onnx_text(random_graph(seed))
+    proto, feeds = ir.to_proto(model), []
+    for size in (0, 1, 3):
+        shapes = {"x": [size, 3], "z": [3], "w": [size, 3]}
+        feed = make_feed(model, {**shapes, "k": {"v": [2]}, "flag": {"v": size == 1}})
+        with contextlib.suppress(Exception):  # the generator does not track sizes
+            run(proto, feed)
+            feeds.append(feed)
+    if feeds and not agrees(optimize, proto, feeds):
+        assert not agrees(onnxscript.optimizer.optimize, proto, feeds)
+
+
+@pytest.mark.parametrize("dim", ["?", '"?"', "-1"])
+def test_axes_that_only_look_alike_stay_apart(dim):
+    model = parse(
+        f"""g (float[{dim}] x, float[{dim}] z) => (float[rows] y) <float[{dim}] a, float[{dim}] b>
+        {{ a = Neg(x) b = Neg(z) s = Shape(b) y = Expand(a, s) }}"""
+    )
+    before = ir.to_proto(model)
+    after = optimize(before)
+    assert agrees(optimize, before, [make_feed(model, {"x": [1], "z": [3]})])
+    assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
+    assert b"onnx_preflight_dim" not in after.SerializeToString()
+
+
+def test_axes_that_are_proven_equal_share_a_name():
+    model = parse("g (float[?] x) => (float[?] y) { a = Neg(x) s = Shape(x) y = Expand(a, s) }")
+    assert op_types(optimize(model)) == ["Neg"]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        optimize,
+        lambda proto: optimize(proto, verify=True),
+        lambda proto: pytest.raises(TypeError, optimize, proto, no_such_option=1),
+        pf.analyze,
+        pf.check,
+        lambda proto: pf.plan(proto, dims={"N": 2}),
+        lambda proto: pf.verify(proto, proto),
+    ],
+)
+def test_a_proto_argument_is_untouched(use):
+    proto = ir.to_proto(
+        parse(
+            """g (float[N] x, bool c) => (float[N] y, float[1] v) <float[1] w = {2}> {
+            v = Identity(w)
+            y = If(c) <then_branch = a () => (float[N] p) <float[1] k = {3}> { p = Mul(x, k) },
+                       else_branch = b () => (float[N] q) <float[1] k = {4}> { q = Add(x, k) }> }"""
+        )
+    )
+    before = proto.SerializeToString()
+    use(proto)
+    assert proto.SerializeToString() == before

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -12,9 +12,16 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight import storage
-from onnx_preflight.analysis import INTEGER_RANGES, Analysis, Unknown, analyze, slice_bounds
-from onnx_preflight.dims import input_axes
-from onnx_preflight.graph import all_nodes, is_op
+from onnx_preflight.analysis import (
+    INTEGER_RANGES,
+    Analysis,
+    Expr,
+    Unknown,
+    analyze,
+    lower,
+    slice_bounds,
+)
+from onnx_preflight.graph import all_nodes, is_op, nested_graphs, opset_version, producer_of
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.presets import pipeline
 
@@ -22,6 +29,7 @@ __all__ = ["optimize"]
 
 _Model = TypeVar("_Model", onnx.ModelProto, ir.Model)
 _HIDDEN = "onnx_preflight.hidden"
+_STAND_IN = "onnx_preflight_dim_"
 # On large integers, NumPy and the runtime get different results from these.
 _INEXACT = ("Cast", "CastLike", "Pow", "ReduceProd", "ReduceSum")
 
@@ -71,34 +79,68 @@ class _GuardedOptimizer(ir.passes.InPlacePass):
             InlinePass()(model)
         # Repair first: onnxscript never asks before it folds a poisoned annotation.
         pipeline(passes=["fold-constants", "slice-sentinels", "repair-shapes"])(model)
-        with _hiding_hazards(model), _distinct_input_dims(model):
+        facts = analyze(model)
+        with _hiding_hazards(model, facts), _proven_dim_names(model, facts):
             optimize_ir(model, **self._options)
+        _drop_early_allowzero(model)
         pipeline(passes=["slice-sentinels", "repair-shapes"])(model)
         return ir.passes.PassResult(model, True)
 
 
 @contextmanager
-def _distinct_input_dims(model: ir.Model) -> Iterator[None]:
-    """onnxscript would fold a dim declared as -1 to that number, and take all `?` for one size."""
-    declared = {value: value.shape for value in model.graph.inputs}
-    for value in declared:
-        if (axes := input_axes(value)) is not None:
-            value.shape = ir.Shape(axes)
+def _proven_dim_names(model: ir.Model, facts: Analysis) -> Iterator[None]:
+    """For the block, give two dims one name only if they are proven equal.
+
+    onnxscript believes every name. It would also take all `?` for one size, and fold a dim that
+    is declared as -1 to that number.
+    """
+    declared = {value: value.shape for value in _values(model)}
+    output_shapes = [value.shape for value in model.graph.outputs]
+    stand_ins: dict[Hashable, str] = {}
+    for value, shape in declared.items():
+        if shape is None:
+            continue
+        proven, dims = facts[value].dims or (), []
+        for axis, dim in enumerate(shape):
+            if not isinstance(dim, int) or dim < 0:
+                is_known = len(proven) == len(shape) and isinstance(proven[axis], Expr)
+                size = proven[axis] if is_known else (value, axis)
+                dim = stand_ins.setdefault(size, f"{_STAND_IN}{len(stand_ins)}")
+            dims.append(dim)
+        value.shape = ir.Shape(dims)
     try:
         yield
     finally:
-        for value, shape in declared.items():
-            value.shape = shape
+        # An output may be a new value by now, or the same value as an input.
+        declared.update(zip(model.graph.outputs, output_shapes))
+        for value in _values(model):
+            value.shape = _without_stand_ins(value.shape, declared.get(value))
+        for value in model.graph.inputs:
+            value.shape = declared[value]
+
+
+def _values(model: ir.Model) -> Iterator[ir.Value]:
+    """The inputs and node outputs outside functions."""
+    for graph in nested_graphs(model.graph):
+        yield from graph.inputs
+        yield from (value for node in graph for value in node.outputs)
+
+
+def _without_stand_ins(shape: ir.Shape | None, declared: ir.Shape | None) -> ir.Shape | None:
+    """The declared shape, or else what onnxscript has inferred, less the names that we gave it."""
+    if declared is not None or shape is None:
+        return declared
+    return ir.Shape([None if _STAND_IN in str(dim) else dim for dim in shape])
 
 
 @contextmanager
-def _hiding_hazards(model: ir.Model) -> Iterator[None]:
+def _hiding_hazards(model: ir.Model, facts: Analysis) -> Iterator[None]:
     """Make the nodes that onnxscript would misjudge look like custom ops.
 
     `should_fold` is not enough: it does not stop shape inference or the symbolic evaluators.
     """
-    facts = analyze(model)
-    hazards = [node for graph in facts.graphs() for node in graph if _is_hazard(node, facts)]
+    nodes, opset = (node for graph in facts.graphs() for node in graph), _opset(model)
+    hazards = [node for node in nodes if _is_hazard(node, facts, opset)]
     for node in hazards:
         node.domain = _HIDDEN
     roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
@@ -117,16 +159,55 @@ def _hiding_hazards(model: ir.Model) -> Iterator[None]:
                 root.opset_imports.setdefault("", version)
 
 
-def _is_hazard(node: ir.Node, facts: Analysis) -> bool:
+def _is_hazard(node: ir.Node, facts: Analysis, opset: int) -> bool:
+    """Whether onnxscript would get this node wrong.
+
+    Its rules ask neither for the model's opset nor whether a tensor is empty, and our constants and
+    annotations let them match where they would not in the original.
+    """
     if is_op(node, "Slice"):
-        try:
-            bounds = slice_bounds(facts.call(node))
-        except Unknown:
-            return False
-        # ONNX's inference and its reference evaluator each misread some reversals.
-        is_static = facts[node.inputs[0]].count is not None
-        return any(bound.ambiguous or (bound.backward and is_static) for bound in bounds)
+        return _is_misread_slice(node, facts) or _becomes_a_bad_split(node, facts, opset)
+    if is_op(node, "Reshape", "Flatten"):  # in the target that it writes, a 0 has other meanings
+        return 0 in (facts[node.outputs[0]].dims or ())
+    if is_op(node, "Min", "Max"):  # two become a Clip in the form of opset 12
+        return opset < 12 and any(is_op(producer_of(v), "Min", "Max") for v in node.inputs)
+    if is_op(node, "Abs"):  # it takes any sum of dims and numbers for positive
+        return any(lower(element) < 0 for element in facts[node.inputs[0]].elements or ())
     if not is_op(node, *_INEXACT) or facts[node.outputs[0]].dtype not in INTEGER_RANGES:
         return False
     # The analysis keeps a node's exact results only where its type may not hold them.
     return any(isinstance(exact, int) for exact in facts.unwrapped(node) or ())
+
+
+def _is_misread_slice(node: ir.Node, facts: Analysis) -> bool:
+    """ONNX's inference and its reference evaluator each misread some reversals."""
+    try:
+        bounds = slice_bounds(facts.call(node))
+    except Unknown:
+        return False
+    is_static = facts[node.inputs[0]].count is not None
+    return any(bound.ambiguous or (bound.backward and is_static) for bound in bounds)
+
+
+def _becomes_a_bad_split(node: ir.Node, facts: Analysis, opset: int) -> bool:
+    """The halves of the last axis become a Split of opset 18, which cuts an odd length later."""
+    dims = facts[node.inputs[0]].dims
+    if len(node.inputs) < 4 or not dims or not isinstance(length := dims[-1], int):
+        return False
+    start, end = (facts[bound].constant for bound in node.inputs[1:3])
+    is_second_half = start == (length // 2,) and end == (length,)
+    return is_second_half and (opset < 18 or length % 2 == 1)
+
+
+def _drop_early_allowzero(model: ir.Model) -> None:
+    """onnxscript sets it in any opset. Its targets hold no 0, so it makes no difference."""
+    if _opset(model) < 14:
+        for node in all_nodes(model):
+            if is_op(node, "Reshape"):
+                node.attributes.pop("allowzero", None)
+
+
+def _opset(model: ir.Model) -> int:
+    """The standard opset of the main graph, or else of its functions."""
+    roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    return next(filter(None, map(opset_version, roots)), 1)
