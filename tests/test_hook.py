@@ -127,7 +127,7 @@ def test_never_worse_than_onnxscript_alone(seed):
         assert not agrees(onnxscript.optimizer.optimize, proto, feeds)
 
 
-@pytest.mark.parametrize("dim", ["?", '"?"', "-1"])
+@pytest.mark.parametrize("dim", ["?", '"?"', "-1", "seq"])
 def test_axes_that_only_look_alike_stay_apart(dim):
     model = parse(
         f"""g (float[{dim}] x, float[{dim}] z) => (float[rows] y) <float[{dim}] a, float[{dim}] b>
@@ -145,12 +145,20 @@ def test_axes_that_are_proven_equal_share_a_name():
     assert op_types(optimize(model)) == ["Neg"]
 
 
+def fail_midway(proto):
+    def should_fold(node):
+        raise ZeroDivisionError
+
+    with pytest.raises(ir.passes.PassError):
+        optimize(proto, should_fold=should_fold)
+
+
 @pytest.mark.parametrize(
     "use",
     [
         optimize,
         lambda proto: optimize(proto, verify=True),
-        lambda proto: pytest.raises(TypeError, optimize, proto, no_such_option=1),
+        fail_midway,
         pf.analyze,
         pf.check,
         lambda proto: pf.plan(proto, dims={"N": 2}),
@@ -160,8 +168,8 @@ def test_axes_that_are_proven_equal_share_a_name():
 def test_a_proto_argument_is_untouched(use):
     proto = ir.to_proto(
         parse(
-            """g (float[N] x, bool c) => (float[N] y, float[1] v) <float[1] w = {2}> {
-            v = Identity(w)
+            """g (float[N] x, bool c) => (float[N] y, float[1] v, float[1] u) <float[1] w = {2}> {
+            v = Identity(w)  u = Neg(w)
             y = If(c) <then_branch = a () => (float[N] p) <float[1] k = {3}> { p = Mul(x, k) },
                        else_branch = b () => (float[N] q) <float[1] k = {4}> { q = Add(x, k) }> }"""
         )

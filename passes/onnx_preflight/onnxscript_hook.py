@@ -100,13 +100,15 @@ def _proven_dim_names(model: ir.Model, facts: Analysis) -> Iterator[None]:
     for value, shape in declared.items():
         if shape is None:
             continue
-        proven, dims = facts[value].dims or (), []
+        proven = facts[value].dims or ()
+        dims: list[int | str] = []
         for axis, dim in enumerate(shape):
-            if not isinstance(dim, int) or dim < 0:
-                is_known = len(proven) == len(shape) and isinstance(proven[axis], Expr)
-                size = proven[axis] if is_known else (value, axis)
-                dim = stand_ins.setdefault(size, f"{_STAND_IN}{len(stand_ins)}")
-            dims.append(dim)
+            if isinstance(dim, int) and dim >= 0:
+                dims.append(dim)
+                continue
+            is_known = len(proven) == len(shape) and isinstance(proven[axis], Expr)
+            size = proven[axis] if is_known else (value, axis)
+            dims.append(stand_ins.setdefault(size, f"{_STAND_IN}{len(stand_ins)}"))
         value.shape = ir.Shape(dims)
     try:
         yield
