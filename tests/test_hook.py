@@ -127,7 +127,7 @@ def test_never_worse_than_onnxscript_alone(seed):
         assert not agrees(onnxscript.optimizer.optimize, proto, feeds)
 
 
-@pytest.mark.parametrize("dim", ["?", '"?"', "-1", "seq"])
+@pytest.mark.parametrize("dim", ["?", '"?"', "-1"])
 def test_axes_that_only_look_alike_stay_apart(dim):
     model = parse(
         f"""g (float[{dim}] x, float[{dim}] z) => (float[rows] y) <float[{dim}] a, float[{dim}] b>
@@ -138,6 +138,17 @@ def test_axes_that_only_look_alike_stay_apart(dim):
     assert agrees(optimize, before, [make_feed(model, {"x": [1], "z": [3]})])
     assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
     assert b"onnx_preflight_dim" not in after.SerializeToString()
+
+
+def test_a_shared_name_is_not_believed():
+    model = parse(
+        """g (float[seq] x, float[seq] z) => (float[seq] y) <int64[1] zero = {0}, int64[1] one = {1}>
+        { s = Shape(z) y = Slice(x, zero, s, zero, one) }"""
+    )
+    before, feeds = ir.to_proto(model), [make_feed(model, {"x": [5], "z": [3]})]
+    assert agrees(optimize, before, feeds)
+    assert not agrees(onnxscript.optimizer.optimize, before, feeds)
+    assert optimize(before).graph.input == before.graph.input
 
 
 def test_axes_that_are_proven_equal_share_a_name():
