@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from onnx_preflight import storage
 from onnx_preflight.dims import DimSpecs, resolve_dims, store_dims
+from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.presets import Weights, pipeline
 from onnx_preflight.remarks import Remark, collect_remarks
@@ -83,6 +84,7 @@ def rewrite(
     custom_ops: Libraries = None,
     time_limit: float | None = None,
     memory_limit: int | str | None = None,
+    prove_only: bool = False,
 ) -> RewriteReport:
     """Rewrite a model file, and write the result only if it gives the same bits.
 
@@ -99,6 +101,7 @@ def rewrite(
         progress: Called with the name of the step, the bytes written and their total.
         rtol: As in `verify`, like `atol`, `seed`, `provider`, `time_limit` and `memory_limit`.
         exact: Refuse any change of bits. Without it, a result that is `close` is written too.
+        prove_only: Verify by proof alone, and run nothing.
         custom_ops: Paths of custom-op libraries, for verifying and for `.ort` and `prepacked`.
 
     Raises:
@@ -106,6 +109,8 @@ def rewrite(
         VerificationError: The results differ or could not be compared, and nothing was written.
             Its `rewrite_report` has the remarks.
     """
+    if prove_only and not verify:
+        raise InputError("--prove-only verifies, and --no-verify does not; drop one of them")
     notify = progress or _ignore_progress
     strategy = Weights.named(weights)
     layout = storage.OutputLayout(
@@ -152,6 +157,7 @@ def rewrite(
                     custom_ops=custom_ops,
                     time_limit=time_limit,
                     memory_limit=memory_limit,
+                    prove_only=prove_only,
                 )
                 _verify_or_raise(source, staged.path, manager, report, options)
             notify("publishing", 0, 0)

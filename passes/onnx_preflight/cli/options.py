@@ -15,6 +15,7 @@ class RunOptions(TypedDict):
     custom_ops: list[str] | None
     time_limit: float | None
     memory_limit: str | None
+    prove_only: bool
 
 
 def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
@@ -44,6 +45,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="samples to run in place of generated ones: .npz files, folders of them, or "
         "test_data_set_* folders",
     )
+    add("--prove-only", action="store_true", help="run nothing, and pass only a full proof")
     add("--seed", type=int, default=0, metavar="N", help="for generated inputs and random ops")
     add("--provider", metavar="NAME", help="execution provider, such as CUDA (default: CPU)")
     add("--custom-ops", action="append", metavar="LIBRARY", help="custom-op library (repeatable)")
@@ -68,6 +70,7 @@ def run_options(args: argparse.Namespace) -> RunOptions:
         custom_ops=args.custom_ops,
         time_limit=args.time_limit,
         memory_limit=args.memory_limit,
+        prove_only=args.prove_only,
     )
 
 

@@ -70,6 +70,7 @@ def print_verification(report: Verification) -> None:
         rows.append(Row("fp16", f"{how} {drift}"))
     rows += _titled("sizes run", _sizes_run(report))
     rows += _titled("never ran", report.branches_not_run)
+    rows += _titled("unobserved", report.unobserved)
     rows += _titled("note", report.notes)
     if report.ok and report.optimized_runs:
         rows.append(Row("optimized", "B also runs with ONNX Runtime's default optimizations"))
@@ -78,10 +79,16 @@ def print_verification(report: Verification) -> None:
 
 def _headline(report: Verification) -> str | None:
     runs = "1 run" if report.runs == 1 else f"{report.runs} runs"
-    if report.verdict == "identical":
-        return f"the same bits in {runs}"
-    if report.verdict == "close":
-        return f"within tolerance in {runs}"
+    agreed = "the same bits" if report.verdict == "identical" else "within tolerance"
+    if report.ok and report.proven:
+        pins = ", ".join(f"{name}={size}" for name, size in report.pins.items())
+        proven = f"proven for every size with {pins}" if pins else "proven for every size"
+        return f"{proven}, and {agreed} in {runs}" if report.runs else f"{proven}; nothing was run"
+    if report.ok and report.unobserved:
+        nodes = "1 node" if len(report.unobserved) == 1 else f"{len(report.unobserved)} nodes"
+        return f"{agreed} in {runs}; not proven, and {nodes} stayed unobserved"
+    if report.ok:
+        return f"{agreed} in {runs}; not proven"
     if report.verdict == "different" and report.first_difference is not None:
         return report.first_difference.message
     return report.reason

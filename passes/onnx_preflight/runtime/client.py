@@ -54,11 +54,6 @@ class Runtime:
                 prefix="onnx-preflight-", ignore_cleanup_errors=True
             )
         self.scratch = Path(self._folder.name)
-        try:
-            self._running_worker()  # its imports overlap with our reading of the models
-        except BaseException:
-            self.__exit__()
-            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -97,6 +92,10 @@ class Runtime:
     def node_numbers(self, path: Path) -> dict[str, int]:
         """Number a .ort file's nodes. A random op with no seed uses `seed` plus its number."""
         return dict(self._ask("node_numbers", (str(path),), _LOAD_SECONDS))
+
+    def start_worker(self) -> None:
+        """Start it ahead of the first request, so that its imports overlap with our own work."""
+        self._running_worker()
 
     def stop_worker(self) -> None:
         """The next request starts a new one, with nothing of earlier sessions in its memory."""

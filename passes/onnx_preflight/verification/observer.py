@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import onnx_ir as ir
+
 from onnx_preflight.dims import PINS_KEY, DimRange, effective_dims, resolve_dims, stored_dims
 from onnx_preflight.errors import InputError
+from onnx_preflight.graph import all_nodes, is_op, upstream
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose import (
+    BlindSpotSearch,
     check_optimized,
     find_divergence,
     measure_noise,
@@ -23,6 +27,7 @@ from onnx_preflight.verification.inputs import (
 )
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
+from onnx_preflight.verification.proof import Proof, prove
 from onnx_preflight.verification.report import Verification, show_sizes
 from onnx_preflight.verification.runs import (
     Comparison,
@@ -37,6 +42,7 @@ from onnx_preflight.verification.runs import (
 )
 from onnx_preflight.verification.verdict import Observations, decide
 
+_LISTED_OBSTACLES = 3
 _LIMIT_FLAGS = {FailureKind.TIME: "--time-limit", FailureKind.MEMORY: "--memory-limit"}
 
 
@@ -52,49 +58,89 @@ class Observer:
         self._ranges = self._find_ranges()
 
     def observe(self) -> Observations:
-        try:
-            return self._observe()
-        except RunError as error:
-            return Observations(obstacle=_with_advice(error))
-
-    def _observe(self) -> Observations:
         samples = read_samples(self._options.inputs, self._a.model)
         if mismatch := interface_difference(self._a.model, self._b.model):
             return Observations(interface=mismatch)
+        proof = self._prove()
+        if self._options.prove_only:
+            obstacle = None if proof.proven else f"not proven: {_obstacles(proof)}"
+            return Observations(proven=proof.proven, prove_only=True, obstacle=obstacle)
+        try:
+            seen = self._run(samples, proof)
+        except RunError as error:
+            obstacle = f"{_with_advice(error)}. {_proof_as_way_out(proof)}"
+            return Observations(proven=proof.proven, obstacle=obstacle)
+        if proof.proven and seen.worst is not Grade.SAME:
+            self._note(
+                "the models were proven equal, and a run contradicts that. The run counts. "
+                "This is a bug in onnx-preflight: please report it"
+            )
+            return seen
+        return replace(seen, proven=proof.proven)
 
+    def _prove(self) -> Proof:
+        if self._a.opaque or self._b.opaque:
+            return Proof(obstacles=("a .ort file has no graph",))
+        # A mere range is left out: the proof is for every size of a dim that stays open.
+        pins = {name: bounds for name, bounds in self._ranges.items() if bounds.pinned}
+        self._report.pins = {name: bounds.low for name, bounds in pins.items()}
+        return prove(self._a.inlined, self._b.inlined, pins or None)
+
+    def _run(self, samples: list[Sample], proof: Proof) -> Observations:
+        comparison = self._comparison
         pairings = seed_alike(self._a, self._b, self._options.seed)
         next(pairings)
-        round_fp16_alike(self._comparison)
-        load_a(self._comparison)
+        round_fp16_alike(comparison, proven=proof.proven)
+        load_a(comparison)
         if self._a.bare:
             self._note("A ran without its stored shapes and types, with which it does not load")
         constraints = InputConstraints(self._a.model)
         if samples:
             self._run_a_on_samples(samples)
         else:
-            self._run_a_on_generated_inputs(constraints)
-        self._report.rejected = self._comparison.rejected
+            self._run_a_on_generated_inputs(constraints, proof)
+        run_b(comparison, pairings)
+        self._sift_trials()
 
-        run_b(self._comparison, pairings)
+        blind_spots = BlindSpotSearch(comparison, proof.mismatches, self._ranges)
+        if not comparison.failing():
+            blind_spots.compare_inside(comparison.trials)
+        self._count_runs()
+
+        seen = self._diagnose(proof)
+        self._list_branches_not_run()
+        if decide(seen).verdict.passes:  # what follows can only take a pass away
+            seen = self._doubt(seen, blind_spots, constraints, proof)
+        for name in sorted(comparison.unwritten):
+            self._note(f"A leaves a part of output {name} unwritten, which was not compared")
+        return seen
+
+    def _sift_trials(self) -> None:
         excuse_unwritten(self._comparison)
         if skipped := drop_unrepeatable(self._comparison):
             self._note(f"skipped {skipped} inputs on which A differs from itself")
-        self._count_runs()
 
-        seen = self._diagnose()
-        if decide(seen).verdict.passes:  # what follows can only take a pass away
-            if seen.divergence is not None:
-                self._note(
-                    "the outputs are a little past the tolerance; tracing finds only rounding"
-                )
-            if self._outputs_are_blank(constraints):
-                return replace(seen, blank=True)
-            seen = replace(seen, optimization=check_optimized(self._comparison, self._report))
-            self._report.fp16_error = measure_fp16_error(self._comparison)
-        for name in sorted(self._comparison.unwritten):
-            self._note(f"A leaves a part of output {name} unwritten, which was not compared")
-        self._list_branches_not_run()
-        return seen
+    def _doubt(
+        self,
+        seen: Observations,
+        blind_spots: BlindSpotSearch,
+        constraints: InputConstraints,
+        proof: Proof,
+    ) -> Observations:
+        """What speaks against runs that agree."""
+        if seen.divergence is not None:
+            self._note("the outputs are a little past the tolerance; tracing finds only rounding")
+        if self._outputs_are_blank(constraints, proof):
+            return replace(seen, blank=True)
+        spots = blind_spots.find(self._report.branches_not_run)
+        self._report.notes += map(str, spots)
+        self._report.fp16_error = measure_fp16_error(self._comparison)
+        return replace(
+            seen,
+            blind_spots=tuple(spots),
+            constant=not proof.proven and self._outputs_are_constant(),
+            optimization=check_optimized(self._comparison, self._report),
+        )
 
     def _find_ranges(self) -> dict[str, DimRange]:
         a, b = self._a.model, self._b.model
@@ -126,7 +172,9 @@ class Observer:
             self._report.notes.clear()
             raise _nothing_ran("any of the given inputs", errors[0])
 
-    def _run_a_on_generated_inputs(self, constraints: InputConstraints) -> None:
+    def _run_a_on_generated_inputs(
+        self, constraints: InputConstraints, proof: Proof
+    ) -> InputSearch:
         comparison = self._comparison
         generator = InputGenerator(constraints, self._options.seed)
         search = InputSearch(
@@ -137,16 +185,17 @@ class Observer:
         if not comparison.trials:
             assert search.error is not None
             raise _nothing_ran("any generated input", search.error)
+        return search
 
     def _count_runs(self) -> None:
         trials, report = self._comparison.trials, self._report
-        report.runs = len(trials)
+        report.runs, report.rejected = len(trials), self._comparison.rejected
         sizes = {tuple(trial.sample.dims.values()): trial.sample.dims for trial in trials}
         report.sizes = [sizes[key] for key in sorted(sizes) if key]
         errors = [trial.gap.error for trial in trials if not trial.failure]
         report.max_error = max(errors, default=None)
 
-    def _diagnose(self) -> Observations:
+    def _diagnose(self, proof: Proof) -> Observations:
         """What the runs showed, and where the models part if some did not pass."""
         comparison = self._comparison
         if any(trial.gap.grade > Grade.SAME and not trial.failure for trial in comparison.trials):
@@ -157,20 +206,34 @@ class Observer:
             interface=narrowed_interface(comparison, self._fixed),
         )
         if seen.interface is None and comparison.failing():
-            return replace(seen, divergence=find_divergence(comparison, self._ranges))
+            return replace(seen, divergence=find_divergence(comparison, self._ranges, proof))
         return seen
 
-    def _outputs_are_blank(self, constraints: InputConstraints) -> bool:
+    def _outputs_are_blank(self, constraints: InputConstraints, proof: Proof) -> bool:
         """Whether no output ever had content. If only some had none, they are noted."""
         filled = {name for trial in self._comparison.trials for name in trial.filled}
         if not filled:
-            empty_by_design = self._comparison.exact and constraints.always_empty()
+            empty_by_design = self._comparison.exact and (
+                proof.proven or constraints.always_empty()
+            )
             if not empty_by_design:
                 return True
         for value in self._a.model.graph.outputs:
             if value.name not in filled:
                 self._note(f"output {value.name} was empty or all NaN in every run")
         return False
+
+    def _outputs_are_constant(self) -> bool:
+        """Whether generated inputs moved no output that reads data. Each such output is noted."""
+        trials = self._comparison.trials
+        watched = [str(value.name) for value in _outputs_that_read_data(self._a.inlined)]
+        constant = []
+        for name in watched:
+            digests = [trial.filled[name] for trial in trials if name in trial.filled]
+            if len(digests) > 1 and len(set(digests)) == 1:
+                constant.append(name)
+                self._note(f"output {name} never varied with the input")
+        return bool(constant) and constant == watched and self._options.inputs is None
 
     def _list_branches_not_run(self) -> None:
         samples = [trial.sample for trial in self._comparison.trials]
@@ -181,6 +244,29 @@ class Observer:
 
     def _note(self, text: str) -> None:
         self._report.notes.append(text)
+
+
+def _outputs_that_read_data(model: ir.Model) -> list[ir.Value]:
+    """Those that depend on more of the inputs than their sizes."""
+    fed = {value for value in model.graph.inputs if not value.is_initializer()}
+    measuring = {node for node in all_nodes(model) if is_op(node, "Shape", "Size")}
+    return [
+        value
+        for value in model.graph.outputs
+        if any(not fed.isdisjoint(node.inputs) for node in upstream([value], skip=measuring))
+    ]
+
+
+def _obstacles(proof: Proof) -> str:
+    text = "; ".join(proof.obstacles[:_LISTED_OBSTACLES])
+    more = len(proof.obstacles) - _LISTED_OBSTACLES
+    return f"{text}; and {more} more" if more > 0 else text
+
+
+def _proof_as_way_out(proof: Proof) -> str:
+    if proof.proven:
+        return "The graphs are proven equal, so --prove-only passes them without a run"
+    return f"--prove-only needs no run, but would not pass: {proof.obstacles[0]}"
 
 
 def _nothing_ran(what: str, error: RunError) -> RunError:

@@ -24,6 +24,7 @@ class VerifyOptions:
     custom_ops: Libraries = None
     time_limit: float | None = None
     memory_limit: int | str | None = None
+    prove_only: bool = False
 
     @property
     def settings(self) -> Settings:

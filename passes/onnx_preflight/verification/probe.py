@@ -40,6 +40,7 @@ class Probe:
     def __enter__(self) -> Probe:
         self._runtime.__enter__()
         try:
+            self._runtime.start_worker()
             self._tested = ModelUnderTest(self._source, self._runtime)
             self._constraints = InputConstraints(self._tested.model)
             self._generator = InputGenerator(self._constraints, self._runtime.settings.seed)

@@ -136,6 +136,9 @@ class Verification:
         notes: What else limits the verdict.
         optimized_runs: How many inputs B also ran on with default optimizations.
         exact: Whether only `identical` passes.
+        proven: Whether the graphs alone show that B gives A's results, at every size.
+        pins: The dims that were pinned. The proof is for those sizes of them.
+        unobserved: The nodes of A that are not proven equal, and that no run could have seen.
     """
 
     verdict: Verdict = Verdict.UNVERIFIED
@@ -152,6 +155,9 @@ class Verification:
     exact: bool = False
     seed: int = 0
     fp16_error: float | None = None
+    proven: bool = False
+    pins: dict[str, int] = field(default_factory=dict)
+    unobserved: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -177,6 +183,8 @@ class Verification:
     def __str__(self) -> str:
         if self.verdict == Verdict.UNVERIFIED:
             return f"could not verify: {self.reason}"
+        if self.ok and not self.runs:
+            return f"{self.verdict} by proof"
         if self.first_difference is None:
             noun = "run" if self.runs == 1 else "runs"
             return f"{self.verdict} on {self.runs} {noun}"

@@ -13,6 +13,10 @@ _BLANK = (
     "every output of A was empty or all NaN in every run, which proves nothing; "
     "give a real sample with --inputs, or other sizes with --dim"
 )
+_CONSTANT = (
+    "the outputs of A were the same whatever the input, which proves nothing; "
+    "give a real sample with --inputs"
+)
 _ADVICE = "give --rtol and --atol if you know what difference is acceptable"
 _AMPLIFIED = (
     "B rounds differently, and A amplifies rounding past the tolerance even by itself. Tracing "
@@ -43,25 +47,45 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class BlindSpot:
+    """A place where the models are not proven equal, and that no run could have seen."""
+
+    node: str
+    why: str
+    changes_a_value: bool
+
+    def __str__(self) -> str:
+        return f"{self.node} {self.why}"
+
+
+@dataclass(frozen=True)
 class Observations:
     """Everything that bears on the verdict.
 
     Attributes:
         strict: Whether the user said what passes, with `exact` or a tolerance.
+        proven: Whether the proof holds, and no run has contradicted it.
+        prove_only: Whether a proof alone is to pass.
         obstacle: Why the comparison could not be finished.
         interface: A change of inputs or outputs that breaks a caller of A.
         worst: The worst grade of any run. None if there was no run.
         divergence: Set if a run did not pass.
         blank: Whether A's outputs never held anything, although they could.
+        constant: Whether A's outputs never varied with the input, although they could.
+        blind_spots: What the runs could not have seen.
         optimization: How the runtime's default optimizations break B, and not A.
     """
 
     strict: bool = False
+    proven: bool = False
+    prove_only: bool = False
     obstacle: str | None = None
     interface: Difference | None = None
     worst: Grade | None = None
     divergence: Divergence | None = None
     blank: bool = False
+    constant: bool = False
+    blind_spots: tuple[BlindSpot, ...] = ()
     optimization: Difference | None = None
 
 
@@ -78,6 +102,8 @@ def decide(seen: Observations) -> Decision:
         return Decision(Verdict.UNVERIFIED, reason=seen.obstacle)
     if seen.interface is not None:
         return Decision(Verdict.DIFFERENT, seen.interface)
+    if seen.prove_only and seen.proven:
+        return Decision(Verdict.IDENTICAL)
     if seen.worst is None:
         return Decision(Verdict.UNVERIFIED, reason=_NO_RUNS)
     if (divergence := seen.divergence) is not None:
@@ -91,6 +117,11 @@ def decide(seen: Observations) -> Decision:
         return Decision(Verdict.UNVERIFIED, reason=_BLANK)
     if seen.optimization is not None:
         return Decision(Verdict.DIFFERENT, seen.optimization)
+    if changes := [spot for spot in seen.blind_spots if spot.changes_a_value]:
+        advice = "give a sample that shows it with --inputs, or rule it out with --dim"
+        return Decision(Verdict.UNVERIFIED, reason=f"{changes[0]}; {advice}")
+    if seen.constant and not seen.proven:
+        return Decision(Verdict.UNVERIFIED, reason=_CONSTANT)
     return Decision(Verdict.IDENTICAL if seen.worst is Grade.SAME else Verdict.CLOSE)
 
 

@@ -50,6 +50,7 @@ class Verified(ir.passes.PassBase):
         custom_ops: Libraries = None,
         time_limit: float | None = None,
         memory_limit: int | str | None = None,
+        prove_only: bool = False,
     ) -> None:
         self.wrapped = wrapped
         self._options = VerifyOptions(
@@ -63,6 +64,7 @@ class Verified(ir.passes.PassBase):
             custom_ops=custom_ops,
             time_limit=time_limit,
             memory_limit=memory_limit,
+            prove_only=prove_only,
         )
         self.report: Verification | None = None
 

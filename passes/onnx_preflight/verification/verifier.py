@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimSpecs
+from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Libraries, MachineError, Runtime
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.observer import Observer
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Verification
-from onnx_preflight.verification.runs import Comparison, ModelUnderTest
+from onnx_preflight.verification.runs import Comparison, ModelUnderTest, is_ort_file
 from onnx_preflight.verification.verdict import Observations, decide
 
 
@@ -29,6 +30,7 @@ def verify(
     custom_ops: Libraries = None,
     time_limit: float | None = None,
     memory_limit: int | str | None = None,
+    prove_only: bool = False,
 ) -> Verification:
     """Compare model B with the original A under ONNX Runtime, wherever A runs.
 
@@ -46,6 +48,7 @@ def verify(
         custom_ops: Paths of custom-op libraries.
         time_limit: Seconds for one run.
         memory_limit: Bytes for the worker process, or text such as `4GiB`.
+        prove_only: Run nothing, and pass only a full proof.
 
     Raises:
         InputError: A model, sample or argument cannot be used. A verdict is never an exception.
@@ -61,6 +64,7 @@ def verify(
         custom_ops=custom_ops,
         time_limit=time_limit,
         memory_limit=memory_limit,
+        prove_only=prove_only,
     )
     return verify_with(a, b, options)
 
@@ -69,8 +73,14 @@ def verify_with(a: ModelSource, b: ModelSource, options: VerifyOptions) -> Verif
     """`verify`, with its keywords in one object."""
     settings, tolerance = options.settings, options.tolerance
     report = Verification(exact=options.exact, seed=options.seed)
+    if options.prove_only and options.inputs is not None:
+        raise InputError("--prove-only runs nothing, so it takes no --inputs; drop one of them")
+    if options.prove_only and (is_ort_file(a) or is_ort_file(b)):
+        return replace(report, reason="a .ort file has no graph to prove; drop --prove-only")
     try:
         with Runtime(settings) as runtime:
+            if not options.prove_only:
+                runtime.start_worker()
             ours, theirs = ModelUnderTest(a, runtime), ModelUnderTest(b, runtime)
             comparison = Comparison(ours, theirs, tolerance, options.exact)
             observations = Observer(comparison, options, report).observe()
@@ -80,6 +90,8 @@ def verify_with(a: ModelSource, b: ModelSource, options: VerifyOptions) -> Verif
     return replace(
         report,
         verdict=decision.verdict,
+        proven=observations.proven and decision.difference is None,
+        unobserved=list(dict.fromkeys(spot.node for spot in observations.blind_spots)),
         first_difference=decision.difference,
         reason=decision.reason,
     )

@@ -1,6 +1,13 @@
-"""Why runs differ: the smallest input, the first node, and what optimizations do to each model."""
+"""Why runs differ, or fail to: the smallest input, the first node, blind spots, optimizations."""
 
+from onnx_preflight.verification.diagnose.blind_spots import BlindSpotSearch
 from onnx_preflight.verification.diagnose.divergence import find_divergence, narrowed_interface
 from onnx_preflight.verification.diagnose.optimizations import check_optimized, measure_noise
 
-__all__ = ["check_optimized", "find_divergence", "measure_noise", "narrowed_interface"]
+__all__ = [
+    "BlindSpotSearch",
+    "check_optimized",
+    "find_divergence",
+    "measure_noise",
+    "narrowed_interface",
+]

@@ -12,8 +12,9 @@ from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Grade
-from onnx_preflight.verification.diagnose.locator import Location, Locator
+from onnx_preflight.verification.diagnose.locator import Location, Locator, jump_at_mismatch
 from onnx_preflight.verification.diagnose.shrinker import shrink
+from onnx_preflight.verification.proof import Proof
 from onnx_preflight.verification.report import Cause, Difference, show_sizes
 from onnx_preflight.verification.runs import Comparison, Trial, affordable
 from onnx_preflight.verification.verdict import Divergence
@@ -28,7 +29,9 @@ class _Traced(NamedTuple):
     location: Location | None
 
 
-def find_divergence(comparison: Comparison, ranges: Mapping[str, DimRange]) -> Divergence:
+def find_divergence(
+    comparison: Comparison, ranges: Mapping[str, DimRange], proof: Proof
+) -> Divergence:
     """Where and how the models part, given that some trials fail."""
     failing = comparison.failing()
     clearest = failing[0]
@@ -39,7 +42,9 @@ def find_divergence(comparison: Comparison, ranges: Mapping[str, DimRange]) -> D
         )
     smallest = shrink(comparison, clearest, ranges)
     others = sorted(failing, key=_suspicion, reverse=True)
-    trial, location = _most_telling(comparison, [smallest, *others])
+    trial, location = smallest, jump_at_mismatch(comparison, proof.mismatches, smallest)
+    if location is None:
+        trial, location = _most_telling(comparison, [smallest, *others])
 
     difference = trial_difference(comparison, trial)
     if location and (node := location.value.producer()):

@@ -1,27 +1,33 @@
 """Name the first node of A whose output really diverges.
 
-Both models are traced, and we walk back from the outputs that differ for as long as B has nothing
-equal to A's value. Values are paired by their contents and their place in the graph; a name is
-only a hint. Where B also rounds differently it is traced again, and each value within rounding of
-one of A's is replaced by A's. Whatever still differs then is a jump, and not amplified rounding.
+Where the proof has narrowed the difference to one node, two runs up to it show whether it jumps.
+Otherwise both models are traced, and we walk back from the outputs that differ for as long as B
+has nothing equal to A's value. Values are paired by their contents and their place in the graph; a
+name is only a hint. Where B also rounds differently it is traced again, and each value within
+rounding of one of A's is replaced by A's. What still differs is a jump, not amplified rounding.
 """
 
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.graph import label
-from onnx_preflight.runtime import Feed, using_scratch
+from onnx_preflight.analysis import analyze
+from onnx_preflight.graph import is_op, label, subgraphs
+from onnx_preflight.runtime import Feed, RunError, using_scratch
 from onnx_preflight.verification.compare import rounding_tolerance
+from onnx_preflight.verification.diagnose.fingerprint import Fingerprint, fingerprint
+from onnx_preflight.verification.diagnose.inner_values import InnerValues
 from onnx_preflight.verification.diagnose.origins import Pair, find_origins
 from onnx_preflight.verification.diagnose.rounding import SKETCH_SLACK, RoundingFilter
 from onnx_preflight.verification.diagnose.trace import Trace
+from onnx_preflight.verification.proof import Mismatch
 from onnx_preflight.verification.report import Cause
-from onnx_preflight.verification.runs import ModelUnderTest
+from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Trial
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,31 @@ class Location:
     value: ir.Value
     cause: Cause
     detail: str
+
+
+def jump_at_mismatch(
+    comparison: Comparison, mismatches: Sequence[Mismatch], trial: Trial
+) -> Location | None:
+    """The one mismatch whose values differ on this input, if it is one node and no rounding."""
+    inner = InnerValues(comparison, mismatches)
+    if not mismatches or len(inner.mismatches) < len(mismatches) or trial.failure:
+        return None
+    try:
+        ours, theirs = inner.read(trial.sample.feed(), comparison.time_limit(trial))
+    except RunError:
+        return None
+    prints = {name: (fingerprint(ours[name]), fingerprint(theirs[name])) for name in ours}
+    differing = [name for name, (a, b) in prints.items() if a.digest != b.digest]
+    if len(differing) != 1:
+        return None
+    side, (a, b) = inner.mismatches[differing[0]].a, prints[differing[0]]
+    if len(side.nodes) != 1 or is_op(side.nodes[0], "Constant") or subgraphs(side.nodes[0]):
+        return None
+    facts = analyze(comparison.a.inlined)
+    computed = [v for v in side.nodes[0].inputs if v and not is_op(v.producer(), "Constant")]
+    if any(value.producer() and facts[value].elements for value in computed):
+        return None  # the proof sees through the work on sizes, in which the fault may lie
+    return Location(side.value, Cause.JUMP, _detail(a, b)) if _are_apart(a, b) else None
 
 
 class Locator:
@@ -68,9 +99,13 @@ def _is_jump(pair: Pair, ours: Trace, theirs: Trace) -> bool:
     if pair.b is None:
         return False
     a, b = ours.print_of(pair.a), theirs.print_of(pair.b)
-    if a is None or b is None or a.dtype is None:
+    if a is None or b is None:
         return b is None
-    return a.distance(b) > SKETCH_SLACK * rounding_tolerance(a.dtype)
+    return _are_apart(a, b)
+
+
+def _are_apart(a: Fingerprint, b: Fingerprint) -> bool:
+    return a.dtype is not None and a.distance(b) > SKETCH_SLACK * rounding_tolerance(a.dtype)
 
 
 def _jump(pair: Pair, ours: Trace, theirs: Trace) -> Location:
@@ -79,18 +114,20 @@ def _jump(pair: Pair, ours: Trace, theirs: Trace) -> Location:
     if pair.b is not None and pair.b.producer() in theirs.failures:
         return Location(pair.a, Cause.FAILURE, "B fails here, on the same inputs")
     if a is None or b is None:
-        detail = "B has its inputs, but nothing like its result"
-    elif a.dtype != b.dtype:
-        detail = f"{a.dtype} in A and {b.dtype} in B"
-    elif a.shape != b.shape:
-        detail = f"shape {list(a.shape or ())} in A and {list(b.shape or ())} in B"
-    elif a.is_size:
-        detail = f"{a.elements} in A and {b.elements} in B"
-    elif 0 < a.distance(b) < np.inf:
-        detail = f"a relative error of {a.distance(b):.1g} from the same inputs"
-    else:
-        detail = "other values from the same inputs"
-    return Location(pair.a, Cause.JUMP, detail)
+        return Location(pair.a, Cause.JUMP, "B has its inputs, but nothing like its result")
+    return Location(pair.a, Cause.JUMP, _detail(a, b))
+
+
+def _detail(a: Fingerprint, b: Fingerprint) -> str:
+    if a.dtype != b.dtype:
+        return f"{a.dtype} in A and {b.dtype} in B"
+    if a.shape != b.shape:
+        return f"shape {list(a.shape or ())} in A and {list(b.shape or ())} in B"
+    if a.is_size:
+        return f"{a.elements} in A and {b.elements} in B"
+    if 0 < a.distance(b) < np.inf:
+        return f"a relative error of {a.distance(b):.1g} from the same inputs"
+    return "other values from the same inputs"
 
 
 def _amplifier(partners: dict[ir.Value, ir.Value], ours: Trace, theirs: Trace) -> ir.Node | None:

@@ -1,8 +1,13 @@
 """Running the two models in the worker, one at a time, on the same inputs and seeds."""
 
-from onnx_preflight.verification.runs.branches import branches_not_run
+from onnx_preflight.verification.runs.branches import (
+    Branch,
+    Branches,
+    branches_not_run,
+    force_branches,
+)
 from onnx_preflight.verification.runs.comparison import Comparison
-from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
+from onnx_preflight.verification.runs.model_under_test import ModelUnderTest, is_ort_file
 from onnx_preflight.verification.runs.seeds import seed_alike
 from onnx_preflight.verification.runs.stages import (
     drop_unrepeatable,
@@ -11,10 +16,13 @@ from onnx_preflight.verification.runs.stages import (
     measure_fp16_error,
     round_fp16_alike,
     run_b,
+    run_more,
 )
 from onnx_preflight.verification.runs.trial import Trial, affordable
 
 __all__ = [
+    "Branch",
+    "Branches",
     "Comparison",
     "ModelUnderTest",
     "Trial",
@@ -22,9 +30,12 @@ __all__ = [
     "branches_not_run",
     "drop_unrepeatable",
     "excuse_unwritten",
+    "force_branches",
+    "is_ort_file",
     "load_a",
     "measure_fp16_error",
     "round_fp16_alike",
     "run_b",
+    "run_more",
     "seed_alike",
 ]

@@ -1,4 +1,4 @@
-"""Which If branches ran: a pruned copy of the model that outputs one count for each branch."""
+"""If branches: which hold a value, which ran, and how to make one run."""
 
 from __future__ import annotations
 
@@ -18,13 +18,68 @@ from onnx_preflight.verification.inputs import Sample
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
 
 
+class Branch(NamedTuple):
+    node: ir.Node
+    is_then: bool
+
+    @property
+    def graph(self) -> ir.Graph:
+        return self.node.attributes["then_branch" if self.is_then else "else_branch"].as_graph()
+
+    @property
+    def key(self) -> str | None:
+        """What finds the If in a copy of the model, and as a rule in a rewrite of it."""
+        return self.node.outputs[0].name
+
+    def __str__(self) -> str:
+        return f"{label(self.node)}: {'then' if self.is_then else 'else'}"
+
+
+class Branches:
+    """Finds a model's branches."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._holders: dict[object, ir.Node] = {
+            graph: node for node in all_nodes(model) for graph in subgraphs(node)
+        }
+        self._ifs = {n.outputs[0].name: n for n in self._holders.values() if is_op(n, "If")}
+
+    def around(self, value: ir.Value) -> tuple[Branch, ...]:
+        """The innermost first."""
+        branches = []
+        graph: object = value.graph
+        while (node := self._holders.get(graph)) is not None:
+            if is_op(node, "If"):
+                branches.append(Branch(node, graph is Branch(node, True).graph))
+            graph = node.graph
+        return tuple(branches)
+
+    def named_like(self, others: Sequence[Branch]) -> tuple[Branch, ...]:
+        return tuple(Branch(self._ifs[b.key], b.is_then) for b in others if b.key in self._ifs)
+
+
+def force_branches(model: ir.Model, branches: Sequence[Branch]) -> None:
+    """Make a copy of the model take these branches whatever their conditions."""
+    sides = {branch.key: branch.is_then for branch in branches}
+    for number, node in enumerate(list(all_nodes(model))):
+        if is_op(node, "If") and node.outputs[0].name in sides and node.graph is not None:
+            side = ir.tensor(np.array(sides[node.outputs[0].name]))
+            condition = ir.Value(name=f"forced {number}")
+            constant = ir.node("Constant", [], {"value": side}, outputs=[condition])
+            node.graph.insert_before(node, constant)
+            node.replace_input_with(0, condition)
+
+
 class _Counts(NamedTuple):
     vector: ir.Value  # of floats
     names: list[str]  # the branch that each element counts
 
 
 def branches_not_run(tested: ModelUnderTest, samples: Iterable[Sample]) -> list[str]:
-    """The branches that none of the samples takes, as `NODE: then` or `NODE: else`."""
+    """The branches that none of the samples takes, as `NODE: then` or `NODE: else`.
+
+    It runs a pruned copy of the model that outputs one count for each branch.
+    """
     if not any(is_op(node, "If") for node in all_nodes(tested.model)):
         return []
     counter = _Counter()
@@ -75,8 +130,8 @@ class _Counter:
             taken = self._add(graph, "Reshape", [taken, self._constant(graph, np.array([1]))])
             other = self._add(graph, "Sub", [self._constant(graph, np.ones(1, "f")), taken])
             own = [
-                _Counts(taken, [f"{label(node)}: then"]),
-                _Counts(other, [f"{label(node)}: else"]),
+                _Counts(taken, [str(Branch(node, is_then=True))]),
+                _Counts(other, [str(Branch(node, is_then=False))]),
             ]
             return own + [self._export(node, body) for body in inner]
         if not inner or not is_op(node, "Loop", "Scan") or self._opset < 9:

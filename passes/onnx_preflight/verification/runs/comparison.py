@@ -22,6 +22,7 @@ from onnx_preflight.verification.runs.trial import Trial
 
 _LEAST_SECONDS = 15  # B gets this, or 50 times what A took, unless the user sets a limit
 _MOST_CRASHES = 3
+_file_numbers = itertools.count()
 
 
 class Comparison:
@@ -43,9 +44,12 @@ class Comparison:
         self.rejected = 0
         self.unwritten: set[str] = set()
         self._passing_grade = Grade.SAME if exact else Grade.CLOSE
-        self._file_numbers = itertools.count()
         self._peak_of_a = 0
         self._can_resume = False
+
+    def between(self, a: ModelUnderTest, b: ModelUnderTest) -> Comparison:
+        """A comparison of two variants, which does not mind rounding."""
+        return Comparison(a, b, self.tolerance, exact=False)
 
     def record(self, sample: Sample, time_limit: float | None) -> float:
         """Add a trial if A accepts the sample. Returns the share of outputs with content."""
@@ -61,6 +65,10 @@ class Comparison:
         outputs = {value.name for value in self.a.model.graph.outputs}
         return len(trial.filled) / max(len(outputs), 1)
 
+    def start_anew(self) -> None:
+        """The next trial's random ops will not go on from those of the last."""
+        self._can_resume = False
+
     def run_a(
         self,
         sample: Sample,
@@ -69,7 +77,7 @@ class Comparison:
         mode: Mode = Mode.PLAIN,
     ) -> Trial:
         results = self.a.run(sample.feed(), mode, time_limit, resume)
-        file = self.runtime.scratch / f"{next(self._file_numbers)}.results"
+        file = self.runtime.scratch / f"{next(_file_numbers)}.results"
         trial = Trial(sample, self.runtime.seconds, file, resume)
         trial.keep(results)
         return trial

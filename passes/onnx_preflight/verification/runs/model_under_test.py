@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 from collections.abc import Callable, Container
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError
+from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight import storage
 from onnx_preflight.analysis import ModelSource, analyze
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.runtime import Feed, Mode, RunError, Runtime, using_scratch
-from onnx_preflight.verification.copies import convert_tensors, snapshot
+from onnx_preflight.verification.copies import convert_tensors, inlined, snapshot
 from onnx_preflight.verification.runs.float16 import round_every_op
 from onnx_preflight.verification.runs.ort_format import interface_model
 from onnx_preflight.verification.runs.weight_file import WeightFile
@@ -67,20 +70,36 @@ class ModelUnderTest:
 
     def _read_file(self, source: str | os.PathLike[str]) -> ir.Model:
         path = Path(os.path.abspath(source))
-        head = b""
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            with path.open("rb") as file:
-                head = file.read(8)
-        if head[4:] == b"ORTM":
+        if is_ort_file(path):
             self.path, self.opaque = path, True
             try:
                 return interface_model(self.runtime.load(path))
             except RunError as error:
                 raise InputError(f"ONNX Runtime cannot load {source}: {error}") from None
         model = storage.load(source)
-        if head[:1] == b"\x08" and path.suffix.lower() != ".ort":  # the tag of ir_version
+        if _head(path)[:1] == b"\x08" and path.suffix.lower() != ".ort":  # the tag of ir_version
             self.path = path
         return model
+
+    @cached_property
+    def inlined(self) -> ir.Model:
+        """The model without functions, for reading."""
+        return inlined(self.model)
+
+    def variant(self, change: Callable[[ir.Model], None]) -> ModelUnderTest:
+        """This model with a change, which finds values by the names that they have in `inlined`."""
+        earlier = self.edit
+
+        def edit(model: ir.Model) -> None:
+            if model.functions:
+                InlinePass()(model)
+            if earlier:
+                earlier(model)
+            change(model)
+
+        variant = copy.copy(self)
+        variant.edit, variant._files, variant._widened = edit, {}, {}
+        return variant
 
     def prepare(self, edit: Callable[[ir.Model], None] | None) -> None:
         """From now on, run copies with this edit."""
@@ -161,6 +180,17 @@ class ModelUnderTest:
         with using_scratch():
             path.write_bytes(data)
         return path
+
+
+def is_ort_file(source: ModelSource) -> bool:
+    return isinstance(source, str | os.PathLike) and _head(Path(source))[4:] == b"ORTM"
+
+
+def _head(path: Path) -> bytes:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return b""
+    with path.open("rb") as file:
+        return file.read(8)
 
 
 def _drop_annotations(model: ir.Model) -> None:

@@ -11,7 +11,6 @@ from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_op, stored_tensor, subgraphs
 from onnx_preflight.runtime import RunError
-from onnx_preflight.verification.copies import inlined
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
 
 
@@ -29,7 +28,7 @@ def seed_alike(a: ModelUnderTest, b: ModelUnderTest, seed: int) -> Iterator[None
             _follow(editable, opaque)
         yield
         return
-    ours, theirs = _random_nodes(inlined(a.model)), _random_nodes(inlined(b.model))
+    ours, theirs = _random_nodes(a.inlined), _random_nodes(b.inlined)
     a.prepare(partial(_set_seeds, numbers=list(range(len(ours))), seed=seed))
     in_order = {index: index for index in range(len(theirs))}
     file_order = dict(zip(_file_order(theirs), _file_order(ours)))

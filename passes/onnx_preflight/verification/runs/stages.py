@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Gap, Grade
@@ -53,6 +53,18 @@ def run_b(comparison: Comparison, pairings: Iterator[None]) -> None:
         comparison.trials = comparison.grade(trials)
 
 
+def run_more(comparison: Comparison, record: Callable[[], None]) -> list[Trial]:
+    """Grade the trials that `record` adds, and return them."""
+    earlier, comparison.trials = comparison.trials, []
+    comparison.start_anew()
+    record()
+    if comparison.trials:
+        run_b(comparison, iter(()))
+    added = comparison.trials
+    comparison.trials = earlier + added
+    return added
+
+
 def excuse_unwritten(comparison: Comparison) -> None:
     """Grade failing trials again without the elements that A leaves unwritten, until one holds."""
     failing = [trial for trial in comparison.failing() if not trial.failure]
@@ -63,10 +75,12 @@ def excuse_unwritten(comparison: Comparison) -> None:
             return
 
 
-def round_fp16_alike(comparison: Comparison) -> None:
+def round_fp16_alike(comparison: Comparison, *, proven: bool) -> None:
     """If either model computes in fp16, have both round every op. A .ort file cannot be edited."""
     a, b = comparison.a, comparison.b
-    if not (a.opaque or b.opaque) and (rounded_values(a.model) or rounded_values(b.model)):
+    if a.opaque or b.opaque:
+        return
+    if rounded_values(a.inlined) or (not proven and rounded_values(b.inlined)):
         a.rounds_every_op = b.rounds_every_op = True
 
 
