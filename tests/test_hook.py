@@ -98,6 +98,7 @@ EXPOSED = {
     "empty reshape": (13, 4, "e = Slice(x, one, one, one) " + RESHAPE.format("zero", "e")),
     "halves": (17, 4, HALVES),
     "odd halves": (18, 5, HALVES),
+    "empty misfit": (18, 0, "e = Slice(x, one, end) y = Concat<axis=1>(e, x)"),
 }
 
 

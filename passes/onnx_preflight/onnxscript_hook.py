@@ -171,6 +171,8 @@ def _is_hazard(node: ir.Node, facts: Analysis, opset: int) -> bool:
         return _is_misread_slice(node, facts) or _becomes_a_bad_split(node, facts, opset)
     if is_op(node, "Reshape", "Flatten"):  # in the target that it writes, a 0 has other meanings
         return 0 in (facts[node.outputs[0]].dims or ())
+    if is_op(node, "Concat"):
+        return _joins_an_empty_misfit(node, facts)
     if is_op(node, "Min", "Max"):  # two become a Clip in the form of opset 12
         return opset < 12 and any(is_op(producer_of(v), "Min", "Max") for v in node.inputs)
     if is_op(node, "Abs"):  # it takes any sum of dims and numbers for positive
@@ -199,6 +201,16 @@ def _becomes_a_bad_split(node: ir.Node, facts: Analysis, opset: int) -> bool:
     start, end = (facts[bound].constant for bound in node.inputs[1:3])
     is_second_half = start == (length // 2,) and end == (length,)
     return is_second_half and (opset < 18 or length % 2 == 1)
+
+
+def _joins_an_empty_misfit(node: ir.Node, facts: Analysis) -> bool:
+    """It drops an empty operand. The runtime lets one have any shape, and may give that back."""
+    shapes = [facts[value].dims or () for value in node.inputs]
+    if not any(0 in dims for dims in shapes):
+        return False
+    axis = node.attributes.get_int("axis", 0)
+    other_axes = {tuple(d for i, d in enumerate(dims) if i != axis % len(dims)) for dims in shapes}
+    return len(other_axes) > 1
 
 
 def _drop_early_allowzero(model: ir.Model) -> None:
