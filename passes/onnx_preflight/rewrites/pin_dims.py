@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Int, annotated_values, first_failure
-from onnx_preflight.dims import PINS_KEY, DimSpecs, InputAxis, parse_dims, real_name, resolve_dims
+from onnx_preflight.dims import PINS_KEY, DimSpecs, parse_dims, real_name, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
-from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass
+from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass, veil_inputs
 
 
 class PinDimsPass(RewritePass):
@@ -46,7 +46,7 @@ class PinDimsPass(RewritePass):
         if failure := first_failure(pinned):
             shown = ", ".join(f"{name}={size}" for name, size in sizes.items())
             raise InputError(f"the model cannot run at {shown}: {failure}; pin other sizes")
-        _pin_inputs(context, pinned.pinned_axes)
+        _pin_inputs(context, pinned)
         context.reanalyze()
         _pin_annotations(context, sizes)
         context.reanalyze()  # the annotation of a scan output bears on its Loop's result
@@ -55,7 +55,8 @@ class PinDimsPass(RewritePass):
             context.applied(name, f"pinned at {pins[name].show(size)}")
 
 
-def _pin_inputs(context: PassContext, sizes: Mapping[InputAxis, int]) -> None:
+def _pin_inputs(context: PassContext, pinned: Analysis) -> None:
+    sizes = pinned.pinned_axes
     for axis, size in sizes.items():
         if axis.default not in (None, size):
             raise InputError(
@@ -63,7 +64,10 @@ def _pin_inputs(context: PassContext, sizes: Mapping[InputAxis, int]) -> None:
                 f"so {axis.dim} cannot be pinned at {size}; pin it at {axis.default}, or not at all"
             )
     by_position = {(axis.input, axis.axis): size for axis, size in sizes.items()}
-    for value in context.model.graph.inputs:
+    names = {axis.input for axis in sizes}
+    inputs = [value for value in context.model.graph.inputs if value.name in names]
+    veil_inputs(context, inputs, pinned)
+    for value in inputs:
         positions = ((str(value.name), axis) for axis in range(len(value.shape or ())))
         _set_static_dims(context.edit, value, [by_position.get(at) for at in positions])
 
@@ -73,6 +77,8 @@ def _pin_annotations(context: PassContext, sizes: Mapping[str, int]) -> None:
     outside_functions = set(nested_graphs(context.model.graph))
     for value in annotated_values(context.facts):
         if value.shape is None or value.graph not in outside_functions:
+            continue
+        if not context.may_annotate(value):
             continue
         dims = context.facts[value].dims
         if dims is None or len(dims) != len(value.shape):

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Expr, Int, Stated, Symbol, annotated_values, fault
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import nested_graphs, subgraphs
+from onnx_preflight.graph import nested_graphs
 from onnx_preflight.rewrites.support import (
     PassContext,
     RewritePass,
@@ -70,20 +70,15 @@ def _repair_all(context: PassContext) -> None:
 
 
 def _writable_values(context: PassContext) -> list[ir.Value]:
-    facts, fragile = context.facts, context.fragile
+    facts = context.facts
     kept = unannotated_values(context.model)
     # A scan output's annotation is its shape after zero iterations, even if it is wrong.
     for loop in facts.maybe_empty_loops:
         kept.update(value for value in scan_outputs(loop) if fault(value, facts))
-    for node in fragile:
-        kept.update(value for body in subgraphs(node) for value in body.inputs)
     return [
         value
         for value in annotated_values(facts)
-        if value not in kept
-        and value.producer() not in fragile
-        and value.graph is not None
-        and context.may_edit(value.graph)
+        if value not in kept and context.may_annotate(value)
     ]
 
 

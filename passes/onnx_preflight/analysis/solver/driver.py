@@ -13,7 +13,7 @@ from onnx_preflight.analysis.facts import Fact
 from onnx_preflight.analysis.solver.control import CONTROL_FLOW
 from onnx_preflight.analysis.solver.functions import analyze_bodies, follow_call
 from onnx_preflight.analysis.solver.ties import renamed, renamed_requirement
-from onnx_preflight.analysis.solver.walk import Visit, Walk
+from onnx_preflight.analysis.solver.walk import Walk
 from onnx_preflight.analysis.symbolic import Int
 from onnx_preflight.dims import DimRange
 
@@ -53,7 +53,11 @@ def rename_dims(walk: Walk, names: Mapping[str, str]) -> None:
     walk.unwrapped = {node: tuple(map(size, sizes)) for node, sizes in walk.unwrapped.items()}
     walk.frames = {graph: frame(old) for graph, old in walk.frames.items()}
     walk.visits = [
-        Visit(old.node, [*map(fact, old.inputs)], frame(old.frame), old.sizes_clash)
+        old._replace(
+            inputs=[*map(fact, old.inputs)],
+            outputs=[output.mapped(size) for output in old.outputs],
+            frame=frame(old.frame),
+        )
         for old in walk.visits
     ]
 

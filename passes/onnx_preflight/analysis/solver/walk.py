@@ -31,11 +31,13 @@ class Visit(NamedTuple):
 
     Attributes:
         inputs: What was known about the node's inputs at that time.
+        outputs: What its rule made of them.
         sizes_clash: Whether constant sizes broke a requirement, even one that is never reached.
     """
 
     node: ir.Node
     inputs: Sequence[Fact | None]
+    outputs: Sequence[Fact]
     frame: Frame
     sizes_clash: bool
 
@@ -135,7 +137,7 @@ class Walk:
         inputs = [None if value is None else self.fact(value) for value in node.inputs]
         call = Call(node, inputs, frame, self)
         outputs = self._infer(call)
-        self.visits.append(Visit(node, inputs, frame, call in self._clashing))
+        self.visits.append(Visit(node, inputs, outputs, frame, call in self._clashing))
         for index, value in enumerate(node.outputs):
             fact = outputs[index] if index < len(outputs) else UNKNOWN
             self.facts[value] = self.finish(fact, value)

@@ -21,6 +21,7 @@ from onnx_preflight.rewrites.support.ort_quirks import (
 )
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
 from onnx_preflight.rewrites.support.size_table import SizeTable
+from onnx_preflight.rewrites.support.veils import veil_inputs
 
 __all__ = [
     "Editor",
@@ -44,4 +45,5 @@ __all__ = [
     "scan_outputs",
     "unannotated_values",
     "unfused_residuals",
+    "veil_inputs",
 ]

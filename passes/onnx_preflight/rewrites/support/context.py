@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Overlay
-from onnx_preflight.graph import label
+from onnx_preflight.graph import label, subgraphs
 from onnx_preflight.remarks import Remark
 from onnx_preflight.rewrites.support.editor import Editor
 from onnx_preflight.rewrites.support.ort_quirks import fragile_nodes
@@ -28,6 +28,7 @@ class PassContext:
         self._pass_name = ""
         self._remarks: list[Remark] = []
         self._fragile: dict[ir.Node, ir.Node] | None = None
+        self._fragile_inputs: set[ir.Value] | None = None
 
     @property
     def facts(self) -> Overlay:
@@ -38,18 +39,29 @@ class PassContext:
     def fragile(self) -> dict[ir.Node, ir.Node]:
         """Each node that must stay for ONNX Runtime's sake, with the node that is the reason."""
         if self._fragile is None:
-            self._fragile = fragile_nodes(self.model, self.facts)
+            self._fragile = fragile_nodes(self.model, self.edit.analysis)
         return self._fragile
 
     def reanalyze(self) -> None:
         """Drop the facts, to prove more after edits, or because an edit changed what holds."""
         self.edit.sweep()
         self.edit = Editor(self.model)
-        self._fragile = None
+        self._fragile = self._fragile_inputs = None
 
     def may_edit(self, graph: ir.Graph) -> bool:
         # A subgraph that cannot run is harmless until a runtime can see that at load time.
         return graph is self.model.graph or not self.facts.fails(graph)
+
+    def may_annotate(self, value: ir.Value) -> bool:
+        """Whether the runtime may be told more about a value."""
+        if value.graph is None or not self.may_edit(value.graph):
+            return False
+        if value.producer() is not None:
+            return value.producer() not in self.fragile
+        if self._fragile_inputs is None:
+            bodies = (body for node in self.fragile for body in subgraphs(node))
+            self._fragile_inputs = {value for body in bodies for value in body.inputs}
+        return value not in self._fragile_inputs
 
     def nodes(self) -> Iterator[ir.Node]:
         """The nodes that may be rewritten, in order. The current one may be removed meanwhile."""

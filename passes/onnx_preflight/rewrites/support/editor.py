@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Fact, Overlay, analyze
+from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Analysis, Fact, Overlay, analyze
 from onnx_preflight.graph import (
     is_fixed_initializer,
     is_op,
@@ -27,6 +27,7 @@ from onnx_preflight.rewrites.support.notes import (
     quantization_parameters,
     replace_input,
 )
+from onnx_preflight.rewrites.support.ort_quirks import may_round
 
 AttributeValue = int | float | str | Sequence[int] | ir.TensorProtocol
 
@@ -55,8 +56,13 @@ class Editor:
     def facts(self) -> Overlay:
         """An overlay on the model's analysis, which others share and so must stay as it is."""
         if self._facts is None:
-            self._facts = analyze(self.model).overlay()
+            self._facts = self.analysis.overlay()
         return self._facts
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        """The facts as they were when first asked for, without the edits since."""
+        return analyze(self.model)
 
     # What a graph allows
 
@@ -244,9 +250,15 @@ class Editor:
     # Replacing and deleting
 
     def bypass(self, node: ir.Node, source: ir.Value) -> bool:
-        """Let `source` stand for a node's only output. False if that changes nothing."""
+        """Let `source` stand for a node's only output. False if that changes nothing.
+
+        An Identity remains where the output must stay, or where float16 may be rounded.
+        """
         (output,) = node.outputs
-        if not self.must_stay(output):
+        rounds = source in node.inputs[:1] and may_round(node, self.facts)
+        if rounds and is_op(node, "Cast"):  # which the runtime treats unlike an Identity
+            return False
+        if not rounds and not self.must_stay(output):
             self.replace(output, source)
             self.remove(node)
         elif is_op(node, "Identity", "Constant"):

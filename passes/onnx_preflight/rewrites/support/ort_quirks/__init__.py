@@ -8,6 +8,7 @@ from onnx_preflight.rewrites.support.ort_quirks.buffer_reuse import (
     slice_annotations,
     unannotated_values,
 )
+from onnx_preflight.rewrites.support.ort_quirks.float16 import may_round
 from onnx_preflight.rewrites.support.ort_quirks.fragile import (
     fragile_nodes,
     scan_outputs,
@@ -17,6 +18,7 @@ from onnx_preflight.rewrites.support.ort_quirks.fusion import unfused_residuals
 
 __all__ = [
     "fragile_nodes",
+    "may_round",
     "misinfers_slices",
     "scan_outputs",
     "slice_annotations",

@@ -1,79 +1,140 @@
-"""Nodes that ONNX Runtime's load-time inference would reject or misjudge, if it knew what we do.
+"""Nodes that load-time inference would refuse or misjudge, if it knew all that we have proven.
 
-Its kernels run each of these as long as the sizes stay hidden until then.
+ONNX Runtime's kernels run such a node, or never reach it, as long as its sizes stay hidden until
+then. To find one, ONNX's own inference is given the proven inputs of a node, and its answer is held
+against the proven outputs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import enum
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import (
-    Analysis,
-    Call,
-    PooledAxis,
-    Unknown,
-    Visit,
-    at_least,
-    pooled_axes,
-    slice_bounds,
+from onnx_preflight.analysis import Analysis, Call, Fact, Visit, infer_with_onnx
+from onnx_preflight.graph import is_op, subgraphs
+
+_MAX_ANSWERS = 4096
+_PLAIN_ATTRIBUTES = (int, float, str, bytes, tuple, list)
+
+
+class Dispute(enum.Enum):
+    CERTAIN = enum.auto()  # inference would refuse the sizes, or state what is false
+    POSSIBLE = enum.auto()  # it would refuse a rank, or state a size that we do not vouch for
+
+
+# Layers repeat, and so do analyses, so nearly every question has been asked before.
+_answers: dict[Hashable, Sequence[Fact]] = {}
+_found: weakref.WeakKeyDictionary[Analysis, list[tuple[Visit, Dispute]]] = (
+    weakref.WeakKeyDictionary()
 )
 
 
-def disputed_nodes(facts: Analysis) -> list[ir.Node]:
-    """The nodes in dispute at any visit, each after the function calls that lead to it."""
-    found: dict[ir.Node, None] = {}
+def disputes(facts: Analysis) -> list[tuple[Visit, Dispute]]:
+    """The visits in dispute. A node in a function has one visit for each call."""
+    if facts not in _found:
+        _found[facts] = list(_find_disputes(facts))
+    return _found[facts]
+
+
+def _find_disputes(facts: Analysis) -> Iterator[tuple[Visit, Dispute]]:
+    undisputed: set[Hashable] = set()
     for visit in facts.visits:
-        # Inference refuses sizes that clash even in a branch that is never taken.
-        if visit.sizes_clash or (visit.node.op_type in _MISJUDGED and _is_misjudged(visit)):
-            found.update(dict.fromkeys((*visit.callers, visit.node)))
-    return list(found)
+        # A clash counts for the runtime's own ops too, whose inference ONNX does not have.
+        if visit.sizes_clash or _is_misread_by_old_opset(visit, facts):
+            yield visit, Dispute.CERTAIN
+        elif _needs_asking(visit):
+            operation = _operation(visit)
+            key = operation, bool(visit.callers), *visit.inputs, *visit.outputs
+            if key in undisputed:
+                continue
+            if dispute := _dispute(visit, operation, facts):
+                yield visit, dispute
+            elif operation is not None:
+                undisputed.add(key)
 
 
-def _is_misjudged(visit: Visit) -> bool:
-    try:
-        return visit.node.domain == "" and _MISJUDGED[visit.node.op_type](visit.call())
-    except Unknown:  # what we do not know, no rewrite can make evident
+def _is_misread_by_old_opset(visit: Visit, facts: Analysis) -> bool:
+    """Two faults of inference before opset 11, which concern dim names as well as numbers."""
+    op_type = visit.node.op_type
+    if op_type == "Slice":  # the axis keeps its name, and in a function no annotation overrules it
+        return bool(visit.callers) and visit.call().opset == 10
+    if op_type == "If" and visit.call().opset < 11:  # both branches are taken to give one shape
+        branches = subgraphs(visit.node)
+        return len({tuple(facts[v].dims for v in branch.outputs) for branch in branches}) > 1
+    return False
+
+
+def _needs_asking(visit: Visit) -> bool:
+    """False for shape arithmetic and elementwise ops, which is most nodes."""
+    node, inputs, outputs = visit.node, visit.inputs, visit.outputs
+    if not inputs or not outputs or outputs[0].elements or node.domain != "":
         return False
-
-
-def _slice(call: Call) -> bool:
-    # Opset 10 infers a wrong dim name, and inside a function no annotation can overrule it.
-    misnamed = call.opset == 10 and bool(call.frame.callers)
-    forward = all(at_least(step, 1) for step in call.known_sizes(4) or ())
-    if forward and not misnamed:
+    dims = inputs[0] and inputs[0].dims
+    if dims == outputs[0].dims and not node.attributes:
         return False
-    dims, bounds = call.shape(), slice_bounds(call)
-    return misnamed or any(b.ambiguous and isinstance(dims[b.axis], int) for b in bounds)
+    # The runtime infers STFT in its own way, and takes a rank that ONNX refuses.
+    return not (is_op(node, "STFT") and len(dims or ()) == 2)
 
 
-def _reshape(call: Call) -> bool:
-    """With `allowzero`, the kernel takes a -1 beside a 0, and inference does not."""
-    if not call.flag("allowzero") or call.fact().dims is None:
-        return False
-    target = call.sizes(1)
-    return 0 in target and target.count(-1) == 1
+def _operation(visit: Visit) -> Hashable | None:
+    """What equal nodes have in common. None if an attribute is a tensor, a graph or a reference."""
+    node = visit.node
+    attributes: dict[str, ir.Attr] = node.attributes.data
+    values = [attr.value for attr in attributes.values()]
+    if not all(isinstance(value, _PLAIN_ATTRIBUTES) for value in values):
+        return None
+    return node.op_type, visit.frame.opsets.get(""), len(node.outputs), *attributes, repr(values)
 
 
-def _pool(call: Call) -> bool:
-    return any(
-        isinstance(axis.size, int) and _pools_otherwise(axis, call.opset)
-        for axis in pooled_axes(call)
-    )
+def _dispute(visit: Visit, operation: Hashable | None, facts: Analysis) -> Dispute | None:
+    inputs, outputs = visit.inputs, visit.outputs
+    if not visit.callers:  # later nodes may have narrowed the sizes since the visit
+        inputs = [None if value is None else facts[value] for value in visit.node.inputs]
+        outputs = [facts[value] for value in visit.node.outputs]
+    if answer := _ask(visit, operation, [fact and _numbers(fact) for fact in inputs]):
+        return _compare(answer, outputs)
+    if _ask(visit, operation, [fact and _rank(fact) for fact in inputs]):
+        return Dispute.CERTAIN
+    if _ask(visit, operation, [fact and Fact(fact.dtype) for fact in inputs]):
+        return Dispute.POSSIBLE
+    return None  # ONNX cannot be asked about this node at all
 
 
-def _pools_otherwise(axis: PooledAxis, opset: int) -> bool:
-    if axis.window.same:  # the kernel pads as if there were no dilation
-        return axis.window.reach != axis.window.width
-    # Inference rounds a negative room otherwise, and drops no window before opset 22.
-    return not at_least(axis.room, 0) or (axis.dropped != 0 and opset < 22)
+def _numbers(fact: Fact) -> Fact:
+    """The numbers in a fact, which a rewrite could write into the model."""
+    dims = fact.dims and tuple(dim if type(dim) is int else None for dim in fact.dims)
+    return Fact(fact.dtype, dims, fact.constant)
 
 
-_MISJUDGED: dict[str, Callable[[Call], bool]] = {
-    "AveragePool": _pool,
-    "LpPool": _pool,
-    "MaxPool": _pool,
-    "Reshape": _reshape,
-    "Slice": _slice,
-}
+def _rank(fact: Fact) -> Fact:
+    return Fact(fact.dtype, fact.dims and (None,) * len(fact.dims))
+
+
+def _ask(visit: Visit, operation: Hashable | None, inputs: Sequence[Fact | None]) -> Sequence[Fact]:
+    """What ONNX infers for a node with these inputs. Nothing if it refuses."""
+    key = operation, *inputs
+    if operation is None or key not in _answers:
+        if len(_answers) >= _MAX_ANSWERS:
+            _answers.clear()
+        call = Call(visit.node, inputs, visit.frame, visit.call().context)
+        _answers[key] = infer_with_onnx(call, rank_only=False)
+    return _answers[key]
+
+
+def _compare(inferred: Sequence[Fact], proven: Sequence[Fact]) -> Dispute | None:
+    found = None
+    for theirs, ours in zip(inferred, proven):
+        if theirs.dims is None:
+            continue
+        dims = (None,) * len(theirs.dims) if ours.dims is None else ours.dims
+        if len(theirs.dims) != len(dims):
+            return Dispute.CERTAIN
+        for stated, dim in zip(theirs.dims, dims):
+            if isinstance(stated, int) and stated != dim:
+                if isinstance(dim, int):
+                    return Dispute.CERTAIN
+                found = Dispute.POSSIBLE
+    return found

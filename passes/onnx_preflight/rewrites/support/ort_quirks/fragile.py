@@ -1,39 +1,54 @@
-"""Nodes that must stay, because a runtime would act otherwise if it could infer more about them.
+"""Nodes that must stay, because ONNX Runtime would act otherwise if it could infer more about them.
 
-- After zero iterations, ONNX Runtime gives a Loop's scan output the dims that it inferred for the
-  body's output, and 0 for the rest.
-- Its load-time inference is stricter than its kernels. It refuses a model over sizes that clash in
-  a branch that never runs, or in an empty operand of Concat, once it can see them.
-- In opset 10 it gives a Slice with constant bounds its input's dim names, and then reuses a buffer
-  of the wrong size. Inside a function no annotation can overrule that.
+- Its load-time inference is stricter than its kernels, and at times wrong. It refuses a model over
+  sizes that clash in a branch that never runs, or in an empty operand of Concat, once it sees them.
+- After zero iterations it gives a Loop's scan output the dims that it inferred for the body's
+  output, and 0 for the rest.
+
+Such a node is a *reason*. It and all that feeds it stay as they are, annotations included, so the
+runtime infers of it just what it did before.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis
-from onnx_preflight.graph import is_op, upstream
-from onnx_preflight.rewrites.support.ort_quirks.disputes import disputed_nodes
-from onnx_preflight.rewrites.support.ort_quirks.inference import inferred_shapes
+from onnx_preflight.analysis import Analysis, Fact, Visit
+from onnx_preflight.graph import all_nodes, is_op, subgraphs, upstream
+from onnx_preflight.rewrites.support.ort_quirks.disputes import Dispute, disputes
+from onnx_preflight.rewrites.support.ort_quirks.inference import Shapes, inferred_shapes
 
 
 def fragile_nodes(model: ir.Model, facts: Analysis) -> dict[ir.Node, ir.Node]:
-    """Each node that must stay as it is, with the node that is the reason."""
+    """Each node that must stay as it is, with the node that is the reason.
+
+    The facts may go beyond the model as it stands, as those under a pin do.
+    """
     found: dict[ir.Node, ir.Node] = {}
-    for reason in (*_open_loops(model, facts), *disputed_nodes(facts)):
-        # An ambiguous Slice itself still needs its warning, and its other axes their rewrite.
-        pending = list(reason.inputs if is_op(reason, "Slice") else reason.outputs)
+    feeders = functools.cache(lambda: _feeders(model))
+    for visit in _reasons(model, facts):
+        pending = _exposed_values(visit.node, facts)
+        for caller in visit.callers:
+            pending += caller.outputs
         while pending:
             nodes = upstream(pending, skip=found)
-            found |= dict.fromkeys(nodes, reason)
-            called = (model.functions.get(node.op_identifier()) for node in nodes)
-            pending = [
-                value for function in called if function is not None for value in function.outputs
-            ]
+            found |= dict.fromkeys(nodes, visit.node)
+            operands = [*pending, *(value for node in nodes for value in node.inputs)]
+            owners = {feeders().get(value) for value in operands}
+            pending = [v for owner in owners if owner and owner not in found for v in owner.outputs]
+            for node in nodes:
+                if (function := model.functions.get(node.op_identifier())) is not None:
+                    pending.extend(function.outputs)
     return found
+
+
+def _feeders(model: ir.Model) -> dict[ir.Value | None, ir.Node]:
+    """For each input of a subgraph, the Loop or Scan that feeds it."""
+    bodies = ((node, body) for node in all_nodes(model) for body in subgraphs(node))
+    return {value: node for node, body in bodies for value in body.inputs}
 
 
 def why_fragile(reason: ir.Node) -> str:
@@ -45,23 +60,64 @@ def why_fragile(reason: ir.Node) -> str:
     return "what feeds this node stays: made evident, its sizes could stop the model from loading"
 
 
-def _open_loops(model: ir.Model, facts: Analysis) -> list[ir.Node]:
-    at_risk = [loop for loop in facts.maybe_empty_loops if _hidden(loop, {}, facts)]
-    inferred = inferred_shapes(model, set(model.graph)) if at_risk else {}
-    return [loop for loop in at_risk if _hidden(loop, inferred, facts)]
-
-
 def scan_outputs(loop: ir.Node) -> list[ir.Value]:
     return list(loop.attributes["body"].value.outputs[len(loop.inputs) - 1 :])
 
 
-def _hidden(loop: ir.Node, inferred: Mapping[ir.Value, ir.Shape | None], facts: Analysis) -> bool:
-    """Whether we know a rank or a size of a scan output that the runtime does not."""
-    for value in scan_outputs(loop):
-        dims, seen = facts[value].dims, inferred.get(value, value.shape)
-        if dims is not None and seen is None:
-            return True
-        pairs = zip(dims or (), seen or ())
-        if any(isinstance(dim, int) and not isinstance(stated, int) for dim, stated in pairs):
+def _reasons(model: ir.Model, facts: Analysis) -> Iterator[Visit]:
+    # The whole model is inferred only if some node is in doubt, which in most models none is.
+    seen_now = functools.cache(lambda: inferred_shapes(model, set(model.graph)))
+    yield from _open_loops(facts, seen_now)
+    for visit, dispute in disputes(facts):
+        if visit.node.graph is None:  # an edit has removed it since
+            continue
+        # Where the runtime has all its numbers already, there is nothing left to give away.
+        if dispute is Dispute.CERTAIN or visit.callers or _hides_inputs(visit, facts, seen_now()):
+            yield visit
+
+
+def _exposed_values(reason: ir.Node, facts: Analysis) -> list[ir.Value | None]:
+    """The values of which the runtime must learn nothing new."""
+    graph = reason.graph
+    assert graph is not None
+    if is_op(reason, "If"):  # itself it may go, once its condition is constant
+        return [value for branch in subgraphs(reason) for value in branch.outputs]
+    # An ambiguous Slice itself still needs its warning, and its other axes their rewrite.
+    values = list(reason.inputs if is_op(reason, "Slice") else reason.outputs)
+    if facts.fails(graph):  # past a failure we know too little to see the next dispute
+        values.extend(graph.outputs)
+    return values
+
+
+def _hides_inputs(visit: Visit, facts: Analysis, seen: Shapes) -> bool:
+    for value in filter(None, visit.node.inputs):
+        if value.is_initializer() or is_op(value.producer(), "Constant"):
+            continue
+        if facts[value].constant is not None or _is_hidden(facts[value], seen.get(value)):
             return True
     return False
+
+
+def _open_loops(facts: Analysis, seen_now: Callable[[], Shapes]) -> Iterator[Visit]:
+    """The Loops that may run no iteration, with a scan output that we know more of."""
+    loops = set(facts.maybe_empty_loops)
+    latest: dict[ir.Value, Fact] = {}  # inside a function, what holds for the current call
+    for visit in facts.visits if loops else ():
+        if visit.callers:
+            latest.update(zip(visit.node.outputs, visit.outputs))
+        if visit.node in loops and visit.node.graph is not None:
+            rows = {row: latest.get(row, facts[row]) for row in scan_outputs(visit.node)}
+            if _any_hidden(rows, {}) and _any_hidden(rows, seen_now()):
+                yield visit
+
+
+def _any_hidden(facts: Mapping[ir.Value, Fact], seen: Shapes) -> bool:
+    return any(_is_hidden(fact, seen.get(value, value.shape)) for value, fact in facts.items())
+
+
+def _is_hidden(fact: Fact, seen: ir.Shape | None) -> bool:
+    """Whether we know a rank or a size that the runtime does not."""
+    if fact.dims is None or seen is None:
+        return fact.dims is not None
+    pairs = zip(fact.dims, seen)
+    return any(isinstance(dim, int) and not isinstance(stated, int) for dim, stated in pairs)
