@@ -46,3 +46,10 @@ def test_load_save_check_and_plan(tmp_path, text):
     assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
     assert {finding.kind for finding in pf.check(path).findings} <= {"slice-sentinel"}
     assert pf.plan(path, dims={"N": 4} if "[N," in text else None).curve
+
+
+def test_a_map_input_cannot_be_fed_but_can_be_proven():
+    model = onnx.parser.parse_model(HEADER + VECTORIZER)
+    report = pf.verify(model, model)
+    assert report.verdict == "unverified" and "input x is a map" in report.reason
+    assert pf.verify(model, model, prove_only=True).verdict == "identical"

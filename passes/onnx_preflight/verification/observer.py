@@ -95,6 +95,11 @@ class Observer:
         if self._a.bare:
             self._note("A ran without its stored shapes and types, with which it does not load")
         constraints = InputConstraints(self._a.model)
+        for value in self._a.model.graph.inputs:
+            if isinstance(value.type, ir.OpaqueType):
+                raise RunError(
+                    f"input {value.name} is a map or an opaque type, which cannot be fed"
+                )
         if samples:
             self._run_a_on_samples(samples)
         else:

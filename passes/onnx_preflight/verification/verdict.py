@@ -114,7 +114,8 @@ def decide(seen: Observations) -> Decision:
             verdict = Verdict.DIFFERENT if doubt is None else Verdict.UNVERIFIED
             return Decision(verdict, divergence.difference, doubt)
     if seen.blank:
-        return Decision(Verdict.UNVERIFIED, reason=_BLANK)
+        way_out = ". The graphs are proven equal, so --prove-only passes" if seen.proven else ""
+        return Decision(Verdict.UNVERIFIED, reason=_BLANK + way_out)
     if seen.optimization is not None:
         return Decision(Verdict.DIFFERENT, seen.optimization)
     if changes := [spot for spot in seen.blind_spots if spot.changes_a_value]:

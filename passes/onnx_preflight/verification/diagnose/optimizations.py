@@ -37,10 +37,6 @@ def check_optimized(comparison: Comparison, report: Verification) -> Difference 
         of_b[trials[0]] = error
     report.optimized_runs = sum(isinstance(outcome, Gap) for outcome in of_b.values())
     suspects = [trial for trial, outcome in of_b.items() if _is_broken(outcome)]
-    # Stray bytes that happened to be alike so far need not be so now.
-    if masked := comparison.mask_unwritten(suspects):
-        of_b |= _run_optimized(comparison, comparison.b, masked)
-        suspects = [trial for trial in suspects if _is_broken(of_b[trial])]
     if not suspects:
         return None
 
@@ -55,7 +51,12 @@ def check_optimized(comparison: Comparison, report: Verification) -> Difference 
     for trial in sorted(suspects, key=lambda trial: trial.size):
         a_ran = isinstance(of_a.get(trial), Gap)
         b_failed = isinstance(of_b[trial], RunError)
-        if a_ran and (b_failed or a_is_steady):
+        if not a_ran or not (b_failed or a_is_steady):
+            continue
+        # Stray bytes that happened to be alike so far need not be so now.
+        if not b_failed and comparison.mask_unwritten([trial]):
+            of_b |= _run_optimized(comparison, comparison.b, [trial])
+        if _is_broken(of_b[trial]):
             return _difference(comparison, trial, of_b[trial])
     return None
 
