@@ -19,12 +19,9 @@ pytestmark = needs_new_runtime("lacks some of these ops, and shapes empty result
 
 PENDING = {
     "attention_mask_widens",
-    "default_shares_dim_name",
-    "false_name_above_4096",
     "gqa_window_cache_static",
     "hook_allowzero_opset13",
     "if_opset10_branch_shapes",
-    "invented_name_collides",
     "loop_condition_rank",
     "mha_length_without_past",
     "pin_untaken_branch",
@@ -32,8 +29,6 @@ PENDING = {
     "resize_negative_axes",
     "resize_policy_empty",
     "resize_scale_one",
-    "same_name_placeholder",
-    "shared_name_cross_attn",
     "huge_empty_slice",
 }
 GRAPHS = [

@@ -294,12 +294,15 @@ def effective_dims(
 ) -> dict[str, DimRange]:
     """The ranges stored in the model, overridden by the user's."""
     known = {*dim_names(model), *(axis.label for axis in dynamic_axes(model)), *others}
-    stored = {name: bounds for name, bounds in stored_dims(model).items() if name in known}
     given = resolve_dims(model, specs, others=others)
-    for axis in dynamic_axes(model):
-        if axis.declared in given:  # that sets all its axes
-            stored.pop(axis.label, None)
+    stored = {name: r for name, r in stored_besides(model, given).items() if name in known}
     return stored | given
+
+
+def stored_besides(model: ir.Model, given: Collection[str]) -> dict[str, DimRange]:
+    """The stored ranges, but for those of single axes whose declared name is given anew."""
+    overruled = {axis.label for axis in dynamic_axes(model) if axis.declared in given}
+    return {name: bounds for name, bounds in stored_dims(model).items() if name not in overruled}
 
 
 def stored_dims(model: ir.Model) -> dict[str, DimRange]:
@@ -350,7 +353,7 @@ def store_dims(model: ir.Model, ranges: Mapping[str, DimRange]) -> None:
     if not ranges:
         return
     limits = {name: r for name, r in ranges.items() if not r.equals or r.low or r.high is not None}
-    merged = sorted((stored_dims(model) | limits).items())
+    merged = sorted((stored_besides(model, limits) | limits).items())
     entries = {n: {"low": r.low, "high": r.high, "rate": r.rate} for n, r in merged if not r.pinned}
     if entries:
         model.metadata_props[METADATA_KEY] = json.dumps(

@@ -1,10 +1,11 @@
+import onnx
 import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
 from onnx_preflight import RepairShapesPass
 from shape_work import fused_ops
-from support import parse, rewritten
+from support import ROOT, load_case, parse, rewritten
 
 
 def annotation(model, name):
@@ -12,12 +13,13 @@ def annotation(model, name):
     return shape and [getattr(dim, "value", dim) for dim in shape]
 
 
-def repaired(stated, body="t = Slice(x, one, e)", output="?,4"):
+def repaired(stated, body="t = Slice(x, one, e)", output="?,4", expressions=True):
     model = parse(
         f"""g (float[N,4] x) => (float[{output}] y) <int64[1] one = {{1}}, int64[1] e = {{MAX}}{stated}>
         {{ {body} y = Neg(t) }}"""
     )
-    assert RepairShapesPass()(model).modified and not RepairShapesPass()(model).modified
+    repair = RepairShapesPass(expressions=expressions)
+    assert repair(model).modified and not repair(model).modified
     return model
 
 
@@ -41,13 +43,80 @@ def test_an_untrue_annotation_is_replaced(stated):
     assert model.graph[0].outputs[0].dtype == ir.DataType.FLOAT
 
 
+def test_by_default_only_numbers_and_input_names_are_written():
+    model = repaired(", float[N,4] t", "u = Abs(x)  t = Slice(u, one, e)", expressions=False)
+    assert [annotation(model, name) for name in "uty"] == [["N", 4], [None, 4], [None, 4]]
+
+
+def test_saving_annotates_no_initializer(tmp_path):
+    pf.save(repaired(""), tmp_path / "model.onnx")
+    assert [info.name for info in onnx.load(tmp_path / "model.onnx").graph.value_info] == ["t"]
+
+
+@pytest.mark.parametrize(
+    ("stated", "result", "kept"),
+    [
+        ("N", "Add(t, x)", "N"),  # the Add fails above 4096
+        ("N", "Neg(t)", None),
+        ("4096", "Neg(t)", None),
+        ('"min(N, 4096)"', "Neg(t)", "min(N, 4096)"),
+        ('"min(N, 512)"', "Neg(t)", None),
+    ],
+)
+def test_a_stored_dim_stays_if_it_is_proven(stated, result, kept):
+    model = parse(
+        f"""g (float[N] x) => (float[?] y) <int64[1] s = {{0}}, int64[1] e = {{4096}}, float[{stated}] t>
+        {{ t = Slice(x, s, e)  y = {result} }}"""
+    )
+    assert bool(pf.check(model, ignore="size-conflict").findings) == (kept is None)
+    RepairShapesPass()(model)
+    assert annotation(model, "t") == [kept]
+
+
+def test_a_name_of_the_users_stands_for_one_size():
+    model = repaired(", float[F,4] t, float[F,4] u", "u = Abs(x)  t = Slice(u, one, e)")
+    assert (annotation(model, "u"), annotation(model, "t")) == (["F", 4], ["max(N - 1, 0)", 4])
+
+
+@pytest.mark.parametrize("name", ["N", "N + 7", "time"])
+def test_an_outputs_name_is_never_changed(name):
+    model = repaired("", output=f'"{name}",4')
+    assert annotation(model, "y") == [name, 4]
+    assert "poisoned-shape" not in [finding.kind for finding in pf.check(model).findings]
+
+
+@pytest.mark.parametrize("graph", ["expr_named_input_dim", "kv_total_length_name"])
+def test_a_decoders_names_are_no_fault(graph):
+    model, _ = load_case(ROOT / "tests" / "graphs" / "exact" / f"{graph}.onnxtxt")
+    names = annotation(model, "present")
+    assert not pf.check(model).findings
+    pf.pipeline()(model)
+    assert annotation(model, "present") == names
+
+
+@pytest.mark.parametrize(
+    ("ports", "short"),
+    [
+        ("(float[N] x, float[N] z) => (float y)", ""),
+        ("(float[N] x, float[M] w) => (float y, float[N] z)", "z = Neg(w)"),
+    ],
+)
+def test_a_name_with_two_sizes_makes_no_values_share_a_buffer(ports, short):
+    text = f"""g {ports} {{ {short}  a = Abs(z)  t = ReduceSum<keepdims=0>(a)  s = Shape(x)
+        c = Expand(t, s)  y = ReduceSum<keepdims=0>(c) }}"""
+    feed = {"x": [50], "w" if short else "z": [2]}
+    after = rewritten(RepairShapesPass(), text, feeds=[feed])
+    assert annotation(after, "c") == [None] and annotation(after, "a") not in ([None], ["N"])
+
+
 def test_the_users_names_stay():
     model = repaired(", float[frames,?] t", output="time,channels")
     assert (annotation(model, "t"), annotation(model, "y")) == (["frames", 4], ["time", "channels"])
 
 
 @pytest.mark.parametrize(
-    ("stated", "kept"), [("7,M", [7, "M"]), ("9223372036854775807,3", [None, 3])]
+    ("stated", "kept"),
+    [("7,M", [7, "M"]), ("7,N", [7, None]), ("9223372036854775807,3", [None, 3])],
 )
 def test_after_an_unknown_op_only_the_impossible_goes(stated, kept):
     model = parse(

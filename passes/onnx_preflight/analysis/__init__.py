@@ -1,6 +1,12 @@
 """A sound forward analysis of types, dims and small integer tensors, kept in a side table."""
 
-from onnx_preflight.analysis.annotations import Stated, annotated_values, fault
+from onnx_preflight.analysis.annotations import (
+    Stated,
+    annotated_values,
+    equal_in_every_run,
+    fault,
+    meanings_of,
+)
 from onnx_preflight.analysis.call import Call, register_rule
 from onnx_preflight.analysis.evaluation import (
     Evaluation,
@@ -110,6 +116,7 @@ __all__ = [
     "differ",
     "distinct_requirements",
     "equal",
+    "equal_in_every_run",
     "evaluate",
     "evaluate_call",
     "evaluate_node",
@@ -121,6 +128,7 @@ __all__ = [
     "is_small_vector",
     "is_wait",
     "lower",
+    "meanings_of",
     "product",
     "register_rule",
     "select",

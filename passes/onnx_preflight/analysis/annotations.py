@@ -3,17 +3,49 @@
 from __future__ import annotations
 
 import re
+import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.facts import MAX_DIM, SENTINEL
+from onnx_preflight.analysis.dim_names import read_expression
+from onnx_preflight.analysis.facts import MAX_DIM, SENTINEL, Need
 from onnx_preflight.analysis.result import Analysis
-from onnx_preflight.analysis.symbolic import Atom, Expr, Int, Origin, differ, evaluate, symbols_of
+from onnx_preflight.analysis.size_search import find_sizes
+from onnx_preflight.analysis.symbolic import (
+    Atom,
+    Expr,
+    Int,
+    Origin,
+    at_least,
+    differ,
+    equal,
+    evaluate,
+    lower,
+    substitute,
+    symbol,
+    symbols_of,
+    upper,
+)
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import is_op, subgraphs
 
 _NEAR = 4096  # a sentinel is often off by a small offset
+# Multiples of 3840 divide by most strides, so a name that assumes so is no fault.
+_ORDINARY, _SMALL, _HUGE = 3840, 5, 3840 * 4096
+
+
+@dataclass
+class _Answers:
+    """What has been worked out for one analysis. Many values pose the same question."""
+
+    meanings: dict[str, list[Int]] = field(default_factory=dict)
+    equal: dict[tuple[Int, Int], bool] = field(default_factory=dict)
+    disproven: dict[tuple[Int, Int], bool] = field(default_factory=dict)
+
+
+_answers: weakref.WeakKeyDictionary[Analysis, _Answers] = weakref.WeakKeyDictionary()
 
 
 def annotated_values(facts: Analysis) -> Iterator[ir.Value]:
@@ -47,11 +79,57 @@ def fault(value: ir.Value, facts: Analysis) -> str | None:
     return None
 
 
+def meanings_of(name: str, facts: Analysis) -> list[Int]:
+    """The sizes that a name stands for by itself: an input dim, and the expression it spells."""
+    known = _answers.setdefault(facts, _Answers()).meanings
+    if name not in known:
+        dims = {a.dim: facts.input_dims[a.dim] for a in facts.input_axes if a.dim == a.declared}
+        found = [dims.get(name)]
+        if name not in dims or name in facts.expression_names:
+            found.append(read_expression(name, dims))
+        known[name] = [size for size in found if size is not None]
+    return known[name]
+
+
+def equal_in_every_run(a: Int, b: Int, facts: Analysis) -> bool:
+    """Whether two sizes are equal, if only because some node fails otherwise."""
+    if a == b:
+        return True
+    known = _answers.setdefault(facts, _Answers()).equal
+    if (a, b) not in known:
+        known[a, b] = equal(a, b) or _is_required_equal(a, b, facts)
+    return known[a, b]
+
+
+def _is_required_equal(a: Int, b: Int, facts: Analysis) -> bool:
+    # A broadcast makes `min(T, 512)` equal to T, since neither is 1 unless the other is.
+    broadcast_will_do = _is_one_together(a, b)
+    return any(
+        not found.guards
+        and (found.need is Need.EQUAL or (found.need is Need.BROADCAST and broadcast_will_do))
+        and {facts.current(found.left), facts.current(found.right)} == {a, b}
+        for found in facts.requirements
+    )
+
+
+def _is_one_together(a: Int, b: Int) -> bool:
+    symbols = symbols_of((a, b))
+    if len(symbols) != 1:
+        return False
+    (only,) = symbols
+    above_one = {only: symbol(only.name, min(max(only.lo, 2), only.hi), only.hi, only.origin)}
+    return all(at_least(substitute(x, above_one), 2) for x in (a, b)) and all(
+        evaluate(a, {only.name: size}) == evaluate(b, {only.name: size})
+        for size in range(max(only.lo, 0), 2)
+    )
+
+
 class Stated:
     """One value's annotated dims beside the proven ones. A proven rank wins."""
 
     def __init__(self, value: ir.Value, facts: Analysis) -> None:
         self._facts = facts
+        self._is_output = value.is_graph_output() and value.graph is facts.main_graph
         dims, stated = facts[value].dims, tuple(value.shape or ())
         self.proven: tuple[Int | None, ...] = (None,) * len(stated) if dims is None else dims
         self._stated = stated if len(stated) == len(self.proven) else None
@@ -69,13 +147,20 @@ class Stated:
         if isinstance(dim, int):
             if dim in (proven, -1):
                 return False
-            return dim < 0 or _poisoned(dim) or _disproven(dim, proven)
-        name = real_name(dim)
-        if name in self._facts.input_dims:
-            return _disproven(self._facts.input_dims[name], proven)
-        # Tools write sums such as "N + 9223372036854775805" as names.
-        numbers = re.findall(r"(?<![\w.])\d{9,}(?![\w.])", name or "")
-        return any(len(number) > 19 or _poisoned(int(number)) for number in numbers)
+            return dim < 0 or _poisoned(dim) or _disproven(dim, proven, self._facts)
+        name = real_name(dim) or ""
+        if name not in self._facts.input_dims and _has_poison(name):
+            return True
+        if self._is_output:  # its name is the user's label, whatever the size
+            return False
+        meanings = meanings_of(name, self._facts)
+        return bool(meanings) and all(_disproven(x, proven, self._facts) for x in meanings)
+
+
+def _has_poison(name: str) -> bool:
+    """Tools write sums such as "N + 9223372036854775805" as names."""
+    numbers = re.findall(r"(?<![\w.])\d{9,}(?![\w.])", name)
+    return any(len(number) > 19 or _poisoned(int(number)) for number in numbers)
 
 
 def _poisoned(dim: int) -> bool:
@@ -85,18 +170,37 @@ def _poisoned(dim: int) -> bool:
     )
 
 
-def _disproven(claim: Int, proven: Int | None) -> bool:
-    """Whether they differ at ordinary sizes. A claim that fails only at 0 or 1 is let stand."""
+def _disproven(claim: Int, proven: Int | None, facts: Analysis) -> bool:
+    """Whether they differ in an ordinary run. A claim that fails only at 0 or 1 is let stand."""
     if proven is None or claim == proven:
         return False
-    if differ(claim, proven):
-        return True
-    symbols = symbols_of((claim, proven))
+    known = _answers.setdefault(facts, _Answers()).disproven
+    if (claim, proven) not in known:
+        known[claim, proven] = differ(claim, proven) or _differ_in_a_run(claim, proven, facts)
+    return known[claim, proven]
+
+
+def _differ_in_a_run(claim: Int, proven: Int, facts: Analysis) -> bool:
     parts = (proven, *proven.nested) if isinstance(proven, Expr) else ()
-    if any(s.origin is not Origin.INPUT for s in symbols):
+    if any(s.origin is not Origin.INPUT for s in symbols_of((claim, proven))):
         return False
     if any(isinstance(part, Atom) and part.op.name == "broadcast" for part in parts):
         return False  # which of its operands it equals is the user's knowledge
-    # Multiples of 3840 divide by most strides, so a claim that assumes so is let stand.
-    sizes = {s.name: min(max(3840 * (i + 1), s.lo), s.hi) for i, s in enumerate(symbols)}
-    return bool(evaluate(claim, sizes) != evaluate(proven, sizes))
+    allowed = {
+        name: range(min(max(lower(dim), 2), upper(dim)), upper(dim) + 1)
+        for name, dim in facts.input_dims.items()
+    }
+    for unit in (_ORDINARY, _SMALL if isinstance(claim, int) else _HUGE):
+        wanted = {
+            name: min(max(size, allowed[name][0]), allowed[name][-1])
+            for name, size in facts.sizes_as_declared(unit).items()
+        }
+        if evaluate(claim, wanted) == evaluate(proven, wanted):
+            continue
+        # The nodes may rule these sizes out. If none are found that run, the first trial counts.
+        sizes = find_sizes(facts.requirements, wanted, allowed)
+        if sizes is None:
+            return unit == _ORDINARY
+        if evaluate(claim, sizes) != evaluate(proven, sizes):
+            return True
+    return False

@@ -145,6 +145,14 @@ class Analysis:
         """Each value's dims, as numbers and expressions. None where the rank is unknown."""
         return {name: self[value].dims for name, value in self._by_name.items()}
 
+    @property
+    def main_graph(self) -> ir.Graph:
+        return self._model.graph
+
+    def current(self, size: Int) -> Int:
+        """A size from a requirement, in the terms that the facts have."""
+        return self._walk.current(size)
+
     def range(self, dim: Int) -> tuple[int, int | None]:
         """The least and the most that a dim can be. None stands for no limit."""
         most = upper(dim)
@@ -195,12 +203,7 @@ class Analysis:
         It agrees if what its nodes need of such a dim holds at ordinary sizes. So a mask named
         `P + 1` that meets `P + T` keys does not count. Nothing is proven by this.
         """
-        names = dict.fromkeys(axis.declared or axis.label for axis in self.input_axes)
-        symbols = {name: symbol(name, 0, MAX_DIM, Origin.INPUT) for name in names}
-        spelled = {name: read_expression(name, symbols) for name in names}
-        ordinary = {name: 12 * (index + 2) for index, name in enumerate(names)}
-        ordinary |= {name: evaluate(x, ordinary) for name, x in spelled.items() if x is not None}
-        sizes = {axis.dim: ordinary[axis.declared or axis.label] for axis in self.input_axes}
+        sizes = self.sizes_as_declared(12)
 
         def agrees(name: str, expression: Int) -> bool:
             dims = {axis.dim for axis in self.input_axes if axis.declared == name}
@@ -214,7 +217,21 @@ class Analysis:
                         return False
             return True
 
-        return {name: x for name, x in spelled.items() if x is not None and agrees(name, x)}
+        return {name: x for name, x in self._spelled.items() if agrees(name, x)}
+
+    def sizes_as_declared(self, unit: int) -> dict[str, int]:
+        """Sizes of `input_dims` as their names say, and else different multiples of `unit`."""
+        names = dict.fromkeys(axis.declared or axis.label for axis in self.input_axes)
+        sizes = {name: unit * (index + 1) for index, name in enumerate(names)}
+        sizes |= {name: evaluate(x, sizes) for name, x in self._spelled.items()}
+        return {axis.dim: sizes[axis.declared or axis.label] for axis in self.input_axes}
+
+    @cached_property
+    def _spelled(self) -> dict[str, Int]:
+        names = [axis.declared for axis in self.input_axes if axis.declared is not None]
+        symbols = {name: symbol(name, 0, MAX_DIM, Origin.INPUT) for name in names}
+        found = {name: read_expression(name, symbols) for name in symbols}
+        return {name: x for name, x in found.items() if x is not None}
 
     def _closed_sums(self, ranges: Mapping[str, DimRange]) -> set[str]:
         """The dims with no range of their own whose names spell an expression over pinned dims."""

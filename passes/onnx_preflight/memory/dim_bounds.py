@@ -15,6 +15,7 @@ from onnx_preflight.dims import (
     effective_dims,
     find_dim,
     parse_dims,
+    stored_besides,
     stored_dims,
 )
 from onnx_preflight.errors import InputError
@@ -30,10 +31,10 @@ class DimBounds(NamedTuple):
 def named_dims(model: ir.Model, specs: DimSpecs, fit: str | None) -> set[str]:
     """The input dims that the user's arguments or the stored ranges give a size of their own."""
     found = set()
-    for name in [*dict(parse_dims(specs)), *stored_dims(model), fit or ""]:
+    for name in [*dict(parse_dims(specs)), fit or ""]:
         with contextlib.suppress(InputError):  # it may name a length that depends on data
             found.add(str(find_dim(model, name)))
-    return found
+    return found.union(stored_besides(model, found))
 
 
 def resolve_bounds(model: ir.Model, facts: Analysis, specs: DimSpecs, fit: str | None) -> DimBounds:

@@ -2,43 +2,50 @@
 
 from __future__ import annotations
 
-import re
-
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Expr, Int, Stated, Symbol, annotated_values, fault
-from onnx_preflight.dims import real_name
+from onnx_preflight.analysis import Expr, Int, Stated, annotated_values, fault
 from onnx_preflight.graph import nested_graphs
 from onnx_preflight.rewrites.support import (
+    DimNaming,
     PassContext,
     RewritePass,
     mend_oversized_constants,
+    misinfers_slices,
     scan_outputs,
+    slice_annotations,
     unannotated_values,
     unfused_residuals,
 )
 
-_MAX_NAME_LENGTH = 80
 _MAX_ROUNDS = 64  # deeper than a file can nest Loops
 
 
 class RepairShapesPass(RewritePass):
     """Replace annotations that are poisoned or disproven, and add what is proven.
 
-    1. A wrong type, rank or dim is replaced by the proven one, or dropped if there is none.
-    2. A dynamic dim is written as its expression, so dims with one name are equal.
-    3. A name on a dim stays. Only inside the graph does it give way, to a proven number.
+    1. A wrong type, rank or number is replaced by the proven one, or dropped if there is none.
+    2. A name on an output of the model stays. Inside the graph, one stays if it is proven.
+    3. A dynamic dim with no name gets that of the input dim that it equals.
 
-    Left alone: the model's inputs, and whatever cannot be checked, as after an unknown op.
+    Left alone: the model's inputs, and numbers that cannot be checked, as after an unknown op.
+
+    Args:
+        expressions: Name every other dynamic dim by its expression, such as `min(T, 512)`.
+            Some runtimes refuse a model with such names.
     """
 
     name = "repair-shapes"
+
+    def __init__(self, *, expressions: bool = False) -> None:
+        super().__init__()
+        self._expressions = expressions
 
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)  # first, since it needs the poisoned annotations
         for _ in range(_MAX_ROUNDS):
             changes_before = context.changes
-            _repair_all(context)
+            _repair_all(context, expressions=self._expressions)
             # The only annotation that the facts depend on is a scan output's: it is the shape
             # of the Loop's result after zero iterations.
             if context.changes == changes_before or not context.facts.maybe_empty_loops:
@@ -46,25 +53,26 @@ class RepairShapesPass(RewritePass):
             context.reanalyze()
 
 
-def _repair_all(context: PassContext) -> None:
+def _repair_all(context: PassContext, *, expressions: bool) -> None:
     model = context.model
     values = _writable_values(context)
-    names = _DimNames(context, values)
-    outside_functions = set(nested_graphs(model.graph))
+    shapes = _TrueShapes(context, values, expressions=expressions)
     completed = 0
     for value in values:
-        in_function = value.graph not in outside_functions
-        if in_function and model.ir_version < 10 and value.type is None:
+        if shapes.is_in_function(value) and model.ir_version < 10 and value.type is None:
             continue  # such a file has no place for it
         wrong = fault(value, context.facts)
-        # A name inside a function would claim that all its calls have the same size.
-        if not _repair(context, value, None if in_function else names):
+        if not _repair(context, value, shapes):
             continue
         if wrong is None:
             completed += 1
         else:
             where = value.producer() or str(value.name)
             context.applied(where, f"{wrong}; now {value.dtype}{value.shape}")
+    if misinfers_slices(model):
+        for value, dtype, shape in slice_annotations(model, context.facts):
+            context.edit.annotate(value, dtype, shape)
+            completed += 1
     if completed:
         context.applied(model.graph.name or "graph", f"completed {completed:,} annotations")
 
@@ -82,37 +90,36 @@ def _writable_values(context: PassContext) -> list[ir.Value]:
     ]
 
 
-class _DimNames:
-    """One name for each expression, and never one name for two."""
+class _TrueShapes:
+    """The dims to state for each value."""
 
-    def __init__(self, context: PassContext, values: list[ir.Value]) -> None:
-        self._names: dict[Expr, str] = {}
-        self._disguised = unfused_residuals(context.model, context.facts)
-        self._meanings: dict[str, Int | None] = dict(context.facts.input_dims)
-        for value in values:
-            proven = context.facts[value].dims or ()
-            for axis, stated in enumerate(value.shape or ()):
-                if (name := real_name(stated)) is not None:
-                    self._meanings.setdefault(name, proven[axis] if axis < len(proven) else None)
+    def __init__(self, context: PassContext, values: list[ir.Value], *, expressions: bool) -> None:
+        self._model, self._facts = context.model, context.facts
+        self._naming = DimNaming(self._model, self._facts, values, expressions=expressions)
+        self._withheld = unfused_residuals(self._model, self._facts)
+        self._outside_functions = set(nested_graphs(self._model.graph))
 
-    def name_of(self, dim: Expr, value: ir.Value, axis: int) -> str:
-        if dim not in self._names:
-            self._names[dim] = self._new_name(dim, fallback=f"{value.name}:{axis}")
-        # In brackets it says the same, but not to a runtime that compares names.
-        return f"({self._names[dim]})" if value in self._disguised else self._names[dim]
+    def is_in_function(self, value: ir.Value) -> bool:
+        return value.graph not in self._outside_functions
 
-    def _new_name(self, dim: Expr, fallback: str) -> str:
-        name = str(dim)
-        # A huge number in a name would look like poison, and other tools parse names.
-        is_unwieldy = len(name) > _MAX_NAME_LENGTH or re.search(r"\d{9}", name)
-        if is_unwieldy and not isinstance(dim, Symbol):
-            name = fallback
-        while self._meanings.setdefault(name, dim) is not dim:
-            name += "_"
-        return name
+    def dims(self, value: ir.Value) -> list[int | str | None]:
+        stated = Stated(value, self._facts)
+        return [self._dim(value, stated.kept(i), size) for i, size in enumerate(stated.proven)]
+
+    def _dim(self, value: ir.Value, stated: int | str | None, size: Int | None) -> int | str | None:
+        if isinstance(stated, str) and not self._naming.keeps(value, stated, size):  # case 2
+            stated = None
+        is_output_name = isinstance(stated, str) and value in self._model.graph.outputs
+        if isinstance(size, int) and not is_output_name:  # case 1
+            return size
+        # A name inside a function would claim that all its calls have the same size.
+        if stated is not None or not isinstance(size, Expr) or self.is_in_function(value):
+            return stated
+        is_withheld = value.producer() in self._withheld.get(size, ())
+        return self._naming.new_name(value, size, only_if_needed=is_withheld)  # case 3
 
 
-def _repair(context: PassContext, value: ir.Value, names: _DimNames | None) -> bool:
+def _repair(context: PassContext, value: ir.Value, shapes: _TrueShapes) -> bool:
     """Bring one annotation in line with the facts. Returns whether it changed."""
     fact = context.facts[value]
     if fact.container is not None or not isinstance(value.type, ir.TensorType | None):
@@ -121,28 +128,10 @@ def _repair(context: PassContext, value: ir.Value, names: _DimNames | None) -> b
     context.edit.annotate(value, fact.dtype, old_shape)
     # ONNX stores a shape inside a type, so without a type none can be added.
     if old_shape is not None or (fact.dims is not None and value.type is not None):
-        dims = _true_dims(context, value, names)
+        dims = shapes.dims(value)
         if old_shape is None or [_plain(dim) for dim in old_shape] != dims:
             context.edit.annotate(value, None, _with_denotations(dims, old_shape))
     return value.shape is not old_shape or value.dtype != old_dtype
-
-
-def _true_dims(
-    context: PassContext, value: ir.Value, names: _DimNames | None
-) -> list[int | str | None]:
-    stated = Stated(value, context.facts)
-    dims: list[int | str | None] = []
-    for axis, proven in enumerate(stated.proven):
-        kept = stated.kept(axis)
-        if isinstance(kept, str) and value in context.model.graph.outputs:  # case 3
-            dims.append(kept)
-        elif isinstance(proven, int):  # case 1
-            dims.append(proven)
-        elif kept is None and isinstance(proven, Expr) and names is not None:  # case 2
-            dims.append(names.name_of(proven, value, axis))
-        else:
-            dims.append(kept)
-    return dims
 
 
 def _plain(dim: int | ir.SymbolicDim) -> int | str | None:

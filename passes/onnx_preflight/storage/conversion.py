@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.storage.protos import hide_maps, restore_maps
+from onnx_preflight.storage.protos import bodies_in, hide_maps, restore_maps
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
@@ -20,4 +20,20 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     """The model as a proto, with the map types that it came with."""
     proto = ir.serde.serialize_model(model)
     restore_maps(proto)
+    for body in bodies_in(proto):
+        if isinstance(body, onnx.GraphProto):
+            _drop_initializer_annotations(body)
     return proto
+
+
+def _drop_initializer_annotations(graph: onnx.GraphProto) -> None:
+    """onnx-ir adds one for each. It repeats the tensor's own shape, and misleads some tools."""
+    names = {tensor.name for tensor in graph.initializer}
+    kept = [
+        info
+        for info in graph.value_info
+        if info.name not in names or info.doc_string or info.metadata_props
+    ]
+    if len(kept) < len(graph.value_info):
+        graph.ClearField("value_info")
+        graph.value_info.extend(kept)

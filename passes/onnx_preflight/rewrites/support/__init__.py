@@ -3,6 +3,7 @@
 from onnx_preflight.rewrites.support.base import NodePass, RewritePass, repeat_until_stable
 from onnx_preflight.rewrites.support.branches import inline_branch
 from onnx_preflight.rewrites.support.context import PassContext
+from onnx_preflight.rewrites.support.dim_naming import DimNaming
 from onnx_preflight.rewrites.support.editor import Editor
 from onnx_preflight.rewrites.support.growth import GrowthBudget
 from onnx_preflight.rewrites.support.narrow_weights import (
@@ -15,7 +16,9 @@ from onnx_preflight.rewrites.support.narrow_weights import (
 from onnx_preflight.rewrites.support.no_ops import constant_target, does_nothing
 from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.ort_quirks import (
+    misinfers_slices,
     scan_outputs,
+    slice_annotations,
     unannotated_values,
     unfused_residuals,
 )
@@ -24,6 +27,7 @@ from onnx_preflight.rewrites.support.size_table import SizeTable
 from onnx_preflight.rewrites.support.veils import veil_inputs
 
 __all__ = [
+    "DimNaming",
     "Editor",
     "GrowthBudget",
     "NodePass",
@@ -39,10 +43,12 @@ __all__ = [
     "inline_branch",
     "looks_up_rows",
     "mend_oversized_constants",
+    "misinfers_slices",
     "oversized_constants",
     "repeat_move",
     "repeat_until_stable",
     "scan_outputs",
+    "slice_annotations",
     "unannotated_values",
     "unfused_residuals",
     "veil_inputs",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Expr
@@ -13,30 +15,34 @@ _NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalizatio
 _FUSED_RANK = 3
 
 
-def unfused_residuals(model: ir.Model, facts: Analysis) -> set[ir.Value]:
-    """An operand of each residual Add whose operands ONNX Runtime does not yet see as one shape.
+def unfused_residuals(model: ir.Model, facts: Analysis) -> dict[Expr, set[ir.Node]]:
+    """The dims that must stay unnamed, each with the nodes on whose results.
 
-    Once it does, it fuses the Add and the layer norm after it into SkipLayerNormalization, which
-    on a CPU is slower than the two.
+    Once ONNX Runtime sees that the operands of a residual Add have one shape, it fuses the Add and
+    the layer norm after it into SkipLayerNormalization, which on a CPU is slower than the two. One
+    dim without a name prevents that, if the runtime cannot get the name from an earlier value.
     """
-    candidates: dict[ir.Node, ir.Value] = {}
-    for node in model.graph:
-        if _is_residual(node, facts) and (operand := _unnamed_operand(node, facts)):
-            candidates[node] = operand
-    if not candidates:
-        return set()
-    shapes = inferred_shapes(model, upstream(add.outputs[0] for add in candidates))
+    adds = [node for node in model.graph if _is_residual(node, facts) and _lacks_name(node, facts)]
+    if not adds:
+        return {}
+    shapes = inferred_shapes(model, upstream(add.outputs[0] for add in adds))
     # ONNX invents names for unknown dims, and the runtime does not.
     values = (*model.graph.inputs, *(value for node in model.graph for value in node.outputs))
     stated_names = {real_name(dim) for value in values for dim in value.shape or ()} - {None}
 
-    def is_fused_already(add: ir.Node) -> bool:
+    def is_seen_equal(add: ir.Node, axis: int) -> bool:
         left, right = (shapes.get(value) for value in add.inputs if value is not None)
-        if left is None or left != right:
+        if left is None or right is None or not len(left) == len(right) == _FUSED_RANK:
             return False
-        return all(isinstance(dim, int) or dim.value in stated_names for dim in left)
+        return left[axis] == right[axis] and real_name(left[axis]) in stated_names
 
-    return {operand for add, operand in candidates.items() if not is_fused_already(add)}
+    sums: dict[Expr, list[ir.Value]] = {}
+    for add in adds:
+        for axis, dim in enumerate(facts[add.inputs[0]].dims or ()):
+            if isinstance(dim, Expr) and not is_seen_equal(add, axis):
+                sums.setdefault(dim, []).append(add.outputs[0])
+                break
+    return {dim: set(upstream(results)) for dim, results in sums.items()}
 
 
 def _is_residual(node: ir.Node, facts: Analysis) -> bool:
@@ -48,15 +54,11 @@ def _is_residual(node: ir.Node, facts: Analysis) -> bool:
     return any(is_op(user, *_NORMS) for user in node.outputs[0].consumers())
 
 
-def _unnamed_operand(add: ir.Node, facts: Analysis) -> ir.Value | None:
-    """An operand that only this Add reads, with a dynamic dim that has no name so far."""
-    for value in add.inputs:
-        if value is None or value.producer() is None or len(value.uses()) != 1:
-            continue
-        names: list[str | None] = [None] * _FUSED_RANK
-        if value.shape is not None and len(value.shape) == _FUSED_RANK:
-            names = [real_name(dim) for dim in value.shape]
-        dims = facts[value].dims or ()
-        if any(isinstance(dim, Expr) and not name for dim, name in zip(dims, names)):
-            return value
-    return None
+def _lacks_name(add: ir.Node, facts: Analysis) -> bool:
+    """Whether an operand has a dynamic dim with no name so far."""
+    for value in filter(None, add.inputs):
+        names = [real_name(dim) for dim in value.shape or ()]
+        pairs = itertools.zip_longest(facts[value].dims or (), names)
+        if any(isinstance(dim, Expr) and not name for dim, name in pairs):
+            return True
+    return False
