@@ -72,6 +72,7 @@ UNEQUAL = {
     "a tensor made only to be measured": ("s = Shape(i)  y = ConstantOfShape(s)", "a = Gather(x, i)  s = Shape<end=1>(a)  y = ConstantOfShape(s)"),
     "an unused node that may fail": ("y = Neg(x)", "a = MatMul(x, w)  y = Neg(x)"),
     "a division by a dim": ("y = Neg(x)", "n = Shape(i)  a = Div(one, n)  y = Neg(x)"),
+    "a flag that is neither 0 nor 1": ("y = Neg(x)", "a = Mod<fmod=2>(two, one)  y = Neg(x)"),
     "index types that clash": ("y = Slice(x, one, two)", "e = Cast<to=6>(two)  y = Slice(x, one, e)"),
 }  # fmt: skip
 

@@ -249,7 +249,10 @@ class Call:
         return found
 
     def flag(self, name: str, default: bool = False) -> bool:
-        return self.int_attr(name, default) != 0
+        """An attribute that is 0 or 1. Kernels read any other number in their own ways."""
+        found = self.int_attr(name, default)
+        expect(found in (0, 1))
+        return found == 1
 
     def ints_attr(self, name: str) -> tuple[int, ...]:
         """A list of integers, which is empty if the attribute is missing."""

@@ -115,9 +115,10 @@ def concat(step: Step) -> Form | None:
 def _resolved_target(step: Step) -> list[Int | None] | None:
     """A target's dims, with None for its -1. None if the target may be invalid or change form."""
     target, dims = step.vector(1, "shape"), step.data.fact.dims or ()
-    if target is None:
+    allowzero = step.node.attributes.get_int("allowzero", 0)
+    if target is None or allowzero not in (0, 1):
         return None
-    zero_copies = not step.node.attributes.get_int("allowzero", 0)
+    zero_copies = allowzero == 0
     wanted: list[Int | None] = []
     for axis, entry in enumerate(target):
         if entry == -1:
