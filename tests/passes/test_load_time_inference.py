@@ -88,3 +88,19 @@ def test_a_rank_that_only_onnx_refuses_stops_no_rewrite():
         s = Shape(x)  r = Reshape(x, s)  y = STFT(r, hop, , frame) }"""
     )
     assert op_types(rewritten(pf.pipeline(), model, feeds=[{"x": [2, 9]}])) == ["STFT"]
+
+
+def test_a_loop_that_never_runs_keeps_the_dims_that_a_rewrite_hides():
+    # The runtime infers float[3,2] for the row, and cannot once the weight waits.
+    text = """g (float[3,2] x, int64 n) => (float[?,?,?] y)
+        <bool go = {1}, float16[2,2] w = {15360,16384,16896,17408}> {
+        y = Loop(n, go) <body = b (int64 i, bool c) => (bool d, float[?,?] r) {
+            d = Identity(c)  wide = Cast<to=1>(w)  r = MatMul(x, wide) }> }"""
+    feeds = [{"x": [3, 2], "n": {"v": n}} for n in (0, 2)]
+    assert "ReduceSum" in op_types(rewritten(pf.LazyWeightsPass(), text, feeds=feeds))
+
+
+def test_a_float16_no_op_keeps_its_rounding():
+    text = """g (float16[N] x) => (float[?] y) <float16 tenth = {11878}, int64[1] z = {0}, int64[1] e = {MAX}> {
+        m = Mul(x, tenth)  q = Slice(m, z, e)  r = Cast<to=1>(q)  y = Neg(r) }"""
+    assert "Slice" not in op_types(rewritten(pf.pipeline(), text, sizes=[50]))

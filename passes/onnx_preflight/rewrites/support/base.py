@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 import onnx_ir as ir
@@ -12,7 +12,9 @@ from onnx_preflight.remarks import Remark, emit
 from onnx_preflight.rewrites.support.context import PassContext
 from onnx_preflight.rewrites.support.ort_quirks import (
     misinfers_slices,
+    scan_outputs,
     slice_annotations,
+    unstated_rows,
     why_fragile,
 )
 
@@ -42,8 +44,11 @@ class RewritePass(ir.passes.InPlacePass):
     def run(self, context: PassContext) -> bool:
         """Run in a context that other passes may have used. Returns whether the model changed."""
         self.remarks = context.begin_pass(self.name)
+        rows = unstated_rows(context.model)
         self.rewrite(context)
         context.edit.sweep()
+        if rows and context.changes:
+            _state_rows(context, rows)
         for remark in self.remarks:
             emit(remark)
         return context.changes > 0
@@ -66,6 +71,18 @@ class NodePass(RewritePass):
     @abc.abstractmethod
     def rewrite_node(self, context: PassContext, node: ir.Node) -> None:
         """Rewrite one node if that is exact. A later round must find nothing more to do."""
+
+
+def _state_rows(context: PassContext, rows: Mapping[tuple[ir.Node, int], ir.Shape]) -> None:
+    """Write down what the runtime inferred of scan outputs, in case the edits have hidden it."""
+    for (loop, index), shape in rows.items():
+        if loop.graph is None:
+            continue
+        row = scan_outputs(loop)[index]
+        if row.shape is not None and len(row.shape) == len(shape):  # keep what the pass wrote
+            shape = ir.Shape([a if isinstance(a, int) else b for a, b in zip(shape, row.shape)])
+        context.edit.annotate(row, None, shape)
+    context.reanalyze()  # these annotations bear on the results of their Loops
 
 
 def repeat_until_stable(context: PassContext, one_round: Callable[[], None]) -> None:

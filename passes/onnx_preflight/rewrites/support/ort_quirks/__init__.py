@@ -8,12 +8,9 @@ from onnx_preflight.rewrites.support.ort_quirks.buffer_reuse import (
     slice_annotations,
     unannotated_values,
 )
+from onnx_preflight.rewrites.support.ort_quirks.empty_loops import scan_outputs, unstated_rows
 from onnx_preflight.rewrites.support.ort_quirks.float16 import may_round
-from onnx_preflight.rewrites.support.ort_quirks.fragile import (
-    fragile_nodes,
-    scan_outputs,
-    why_fragile,
-)
+from onnx_preflight.rewrites.support.ort_quirks.fragile import fragile_nodes, why_fragile
 from onnx_preflight.rewrites.support.ort_quirks.fusion import unfused_residuals
 
 __all__ = [
@@ -24,5 +21,6 @@ __all__ = [
     "slice_annotations",
     "unannotated_values",
     "unfused_residuals",
+    "unstated_rows",
     "why_fragile",
 ]

@@ -12,14 +12,15 @@ runtime infers of it just what it did before.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Fact, Visit
+from onnx_preflight.analysis import Analysis, Visit
 from onnx_preflight.graph import all_nodes, is_op, subgraphs, upstream
 from onnx_preflight.rewrites.support.ort_quirks.disputes import Dispute, disputes
-from onnx_preflight.rewrites.support.ort_quirks.inference import Shapes, inferred_shapes
+from onnx_preflight.rewrites.support.ort_quirks.empty_loops import open_loops
+from onnx_preflight.rewrites.support.ort_quirks.inference import Shapes, inferred_shapes, is_hidden
 
 
 def fragile_nodes(model: ir.Model, facts: Analysis) -> dict[ir.Node, ir.Node]:
@@ -60,14 +61,10 @@ def why_fragile(reason: ir.Node) -> str:
     return "what feeds this node stays: made evident, its sizes could stop the model from loading"
 
 
-def scan_outputs(loop: ir.Node) -> list[ir.Value]:
-    return list(loop.attributes["body"].value.outputs[len(loop.inputs) - 1 :])
-
-
 def _reasons(model: ir.Model, facts: Analysis) -> Iterator[Visit]:
     # The whole model is inferred only if some node is in doubt, which in most models none is.
     seen_now = functools.cache(lambda: inferred_shapes(model, set(model.graph)))
-    yield from _open_loops(facts, seen_now)
+    yield from open_loops(facts, seen_now)
     for visit, dispute in disputes(facts):
         if visit.node.graph is None:  # an edit has removed it since
             continue
@@ -93,31 +90,6 @@ def _hides_inputs(visit: Visit, facts: Analysis, seen: Shapes) -> bool:
     for value in filter(None, visit.node.inputs):
         if value.is_initializer() or is_op(value.producer(), "Constant"):
             continue
-        if facts[value].constant is not None or _is_hidden(facts[value], seen.get(value)):
+        if facts[value].constant is not None or is_hidden(facts[value], seen.get(value)):
             return True
     return False
-
-
-def _open_loops(facts: Analysis, seen_now: Callable[[], Shapes]) -> Iterator[Visit]:
-    """The Loops that may run no iteration, with a scan output that we know more of."""
-    loops = set(facts.maybe_empty_loops)
-    latest: dict[ir.Value, Fact] = {}  # inside a function, what holds for the current call
-    for visit in facts.visits if loops else ():
-        if visit.callers:
-            latest.update(zip(visit.node.outputs, visit.outputs))
-        if visit.node in loops and visit.node.graph is not None:
-            rows = {row: latest.get(row, facts[row]) for row in scan_outputs(visit.node)}
-            if _any_hidden(rows, {}) and _any_hidden(rows, seen_now()):
-                yield visit
-
-
-def _any_hidden(facts: Mapping[ir.Value, Fact], seen: Shapes) -> bool:
-    return any(_is_hidden(fact, seen.get(value, value.shape)) for value, fact in facts.items())
-
-
-def _is_hidden(fact: Fact, seen: ir.Shape | None) -> bool:
-    """Whether we know a rank or a size that the runtime does not."""
-    if fact.dims is None or seen is None:
-        return fact.dims is not None
-    pairs = zip(fact.dims, seen)
-    return any(isinstance(dim, int) and not isinstance(stated, int) for dim, stated in pairs)

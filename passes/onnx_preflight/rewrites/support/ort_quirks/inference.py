@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Sequence
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.analysis import MAX_ELEMENTS
+from onnx_preflight.analysis import MAX_ELEMENTS, Fact
 from onnx_preflight.graph import is_op, stored_tensor
 
 _MAX_FLOATS = 8  # enough for the scales of a Resize
@@ -29,6 +29,14 @@ def inferred_shapes(model: ir.Model, wanted: Container[ir.Node]) -> Shapes:
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         proto = onnx.shape_inference.infer_shapes(proto)
     return _read_shapes(model.graph, nodes, proto.graph)
+
+
+def is_hidden(fact: Fact, seen: ir.Shape | None) -> bool:
+    """Whether we know a rank or a size that the runtime does not."""
+    if fact.dims is None or seen is None:
+        return fact.dims is not None
+    pairs = zip(fact.dims, seen)
+    return any(isinstance(dim, int) and not isinstance(stated, int) for dim, stated in pairs)
 
 
 def _read_shapes(graph: ir.Graph, nodes: Sequence[ir.Node], outline: onnx.GraphProto) -> Shapes:
