@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 I64, I32 = 2**63 - 1, 2**31 - 1
 HUGE = [I64, I64, I64 - 1, -I64, -I64 - 1, I32, -I32 - 1, 10**9, -(10**9), 2**31 + 5]
+TYPE_CODES = {"float": 1, "float16": 10}
+# ONNX's text gives a float16 by its bits.
+TWO = {"float": 2, "float16": 16384}
+HALF_TENTH = 11878
 
 
 class Tensor(NamedTuple):
@@ -15,21 +19,27 @@ class Tensor(NamedTuple):
         return self.name
 
 
-def random_graph(seed):
-    """A model with inputs x[A,B], z[C], w[A,3], an integer k and a flag."""
+def random_graph(seed, *, names="ABC", real="float"):
+    """A model with inputs x[A,B], z[C], w[A,3], an integer k and a flag.
+
+    Args:
+        names: What A, B and C are called.
+        real: The type of the data. With float16, there is math that rounds as well.
+    """
     rng = random.Random(seed)
     opset = rng.choice([7, 9, 10, 11, 12, 13, 15, 18, 18, 21])
-    model = Model(rng, opset)
+    model = Model(rng, opset, real)
     scope = Scope(model, [Tensor("x", 2), Tensor("z", 1), Tensor("w", 2)], [], 0)
     scope.sizes += ["k"] * (rng.random() < 0.3)
     scope.grow(rng.randint(3, 12))
     made = [t for t in scope.tensors[3:] if t.name not in scope.used or rng.random() < 0.2]
-    outputs = [declare("float", t) for t in made or [scope.add("Neg", "z", rank=1)]]
+    outputs = [declare(real, t) for t in made or [scope.add("Neg", "z", rank=1)]]
     outputs += [f"int64[?] {n}" for n in scope.sizes if n != "k" and n not in scope.used]
     ir_version = 3 if opset < 10 and rng.random() < 0.3 else 10
+    a, b, c = names
     return (
         f'<ir_version: {ir_version}, opset_import: ["": {opset}, "lab": 1]>\n'
-        f"g (float[A,B] x, float[C] z, float[A,3] w, int64[1] k, bool flag) "
+        f"g ({real}[{a},{b}] x, {real}[{c}] z, {real}[{a},3] w, int64[1] k, bool flag) "
         f"=> ({', '.join(outputs)}) {scope.text()}\n" + "\n".join(model.functions)
     )
 
@@ -39,7 +49,8 @@ def declare(dtype, tensor):
 
 
 class Model:
-    def __init__(self, rng, opset):
+    def __init__(self, rng, opset, real):
+        self.real = real
         self.rng, self.opset, self.count, self.functions = rng, opset, 0, []
 
     def name(self):
@@ -52,6 +63,8 @@ class Scope:
 
     def __init__(self, model, tensors, sizes, depth):
         self.model, self.rng, self.opset, self.depth = model, model.rng, model.opset, depth
+        self.real = model.real
+        self.to_real = f"Cast<to={TYPE_CODES[self.real]}>"
         self.tensors, self.sizes, self.lines, self.used = list(tensors), list(sizes), [], set()
 
     def text(self):
@@ -103,6 +116,7 @@ class Scope:
         if self.opset >= 11:
             moves += [self.count, self.expand, self.choose, self.filter, self.through_floats]
             moves += [self.branch, self.loop, self.function, self.scan] * (self.depth < 2)
+        moves += [self.scale] * 8 * (self.real == "float16")
         for _ in range(steps):
             self.rng.choice(moves)()
 
@@ -217,6 +231,10 @@ class Scope:
         tensor = self.tensor()
         self.add("Add", tensor, self.peer(tensor), rank=tensor.rank)
 
+    def scale(self):
+        tensor = self.tensor()
+        self.add("Mul", tensor, self.ints(HALF_TENTH, "float16"), rank=tensor.rank)
+
     def transpose(self):
         tensor = self.tensor()
         self.add("Transpose", tensor, rank=tensor.rank)
@@ -239,7 +257,7 @@ class Scope:
     def count(self):
         start, limit = (self.with_axes("Squeeze", self.small(), [0]) for _ in range(2))
         numbers = self.emit("Range", start, limit, self.ints(self.rng.choice([1, 1, 2, -1, -3])))
-        self.add("Cast<to=1>", numbers, rank=1)
+        self.add(self.to_real, numbers, rank=1)
 
     def expand(self):
         tensor = self.tensor()
@@ -248,11 +266,12 @@ class Scope:
             self.add("Expand", tensor, target, rank=tensor.rank + 1)
         else:
             target = self.emit("Shape", tensor)
-            self.add("ConstantOfShape<value=float[1] {2}>", target, rank=tensor.rank)
+            fill = f"ConstantOfShape<value={self.real}[1] {{{TWO[self.real]}}}>"
+            self.add(fill, target, rank=tensor.rank)
 
     def filter(self):
-        large = self.emit("Greater", self.tensor(), self.ints(2, "float"))
-        self.add("Cast<to=1>", self.emit("NonZero", large), rank=2)
+        large = self.emit("Greater", self.tensor(), self.ints(TWO[self.real], self.real))
+        self.add(self.to_real, self.emit("NonZero", large), rank=2)
 
     def inner(self, tensors, sizes, rank, *, closed=False):
         """A nested scope, and a result of it with this rank."""
@@ -267,7 +286,7 @@ class Scope:
         for side in ("then", "else"):
             scope, result = self.inner([], [], rank)
             bodies.append(
-                f"{side}_branch = {side} () => ({declare('float', result)}) {scope.text()}"
+                f"{side}_branch = {side} () => ({declare(self.real, result)}) {scope.text()}"
             )
         condition = "flag" if self.depth == 0 and self.rng.random() < 0.3 else self.condition()
         self.add(f"If<{', '.join(bodies)}>", condition, rank=rank)
@@ -280,11 +299,11 @@ class Scope:
             self.model.name(),
         )
         scope, result = self.inner([state], [], first.rank)
-        row = scope.emit("Cast<to=1>", scope.size())
+        row = scope.emit(self.to_real, scope.size())
         again = scope.emit("Identity", going)
         body = (
-            f"body = body (int64 {turn}, bool {going}, {declare('float', state)}) => (bool {again}, "
-            f"{declare('float', result)}, float[{self.rng.choice('1?')}] {row}) {scope.text()}"
+            f"body = body (int64 {turn}, bool {going}, {declare(self.real, state)}) => (bool {again}, "
+            f"{declare(self.real, result)}, {self.real}[{self.rng.choice('1?')}] {row}) {scope.text()}"
         )
         trips = self.with_axes("Squeeze", self.emit("Mod", self.size(), self.ints([3])), [0])
         start, last, rows = self.ints(1, "bool"), self.model.name(), self.model.name()
@@ -296,7 +315,9 @@ class Scope:
         if source is not None:
             row = Tensor(self.model.name(), source.rank - 1)
             scope, result = self.inner([row], [], row.rank)
-            body = f"body ({declare('float', row)}) => ({declare('float', result)}) {scope.text()}"
+            body = (
+                f"body ({declare(self.real, row)}) => ({declare(self.real, result)}) {scope.text()}"
+            )
             self.add(f"Scan<num_scan_inputs=1, body = {body}>", source, rank=source.rank)
 
     def function(self):
