@@ -24,14 +24,14 @@ def classifier(op="Softmax"):
 
 def test_rewrite_keeps_the_type(tmp_path):
     before = classifier()
-    report = pf.rewrite(write(before, tmp_path / "in.onnx"), tmp_path / "out.onnx")
+    report = pf.rewrite(write(before, tmp_path / "in.onnx"), tmp_path / "out.onnx", inputs=FEED)
     after = onnx.load(tmp_path / "out.onnx")
     assert report.verification.ok and report.nodes_after == 2
     assert after.graph.output == before.graph.output and run(after, FEED) == run(before, FEED)
 
 
 def test_a_difference_inside_a_map_is_found():
-    assert pf.verify(classifier(), classifier("Sigmoid")).verdict == "different"
+    assert pf.verify(classifier(), classifier("Sigmoid"), inputs=FEED).verdict == "different"
 
 
 def test_the_hook_keeps_the_type():
