@@ -8,15 +8,17 @@ import onnx_ir as ir
 
 from onnx_preflight.dims import PINS_KEY, DimRange, effective_dims, resolve_dims, stored_dims
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import all_nodes, is_op, upstream
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose import (
     BlindSpotSearch,
+    blank_outputs,
     check_optimized,
+    data_outputs,
     find_divergence,
     measure_noise,
     narrowed_interface,
+    never_varied,
 )
 from onnx_preflight.verification.inputs import (
     InputConstraints,
@@ -216,28 +218,21 @@ class Observer:
 
     def _outputs_are_blank(self, constraints: InputConstraints, proof: Proof) -> bool:
         """Whether no output ever had content. If only some had none, they are noted."""
-        filled = {name for trial in self._comparison.trials for name in trial.filled}
-        if not filled:
-            empty_by_design = self._comparison.exact and (
-                proof.proven or constraints.always_empty()
-            )
-            if not empty_by_design:
+        trials = self._comparison.trials
+        if not any(trial.filled for trial in trials):
+            by_design = self._comparison.exact and (proof.proven or constraints.always_empty())
+            if not by_design:
                 return True
-        for value in self._a.model.graph.outputs:
-            if value.name not in filled:
-                self._note(f"output {value.name} was empty or all NaN in every run")
+        for name in blank_outputs(self._a.model, trials):
+            self._note(f"output {name} was empty or all NaN in every run")
         return False
 
     def _outputs_are_constant(self) -> bool:
         """Whether generated inputs moved no output that reads data. Each such output is noted."""
-        trials = self._comparison.trials
-        watched = [str(value.name) for value in _outputs_that_read_data(self._a.inlined)]
-        constant = []
-        for name in watched:
-            digests = [trial.filled[name] for trial in trials if name in trial.filled]
-            if len(digests) > 1 and len(set(digests)) == 1:
-                constant.append(name)
-                self._note(f"output {name} never varied with the input")
+        watched = data_outputs(self._a.inlined)
+        constant = [name for name in watched if never_varied(name, self._comparison.trials)]
+        for name in constant:
+            self._note(f"output {name} never varied with the input")
         return bool(constant) and constant == watched and self._options.inputs is None
 
     def _list_branches_not_run(self) -> None:
@@ -249,17 +244,6 @@ class Observer:
 
     def _note(self, text: str) -> None:
         self._report.notes.append(text)
-
-
-def _outputs_that_read_data(model: ir.Model) -> list[ir.Value]:
-    """Those that depend on more of the inputs than their sizes."""
-    fed = {value for value in model.graph.inputs if not value.is_initializer()}
-    measuring = {node for node in all_nodes(model) if is_op(node, "Shape", "Size")}
-    return [
-        value
-        for value in model.graph.outputs
-        if any(not fed.isdisjoint(node.inputs) for node in upstream([value], skip=measuring))
-    ]
 
 
 def _obstacles(proof: Proof) -> str:

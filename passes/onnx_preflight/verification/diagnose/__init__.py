@@ -2,12 +2,20 @@
 
 from onnx_preflight.verification.diagnose.blind_spots import BlindSpotSearch
 from onnx_preflight.verification.diagnose.divergence import find_divergence, narrowed_interface
+from onnx_preflight.verification.diagnose.idle_outputs import (
+    blank_outputs,
+    data_outputs,
+    never_varied,
+)
 from onnx_preflight.verification.diagnose.optimizations import check_optimized, measure_noise
 
 __all__ = [
     "BlindSpotSearch",
+    "blank_outputs",
     "check_optimized",
+    "data_outputs",
     "find_divergence",
     "measure_noise",
     "narrowed_interface",
+    "never_varied",
 ]
