@@ -11,6 +11,7 @@ from onnx_preflight.dims import DimSpecs, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.rewrites import (
+    TARGET_PASSES,
     GuardedFoldConstantsPass,
     LazyWeightsPass,
     PinDimsPass,
@@ -19,7 +20,9 @@ from onnx_preflight.rewrites import (
     ReplaceSliceSentinelsPass,
     RewritePass,
     SimplifyShapesPass,
+    TargetPass,
 )
+from onnx_preflight.targets import Target, target_named
 
 _ORDER: tuple[type[RewritePass], ...] = (
     PinDimsPass,
@@ -71,6 +74,7 @@ def pipeline(
     skip: Iterable[str] = (),
     weights: str = "precast",
     dims: DimSpecs = None,
+    target: str | None = None,
 ) -> ir.passes.PassManager:
     """Our passes, repeated until none changes the model.
 
@@ -79,6 +83,7 @@ def pipeline(
         skip: Leave these out.
         weights: `precast`, `lazy` or `keep`. `prepacked` is `precast` until the model is saved.
         dims: Pins, such as `{"batch": 1}`. They apply whichever passes are chosen.
+        target: A runtime, such as `tract`. The passes that mend its hazards run after the others.
     """
     strategy = Weights.named(weights)
     chosen = _default_passes(strategy) if passes is None else _passes_named(passes)
@@ -88,9 +93,25 @@ def pipeline(
     steps: list[ir.passes.PassBase] = []
     if PinDimsPass not in skipped and any(bounds.pinned for _, bounds in ranges):
         steps.append(PinDimsPass(ranges))
-    steps += [kind() for kind in chosen if kind is not PinDimsPass and kind not in skipped]
+    runtime = None if target is None else target_named(target)
+    if runtime is not None:
+        wanted = {hazard.rewrite for hazard in runtime.hazards}
+        chosen += [kind for kind in TARGET_PASSES if kind.name in wanted and kind not in chosen]
+    steps += [
+        _instance(kind, runtime)
+        for kind in chosen
+        if kind is not PinDimsPass and kind not in skipped
+    ]
     # A pass manager needs a pass, and without pins this one does nothing.
     return _Pipeline(steps or [PinDimsPass(None)], steps=_MAX_STEPS)
+
+
+def _instance(kind: type[RewritePass], target: Target | None) -> RewritePass:
+    if not issubclass(kind, TargetPass):
+        return kind()
+    if target is None:
+        raise InputError(f"the pass {kind.name} mends a target's hazards; give --target too")
+    return kind(target)
 
 
 def _default_passes(strategy: Weights) -> list[type[RewritePass]]:
@@ -99,11 +120,12 @@ def _default_passes(strategy: Weights) -> list[type[RewritePass]]:
 
 
 def _passes_named(names: Iterable[str]) -> list[type[RewritePass]]:
-    known = {_bare(name): kind for kind in _ORDER for name in (kind.name, kind.__name__)}
+    kinds = (*_ORDER, *TARGET_PASSES)
+    known = {_bare(name): kind for kind in kinds for name in (kind.name, kind.__name__)}
     found = []
     for name in names.split(",") if isinstance(names, str) else names:
         if _bare(name) not in known:
-            choices = ", ".join(kind.name for kind in _ORDER)
+            choices = ", ".join(kind.name for kind in kinds)
             raise InputError(f"there is no pass {name}; choose from {choices}")
         found.append(known[_bare(name)])
     return found

@@ -18,6 +18,7 @@ from onnx_preflight.graph import all_graphs
 from onnx_preflight.presets import Weights, pipeline
 from onnx_preflight.remarks import Remark, collect_remarks
 from onnx_preflight.runtime import Libraries
+from onnx_preflight.targets import Target, target_named
 
 # Verification is imported on use, so that `--no-verify` starts sooner.
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ def rewrite(
     time_limit: float | None = None,
     memory_limit: int | str | None = None,
     prove_only: bool = False,
+    target: str | None = None,
 ) -> RewriteReport:
     """Rewrite a model file, and write the result only if it gives the same bits.
 
@@ -103,6 +105,8 @@ def rewrite(
         exact: Refuse any change of bits. Without it, a result that is `close` is written too.
         prove_only: Verify by proof alone, and run nothing.
         custom_ops: Paths of custom-op libraries, for verifying and for `.ort` and `prepacked`.
+        target: A runtime, such as `tract`. Its hazards are mended, and if it is installed the
+            result must also be right there.
 
     Raises:
         InputError: A file or an argument cannot be used.
@@ -113,9 +117,10 @@ def rewrite(
         raise InputError("--prove-only verifies, and --no-verify does not; drop one of them")
     notify = progress or _ignore_progress
     strategy = Weights.named(weights)
+    runtime = None if target is None else target_named(target)
     layout = storage.OutputLayout(
         path=output,
-        single_file=single_file,
+        single_file=single_file or (runtime is not None and runtime.single_file),
         prepacked=strategy is Weights.PREPACKED,
         custom_ops=custom_ops,
     )
@@ -124,7 +129,7 @@ def rewrite(
     notify("loading", 0, 0)
     model, size = storage.load_with_size(source)
     ranges = resolve_dims(model, dims)
-    manager = pipeline(passes=passes, skip=skip, weights=strategy.value, dims=ranges)
+    manager = pipeline(passes=passes, skip=skip, weights=strategy.value, dims=ranges, target=target)
     report = RewriteReport(
         weights=strategy.value,
         passes=_pass_names(manager),
@@ -160,6 +165,8 @@ def rewrite(
                     prove_only=prove_only,
                 )
                 _verify_or_raise(source, staged.path, manager, report, options)
+                if runtime is not None:
+                    _verify_in_target(source, staged.path, runtime, report, options)
             notify("publishing", 0, 0)
             report.files = staged.publish()
     return report
@@ -187,6 +194,28 @@ def _verify_or_raise(
         way_out = "Try fewer passes with --passes, or --weights keep, and please report this"
     message = f"{str(verification).rstrip('.')}. Nothing was written. {way_out}."
     raise VerificationError(verification, message, rewrite_report=report)
+
+
+def _verify_in_target(
+    source: str | os.PathLike[str],
+    staged: Path,
+    target: Target,
+    report: RewriteReport,
+    options: VerifyOptions,
+) -> None:
+    """Raise if the staged model is shown to be wrong there. A target that is missing is noted."""
+    from onnx_preflight.verification import VerificationError, with_target_verdict
+
+    assert report.verification is not None
+    report.verification = verification = with_target_verdict(
+        report.verification, source, staged, target, options, required=False
+    )
+    if not verification.ok:
+        message = (
+            f"{verification.first_difference}. Nothing was written. `check --target {target.name}` "
+            "may know the cause; to write it all the same, give --no-verify."
+        )
+        raise VerificationError(verification, message, rewrite_report=report)
 
 
 def _pass_names(manager: ir.passes.PassManager) -> list[str]:

@@ -25,6 +25,7 @@ class Kind(enum.Enum):
     INT32_OVERFLOW = "int32-overflow"
     CAST_WEIGHTS = "cast-weights"
     SIZE_CONFLICT = "size-conflict"
+    TARGET = "target"
     REQUIREMENT = "requirement"  # no fault, and so not among the KINDS
 
 
@@ -37,6 +38,7 @@ KINDS = {
     Kind.INT32_OVERFLOW.value: "Integers that overflow int32",
     Kind.CAST_WEIGHTS.value: "Weights that are cast at load",
     Kind.SIZE_CONFLICT.value: "Sizes that do not fit together",
+    Kind.TARGET.value: "What the target refuses or gets wrong",
 }
 
 
@@ -59,14 +61,24 @@ class CheckReport:
         findings: Problems that are shown to exist.
         unproven: Problems that can be neither shown nor excluded.
         requirements: What the model asks of its inputs' sizes. These are no faults.
+        warnings: Problems that are likely, but not certain.
+        strict: Whether warnings fail the check.
     """
 
     findings: list[Finding] = field(default_factory=list)
     unproven: list[Finding] = field(default_factory=list)
     requirements: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    strict: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings and not (self.strict and self.warnings)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        record = asdict(self)
+        del record["strict"]
+        return record
 
 
 def finding_at(

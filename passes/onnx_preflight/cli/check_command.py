@@ -29,18 +29,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KIND,...",
         help="kinds of finding to leave out, such as cast-weights",
     )
+    options.add_target(parser, "also report what will fail or be wrong there")
+    parser.add_argument("--strict", action="store_true", help="let warnings fail the check too")
     parser.add_argument("-v", "--verbose", action="store_true", help="list every entry")
 
 
 def run(args: argparse.Namespace) -> int:
     from onnx_preflight.checks import check
 
-    report = check(args.model, dims=args.dim, int32=args.int32, ignore=args.ignore or ())
+    report = check(
+        args.model,
+        dims=args.dim,
+        int32=args.int32,
+        ignore=args.ignore or (),
+        target=args.target,
+        strict=args.strict,
+    )
     if args.json:
         output.print_json(report.to_json())
     else:
         _print_report(report, args.verbose)
-    return 1 if report.findings else 0
+    return 0 if report.ok else 1
 
 
 def _print_report(report: CheckReport, verbose: bool) -> None:
@@ -48,15 +57,20 @@ def _print_report(report: CheckReport, verbose: bool) -> None:
 
     for kind, group in groupby(report.findings, key=lambda finding: finding.kind):
         _print_group(f"{KINDS[kind]} [{kind}]", list(group), verbose)
+    for kind, group in groupby(report.warnings, key=lambda warning: warning.kind):
+        _print_group(f"Warning: {KINDS[kind]} [{kind}]", list(group), verbose)
     _print_group("What the inputs must meet", report.requirements, verbose)
     _print_group("Neither shown nor excluded", report.unproven, verbose)
-    count = len(report.findings)
-    if count == 0:
-        output.say("no findings")
-    elif count == 1:
-        output.say("1 finding")
-    else:
-        output.say(f"{count:,} findings")
+    summary = _counted(report.findings, "finding")
+    if report.warnings:
+        summary += f", {_counted(report.warnings, 'warning')}"
+    output.say(summary)
+
+
+def _counted(entries: Sequence[Finding], noun: str) -> str:
+    if not entries:
+        return f"no {noun}s"
+    return f"1 {noun}" if len(entries) == 1 else f"{len(entries):,} {noun}s"
 
 
 def _print_group(title: str, entries: Sequence[Finding], verbose: bool) -> None:

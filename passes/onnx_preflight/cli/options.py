@@ -29,6 +29,11 @@ def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
     )
 
 
+def add_target(parser: argparse.ArgumentParser, effect: str) -> None:
+    names = "openvino, tract or mnn"  # written out, so that `--help` need not load them
+    parser.add_argument("--target", metavar="NAME", help=f"a runtime: {names}; {effect}")
+
+
 def add_list(parser: argparse.ArgumentParser, flag: str, *, metavar: str, help: str) -> None:
     """A repeatable flag that takes names with commas between them. It is None if not given."""
     parser.add_argument(flag, action="extend", type=_comma_list, metavar=metavar, help=help)

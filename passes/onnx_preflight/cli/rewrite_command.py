@@ -66,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--single-file", action="store_true", help="write no data file, although it saves memory")
     options.add_dim(parser, "a size fixes the dim, and a range is stored and guides verification")
+    options.add_target(parser, "also rewrite for it, and run the result there if it is installed")
     add("--no-verify", action="store_true", help="write the result without running it")
     add("-v", "--verbose", action="store_true", help="list every decision of every pass")
     options.add_run_options(parser)
@@ -85,6 +86,7 @@ def run(args: argparse.Namespace) -> int:
                 weights=args.weights,
                 single_file=args.single_file,
                 dims=args.dim,
+                target=args.target,
                 verify=not args.no_verify,
                 progress=notify,
                 **options.run_options(args),

@@ -68,6 +68,8 @@ def print_verification(report: Verification) -> None:
         drift = f"differ by up to {report.fp16_error:.2g}" if report.fp16_error else "agree too"
         how = "compared with every op rounded to fp16; where ONNX Runtime rounds as it likes, they"
         rows.append(Row("fp16", f"{how} {drift}"))
+    if report.target is not None:
+        rows.append(Row("target", str(report.target)))
     rows += _titled("sizes run", _sizes_run(report))
     rows += _titled("never ran", report.branches_not_run)
     rows += _titled("unobserved", report.unobserved)

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--atol", type=float, metavar="A", help="absolute tolerance (default: by dtype)"
     )
     parser.add_argument("--exact", action="store_true", help="accept only identical bits")
+    options.add_target(parser, "also run B there, against A under ONNX Runtime")
     options.add_run_options(parser)
 
 
@@ -35,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
         rtol=args.rtol,
         atol=args.atol,
         exact=args.exact,
+        target=args.target,
         **options.run_options(args),
     )
     verdicts.save_failing_input(report, args)

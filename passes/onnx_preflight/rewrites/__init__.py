@@ -1,6 +1,7 @@
 """The passes, one to a file. What they share is in `support/`."""
 
 from onnx_preflight.rewrites.fold_constants import GuardedFoldConstantsPass
+from onnx_preflight.rewrites.for_targets import TARGET_PASSES, TargetPass
 from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
 from onnx_preflight.rewrites.pin_dims import PinDimsPass
 from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
@@ -10,6 +11,7 @@ from onnx_preflight.rewrites.slice_sentinels import ReplaceSliceSentinelsPass
 from onnx_preflight.rewrites.support import RewritePass
 
 __all__ = [
+    "TARGET_PASSES",
     "GuardedFoldConstantsPass",
     "LazyWeightsPass",
     "PinDimsPass",
@@ -18,4 +20,5 @@ __all__ = [
     "ReplaceSliceSentinelsPass",
     "RewritePass",
     "SimplifyShapesPass",
+    "TargetPass",
 ]

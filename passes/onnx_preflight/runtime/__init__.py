@@ -1,6 +1,7 @@
 """ONNX Runtime: its sessions, and the worker process that models run in."""
 
 from onnx_preflight.runtime.client import Runtime
+from onnx_preflight.runtime.driven import DrivenRuntime
 from onnx_preflight.runtime.failures import FailureKind, MachineError, RunError, using_scratch
 from onnx_preflight.runtime.in_process import (
     SaveError,
@@ -13,6 +14,7 @@ from onnx_preflight.runtime.settings import Libraries, Mode, Settings
 from onnx_preflight.runtime.wire import Feed, Port, Ports
 
 __all__ = [
+    "DrivenRuntime",
     "FailureKind",
     "Feed",
     "Libraries",

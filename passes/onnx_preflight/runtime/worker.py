@@ -8,10 +8,12 @@ of the tensor's shape whose buffer starts with the raw bytes)`.
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import os
 import pickle
 import queue
+import runpy
 import shutil
 import sys
 import threading
@@ -25,6 +27,8 @@ _FOREIGN = ("bfloat16", "float8", "float6", "float4", "int4", "int2")  # types t
 _FILLS = {"filled positive": 0x47, "filled negative": 0xC6}  # finite in every float type
 _M_PERTURB = -6  # of glibc's mallopt
 
+_read_driver = functools.cache(runpy.run_path)
+
 
 class Worker:
     """The requests that the parent can make."""
@@ -32,6 +36,8 @@ class Worker:
     def __init__(self) -> None:
         self._session: Any = None
         self._bytes_before_load = 0
+        self._driven: Any = None
+        self._driven_outputs: list[str] = []
 
     def providers(self) -> list[str]:
         return list(ort.get_available_providers())
@@ -89,6 +95,15 @@ class Worker:
             values = self._session.run_with_ort_values(foreign, wrapped)
             results.update(zip(foreign, map(_unwrap, values)))
         return results
+
+    def load_driven(self, driver: str, source: str, inputs: list[str], outputs: list[str]) -> None:
+        """Open a model in another runtime, through the file of its driver."""
+        self._driven = None
+        self._driven = _read_driver(driver)["load"](source, inputs, outputs)
+        self._driven_outputs = outputs
+
+    def run_driven(self, feed: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self._driven_outputs, self._driven(feed), strict=True))
 
     def measure(self, feed: dict[str, Any]) -> int:
         """Peak resident bytes through the load and this run, above those before the load."""

@@ -6,6 +6,7 @@ it saw, `verdict.decide` alone gives the verdict.
 """
 
 from onnx_preflight.runtime import FailureKind, RunError
+from onnx_preflight.verification.in_target import with_target_verdict
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.probe import Probe
@@ -34,4 +35,5 @@ __all__ = [
     "blame",
     "verify",
     "verify_with",
+    "with_target_verdict",
 ]

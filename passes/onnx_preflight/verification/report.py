@@ -119,6 +119,21 @@ class Difference:
         return text
 
 
+@dataclass(frozen=True)
+class TargetVerdict:
+    """How B did in another runtime: `close` to A, `different`, or `unverified`."""
+
+    name: str
+    verdict: Verdict
+    runs: int = 0
+
+    def __str__(self) -> str:
+        if not self.verdict.passes:
+            return f"{self.name}: {self.verdict}"
+        noun = "run" if self.runs == 1 else "runs"
+        return f"{self.name}: {self.verdict}, within rounding of A in {self.runs} {noun}"
+
+
 @dataclass
 class Verification:
     """The verdict on two models, and the evidence for it.
@@ -135,6 +150,7 @@ class Verification:
         reason: Why the verdict is `unverified`, and what would help.
         notes: What else limits the verdict.
         optimized_runs: How many inputs B also ran on with default optimizations.
+        target: The verdict in the target runtime, if one was named.
         exact: Whether only `identical` passes.
         proven: Whether the graphs alone show that B gives A's results, at every size.
         pins: The dims that were pinned. The proof is for those sizes of them.
@@ -158,6 +174,7 @@ class Verification:
     proven: bool = False
     pins: dict[str, int] = field(default_factory=dict)
     unobserved: list[str] = field(default_factory=list)
+    target: TargetVerdict | None = None
 
     @property
     def ok(self) -> bool:
@@ -176,6 +193,8 @@ class Verification:
         for name in ("max_error", "noise", "fp16_error"):
             if record[name] is not None and not math.isfinite(record[name]):
                 record[name] = None
+        if target := record.pop("target"):
+            record["target"] = {"name": target.name, "verdict": str(target.verdict)}
         if self.first_difference:
             record["first_difference"] = self.first_difference.to_json()
         return record

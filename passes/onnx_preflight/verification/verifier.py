@@ -8,6 +8,8 @@ from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Libraries, MachineError, Runtime
+from onnx_preflight.targets import target_named
+from onnx_preflight.verification.in_target import with_target_verdict
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.observer import Observer
 from onnx_preflight.verification.options import VerifyOptions
@@ -31,6 +33,7 @@ def verify(
     time_limit: float | None = None,
     memory_limit: int | str | None = None,
     prove_only: bool = False,
+    target: str | None = None,
 ) -> Verification:
     """Compare model B with the original A under ONNX Runtime, wherever A runs.
 
@@ -49,6 +52,7 @@ def verify(
         time_limit: Seconds for one run.
         memory_limit: Bytes for the worker process, or text such as `4GiB`.
         prove_only: Run nothing, and pass only a full proof.
+        target: A runtime, such as `openvino`, in which B also runs, against A under ONNX Runtime.
 
     Raises:
         InputError: A model, sample or argument cannot be used. A verdict is never an exception.
@@ -66,7 +70,9 @@ def verify(
         memory_limit=memory_limit,
         prove_only=prove_only,
     )
-    return verify_with(a, b, options)
+    runtime = None if target is None else target_named(target)
+    report = verify_with(a, b, options)
+    return report if runtime is None else with_target_verdict(report, a, b, runtime, options)
 
 
 def verify_with(a: ModelSource, b: ModelSource, options: VerifyOptions) -> Verification:

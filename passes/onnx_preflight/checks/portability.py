@@ -1,0 +1,33 @@
+"""What will fail or be wrong in a target runtime."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis
+from onnx_preflight.checks.findings import CheckReport, Finding, Kind, finding_at
+from onnx_preflight.graph import all_graphs
+from onnx_preflight.targets import Target
+
+
+def check_target(model: ir.Model, facts: Analysis, target: Target, report: CheckReport) -> None:
+    """Add what is certain to the findings, and what is likely to the warnings."""
+    run_rewrite = f"Run `onnx-preflight rewrite --target {target.name}`."
+    for graph in facts.graphs():
+        for node in graph:
+            for hazard in target.hazards_at(node, facts):
+                message = hazard.message.replace("{op}", node.op_type)
+                fix = f"{run_rewrite} {hazard.fix}".strip() if hazard.rewrite else hazard.fix
+                entries = report.findings if hazard.certain else report.warnings
+                entries.append(finding_at(node, Kind.TARGET, message, fix))
+    if target.single_file and (name := _external_weight(model)):
+        message = f"{target.title} does not read weights from a data file"
+        report.findings.append(Finding(Kind.TARGET.value, name, message, run_rewrite))
+
+
+def _external_weight(model: ir.Model) -> str | None:
+    for graph in all_graphs(model):
+        for name, value in graph.initializers.items():
+            if isinstance(value.const_value, ir.ExternalTensor):
+                return name
+    return None

@@ -1,0 +1,9 @@
+"""The passes that only run for a target, where one of its hazards names them."""
+
+from onnx_preflight.rewrites.for_targets.base import TargetPass
+from onnx_preflight.rewrites.for_targets.stft_rank import StftRankPass
+
+# In the order in which they run.
+TARGET_PASSES: tuple[type[TargetPass], ...] = (StftRankPass,)
+
+__all__ = ["TARGET_PASSES", "TargetPass"]

@@ -1,0 +1,30 @@
+"""The base class of the passes that mend a target's hazards."""
+
+from __future__ import annotations
+
+import abc
+
+import onnx_ir as ir
+
+from onnx_preflight.rewrites.support import NodePass, PassContext
+from onnx_preflight.targets import Target
+
+
+class TargetPass(NodePass):
+    """A pass that rewrites just those nodes that have a hazard which names it."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self._hazards = [hazard for hazard in target.hazards if hazard.rewrite == self.name]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.target.name!r})"
+
+    def rewrite_node(self, context: PassContext, node: ir.Node) -> None:
+        if any(hazard.is_at(node, context.facts) for hazard in self._hazards):
+            self.mend(context, node)
+
+    @abc.abstractmethod
+    def mend(self, context: PassContext, node: ir.Node) -> None:
+        """Give the node an exact form that has no hazard, or remark why there is none."""

@@ -1,0 +1,1 @@
+"""One file for each runtime. The worker process runs it by path, and nothing imports it."""

@@ -1,0 +1,81 @@
+"""What a target and a hazard are."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis, Call, Unknown
+
+DRIVERS = Path(__file__).with_name("drivers")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hazard:
+    """Something that a runtime refuses or gets wrong, although ONNX Runtime runs it.
+
+    Attributes:
+        name: Unique within its target. Its test in the real runtime goes by it.
+        ops: The ops that it concerns, as `Slice` or `com.microsoft.Gelu`. Empty for all.
+        spot: Whether a node of those ops has it. It may raise `Unknown`, which means no.
+        message: What happens. `{op}` stands for the node's op.
+        certain: Whether every such node fails. `check` makes it a finding, or else a warning.
+        rewrite: The name of the pass that mends it, if there is one.
+        fix: What the user can do if there is none, or where that pass does not apply.
+    """
+
+    name: str
+    ops: tuple[str, ...] = ()
+    spot: Callable[[Call], bool] = lambda call: True
+    message: str
+    certain: bool = True
+    rewrite: str | None = None
+    fix: str = ""
+
+    def is_at(self, node: ir.Node, facts: Analysis) -> bool:
+        if self.ops and op_name(node) not in self.ops:
+            return False
+        try:
+            return self.spot(facts.call(node))
+        except Unknown:
+            return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A runtime that models are shipped to.
+
+    Attributes:
+        name: As in `--target`.
+        title: As in a sentence.
+        driver: A Python file with `load(path, inputs, outputs)`. That takes a model file and the
+            names of its ports, and returns a function from a feed to the list of results.
+        missing: Says what to install, or None if the runtime is there.
+        int32: Whether it narrows int64 to int32.
+        single_file: Whether it needs the weights inside the model file.
+    """
+
+    name: str
+    title: str
+    hazards: tuple[Hazard, ...]
+    driver: Path
+    missing: Callable[[], str | None]
+    int32: bool = False
+    single_file: bool = False
+
+    def hazards_at(self, node: ir.Node, facts: Analysis) -> Iterator[Hazard]:
+        return (hazard for hazard in self.hazards if hazard.is_at(node, facts))
+
+
+def op_name(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def needs_module(module: str, extra: str) -> Callable[[], str | None]:
+    """`Target.missing` for a runtime that is one of our extras."""
+    advice = f"pip install 'onnx-preflight[{extra}]'"
+    return lambda: None if importlib.util.find_spec(module) else advice

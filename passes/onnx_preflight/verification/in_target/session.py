@@ -1,0 +1,45 @@
+"""A model loaded in the target, and how its results compare with ONNX Runtime's."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_preflight import storage
+from onnx_preflight.runtime import DrivenRuntime, Feed
+from onnx_preflight.targets import Target
+from onnx_preflight.verification.compare import Gap, Grade, Tolerance, compare_runs, is_float
+
+
+class TargetSession:
+    """Runs one model at a time in a target."""
+
+    def __init__(self, target: Target, runtime: DrivenRuntime, tolerance: Tolerance) -> None:
+        self.target, self.runtime = target, runtime
+        self._tolerance = tolerance
+
+    def load(self, model: ir.Model, file: Path | None = None) -> None:
+        """Load a model from its file, or else from a copy."""
+        if file is None:
+            file = self.runtime.scratch / "model.onnx"
+            storage.save(model, file, single_file=self.target.single_file)
+        inputs = [str(value.name) for value in model.graph.inputs if not value.is_initializer()]
+        self.runtime.drive(file, inputs, [str(value.name) for value in model.graph.outputs])
+
+    def gap(self, feed: Feed, expected: Feed) -> Gap | None:
+        """How the results differ from the expected ones, or None if only by rounding."""
+        results = self.runtime.run(feed)
+        results = {name: self._widened(results[name], like) for name, like in expected.items()}
+        gap = compare_runs(expected, results, self._tolerance)
+        # Every kernel rounds in its own way here, so what is near is close enough.
+        return gap if gap.grade is Grade.APART else None
+
+    def _widened(self, result: object, like: object) -> object:
+        """A runtime that has fewer types than ONNX gives its results in those that it has."""
+        if not isinstance(result, np.ndarray) or not isinstance(like, np.ndarray):
+            return result
+        if self.target.int32 and (is_float(result) == is_float(like) or not result.size):
+            return result.astype(like.dtype)
+        return result

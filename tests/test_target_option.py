@@ -1,0 +1,85 @@
+"""`--target` where no target runtime is needed. Those that run one are in targets/."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+
+import pytest
+
+import onnx_preflight as pf
+from onnx_preflight.rewrites import TARGET_PASSES
+from onnx_preflight.targets import TARGETS, Hazard
+from onnx_preflight.targets.target import needs_module
+from support import command, op_types, parse, rewritten
+
+STFT = """g (float[B,N] x) => (float[B,?,5,2] y)
+    <int64 hop = {4}, int64 n = {8}, float[8] w = {1, 1, 1, 1, 1, 1, 1, 1}> { y = STFT(x, hop, w, n) }"""
+
+
+@pytest.fixture
+def stft(tmp_path):
+    return pf.save(parse(STFT), tmp_path / "stft.onnx")[0]
+
+
+@pytest.fixture
+def absent(monkeypatch):
+    """A target that is not installed, with one likely hazard."""
+    likely = Hazard(name="stft", ops=("STFT",), message="{op} may be slow", certain=False)
+    target = dataclasses.replace(
+        TARGETS["tract"],
+        name="absent",
+        hazards=(likely,),
+        missing=needs_module("no_such", "absent"),
+    )
+    monkeypatch.setitem(TARGETS, "absent", target)
+
+
+def test_checking_for_a_target_imports_no_runtime(stft):
+    program = f"""import sys, onnx_preflight as pf
+for name in {list(TARGETS)}: pf.check({str(stft)!r}, target=name)
+assert not {{"openvino", "tract", "MNN", "onnxruntime"}} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_every_hazard_has_a_way_out():
+    passes = {kind.name for kind in TARGET_PASSES}
+    for target in TARGETS.values():
+        assert len({hazard.name for hazard in target.hazards}) == len(target.hazards)
+        for hazard in target.hazards:
+            assert hazard.rewrite in passes if hazard.rewrite else hazard.fix, hazard.name
+
+
+def test_check_finds_what_rewrite_mends(stft):
+    done = command("check", stft, "--target", "tract", "--json")
+    report = json.loads(done.stdout)
+    assert done.returncode == 1 and "warnings" in report
+    assert any("rewrite --target tract" in finding["fix"] for finding in report["findings"])
+    assert pf.check(stft).ok
+
+    after = rewritten(pf.pipeline(target="tract"), STFT, sizes=[2, 9, 20])
+    assert op_types(after) == ["Unsqueeze", "STFT"]
+    assert pf.check(after, target="tract").ok
+
+
+def test_a_warning_fails_only_a_strict_check(stft, absent):
+    report = pf.check(stft, target="absent")
+    assert report.ok and [warning.message for warning in report.warnings] == ["STFT may be slow"]
+    assert not pf.check(stft, target="absent", strict=True).ok
+    assert pf.check(stft, target="absent", strict=True, ignore=["target"]).ok
+
+
+def test_a_missing_runtime_is_no_pass_but_rewrite_still_writes(stft, absent, tmp_path):
+    report = pf.verify(stft, stft, target="absent")
+    assert report.exit_status == 3 and "pip install 'onnx-preflight[absent]'" in report.reason
+
+    result = pf.rewrite(stft, tmp_path / "out.onnx", target="absent")
+    assert result.files[0].exists() and "pip install" in result.verification.notes[-1]
+    assert result.to_json()["verification"]["target"] == {"name": "absent", "verdict": "unverified"}
+
+
+def test_bad_names_are_explained(stft):
+    with pytest.raises(pf.InputError, match="no target tvm; choose from openvino"):
+        pf.check(stft, target="tvm")
+    with pytest.raises(pf.InputError, match="give --target too"):
+        pf.pipeline(passes=["stft-rank"])
