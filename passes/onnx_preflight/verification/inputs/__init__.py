@@ -1,7 +1,7 @@
 """The inputs that both models run on: the user's samples, or a search for generated ones."""
 
 from onnx_preflight.verification.inputs.constraints import InputConstraints
-from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe
+from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
 from onnx_preflight.verification.inputs.samples import (
     Inputs,
     Sample,
@@ -18,6 +18,7 @@ __all__ = [
     "Inputs",
     "Recipe",
     "Sample",
+    "Style",
     "callable_inputs",
     "read_samples",
     "save_feed",

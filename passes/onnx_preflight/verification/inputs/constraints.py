@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
-import itertools
 import logging
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,23 +13,21 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import (
     Analysis,
-    Expr,
     Fact,
+    Origin,
     Requirement,
+    Symbol,
     analyze,
     distinct_requirements,
     evaluate,
-    find_sizes,
     symbols_of,
 )
-from onnx_preflight.dims import INT32_MAX, dim_names
+from onnx_preflight.dims import dim_names, input_axes
 from onnx_preflight.graph import is_op, label, stored_tensor
 from onnx_preflight.verification.copies import inlined
+from onnx_preflight.verification.inputs.samples import callable_inputs
 
 Sizes = dict[str, int]
-
-_COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Min", "Max", "Clip")
-_OFFSETS = ("Sub", "Mod")  # what pads or crops to a length
 
 
 class InputConstraints:
@@ -39,7 +35,38 @@ class InputConstraints:
 
     def __init__(self, model: ir.Model) -> None:
         self.model = inlined(model)
-        self.names = dim_names(model)
+        self.ports = {str(value.name): value for value in callable_inputs(self.model)}
+        self._declared = dim_names(model)
+
+    @cached_property
+    def twins(self) -> dict[str, str]:
+        """The dims that only share a name with another, each with that name."""
+        found: dict[str, str] = {}
+        for port in self.ports.values():
+            for name, dim in zip(input_axes(port) or (), self.fact(port).dims or ()):
+                is_own = isinstance(dim, Symbol) and dim.origin is Origin.INPUT
+                if is_own and isinstance(name, str) and dim.name not in self._declared:
+                    found.setdefault(dim.name, name)
+        return found
+
+    @cached_property
+    def axes(self) -> dict[str, tuple[int | str, ...]]:
+        """The dims of each required input. One of unknown rank has the single dim `input:*`."""
+        found: dict[str, tuple[int | str, ...]] = {}
+        for name, port in self.ports.items():
+            if port.is_initializer():
+                continue
+            declared = input_axes(port)
+            axes = [f"{name}:*"] if declared is None else list(declared)
+            for axis, dim in enumerate(self.fact(port).dims or ()):
+                if isinstance(dim, Symbol) and self.twins.get(dim.name) == axes[axis]:
+                    axes[axis] = dim.name
+            found[name] = tuple(axes)
+        return found
+
+    def with_twins(self, sizes: Sizes) -> Sizes:
+        """A twin that has no size of its own gets that of its name."""
+        return {twin: sizes[name] for twin, name in self.twins.items() if name in sizes} | sizes
 
     @cached_property
     def _analysis(self) -> Analysis | None:
@@ -69,46 +96,24 @@ class InputConstraints:
         return list(known) if known and all(isinstance(x, int | float) for x in known) else None
 
     def names_in(self, expressions: Collection[Any]) -> list[str]:
-        return [symbol.name for symbol in symbols_of(expressions) if symbol.name in self.names]
-
-    def work(self, sizes: Sizes) -> tuple[int, int]:
-        """The elements in all tensors of known size, and in the largest."""
-        counts = [size_at(dims, sizes) or 0 for dims in self._shapes]
-        total = sum(count * uses for count, uses in zip(counts, self._shapes.values()))
-        return total, max(counts, default=0)
+        """The input dims in some expressions, by their declared names."""
+        names = (self.twins.get(symbol.name, symbol.name) for symbol in symbols_of(expressions))
+        return [name for name in dict.fromkeys(names) if name in self._declared]
 
     def always_empty(self) -> bool:
         """Whether no output has an element at small sizes or at huge ones."""
         shapes = [self.dims(value) for value in self.model.graph.outputs]
-        trials = [dict.fromkeys(self.names, size) for size in (1, 7, 2**20, 2**40)]
+        trials = [dict.fromkeys([*self._declared, *self.twins], size) for size in (1, 7, 2**20, 2**40)]
         return all(
             dims is not None and any(size_at([dim], sizes) == 0 for dim in dims)
             for dims in shapes
             for sizes in trials
         )
 
-    def edges(self, sizes: Sizes) -> Iterator[tuple[str | None, int]]:
-        """Sizes at which a Slice bound or a comparison changes sides; None is any dim."""
-        for size, bound in dict.fromkeys(self._bounds()):
-            if size_at([size], sizes) is None:
-                yield None, bound
-                continue
-            for name, goal in itertools.product(self.names_in([size]), (bound, bound + 1)):
-                if 0 < (first := _first_reaching(size, goal, sizes, name)) < INT32_MAX:
-                    yield name, first - (goal > bound)
-
-    def nearest_valid(self, sizes: Sizes, fixed: Collection[str]) -> Sizes:
-        """Nearby sizes that meet the nodes' requirements, with the dims in `fixed` unchanged.
-
-        The sizes themselves if none are found.
-        """
-        # No dim shrinks to 1, which meets every broadcast and shows little.
-        free = {n: range(min(size, 2), INT32_MAX) for n, size in sizes.items() if n not in fixed}
-        return find_sizes(self._requirements, sizes, free) or sizes
-
     def stray_memory(self, sizes: Sizes) -> str | None:
         """Why a result would hold stray memory at these sizes, which the runtime lets pass."""
-        for pad in self._requirements:
+        sizes = self.with_twins(sizes)
+        for pad in self.requirements:
             if is_op(pad.node, "Pad") and not _holds(pad, sizes):
                 return f"{label(pad.node)} would reflect or crop more than its input has"
         for node in self._checked_concats:
@@ -135,45 +140,8 @@ class InputConstraints:
         return [node for node in nodes if is_op(node, "Concat") and node.graph is self.model.graph]
 
     @cached_property
-    def _requirements(self) -> list[Requirement]:
+    def requirements(self) -> list[Requirement]:
         return distinct_requirements(self._analysis.requirements) if self._analysis else []
-
-    @cached_property
-    def _shapes(self) -> dict[tuple[Any, ...], int]:
-        shapes: dict[tuple[Any, ...], int] = {}
-        outputs = (value for node in self.model.graph.all_nodes() for value in node.outputs)
-        for value in (*self.model.graph.inputs, *outputs):
-            dims = self.fact(value).dims
-            if dims and any(isinstance(dim, Expr) for dim in dims):
-                shapes[dims] = shapes.get(dims, 0) + 1
-        return shapes
-
-    def _bounds(self) -> Iterator[tuple[Any, int]]:
-        """Pairs of a size, None if unknown, and a constant that it is held against."""
-        for node in self.model.graph.all_nodes():
-            pairs: list[tuple[Any, Any]] = []
-            if is_op(node, "Slice"):
-                pairs = list(self._slice_pairs(node))
-            elif is_op(node, *_COMPARISONS, *_OFFSETS):
-                known = [x for value in node.inputs for x in (self.fact(value).elements or ())[:8]]
-                pairs = [(x, y) for x in known if self.names_in([x]) for y in known]
-            for size, bound in pairs:
-                if isinstance(size, int):
-                    size, bound = bound, size
-                if not isinstance(size, int) and isinstance(bound, int) and abs(bound) < INT32_MAX:
-                    yield size, abs(bound)
-
-    def _slice_pairs(self, node: ir.Node) -> Iterator[tuple[Any, Any]]:
-        def operand(index: int, name: str) -> list[Any]:
-            value = node.inputs[index] if index < len(node.inputs) else None
-            given = node.attributes.get_ints(name) or self.constant(value)
-            return list(given or self.fact(value).elements or ())
-
-        dims, axes = self.dims(node.inputs[0]) or (), operand(3, "axes")
-        for bounds in (operand(1, "starts"), operand(2, "ends")):
-            for axis, bound in zip(axes or range(len(bounds)), bounds):
-                known = isinstance(axis, int) and -len(dims) <= axis < len(dims)
-                yield dims[axis] if known else None, bound
 
 
 def size_at(dims: Collection[Any], sizes: Mapping[str, int]) -> int | None:
@@ -182,12 +150,6 @@ def size_at(dims: Collection[Any], sizes: Mapping[str, int]) -> int | None:
         return int(math.prod(evaluate(dim, sizes) for dim in dims))
     except (KeyError, TypeError, ValueError, ArithmeticError):
         return None
-
-
-def _first_reaching(size: Any, goal: int, sizes: Sizes, name: str) -> int:
-    return bisect.bisect_left(
-        range(INT32_MAX), goal, key=lambda n: size_at([size], sizes | {name: n}) or 0
-    )
 
 
 def _holds(requirement: Requirement, sizes: Sizes) -> bool:

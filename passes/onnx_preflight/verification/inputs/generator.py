@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.dims import input_axes
+from onnx_preflight.analysis import Symbol
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
 from onnx_preflight.verification.inputs.roles import Role, find_role
-from onnx_preflight.verification.inputs.samples import Sample, callable_inputs, is_sequence
-
-# `plain` is what a model expects. `positive` and `zeros` suit one that rejects it.
-SAFE_STYLES = ("plain", "positive", "zeros")
-STYLES = ("wide", "faint", "positive", "negative", "plain")
+from onnx_preflight.verification.inputs.samples import is_sequence
 
 _WORDS = ("a", "The quick fox", "", "42", "naïve 語", "b", "A", "two words")
 _MOST_PICKS = 48
 _FEW = 4  # a float input of at most this many elements holds settings, not data
+_MOST_COUNT = 4096  # for an input that says how often to loop, or how large a tensor is
+_LAST_POSITION = 2**17
+
+
+class Style(enum.Enum):
+    """The kind of values in a feed."""
+
+    PLAIN = "what a model expects: a full first row, and the others padded on the right"
+    POSITIVE = "positive floats, integers of 1, and no padding"
+    ZEROS = "positive floats, and integers of 0"
+    LEFT_PADDED = "masks that pad on the left and are causal, and lengths just short of full"
+    WIDE = "large floats with exact zeros, and positions and indices up to their limits"
+    SILENT = "floats of 0"
+    FAINT = "small floats, and short lengths"
+    NEGATIVE = "negative floats, integers and indices"
 
 
 @dataclass(frozen=True)
@@ -34,16 +46,20 @@ class Recipe:
     """Everything that decides a generated feed, but for the seed.
 
     Attributes:
-        picks: For inputs that choose a path: a value, `absent`, or a rank.
+        picks: For some inputs, the value of all elements, `absent`, or a rank.
         draw: Which of many random draws.
         overrides: The overridable initializers to feed.
+        marks: For some inputs, values to put among the others.
+        scale: A factor for float data.
     """
 
     sizes: Sizes
-    style: str = "plain"
+    style: Style = Style.PLAIN
     picks: dict[str, Any] = field(default_factory=dict)
     draw: int = 0
     overrides: tuple[str, ...] = ()
+    marks: dict[str, list[float]] = field(default_factory=dict)
+    scale: float = 1
 
     def at(self, sizes: Sizes) -> Recipe:
         return replace(self, sizes=self.sizes | sizes)
@@ -53,49 +69,35 @@ class InputGenerator:
     """Feeds for one model.
 
     Attributes:
-        axes: The dims of each required input. One of unknown rank has the single dim `input:*`.
         overridable: The inputs that have a default.
     """
 
     def __init__(self, constraints: InputConstraints, seed: int) -> None:
         self._constraints, self._seed = constraints, seed
-        self._ports = {str(value.name): value for value in callable_inputs(constraints.model)}
+        self._ports, self._axes = constraints.ports, constraints.axes
         for name, port in self._ports.items():
             if port.dtype is None and not port.is_initializer():
                 raise InputError(f"cannot make up a value for input {name}; give one with --inputs")
         self._roles = {name: find_role(port, constraints) for name, port in self._ports.items()}
         self.overridable = [n for n, port in self._ports.items() if port.const_value is not None]
-        self.axes = {
-            name: (f"{name}:*",) if (axes := input_axes(port)) is None else axes
-            for name, port in self._ports.items()
-            if not port.is_initializer()
-        }
-        self.names = list(
-            dict.fromkeys(d for axes in self.axes.values() for d in axes if isinstance(d, str))
-        )
-
-    def sample(self, recipe: Recipe) -> Sample:
-        return Sample(
-            recipe.sizes,
-            partial(self.feed, recipe),
-            resized=lambda sizes: self.sample(recipe.at(sizes)),
-        )
-
-    def elements(self, sizes: Sizes) -> int:
-        """How many elements the inputs hold together, at most."""
-        return sum(
-            math.prod(_shape(axes, sizes)) * (27 if self._ports[name].shape is None else 1)
-            for name, axes in self.axes.items()
-        )
 
     def picks(self) -> list[dict[str, Any]]:
         """Settings for the inputs that choose a path: each change alone, then combinations."""
-        choices = {name: found for name in self.axes if (found := self._choices(name))}
+        choices = {name: found for name in self._axes if (found := self._choices(name))}
         first = {name: options[0] for name, options in choices.items()}
         alone = [first | {n: option} for n, options in choices.items() for option in options[1:]]
         mixed = (dict(zip(choices, options)) for options in itertools.product(*choices.values()))
         every = [first, *alone[: 4 * _MOST_PICKS], *itertools.islice(mixed, _MOST_PICKS)]
         return list({repr(picks): picks for picks in every}.values())
+
+    def symbols(self, picks: dict[str, Any]) -> Sizes:
+        """What the picks make of the analysis's symbols for the elements of inputs."""
+        return {
+            element.name: int(pick)
+            for name, pick in picks.items()
+            for element in self._constraints.fact(self._ports[name]).elements or ()
+            if isinstance(element, Symbol) and isinstance(pick, int)
+        }
 
     def steering(self) -> list[str]:
         """The overridable inputs that are few integers or flags, and so worth trying alone."""
@@ -104,43 +106,56 @@ class InputGenerator:
             n for n, t in tensors.items() if t and t.size <= 8 and not t.dtype.is_floating_point()
         ]
 
+    def around(self, name: str, marks: Sequence[float], sizes: Sizes) -> list[float]:
+        """The values at and on both sides of some marks that are valid for an input."""
+        role, dtype = self._roles[name], self._ports[name].dtype
+        if is_sequence(self._ports[name]) or dtype in (None, ir.DataType.STRING, ir.DataType.BOOL):
+            return []
+        assert dtype is not None
+        if not dtype.is_integer() and not role.tables and "count" not in role.kinds:
+            near = [m + step * (abs(m) or 1) if step else m for step in (0.5, -0.5, 0) for m in marks]
+            return list({repr(number): number for number in near}.values())
+        low, high = dtype.min, dtype.max
+        sizes = self._constraints.with_twins(sizes)
+        if sizes and (longest := self._longest(name, sizes)) is not None:
+            low, high = 0, longest
+        elif sizes and role.tables:
+            low, high = _index_range(role, sizes)
+        elif "count" in role.kinds:
+            high = min(high, _MOST_COUNT) if sizes else high
+        near = [round(m) + step for step in (0, -1, 1) for m in marks if math.isfinite(m)]
+        return list(dict.fromkeys(number for number in near if low <= number <= high))
+
     def feed(self, recipe: Recipe) -> Feed:
+        recipe = recipe.at(self._constraints.with_twins(recipe.sizes))
         feed: Feed = {}
-        for name in (*self.axes, *recipe.overrides):
+        for name in (*self._axes, *recipe.overrides):
             rng = np.random.default_rng([self._seed, recipe.draw, zlib.crc32(name.encode())])
-            if name in self.axes:
-                feed[name] = self._value(name, recipe, rng)
-            else:
-                feed[name] = self._override(name, recipe, rng)
+            make = self._value if name in self._axes else self._override
+            with np.errstate(over="ignore"):  # a large value may become infinite in fp16
+                feed[name] = make(name, recipe, rng)
         return feed
 
     def _choices(self, name: str) -> list[Any]:
-        port, role, axes = self._ports[name], self._roles[name], self.axes[name]
+        port, role = self._ports[name], self._roles[name]
         if isinstance(port.type, ir.OptionalType):
             return [None, "absent"]
         if is_sequence(port):
             return []
         if port.shape is None:
             return [f"rank {rank}" for rank in (2, 1, 3, 4, 0)]
-        if any(axis != 1 for axis in axes) or port.dtype in (None, ir.DataType.STRING):
+        if any(axis != 1 for axis in self._axes[name]):
             return []
         if port.dtype == ir.DataType.BOOL:
             return [True, False]
-        assert port.dtype is not None
-        marks = role.constants[:8] or ([1] if "mask" in role.kinds else [])
-        near: list[float]
-        if port.dtype.is_integer():
-            near = [round(mark) + step for step in (0, -1, 1) for mark in marks]
-            near = [n for n in near if port.dtype.min <= n <= port.dtype.max]
-        else:
-            near = [m + step * (abs(m) or 1) for step in (0.5, -0.5, 0) for m in marks]
+        near = self.around(name, role.constants[:8] or ([1] if "mask" in role.kinds else []), {})
         # An input with a use besides the comparison gets an ordinary value first.
         busy = role.tables or role.kinds - {"mask"}
-        return list(dict.fromkeys([None, *near] if near and busy else near))
+        return [None, *near] if near and busy else near
 
     def _value(self, name: str, recipe: Recipe, rng: np.random.Generator) -> Any:
         port, pick = self._ports[name], recipe.picks.get(name)
-        shape = _shape(self.axes[name], recipe.sizes)
+        shape = _shape(self._axes[name], recipe.sizes)
         if pick == "absent":
             return None
         if isinstance(pick, str):
@@ -160,83 +175,83 @@ class InputGenerator:
         if dtype.kind == "O":
             data: Any = rng.choice(np.array(_WORDS, object), shape)
         elif dtype.kind == "b":
-            data = _mask(shape, recipe, rng)
+            data = _mask(shape, recipe.style, rng)
         elif "int" in dtype.name:
             data = self._integers(name, shape, recipe, rng)
         elif "mask" in role.kinds and len(shape) > 1:
-            data = _mask(shape, recipe, rng)
+            data = _mask(shape, recipe.style, rng)
         elif role.tables or role.kinds & {"count", "target"}:
             data = self._integers(name, shape, recipe, rng)
         else:
-            axes = self.axes.get(name, shape)
-            setting = len(shape) < 2 and all(isinstance(d, int) and d <= _FEW for d in axes)
-            data = _floats(shape, role, recipe.style, setting, rng)
-        return np.asarray(data).astype(dtype, order="C")
+            axes = self._axes.get(name, shape)
+            is_setting = len(shape) < 2 and all(isinstance(d, int) and d <= _FEW for d in axes)
+            data = _floats(shape, role, recipe, is_setting, rng)
+        return _sprinkled(np.asarray(data).astype(dtype, order="C"), recipe.marks.get(name), rng)
 
     def _integers(
         self, name: str, shape: tuple[int, ...], recipe: Recipe, rng: np.random.Generator
     ) -> Any:
         role, style, dtype = self._roles[name], recipe.style, _numpy_type(self._ports[name])
-        if style == "zeros":
+        if style is Style.ZEROS:
             return np.zeros(shape)
+        if (longest := self._longest(name, recipe.sizes)) is not None:
+            return _lengths(shape, longest, style, rng)
         if role.tables:
-            return _indices(shape, role, recipe.sizes, rng)
-        if "target" in role.kinds and math.prod(shape) > 1 and role.kinds <= {"target"}:
+            return _indices(shape, role, recipe, rng)
+        if math.prod(shape) > 1 and role.kinds == {"target"}:
             target = rng.choice([1] if recipe.draw == 0 else [0, 1, 2, 3], shape)
             target.flat[rng.integers(target.size)] = -1
             return target
-        if (longest := self._longest(name, recipe.sizes)) is not None:
-            return _lengths(shape, longest, recipe, rng)
         if len(role.constants) > _FEW:  # a one-hot encoding or a vocabulary
             return rng.choice(role.constants, shape)
-        if "mask" in role.kinds or (not role.kinds and self._shadows_another(name)):
-            return _mask(shape, recipe, rng)
-        if style == "positive":
+        if "mask" in role.kinds:
+            return _mask(shape, style, rng)
+        if style is Style.POSITIVE:
             return np.ones(shape)
-        if dtype.itemsize <= 2 and not role.kinds and self._ports[name].dtype is not None:
-            limits = ir.DataType.from_numpy(dtype)  # pixels, audio samples, quantized values
+        if not role.kinds and dtype.itemsize <= 2:  # pixels, audio samples, quantized values
+            limits = ir.DataType.from_numpy(dtype)
             return rng.integers(int(limits.min), int(limits.max), shape, endpoint=True)
-        low, high = {"wide": (-9, 40), "negative": (-3, 0), "faint": (0, 2)}.get(style, (1, 5))
+        if not role.kinds and len(shape) > 1:  # positions, segments or a mask, for all we know
+            if style is Style.WIDE:
+                return _LAST_POSITION ** rng.random(shape)
+            if style is Style.LEFT_PADDED:
+                return _mask(shape, style, rng)
+        ranges = {Style.WIDE: (-9, 40), Style.NEGATIVE: (-3, 0), Style.FAINT: (0, 2)}
+        low, high = ranges.get(style, (1, 5))
         if dtype.kind == "u" or "positive" in role.kinds:
             low = max(low, int("positive" in role.kinds))
         data = rng.integers(low, max(min(high, 8) if role.kinds else high, low + 1), shape)
         return _sprinkled(data, role.constants, rng)
 
-    def _shadows_another(self, name: str) -> bool:
-        """Whether it has a value for each position of another input, as masks and segments do."""
-        axes = self.axes.get(name, ())
-        return len(axes) >= 2 and any(
-            other != name and (theirs[:1] == axes[:1] or str(axes[0]).startswith(f"{name}:"))
-            and (self._roles[other].tables or "int" not in _numpy_type(self._ports[other]).name)
-            for other, theirs in self.axes.items()
-        )  # fmt: skip
-
     def _longest(self, name: str, sizes: Sizes) -> int | None:
         """The size of the axis that this input gives lengths along, if that is what it does."""
-        role, axes = self._roles[name], self.axes.get(name, ())
-        if any(axis != 1 for axis in axes[1:]):
+        role, axes = self._roles[name], self._axes.get(name, ())
+        if any(axis != 1 for axis in axes[1:]) or (role.tables and not role.positions):
             return None
+        rows = self._constraints.names_in(self._constraints.dims(self._ports[name]) or ())
         for dims, unscaled in role.positions:
             along = [dim for dim in dims if dim != 1 and str(dim) not in map(str, axes[:1])]
             if unscaled and len(along) == 1 and (size := size_at(along, sizes)) is not None:
-                return size
-            if names := [n for n in self._constraints.names_in(along) if n not in axes]:
-                return sizes[names[-1]]
+                return min(size, _index_range(role, sizes)[1])
+            if names := [n for n in self._constraints.names_in(along) if n not in rows]:
+                return sizes.get(names[-1])
         if "length" not in role.kinds and (not axes or role.constants or "mask" in role.kinds):
             return None
         # The graph does not say: take the nearest earlier input that has one row for each length.
-        order = list(self.axes)
+        order = list(self._axes)
         place = order.index(name) if name in order else 0
         for other in (*reversed(order[:place]), *order[place + 1 :]):
-            theirs = self.axes[other]
-            unnamed = axes and str(axes[0]).startswith(f"{name}:")
-            if len(theirs) > 1 and (not axes or unnamed or theirs[0] == axes[0]):
+            theirs, twins = self._axes[other], self._constraints.twins
+            if len(theirs) < 2:
+                continue
+            firsts = {twins.get(str(each[0]), each[0]) for each in (axes, theirs) if each}
+            if len(firsts) == 1 or str(axes[0]).startswith(f"{name}:"):
                 dynamic = [sizes[axis] for axis in theirs[1:] if isinstance(axis, str)]
                 if dynamic or "length" in role.kinds:
                     return dynamic[0] if dynamic else max(_shape(theirs[1:], sizes))
         return None
 
-    def _override(self, name: str, recipe: Recipe, rng: np.random.Generator) -> NDArray[Any]:
+    def _override(self, name: str, recipe: Recipe, rng: np.random.Generator) -> Any:
         tensor = self._ports[name].const_value
         assert tensor is not None
         default = np.asarray(tensor.numpy())
@@ -259,51 +274,70 @@ def _shape(axes: tuple[int | str, ...], sizes: Sizes) -> tuple[int, ...]:
 
 
 def _floats(
-    shape: tuple[int, ...], role: Role, style: str, setting: bool, rng: np.random.Generator
+    shape: tuple[int, ...], role: Role, recipe: Recipe, is_setting: bool, rng: np.random.Generator
 ) -> Any:
-    if setting and (style in ("plain", "faint") or "positive" in role.kinds):
-        return rng.uniform(0.7, 1.3, shape)
-    if style in ("positive", "zeros") or ("positive" in role.kinds and style == "plain"):
-        return rng.uniform(0.1, 1, shape)
-    if style == "wide":  # far enough out to meet a Clip, and with exact zeros
-        data = rng.normal(0, 1.5 if setting else 4, shape)
-        return _sprinkled(data, [0.0, *role.constants], rng)
-    low, high = {"faint": (-0.02, 0.02), "negative": (-1, -0.1)}.get(style, (-1, 1))
-    return rng.uniform(low, high, shape)
+    style, is_positive = recipe.style, "positive" in role.kinds
+    is_usual = style in (Style.PLAIN, Style.LEFT_PADDED)
+    if is_setting and (is_usual or is_positive or style in (Style.FAINT, Style.SILENT)):
+        return rng.uniform(0.7, 1.3, shape) * (1 if is_positive else recipe.scale)
+    if style is Style.SILENT:
+        return np.zeros(shape)
+    if style in (Style.POSITIVE, Style.ZEROS) or (is_positive and is_usual):
+        return rng.uniform(0.1, 1, shape) * recipe.scale
+    if style is Style.WIDE:
+        return _sprinkled(rng.normal(0, 1.5 if is_setting else 4 * recipe.scale, shape), [0], rng)
+    low, high = {Style.FAINT: (-0.02, 0.02), Style.NEGATIVE: (-1, -0.1)}.get(style, (-1, 1))
+    return rng.uniform(low, high, shape) * recipe.scale
 
 
-def _sprinkled(data: Any, numbers: list[float], rng: np.random.Generator) -> Any:
-    """The data with about every fifth element one of the numbers."""
-    data = np.array(data)
-    if numbers and data.size > 1:
-        places = rng.integers(data.size, size=1 + data.size // 5)
-        data.flat[places] = rng.choice(numbers, places.size)
+def _sprinkled(data: Any, numbers: Sequence[float] | None, rng: np.random.Generator) -> Any:
+    """The data with the numbers in every fifth element, or in up to half if they need the room."""
+    if numbers and np.size(data) > 1:
+        count = min(max(1 + data.size // 5, len(numbers)), data.size // 2)
+        places = rng.choice(data.size, count, replace=False)
+        data.flat[places] = np.resize(rng.permutation(numbers), count)
     return data
 
 
-def _indices(shape: tuple[int, ...], role: Role, sizes: Sizes, rng: np.random.Generator) -> Any:
-    low, high = 0, 2**31 - 1
+def _index_range(role: Role, sizes: Sizes, *, from_end: bool = False) -> tuple[int, int]:
+    """The least and the greatest value that is inside all of an input's tables."""
+    low, high = -(2**31) if from_end else 0, 2**31 - 1
     for size, path in role.tables:
         rows = size_at([size], sizes)
-        ends = sorted((path.source_of(0), path.source_of((2 if rows is None else rows) - 1)))
+        rows = 2 if rows is None else rows
+        ends = sorted((path.source_of(-rows if from_end else 0), path.source_of(rows - 1)))
         low, high = max(low, math.ceil(ends[0])), min(high, math.floor(ends[1]))
-    data = rng.integers(low, max(low, high), shape, endpoint=True)
-    return _sprinkled(data, [c for c in role.constants if low <= c <= high], rng)
+    return low, max(low, high)
 
 
-def _lengths(shape: tuple[int, ...], longest: int, recipe: Recipe, rng: np.random.Generator) -> Any:
-    """A full first row and shorter ones after it. In some draws the first is short too."""
-    if recipe.style == "positive" or longest < 2:
+def _indices(shape: tuple[int, ...], role: Role, recipe: Recipe, rng: np.random.Generator) -> Any:
+    low, high = _index_range(role, recipe.sizes, from_end=recipe.style is Style.NEGATIVE)
+    if low < 0:
+        high = min(high, -1)
+    data = np.array(rng.integers(low, high, shape, endpoint=True))
+    marks = [low, high] if recipe.style in (Style.WIDE, Style.NEGATIVE) else []
+    return _sprinkled(data, [*marks, *(c for c in role.constants if low <= c <= high)], rng)
+
+
+def _lengths(shape: tuple[int, ...], longest: int, style: Style, rng: np.random.Generator) -> Any:
+    """Lengths that differ, and that leave at least half unless the style is faint."""
+    if style in (Style.POSITIVE, Style.SILENT) or longest < 2:
         return np.full(shape, longest)
-    count, spare = math.prod(shape), max(longest // 2, 1)
-    cuts = 1 + rng.choice(spare, count, replace=count > spare)
-    cuts[:1] *= recipe.style not in ("plain", "faint")
+    spare = {Style.FAINT: longest - 1, Style.LEFT_PADDED: min(longest // 2, 8)}
+    count, most = math.prod(shape), spare.get(style, longest // 2)
+    cuts = 1 + rng.choice(most, count, replace=count > most)
+    if style is Style.PLAIN:
+        cuts[:1] = 0
     return (longest - cuts).reshape(shape)
 
 
-def _mask(shape: tuple[int, ...], recipe: Recipe, rng: np.random.Generator) -> Any:
-    """Ones, with the end of each row padded as `_lengths` says."""
+def _mask(shape: tuple[int, ...], style: Style, rng: np.random.Generator) -> Any:
+    """Ones, with each row padded as `_lengths` says."""
     if len(shape) < 2:
-        return np.ones(shape) if recipe.style == "positive" else rng.random(shape) < 0.6
+        return np.ones(shape) if style is Style.POSITIVE else rng.random(shape) < 0.6
     rows = (shape[0], *(1,) * (len(shape) - 1))
-    return np.broadcast_to(np.arange(shape[-1]) < _lengths(rows, shape[-1], recipe, rng), shape)
+    mask = np.broadcast_to(np.arange(shape[-1]) < _lengths(rows, shape[-1], style, rng), shape)
+    if style is not Style.LEFT_PADDED:
+        return mask
+    # With an axis for the queries, each sees the keys up to its own.
+    return np.tril(mask[..., ::-1], shape[-1] - shape[-2]) if len(shape) > 2 else mask[..., ::-1]

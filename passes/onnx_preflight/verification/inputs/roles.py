@@ -12,43 +12,18 @@ import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.verification.inputs.constraints import InputConstraints
+from onnx_preflight.verification.inputs.thresholds import COMPARISONS, Threshold, thresholds
 
 _MOST_STEPS = 400  # from one input, so that many inputs stay linear in the graph
 
 # Ops whose result holds the values of their first input, or of any input.
-_MOVES_FIRST = frozenset(
-    [
-        "Identity",
-        "Cast",
-        "CastLike",
-        "Reshape",
-        "Squeeze",
-        "Unsqueeze",
-        "Flatten",
-        "Transpose",
-        "Expand",
-        "Tile",
-        "Slice",
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "Split",
-        "Pad",
-        "ReduceMax",
-        "ReduceMin",
-        "Clip",
-        "Ceil",
-        "Floor",
-        "Round",
-        "Abs",
-        "Trilu",
-        "SequenceAt",
-        "ConcatFromSequence",
-        "OptionalGetElement",
-    ]
-)
+_MOVES_FIRST = frozenset({
+    "Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose",
+    "Expand", "Tile", "Slice", "Gather", "GatherElements", "GatherND", "Split", "Pad", "ReduceMax",
+    "ReduceMin", "ReduceMean", "Clip", "Relu", "Ceil", "Floor", "Round", "Abs", "Trilu",
+    "SequenceAt", "ConcatFromSequence", "OptionalGetElement",
+})  # fmt: skip
 _MOVES_ANY = frozenset({"Concat", "Min", "Max"})
-_COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 
 
 def _uses(**by_op: tuple[int, ...]) -> frozenset[tuple[str, int]]:
@@ -62,6 +37,8 @@ _INDICES = {
     ("EmbedLayerNormalization", 0): 2,
     ("EmbedLayerNormalization", 1): 4,
     ("EmbedLayerNormalization", 8): 3,
+    ("RotaryEmbedding", 1): 2,  # com.microsoft; the standard op has its tables first
+    ("RotaryEmbedding", 3): 1,
 }
 _KINDS = {
     "length": _uses(LSTM=(4,), GRU=(4,), RNN=(4,), ReverseSequence=(1,)),
@@ -101,12 +78,14 @@ class Role:
         kinds: Any of `length`, `target`, `count`, `mask` and `positive`.
         tables: The sizes that it indexes, each with the path that leads there.
         constants: The numbers that it is compared with.
+        thresholds: Those of the nodes that it reaches, as values of the input.
         positions: The dims of what it is compared with as a length, and whether unscaled.
     """
 
     kinds: set[str] = field(default_factory=set)
     tables: list[tuple[Any, _Path]] = field(default_factory=list)
     constants: list[float] = field(default_factory=list)
+    thresholds: list[Threshold] = field(default_factory=list)
     positions: list[tuple[tuple[Any, ...], bool]] = field(default_factory=list)
 
 
@@ -135,14 +114,19 @@ def _note(
 ) -> None:
     use = node.op_type, index
     role.kinds.update(kind for kind, uses in _KINDS.items() if use in uses)
-    if use in _INDICES and _INDICES[use] < len(node.inputs):
+    role.thresholds += [
+        found._replace(number=path.source_of(found.number))
+        for found in thresholds(node, constraints)
+    ]
+    is_integer = _is_integer(path.value, constraints)
+    if use in _INDICES and _INDICES[use] < len(node.inputs) and is_integer:
         role.tables += [(size, path) for size in _table_sizes(node, _INDICES[use], constraints)]
     elif use == ("OneHot", 0):
         role.tables += [(int(depth), path) for depth in constraints.constant(node.inputs[1]) or [2]]
     elif use in _KINDS["length"]:
         axis = node.attributes.get_int("time_axis", node.attributes.get_int("layout", 0))
         role.positions.append(((constraints.dims(node.inputs[0]) or ())[axis : axis + 1], True))
-    elif node.op_type in _COMPARISONS and len(node.inputs) == 2:
+    elif node.op_type in COMPARISONS and len(node.inputs) == 2:
         other = node.inputs[1 - index]
         numbers = constraints.constant(other, 2**16) or []
         if node.op_type == "Equal" or len(numbers) == 1:
@@ -151,6 +135,8 @@ def _note(
             role.kinds.add("length")
             role.positions.append((dims or (), path.scale == 1))
     elif is_op(node, "Cast") and node.attributes.get_int("to") == ir.DataType.BOOL:
+        role.kinds.add("mask")
+    elif use in _uses(ReduceSum=(0,), CumSum=(0,)) and is_integer:  # counts the tokens
         role.kinds.add("mask")
 
 

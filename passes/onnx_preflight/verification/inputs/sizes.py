@@ -1,112 +1,180 @@
-"""The sizes worth trying for a model's dims. Nothing here runs the model."""
+"""Sizes for a model's dims that meet the relations between them. Nothing here runs the model."""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
-from onnx_preflight.dims import DimRange
+import onnx_ir as ir
+
+from onnx_preflight.analysis import (
+    MAX_DIM,
+    Int,
+    Need,
+    Origin,
+    Requirement,
+    distinct_requirements,
+    find_sizes,
+    substitute,
+    symbol,
+    symbols_in,
+)
+from onnx_preflight.dims import INT64_MAX, DimRange, DimSum
+from onnx_preflight.graph import is_op
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
-from onnx_preflight.verification.inputs.generator import InputGenerator
 
-_MOST_INPUT = 2**23  # elements, unless the user asks for more
-_MOST_TENSOR = 2**26
-_LADDER = (5, 8, 16, 32, 64, 128, 256, 512, 1024, 224, 400, 576, 1536, 2048, 4096, 16000, 48000)
+_Relations = dict[str, DimSum]
+_STATED = ir.Node("", "Relation", [])  # for a requirement that comes from no node
+_MOST_GUESSES = 4
 
 
 class SizeSpace:
     """The dims of a model, within the user's ranges.
 
     Attributes:
-        free: The dims that can take more than one size.
+        free: The dims that can take more than one size, and do not follow from others.
         rows: The dims that most likely count the rows of a batch.
+        long: The free dims that do not, or all if there is none.
+        cache: A decoder's dims that count past tokens.
+        new: Its dims that count the tokens that are appended to those.
     """
 
-    def __init__(
+    def __init__(self, constraints: InputConstraints, ranges: Mapping[str, DimRange]) -> None:
+        self._constraints = constraints
+        twins = constraints.twins
+        inputs = [[twins.get(str(d), d) for d in axes] for axes in constraints.axes.values()]
+        names = [axis for axes in inputs for axis in axes if isinstance(axis, str)]
+        self.ranges = {name: ranges.get(name, DimRange()) for name in names}
+        for twin, name in twins.items():
+            if name in self.ranges and ranges.get(twin, self.ranges[name]) != self.ranges[name]:
+                self.ranges[twin] = ranges[twin]
+        self._stated = {name: r.equals for name, r in self.ranges.items() if r.equals}
+        named = {n: s for n in self.ranges if (s := DimSum.parse(n)) and self._is_sum(n, s)}
+
+        varying = [name for name, bounds in self.ranges.items() if bounds.low != bounds.high]
+        self.free = [n for n in varying if n not in self._stated and n not in named] or varying
+        leading = (axes[0] for axes in inputs if len(axes) > 1)
+        self.rows = [axis for axis in dict.fromkeys(leading) if isinstance(axis, str)]
+        self.long = [name for name in self.free if name not in self.rows] or self.free
+        self.cache, self.new = self._decoder_dims()
+        self._guesses = [named, {}, *self._guessed_relations()]
+        self._requirements: dict[frozenset[str], list[Requirement]] = {}
+
+    def distinct(self, least: int, step: int = 1) -> Sizes:
+        """A few rows, and a different size for each other dim."""
+        rows, others = itertools.cycle((2, 3)), itertools.cycle((0, 2, 4, 1, 6, 3, 8))
+        return {n: next(rows) if n in self.rows else least + step * next(others) for n in self.ranges}
+
+    def allows(self, sizes: Sizes) -> bool:
+        return all(size in self._range(name) for name, size in sizes.items())
+
+    def solutions(self, wanted: Sizes, fixed: Collection[str], known: Sizes) -> Iterator[Sizes]:
+        """Sizes near the wanted ones that meet all requirements, the likeliest to run first.
+
+        Args:
+            fixed: The dims that must keep their wanted size.
+            known: The values of inputs that requirements may depend on.
+        """
+        seen = []
+        requirements = self._requirements_with(frozenset(wanted.keys() & self._constraints.twins))
+        for guess in self._guesses:
+            # No dim shrinks to 1, which meets every broadcast and shows little.
+            sizes = self._solve(requirements, guess | self._stated, wanted | known, fixed, 2)
+            if sizes is not None and sizes not in seen:
+                seen.append(sizes)
+                yield {name: sizes[name] for name in wanted}
+
+    def as_stated(self, wanted: Sizes, fixed: Collection[str]) -> list[Sizes]:
+        """The nearest sizes that the user allows, if any, whatever the analysis thinks of them."""
+        sizes = self._solve([], self._stated, wanted, fixed, 0)
+        return [] if sizes is None else [sizes]
+
+    def _solve(
         self,
-        generator: InputGenerator,
-        constraints: InputConstraints,
-        ranges: Mapping[str, DimRange],
-    ) -> None:
-        self._generator, self._constraints = generator, constraints
-        self.ranges = {name: ranges.get(name, DimRange()) for name in generator.names}
-        self.free = [name for name, bounds in self.ranges.items() if bounds.low != bounds.high]
-        leading = (axes[0] for axes in generator.axes.values() if len(axes) > 1)
-        self.rows = {axis for axis in leading if isinstance(axis, str)}
+        requirements: list[Requirement],
+        relations: _Relations,
+        wanted: Sizes,
+        fixed: Collection[str],
+        least: int,
+    ) -> Sizes | None:
+        sizes, free = dict(wanted), {}
+        dims = [n for n in sizes if n in self.ranges or n in self._constraints.twins]
+        for name in dims:
+            bounds = self._range(name)
+            high = INT64_MAX - 1 if bounds.high is None else bounds.high
+            if name in relations and name not in fixed:
+                sizes[name] = relations[name].at(sizes)
+            sizes[name] = max(bounds.low, min(sizes[name], high))
+            if name not in fixed:
+                free[name] = range(max(bounds.low, min(sizes[name], least)), high + 1)
+        symbols = {name: _symbol(name) for name in dims}
+        for name, total in relations.items():
+            equation = Requirement(_STATED, Need.EQUAL, symbols[name], total.at(symbols))
+            requirements = [*requirements, equation]
+        return find_sizes(requirements, sizes, free)
 
-    def guesses(self) -> Iterator[Sizes]:
-        """Sizes that the model may accept: small and distinct ones, then what picky models want."""
-        small, batch = itertools.cycle((7, 5, 9, 6, 11, 4, 13)), itertools.cycle((2, 3))
-        distinct = self.clamped({n: next(batch if n in self.rows else small) for n in self.ranges})
-        yield distinct
-        yield self._repaired(distinct)
-        dynamic = (
-            [d for d in axes if isinstance(d, str)] for axes in self._generator.axes.values()
-        )
-        batches = [self.rows, {names[0] for names in dynamic if names}, set()]
-        for size in (*_LADDER, 1, 2, 3, 4):
-            for rows, names in itertools.product((2, 1), batches):
-                sizes = self.clamped({name: rows if name in names else size for name in distinct})
-                yield sizes
-                yield self._repaired(sizes)
-                if size in (5, 32):  # one dim may be the sum of two, or one more than another
-                    for name, total in itertools.product(self.free[:8], (2 * size, size + 1)):
-                        yield self.clamped(sizes | {name: total})
+    def _range(self, name: str) -> DimRange:
+        return self.ranges[name if name in self.ranges else self._constraints.twins[name]]
 
-    def groups(self, sizes: Sizes) -> list[list[str]]:
-        """The free dims, with those of one size together: the model may need them equal."""
-        groups: dict[int, list[str]] = {}
-        for name in self.free:
-            groups.setdefault(sizes[name], []).append(name)
-        return list(groups.values())
+    def _requirements_with(self, apart: frozenset[str]) -> list[Requirement]:
+        """The requirements, with each twin that is not `apart` under the name that it shares."""
+        if apart not in self._requirements:
+            constraints = self._constraints
+            found = list(constraints.requirements)
+            for name, axes in constraints.axes.items():
+                for axis, dim in zip(axes, constraints.fact(constraints.ports[name]).dims or ()):
+                    if isinstance(axis, str) and getattr(dim, "name", None) != axis:
+                        found.append(Requirement(_STATED, Need.EQUAL, _symbol(axis), dim))
+            names = {twin: name for twin, name in constraints.twins.items() if twin not in apart}
+            self._requirements[apart] = distinct_requirements(_renamed(r, names) for r in found)
+        return self._requirements[apart]
 
-    def moves(self, start: Sizes, group: list[str], size: int) -> Iterator[Sizes]:
-        """Ways to give some dims a size: alone, or with other dims following."""
-        moved, old = start | dict.fromkeys(group, size), start[group[0]]
-        yield moved
-        yield self._repaired(moved, group)
-        for other in dict.fromkeys(start[name] for name in self.free[:8] if name not in group):
-            if other >= old:
-                followers = [n for n in self.free if start[n] == other and n not in group]
-                yield moved | dict.fromkeys(followers, other + size - old)
+    def _is_sum(self, name: str, total: DimSum) -> bool:
+        return all(part != name and part in self.ranges for part in total.names)
 
-    def edges(self, constraints: InputConstraints, sizes: Sizes) -> set[tuple[int, str]]:
-        """The sizes of free dims at which a model's Slices and comparisons change sides."""
-        long = [name for name in self.free if name not in self.rows] or self.free
-        return {
-            (size, each)
-            for name, size in constraints.edges(sizes)
-            for each in ([name] if name else long)
-            if each in self.free
-        }
+    def _decoder_dims(self) -> tuple[list[str], list[str]]:
+        """A cache is an input that a Concat or an attention op extends along one of its dims."""
+        constraints, cache, new = self._constraints, {}, {}
 
-    def clamped(self, sizes: Sizes) -> Sizes:
-        def clamp(size: int, bounds: DimRange) -> int:
-            return max(bounds.low, size if bounds.high is None else min(size, bounds.high))
+        def names(value: ir.Value | None) -> list[str]:
+            return constraints.names_in(constraints.dims(value) or ())
 
-        return {name: clamp(size, self.ranges[name]) for name, size in sizes.items()}
+        for port in constraints.ports.values():
+            for node, index in port.uses():
+                if is_op(node, "Concat") and index == 0:
+                    tokens = node.inputs[-1]
+                elif node.op_type.endswith("Attention") and index > 2 and len(node.outputs) > 1:
+                    tokens = node.inputs[0]
+                else:
+                    continue
+                ours, theirs = names(port), names(tokens)
+                dtype = constraints.fact(port).dtype
+                if dtype is not None and dtype.is_floating_point():
+                    cache |= dict.fromkeys(n for n in ours if n not in theirs and n in self.long)
+                    new |= dict.fromkeys(n for n in theirs if n not in ours and n in self.long)
+        return list(cache), [name for name in new if name not in cache]
 
-    def fits(self, sizes: Sizes) -> bool:
-        """Whether the tensors are of a modest size, or no larger than they have to be."""
-        least = self.clamped(dict.fromkeys(sizes, 8))
-        if self._generator.elements(sizes) > max(_MOST_INPUT, self._generator.elements(least)):
-            return False
-        return self.largest(sizes) <= _MOST_TENSOR or self.largest(sizes) <= self.largest(least)
-
-    def largest(self, sizes: Sizes) -> int:
-        """The elements in the largest tensor that we know of."""
-        return max(self._generator.elements(sizes), self._constraints.work(sizes)[1])
-
-    def work(self, sizes: Sizes) -> int:
-        """A number that grows as the time of a run does."""
-        return max(self._constraints.work(sizes)[0] or math.prod(sizes.values()), 1)
-
-    def _repaired(self, sizes: Sizes, fixed: Iterable[str] = ()) -> Sizes:
-        fixed = {*fixed, *sizes.keys() - self.free}
-        return self.clamped(self._constraints.nearest_valid(sizes, fixed))
+    def _guessed_relations(self) -> Iterator[_Relations]:
+        """What an op that the analysis does not know may need."""
+        for past, new in zip(self.cache[:1], self.new):
+            others = [name for name in self.long if name not in (past, new)]
+            yield from ({n: DimSum(((past, 1), (new, 1)))} for n in others[:_MOST_GUESSES])
+        rows = _all_equal([name for name in self.free if name in self.rows])
+        yield rows
+        yield rows | _all_equal(self.long)
+        yield _all_equal(self.free)
 
 
-def upward(size: int) -> list[int]:
-    """A size, and the next ones above it that picky models tend to take."""
-    return list(dict.fromkeys(-(-size // step) * step for step in (1, 2, 8, 32, 64, 160, 512)))
+def _symbol(name: str) -> Int:
+    return symbol(name, 0, MAX_DIM, Origin.INPUT)
+
+
+def _all_equal(names: list[str]) -> _Relations:
+    return {name: DimSum(((names[0], 1),)) for name in names[1:]}
+
+
+def _renamed(found: Requirement, names: Mapping[str, str]) -> Requirement:
+    new = {s: _symbol(names[s.name]) for s in symbols_in(found) if s.name in names}
+    left, right, *guards = (substitute(x, new) for x in (found.left, found.right, *found.guards))
+    return replace(found, left=left, right=right, guards=tuple(guards))

@@ -1,0 +1,193 @@
+"""The sizes and values at which the difference between two models is likeliest to show."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Expr
+from onnx_preflight.dims import INT32_MAX
+from onnx_preflight.graph import is_op, nested_graphs, subgraphs
+from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
+from onnx_preflight.verification.inputs.roles import find_role
+from onnx_preflight.verification.inputs.thresholds import Threshold, thresholds
+from onnx_preflight.verification.proof import Mismatch
+
+_T = TypeVar("_T")
+_MOST_MISMATCHES = 32
+_MOST_EDGES = 256
+_CONDITION_DEPTH = 3  # nodes before an If in which its threshold is sought
+
+
+class Edge(NamedTuple):
+    """A size of a dim at which something changes. A name of None stands for any dim."""
+
+    name: str | None
+    size: int
+
+
+class Aim:
+    """What to try, from two models and the places where a proof of their equality fails."""
+
+    def __init__(
+        self, a: InputConstraints, b: InputConstraints, mismatches: Sequence[Mismatch]
+    ) -> None:
+        self._a, self._b, self._mismatches = a, b, mismatches[:_MOST_MISMATCHES]
+        ours = [node for mismatch in self._mismatches for node in mismatch.a.nodes]
+        theirs = [node for mismatch in self._mismatches for node in mismatch.b.nodes]
+        self._differing = [(a, ours), (b, theirs)]
+        self._conditions = [(model, _conditions(model, nodes)) for model, nodes in self._differing]
+
+    def edges(self, sizes: Sizes) -> tuple[list[Edge], list[Edge]]:
+        """The edges that belong to the difference, and the rest. Other dims are as in `sizes`."""
+        ours, theirs = (list(_bounds(m, m.model.graph.all_nodes())) for m in (self._a, self._b))
+        near = (_bounds(model, nodes) for model, nodes in (*self._conditions, *self._differing))
+        aimed = [*self._parting_sizes(sizes)]
+        aimed += self._solve([*_one_sided(ours, theirs), *itertools.chain(*near)], sizes)
+        rest = [edge for edge in self._solve(ours, sizes) if edge not in aimed]
+        return list(dict.fromkeys(aimed)), sorted(set(rest), key=lambda e: (e.size, e.name or ""))
+
+    def marks(self, name: str, *, shared: bool = False) -> list[float]:
+        """The thresholds on one input that only one model has, and those of its comparisons.
+
+        With `shared`, also the others that both have.
+        """
+        roles = [find_role(m.ports[name], m) for m in (self._a, self._b) if name in m.ports]
+        ours, theirs = roles[0].thresholds, roles[-1].thresholds
+        found = [*_one_sided(ours, theirs), *(ours if shared else ())]
+        numbers = [threshold.number for threshold in found] + roles[0].constants[:8]
+        if any(threshold.op_type == "IsNaN" for threshold in ours) or self._differ_in_nan_test():
+            numbers.append(math.nan)
+        return list({repr(float(number)): number for number in numbers}.values())
+
+    def scales(self) -> list[float]:
+        """Magnitudes for float data, for thresholds that cannot be traced back to an input."""
+        found = _one_sided(*(_on_floats(*side) for side in self._differing))
+        found += [threshold for side in self._conditions for threshold in _on_floats(*side)]
+        levels = [abs(t.number) for t in found if 0 < abs(t.number) < math.inf]
+        # A small threshold is often held against a square, as an epsilon against a variance.
+        scales = (s for x in levels for s in ((x, 16 * x) if x >= 1 else (x, math.sqrt(x))))
+        return list(dict.fromkeys(scales))
+
+    def _differ_in_nan_test(self) -> bool:
+        ours, theirs = (sum(is_op(n, "IsNaN") for n in nodes) for _, nodes in self._differing)
+        return ours != theirs
+
+    def _solve(self, bounds: Iterable[tuple[Any, int]], sizes: Sizes) -> Iterator[Edge]:
+        """Where each size reaches its bound, and where it last equals it."""
+        for size, bound in itertools.islice(dict.fromkeys(bounds), _MOST_EDGES):
+            if self._at(size, sizes) is None:
+                yield Edge(None, bound)
+                continue
+            for name in self._a.names_in([size]):
+                yield Edge(name, self._first_reaching(size, bound, sizes, name))
+                yield Edge(name, self._first_reaching(size, bound + 1, sizes, name) - 1)
+
+    def _first_reaching(self, size: Any, goal: int, sizes: Sizes, name: str) -> int:
+        return bisect.bisect_left(
+            range(INT32_MAX), goal, key=lambda n: self._at(size, sizes | {name: n}) or 0
+        )
+
+    def _parting_sizes(self, sizes: Sizes) -> Iterator[Edge]:
+        """For each dim or element that the models compute differently, a size that shows it."""
+        for mismatch in self._mismatches:
+            a, b = mismatch.a.fact, mismatch.b.fact
+            pairs = [*zip(a.dims or (), b.dims or ()), *zip(a.elements or (), b.elements or ())]
+            for ours, theirs in dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]):
+                for name in self._a.names_in([ours, theirs]):
+                    trials = (sizes | {name: size} for size in _trial_sizes(ours - theirs))
+                    parting = (s[name] for s in trials if self._at(ours - theirs, s))
+                    yield from (Edge(name, size) for size in itertools.islice(parting, 1))
+
+    def _at(self, size: Any, sizes: Sizes) -> int | None:
+        return size_at([size], self._b.with_twins(self._a.with_twins(sizes)))
+
+
+def _trial_sizes(x: Any) -> list[int]:
+    """The small sizes, those around the expression's constants, and powers of two."""
+    marks = {2**power for power in range(7, 21)}
+    if isinstance(x, Expr):
+        for part in (x, *x.nested):
+            operands = (part.const, *getattr(part, "args", ()), *(c for _, c in part.terms))
+            marks.update(abs(number) for number in operands if isinstance(number, int))
+    return sorted({*range(2, 130), *(m + step for m in marks if m > 2 for step in (-1, 0, 1))})
+
+
+def _one_sided(ours: Sequence[_T], theirs: Sequence[_T]) -> list[_T]:
+    """What one list has more often than the other."""
+    counts = Counter(ours)
+    counts.subtract(theirs)
+    return [item for item, count in counts.items() if count]
+
+
+def _conditions(model: InputConstraints, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+    """The last nodes of the conditions that these nodes run under, or choose by."""
+    nodes = list(nodes)
+    graphs = {node.graph for node in nodes}
+    found = [node for node in nodes if is_op(node, "If", "Where")]
+    for node in model.model.graph.all_nodes():
+        inside = (graph for body in subgraphs(node) for graph in nested_graphs(body))
+        if is_op(node, "If") and not graphs.isdisjoint(inside):
+            found.append(node)
+    values, found = [value for node in found for value in node.inputs[:1]], []
+    for _ in range(_CONDITION_DEPTH):
+        producers = dict.fromkeys(filter(None, (value.producer() for value in values if value)))
+        values = [value for node in producers for value in node.inputs]
+        found += producers
+    return found
+
+
+def _works_on_floats(node: ir.Node, model: InputConstraints) -> bool:
+    dtype = model.fact(node.inputs[0]).dtype if node.inputs else None
+    return dtype is not None and dtype.is_floating_point()
+
+
+def _on_floats(model: InputConstraints, nodes: Iterable[ir.Node]) -> list[Threshold]:
+    return [t for node in nodes if _works_on_floats(node, model) for t in thresholds(node, model)]
+
+
+def _bounds(model: InputConstraints, nodes: Iterable[ir.Node]) -> Iterator[tuple[Any, int]]:
+    """Pairs of a size, None if unknown, and a constant that it is held against."""
+    for node in nodes:
+        pairs: list[tuple[Any, Any]] = []
+        if is_op(node, "Slice"):
+            pairs = list(_slice_bounds(model, node))
+        elif numbers := [t.number for t in thresholds(node, model)] or _offsets(model, node):
+            known = [x for value in node.inputs for x in (model.fact(value).elements or ())[:8]]
+            sizes = [x for x in known if model.names_in([x])]
+            # Integers in a tensor that grows with a dim may be positions.
+            grows = any(model.names_in(model.dims(value) or ()) for value in node.inputs)
+            if not sizes and grows and not _works_on_floats(node, model):
+                sizes = [None]
+            pairs = list(itertools.product(sizes, numbers))
+        for size, bound in pairs:
+            if isinstance(size, int):
+                size, bound = bound, size
+            is_number = isinstance(bound, int | float) and 1 <= abs(bound) < INT32_MAX
+            if is_number and not isinstance(size, int):
+                yield size, int(abs(bound))
+
+
+def _offsets(model: InputConstraints, node: ir.Node) -> list[Any]:
+    """What pads or crops to a length subtracts it."""
+    operands = node.inputs if is_op(node, "Sub") else ()
+    return [x for value in operands for x in model.constant(value, 8) or ()]
+
+
+def _slice_bounds(model: InputConstraints, node: ir.Node) -> Iterator[tuple[Any, Any]]:
+    def operand(index: int, name: str) -> list[Any]:
+        value = node.inputs[index] if index < len(node.inputs) else None
+        given = node.attributes.get_ints(name) or model.constant(value)
+        return list(given or model.fact(value).elements or ())
+
+    dims, axes = model.dims(node.inputs[0]) or (), operand(3, "axes")
+    for bounds in (operand(1, "starts"), operand(2, "ends")):
+        for axis, bound in zip(axes or range(len(bounds)), bounds):
+            known = isinstance(axis, int) and -len(dims) <= axis < len(dims)
+            yield dims[axis] if known else None, bound
