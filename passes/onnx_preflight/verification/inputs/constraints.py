@@ -103,7 +103,9 @@ class InputConstraints:
     def always_empty(self) -> bool:
         """Whether no output has an element at small sizes or at huge ones."""
         shapes = [self.dims(value) for value in self.model.graph.outputs]
-        trials = [dict.fromkeys([*self._declared, *self.twins], size) for size in (1, 7, 2**20, 2**40)]
+        trials = [
+            dict.fromkeys([*self._declared, *self.twins], size) for size in (1, 7, 2**20, 2**40)
+        ]
         return all(
             dims is not None and any(size_at([dim], sizes) == 0 for dim in dims)
             for dims in shapes

@@ -28,7 +28,7 @@ class Cost(NamedTuple):
 
 
 class CostModel:
-    """Counts every node once, those of both branches too, and frees each value after its last use."""
+    """Counts every node once, in both branches, and frees each value after its last use."""
 
     def __init__(self, constraints: InputConstraints) -> None:
         self._constraints = constraints
@@ -50,7 +50,9 @@ class CostModel:
             fact = constraints.fact(value)
             # A value of unknown rank counts as one length that depends on data.
             shape = ports.get(value, (None,) if fact.dims is None else fact.dims)
-            width = 8 if fact.dtype in (None, ir.DataType.STRING) else math.ceil(fact.dtype.itemsize)
+            width = (
+                8 if fact.dtype in (None, ir.DataType.STRING) else math.ceil(fact.dtype.itemsize)
+            )
             self._add(shape, _ELEMENT + (_TRANSFER * width if value in interface else 0))
             index = self._shapes.setdefault(shape, len(self._shapes))
             rows.append((index, width, step, max(last.get(value, 0), step) + 1))

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
 from onnx_preflight.analysis import Symbol
 from onnx_preflight.errors import InputError
@@ -113,7 +112,9 @@ class InputGenerator:
             return []
         assert dtype is not None
         if not dtype.is_integer() and not role.tables and "count" not in role.kinds:
-            near = [m + step * (abs(m) or 1) if step else m for step in (0.5, -0.5, 0) for m in marks]
+            near = [
+                m + step * (abs(m) or 1) if step else m for step in (0.5, -0.5, 0) for m in marks
+            ]
             return list({repr(number): number for number in near}.values())
         low, high = dtype.min, dtype.max
         sizes = self._constraints.with_twins(sizes)
@@ -170,7 +171,7 @@ class InputGenerator:
 
     def _array(
         self, name: str, shape: tuple[int, ...], recipe: Recipe, rng: np.random.Generator
-    ) -> NDArray[Any]:
+    ) -> Any:
         role, dtype = self._roles[name], _numpy_type(self._ports[name])
         if dtype.kind == "O":
             data: Any = rng.choice(np.array(_WORDS, object), shape)

@@ -136,7 +136,7 @@ def _note(
             role.positions.append((dims or (), path.scale == 1))
     elif is_op(node, "Cast") and node.attributes.get_int("to") == ir.DataType.BOOL:
         role.kinds.add("mask")
-    elif use in _uses(ReduceSum=(0,), CumSum=(0,)) and is_integer:  # counts the tokens
+    if use in _uses(ReduceSum=(0,), CumSum=(0,)) and is_integer:  # counts the tokens
         role.kinds.add("mask")
 
 

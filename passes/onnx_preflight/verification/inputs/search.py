@@ -155,33 +155,45 @@ class InputSearch:
             # An output may be empty on this path at any size.
             patience = 4 if best_score > 0 else 40
             spent = self._spent - started
-            if best_score >= good_score or runs >= patience or spent > _BUDGET * (1 if best else 10):
+            if (
+                best_score >= good_score
+                or runs >= patience
+                or spent > _BUDGET * (1 if best else 10)
+            ):
                 break
             if best_score > 0 and spent > _PROVEN_BUDGET / 4:
                 break
         return best
 
     def _candidates(self, picks: dict[str, object]) -> Iterator[Recipe]:
-        """Small and distinct sizes, then those that picky models want, then other values."""
+        """Ordinary values at a few sizes first, then what picky models want."""
         space, known = self._space, self._generator.symbols(picks)
         small = space.distinct(3 if self._seconds(space.distinct(7)) > _PROVEN_BUDGET / 4 else 7)
-        wishes = [small, *(space.distinct(size, step) for size in _ROUND_SIZES for step in (size, 0))]
-        wishes += [dict.fromkeys(small, 1) | dict.fromkeys(space.long, n) for n in _ROUND_SIZES]
-        seen: list[Sizes] = []
-        for wanted in wishes:
-            options = itertools.chain(space.solutions(wanted, (), known), space.as_stated(wanted, ()))
-            for sizes in options:
-                if self._stalls:  # the smallest input is the last hope
-                    for least in space.as_stated(dict.fromkeys(small, 1), ()):
-                        yield Recipe(least, Style.ZEROS, picks)
-                    return
-                if sizes not in seen and (not seen or self._fits(sizes, seen[0])):
-                    seen.append(sizes)
-                    styles = _SAFE_STYLES if wanted is small or len(seen) % 4 == 0 else [Style.PLAIN]
-                    yield from (Recipe(sizes, style, picks) for style in styles)
-        for sizes in seen[:1]:
-            for draw, style in zip(range(1, 40), itertools.cycle(Style)):
-                yield Recipe(sizes, style, picks, draw)
+
+        def recipes(wishes: Iterable[Sizes], styles: Iterable[Style]) -> Iterator[Recipe]:
+            for wanted in wishes:
+                solved = space.solutions(wanted, (), known)
+                for sizes in itertools.chain(solved, space.as_stated(wanted, ())):
+                    if wanted is small or self._fits(sizes, small):
+                        yield from (Recipe(sizes, style, picks) for style in styles)
+
+        larger = (space.distinct(size, size) for size in (32, 512, 16000))
+        round_sizes = [space.distinct(size, 0) for size in _ROUND_SIZES]
+        one_row = [sizes | dict.fromkeys(space.rows, 1) for sizes in round_sizes]
+        plain = [Style.PLAIN]
+        for recipe in itertools.chain(
+            recipes([small], plain),
+            recipes((s for s in larger if self._seconds(s) < _BUDGET / 10), plain),
+            recipes([small], _SAFE_STYLES),
+            recipes(round_sizes + one_row, plain),
+            recipes(round_sizes, _SAFE_STYLES),
+            (replace(r, draw=draw) for draw in range(1, 6) for r in recipes([small], Style)),
+        ):
+            if self._stalls:  # the smallest input is the last hope
+                yield from recipes([dict.fromkeys(small, 1)], [Style.ZEROS])
+                return
+            if repr(recipe) not in self._errors:
+                yield recipe
 
     # Varying an input that runs.
 
@@ -267,11 +279,15 @@ class InputSearch:
     def _grow(
         self, base: Recipe, names: list[str], sizes: Sequence[int], seconds: float, fixed: Sizes
     ) -> Recipe | None:
-        """Run with some dims near the largest of `sizes` that is valid and takes at most so long."""
+        """Run with some dims near the largest of `sizes` that takes at most so long."""
         known = self._generator.symbols(base.picks)
         tries = 0
         for size in reversed(sizes):
-            wanted = base.sizes | {name: size + 6 * n for n, name in enumerate(names)} | fixed
+            wanted = (
+                base.sizes
+                | {name: size + size * (n % 4) // 3 for n, name in enumerate(names)}
+                | fixed
+            )
             if not names or self._seconds(wanted) > seconds:
                 continue
             for found in self._space.solutions(wanted, fixed, known):
@@ -290,7 +306,7 @@ class InputSearch:
         return base.at(rows) if is_slow else base
 
     def _move(self, base: Recipe, change: Sizes, *, or_above: bool = False) -> Recipe | None:
-        """The first input that runs with these sizes, and with other dims following as they must."""
+        """The first input that runs with these sizes, and other dims following as they must."""
         recipes = self._moves(base, change, or_above=or_above)
         return next((r for r in recipes if self._fits(r.sizes, base.sizes) and self._try(r)), None)
 

@@ -14,6 +14,7 @@ from onnx_preflight.analysis import (
     Need,
     Origin,
     Requirement,
+    Symbol,
     distinct_requirements,
     find_sizes,
     substitute,
@@ -54,17 +55,17 @@ class SizeSpace:
 
         varying = [name for name, bounds in self.ranges.items() if bounds.low != bounds.high]
         self.free = [n for n in varying if n not in self._stated and n not in named] or varying
-        leading = (axes[0] for axes in inputs if len(axes) > 1)
-        self.rows = [axis for axis in dict.fromkeys(leading) if isinstance(axis, str)]
+        self.rows = {axes[0] for axes in inputs if len(axes) > 1 and isinstance(axes[0], str)}
+        self.rows |= self._paired_with(self.rows)
         self.long = [name for name in self.free if name not in self.rows] or self.free
         self.cache, self.new = self._decoder_dims()
         self._guesses = [named, {}, *self._guessed_relations()]
         self._requirements: dict[frozenset[str], list[Requirement]] = {}
 
     def distinct(self, least: int, step: int = 1) -> Sizes:
-        """A few rows, and a different size for each other dim."""
-        rows, others = itertools.cycle((2, 3)), itertools.cycle((0, 2, 4, 1, 6, 3, 8))
-        return {n: next(rows) if n in self.rows else least + step * next(others) for n in self.ranges}
+        """Two rows, and a different size for each other dim."""
+        others = (least + step * offset for offset in itertools.cycle((0, 2, 4, 1, 6, 3, 8)))
+        return {name: 2 if name in self.rows else next(others) for name in self.ranges}
 
     def allows(self, sizes: Sizes) -> bool:
         return all(size in self._range(name) for name, size in sizes.items())
@@ -130,12 +131,25 @@ class SizeSpace:
             self._requirements[apart] = distinct_requirements(_renamed(r, names) for r in found)
         return self._requirements[apart]
 
+    def _paired_with(self, names: set[str]) -> set[str]:
+        """The dims that a node needs equal to one of these, or broadcasts with it."""
+        pairs = (
+            set(self._constraints.names_in([found.left, found.right]))
+            for found in self._constraints.requirements
+            if found.need in (Need.EQUAL, Need.BROADCAST)
+            and isinstance(found.left, Symbol)
+            and isinstance(found.right, Symbol)
+        )
+        return {name for pair in pairs if pair & names for name in pair}
+
     def _is_sum(self, name: str, total: DimSum) -> bool:
         return all(part != name and part in self.ranges for part in total.names)
 
     def _decoder_dims(self) -> tuple[list[str], list[str]]:
         """A cache is an input that a Concat or an attention op extends along one of its dims."""
-        constraints, cache, new = self._constraints, {}, {}
+        constraints = self._constraints
+        cache: dict[str, None] = {}
+        new: dict[str, None] = {}
 
         def names(value: ir.Value | None) -> list[str]:
             return constraints.names_in(constraints.dims(value) or ())

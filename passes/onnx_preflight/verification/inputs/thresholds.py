@@ -41,7 +41,9 @@ def thresholds(node: ir.Node, constraints: InputConstraints) -> list[Threshold]:
     source = constraints.fact(node.inputs[0]).dtype
     is_integer = source is not None and source.is_integer()
     numbers: list[float] = list(_BY_OP.get(node.op_type, ()))
-    if is_op(node, *COMPARISONS, "Min", "Max", "Clip", "Mod") or (is_op(node, "Div") and is_integer):
+    if is_op(node, *COMPARISONS, "Min", "Max", "Clip", "Mod") or (
+        is_op(node, "Div") and is_integer
+    ):
         numbers = [x for value in node.inputs for x in constraints.constant(value, 8) or ()]
         numbers += [a.value for a in node.attributes.values() if a.type is ir.AttributeType.FLOAT]
         numbers = [x for x in numbers if abs(x) < _NO_LIMIT]
