@@ -17,7 +17,7 @@ from onnx_preflight.graph import is_op, nested_graphs, subgraphs
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
 from onnx_preflight.verification.inputs.roles import find_role
 from onnx_preflight.verification.inputs.thresholds import Threshold, thresholds
-from onnx_preflight.verification.proof import Mismatch
+from onnx_preflight.verification.proof import Proof
 
 _T = TypeVar("_T")
 _MOST_MISMATCHES = 32
@@ -35,13 +35,11 @@ class Edge(NamedTuple):
 class Aim:
     """What to try, from two models and the places where a proof of their equality fails."""
 
-    def __init__(
-        self, a: InputConstraints, b: InputConstraints, mismatches: Sequence[Mismatch]
-    ) -> None:
-        self._a, self._b, self._mismatches = a, b, mismatches[:_MOST_MISMATCHES]
+    def __init__(self, a: InputConstraints, b: InputConstraints, proof: Proof) -> None:
+        self._a, self._b, self._mismatches = a, b, proof.mismatches[:_MOST_MISMATCHES]
         ours = [node for mismatch in self._mismatches for node in mismatch.a.nodes]
         theirs = [node for mismatch in self._mismatches for node in mismatch.b.nodes]
-        self._differing = [(a, ours), (b, theirs)]
+        self._differing = [(a, ours), (b, list(dict.fromkeys([*theirs, *proof.unproven_nodes])))]
         self._conditions = [(model, _conditions(model, nodes)) for model, nodes in self._differing]
 
     def edges(self, sizes: Sizes) -> tuple[list[Edge], list[Edge]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,15 +14,14 @@ import onnx_ir as ir
 from onnx_preflight.analysis import (
     Analysis,
     Fact,
-    Origin,
+    Int,
     Requirement,
-    Symbol,
     analyze,
     distinct_requirements,
     evaluate,
     symbols_of,
 )
-from onnx_preflight.dims import dim_names, input_axes
+from onnx_preflight.dims import InputAxis, dim_names, dynamic_axes, input_axes
 from onnx_preflight.graph import is_op, label, stored_tensor
 from onnx_preflight.verification.copies import inlined
 from onnx_preflight.verification.inputs.samples import callable_inputs
@@ -39,30 +38,29 @@ class InputConstraints:
         self._declared = dim_names(model)
 
     @cached_property
+    def dynamic_axes(self) -> Sequence[InputAxis]:
+        return self._analysis.input_axes if self._analysis else dynamic_axes(self.model)
+
+    @cached_property
     def twins(self) -> dict[str, str]:
-        """The dims that only share a name with another, each with that name."""
-        found: dict[str, str] = {}
-        for port in self.ports.values():
-            for name, dim in zip(input_axes(port) or (), self.fact(port).dims or ()):
-                is_own = isinstance(dim, Symbol) and dim.origin is Origin.INPUT
-                if is_own and isinstance(name, str) and dim.name not in self._declared:
-                    found.setdefault(dim.name, name)
-        return found
+        """The dims that share a name with another and are not tied to it, each with that name."""
+        named = (axis for axis in self.dynamic_axes if axis.dim != axis.declared)
+        return {axis.dim: axis.declared for axis in named if axis.declared}
 
     @cached_property
     def axes(self) -> dict[str, tuple[int | str, ...]]:
         """The dims of each required input. One of unknown rank has the single dim `input:*`."""
-        found: dict[str, tuple[int | str, ...]] = {}
-        for name, port in self.ports.items():
-            if port.is_initializer():
-                continue
-            declared = input_axes(port)
-            axes = [f"{name}:*"] if declared is None else list(declared)
-            for axis, dim in enumerate(self.fact(port).dims or ()):
-                if isinstance(dim, Symbol) and self.twins.get(dim.name) == axes[axis]:
-                    axes[axis] = dim.name
-            found[name] = tuple(axes)
-        return found
+        axes_of = self._analysis.axes_of if self._analysis else input_axes
+        return {
+            name: (f"{name}:*",) if (axes := axes_of(port)) is None else axes
+            for name, port in self.ports.items()
+            if not port.is_initializer()
+        }
+
+    @property
+    def expression_names(self) -> dict[str, Int]:
+        """What the dims with names such as `P + T` mean."""
+        return self._analysis.expression_names if self._analysis else {}
 
     def with_twins(self, sizes: Sizes) -> Sizes:
         """A twin that has no size of its own gets that of its name."""

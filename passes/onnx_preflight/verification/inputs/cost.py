@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from onnx_preflight.analysis import Origin, symbols_of
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
 
 # Seconds on one core, with ONNX Runtime's optimizations off.
 _RUN = 2e-3
 _NODE = 4e-6
-_ELEMENT = 1.2e-9
-_MULTIPLY = 4e-11
-_TRANSFER = 4e-9  # of one byte of an input or output: drawn, sent, kept and compared
+_ELEMENT = 7e-10
+_MULTIPLY = 2e-11
+_TRANSFER = 2e-9  # of one byte of an input or output: drawn, sent, kept and compared
 _PRODUCTS = ("MatMul", "Gemm", "Attention", "LSTM", "GRU", "RNN", "Conv", "DFT", "STFT")
 
 _Shape = tuple[Any, ...]
@@ -71,12 +72,11 @@ class CostModel:
     def _estimate(self, sizes: Sizes) -> Cost:
         dims = {dim for shape in self._work for dim in shape}
         known = {d: sizes[d] if isinstance(d, str) else size_at([d], sizes) for d in dims}
-        guess = 16 + 4 * max(sizes.values(), default=0)  # for a length that depends on data
         counts = {}
         for shape in self._work:
             unknown = [dim for dim in shape if known[dim] is None]
             counts[shape] = math.prod(float(known[d] or 0) for d in shape if d not in unknown)
-            counts[shape] *= max((_guessed(dim, sizes, guess) for dim in unknown), default=1)
+            counts[shape] *= max((_guessed(dim, sizes) for dim in unknown), default=1)
         seconds = sum(counts[shape] * each for shape, each in self._work.items())
         shape_of, width, born, freed = self._values
         size = np.array([counts[shape] for shape in self._shapes])[shape_of] * width
@@ -94,7 +94,7 @@ class CostModel:
         if not data or not result:
             return
         if "FT" in node.op_type:
-            self._add(result, 40 * _ELEMENT)
+            self._add(result, 150 * _ELEMENT)
         elif weights and node.op_type == "ConvTranspose":
             self._add((*data, *weights[1:]), _MULTIPLY)
         elif weights and "Conv" in node.op_type:
@@ -103,10 +103,16 @@ class CostModel:
             self._add((*result, data[-2] if len(data) > 1 else 1), 2 * _MULTIPLY)
         else:
             self._add((*result, data[-1]), _MULTIPLY)
-        self._add(weights or (), _ELEMENT / 2)
+        self._add(weights or (), _ELEMENT * 0.6)
 
 
-def _guessed(dim: Any, sizes: Sizes, guess: int) -> float:
-    symbols = getattr(dim, "symbols", ())
-    size = size_at([dim], {symbol.name: min(guess, symbol.hi) for symbol in symbols} | sizes)
+def _guessed(dim: Any, sizes: Sizes) -> float:
+    """A length that depends on data may well exceed the inputs' dims, as frames do tokens."""
+    longest = max(sizes.values(), default=0)
+    guess = 16 + 4 * longest
+    unknown = {
+        symbol.name: min(longest if symbol.origin is Origin.CAPPED else guess, symbol.hi)
+        for symbol in symbols_of([dim])
+    }
+    size = size_at([dim], unknown | sizes)
     return float(guess if size is None else max(size, 0))

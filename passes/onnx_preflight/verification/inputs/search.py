@@ -86,7 +86,7 @@ class InputSearch:
             plans = [self._other_paths(paths, bases), self._basics(base), self._overrides(base)]
             self._spend(_PROVEN_BUDGET, _in_turns(plans), _PROVEN_RUNS - len(self._scores))
         else:
-            self._aim = Aim(self._constraints, other, proof.mismatches if proof else ())
+            self._aim = Aim(self._constraints, other, proof or Proof())
             self._explore_unproven(self._aim, paths, bases)
         self._range_ends(bases[:4])
 
@@ -168,7 +168,7 @@ class InputSearch:
     def _candidates(self, picks: dict[str, object]) -> Iterator[Recipe]:
         """Ordinary values at a few sizes first, then what picky models want."""
         space, known = self._space, self._generator.symbols(picks)
-        small = space.distinct(3 if self._seconds(space.distinct(7)) > _PROVEN_BUDGET / 4 else 7)
+        small = space.distinct(3 if self._seconds(space.distinct(7)) > _PROVEN_BUDGET / 3 else 7)
 
         def recipes(wishes: Iterable[Sizes], styles: Iterable[Style]) -> Iterator[Recipe]:
             for wanted in wishes:
@@ -179,7 +179,7 @@ class InputSearch:
 
         larger = (space.distinct(size, size) for size in (32, 512, 16000))
         round_sizes = [space.distinct(size, 0) for size in _ROUND_SIZES]
-        one_row = [sizes | dict.fromkeys(space.rows, 1) for sizes in round_sizes]
+        one_row = [sizes | {n: 1 for n in small if n in space.rows} for sizes in round_sizes]
         plain = [Style.PLAIN]
         for recipe in itertools.chain(
             recipes([small], plain),
@@ -204,16 +204,17 @@ class InputSearch:
             yield self._move(base, dict.fromkeys(space.free, 1))
             return
         step = dict.fromkeys(space.new, 1)
-        most = max(_PROVEN_BUDGET / 2, 2 * self._seconds(base.sizes))
+        most = max(_PROVEN_BUDGET, 8 * self._seconds(base.sizes))
         yield self._grow(padded, space.cache, _GROWTH[:3], most, step) or self._move(base, step)
         yield self._move(padded, dict.fromkeys(space.cache, 0))
 
     def _basics(self, base: Recipe) -> _Plan:
         """Long, single and empty inputs, and different sizes for dims that only share a name."""
         space, twins = self._space, list(self._constraints.twins)
-        yield self._roomy(_styled(base, Style.LEFT_PADDED, 2), _PROVEN_BUDGET / 4)
+        most = max(_PROVEN_BUDGET / 16, 3 * self._seconds(base.sizes))
+        yield self._roomy(_styled(base, Style.LEFT_PADDED, 2), most)
         yield self._move(base, dict.fromkeys(space.free, 1))
-        yield self._move(base, dict.fromkeys(space.long[-1:], 0))
+        yield self._move(base, dict.fromkeys(space.new or space.long[-1:], 0))
         sizes = self._constraints.with_twins(base.sizes)
         apart = {twin: sizes[twin] + 1 + n % 8 for n, twin in enumerate(twins) if twin in sizes}
         yield self._move(base.at(apart), {})

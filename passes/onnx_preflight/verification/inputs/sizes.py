@@ -16,16 +16,18 @@ from onnx_preflight.analysis import (
     Requirement,
     Symbol,
     distinct_requirements,
+    evaluate,
     find_sizes,
     substitute,
     symbol,
     symbols_in,
+    symbols_of,
 )
-from onnx_preflight.dims import INT64_MAX, DimRange, DimSum
+from onnx_preflight.dims import INT64_MAX, DimRange, axis_ranges
 from onnx_preflight.graph import is_op
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
 
-_Relations = dict[str, DimSum]
+_Relations = dict[str, Int]
 _STATED = ir.Node("", "Relation", [])  # for a requirement that comes from no node
 _MOST_GUESSES = 4
 
@@ -46,12 +48,20 @@ class SizeSpace:
         twins = constraints.twins
         inputs = [[twins.get(str(d), d) for d in axes] for axes in constraints.axes.values()]
         names = [axis for axes in inputs for axis in axes if isinstance(axis, str)]
-        self.ranges = {name: ranges.get(name, DimRange()) for name in names}
-        for twin, name in twins.items():
-            if name in self.ranges and ranges.get(twin, self.ranges[name]) != self.ranges[name]:
-                self.ranges[twin] = ranges[twin]
-        self._stated = {name: r.equals for name, r in self.ranges.items() if r.equals}
-        named = {n: s for n in self.ranges if (s := DimSum.parse(n)) and self._is_sum(n, s)}
+        by_label = axis_ranges(constraints.dynamic_axes, ranges)
+        by_dim = {
+            axis.dim: by_label.get(axis.label, DimRange()) for axis in constraints.dynamic_axes
+        }
+        self.ranges = {name: by_dim.get(name, ranges.get(name, DimRange())) for name in names}
+        for twin, name in twins.items():  # one that the user sets apart stays apart
+            if name in self.ranges and by_dim[twin] != self.ranges[name]:
+                self.ranges[twin] = by_dim[twin]
+        symbols = {
+            axis.label: _symbol(axis.declared or axis.dim) for axis in constraints.dynamic_axes
+        }
+        symbols |= {name: _symbol(name) for name in (*by_dim, *self.ranges)}
+        stated = {name: r.equals.at(symbols) for name, r in self.ranges.items() if r.equals}
+        self._stated, named = self._usable(stated), self._usable(constraints.expression_names)
 
         varying = [name for name, bounds in self.ranges.items() if bounds.low != bounds.high]
         self.free = [n for n in varying if n not in self._stated and n not in named] or varying
@@ -105,13 +115,12 @@ class SizeSpace:
             bounds = self._range(name)
             high = INT64_MAX - 1 if bounds.high is None else bounds.high
             if name in relations and name not in fixed:
-                sizes[name] = relations[name].at(sizes)
+                sizes[name] = evaluate(relations[name], sizes)
             sizes[name] = max(bounds.low, min(sizes[name], high))
             if name not in fixed:
                 free[name] = range(max(bounds.low, min(sizes[name], least)), high + 1)
-        symbols = {name: _symbol(name) for name in dims}
         for name, total in relations.items():
-            equation = Requirement(_STATED, Need.EQUAL, symbols[name], total.at(symbols))
+            equation = Requirement(_STATED, Need.EQUAL, _symbol(name), total)
             requirements = [*requirements, equation]
         return find_sizes(requirements, sizes, free)
 
@@ -142,8 +151,19 @@ class SizeSpace:
         )
         return {name for pair in pairs if pair & names for name in pair}
 
-    def _is_sum(self, name: str, total: DimSum) -> bool:
-        return all(part != name and part in self.ranges for part in total.names)
+    def _usable(self, relations: _Relations) -> _Relations:
+        """Those between the dims that we choose, with each twin under the name that it shares."""
+        twins = {
+            twin: name for twin, name in self._constraints.twins.items() if twin not in self.ranges
+        }
+        found = {}
+        for name, total in relations.items():
+            total = substitute(
+                total, {s: _symbol(twins.get(s.name, s.name)) for s in symbols_of([total])}
+            )
+            if all(dim in self.ranges for dim in (name, *(s.name for s in symbols_of([total])))):
+                found[name] = total
+        return found
 
     def _decoder_dims(self) -> tuple[list[str], list[str]]:
         """A cache is an input that a Concat or an attention op extends along one of its dims."""
@@ -173,7 +193,7 @@ class SizeSpace:
         """What an op that the analysis does not know may need."""
         for past, new in zip(self.cache[:1], self.new):
             others = [name for name in self.long if name not in (past, new)]
-            yield from ({n: DimSum(((past, 1), (new, 1)))} for n in others[:_MOST_GUESSES])
+            yield from ({n: _symbol(past) + _symbol(new)} for n in others[:_MOST_GUESSES])
         rows = _all_equal([name for name in self.free if name in self.rows])
         yield rows
         yield rows | _all_equal(self.long)
@@ -185,7 +205,7 @@ def _symbol(name: str) -> Int:
 
 
 def _all_equal(names: list[str]) -> _Relations:
-    return {name: DimSum(((names[0], 1),)) for name in names[1:]}
+    return {name: _symbol(names[0]) for name in names[1:]}
 
 
 def _renamed(found: Requirement, names: Mapping[str, str]) -> Requirement:
