@@ -103,7 +103,66 @@ def baked_dim(node, traced):
     return True
 
 
+def inserter(node):
+    """A function that adds an op before the node. Integers and lists become constants."""
+
+    def add(op_type, *operands, **attributes):
+        inputs = [
+            x
+            if isinstance(x, ir.Value)
+            else add("Constant", value=ir.tensor(np.array(x, np.int64)))
+            for x in operands
+        ]
+        new = ir.node(op_type, inputs, attributes)
+        node.prepend(new)
+        new.outputs[0].name = f"mutated {len(node.graph)}"
+        return new.outputs[0]
+
+    return add
+
+
+def extends_cache(node):
+    return node.op_type == "Concat" and node.inputs[0].is_graph_input()
+
+
+def keep_of_cache(node, add, condition):
+    kept = add("Mul", node.inputs[0], add("Cast", condition, to=ir.DataType.FLOAT))
+    node.replace_input_with(0, kept)
+
+
+def step_without_cache(node, _):
+    """The cache reads as zeros when there is a single new token."""
+    if not extends_cache(node):
+        return False
+    add = inserter(node)
+    keep_of_cache(node, add, add("Greater", add("Gather", add("Shape", node.inputs[1]), 2), 1))
+    return True
+
+
+def short_cache(node, _):
+    """The cache forgets all but its last 200 positions."""
+    if not extends_cache(node):
+        return False
+    add = inserter(node)
+    ages = add("Range", add("Gather", add("Shape", node.inputs[0]), 2), 0, -1)
+    keep_of_cache(node, add, add("LessOrEqual", add("Unsqueeze", ages, [1]), 200))
+    return True
+
+
+def right_padding_only(node, _):
+    """The mask is made anew from its lengths."""
+    mask = node.inputs[0] if node.inputs and node.op_type != "Shape" else None
+    if mask is None or mask.name != "attention_mask":
+        return False
+    add = inserter(node)
+    positions = add("Range", 0, add("Gather", add("Shape", mask), 1), 1)
+    inside = add("Less", positions, add("ReduceSum", mask, [1]))
+    node.replace_input_with(0, add("Cast", inside, to=ir.DataType.INT64))
+    return True
+
+
 KINDS = (swapped_op, dropped_mask, changed_axis, slice_bound, baked_dim)
+DECODER_KINDS = (step_without_cache, short_cache, right_padding_only)
 
 
 def mutants(model, kind, traced, rng):

@@ -2,6 +2,7 @@
 
 A mutant counts if, at one of the model's listed sizes, it fails or gives other bits than the
 original under ONNX Runtime. Every second mutant also has the names of its values shuffled.
+No mutant may be proven. The decoders come from export_decoders.py.
 """
 
 import argparse
@@ -22,12 +23,43 @@ from onnxslim import utils as slim
 
 import real_models
 from common import exact_session, print_row
-from mutants import KINDS, disguise, mutants
+from mutants import DECODER_KINDS, KINDS, disguise, mutants
 from onnx_preflight.graph import RANDOM_OPS
 from onnx_preflight.verification import verify
 
-COLUMNS = ("Mutants", "Caught", "Node named", "onnxslim", "onnxsim")
+COLUMNS = ("Mutants", "Caught", "Proven", "Node named", "onnxslim", "onnxsim")
 SLOW = ("piper", "kokoro", "whisper_mel")
+DECODERS = ("tiny_llama", "tiny_gpt2", "tiny_llama_dynamo")
+
+
+def decoder_feed(model, new, past, left_padding=0):
+    rng = np.random.default_rng(0)
+    mask = np.ones((2, past + new), np.int64)
+    mask[1, :left_padding] = 0
+    known = {
+        "input_ids": rng.integers(0, 300, (2, new)),
+        "attention_mask": mask,
+        "position_ids": np.maximum(mask.cumsum(1) - 1, 0)[:, past:],
+    }
+    return {
+        value.name: known[value.name]
+        if value.name in known
+        else rng.normal(size=(2, value.shape[1], past, value.shape[3])).astype(np.float32)
+        for value in model.graph.inputs
+    }
+
+
+def load(name):
+    """A model's file, the model, its feeds, and the kinds of bug to seed."""
+    if name not in DECODERS:
+        path = real_models.fetch(name)
+        return path, ir.load(path), real_models.feeds(name), KINDS
+    path = real_models.CACHE / f"{name}.onnx"
+    if not path.exists():
+        sys.exit(f"{path} is missing; run benchmarks/export_decoders.py")
+    model = ir.load(path)
+    calls = [(9, 0), (3, 5), (1, 9), (2, 300), (9, 0, 4)]
+    return path, model, [decoder_feed(model, *call) for call in calls], KINDS + DECODER_KINDS
 
 
 def session(model):
@@ -79,14 +111,14 @@ def accepts(check, a, b):
 
 
 def score(name, count, seed, folder, with_peers):
-    path, feeds = real_models.fetch(name), real_models.feeds(name)
-    model, rng, tally = ir.load(path), np.random.default_rng(seed), Counter()
+    path, model, feeds, kinds = load(name)
+    rng, tally = np.random.default_rng(seed), Counter()
     expected, traced = list(results(model, feeds)), traced_shapes(model, feeds[1])
     proto = ir.to_proto(model)
     # A check that rejects the model against itself, or cannot run it, catches nothing.
     checks = {"onnxslim": onnxslim_accepts, "onnxsim": onnxsim_accepts} if with_peers else {}
     peers = {peer: check for peer, check in checks.items() if accepts(check, proto, proto)}
-    for kind in KINDS:
+    for kind in kinds:
         wanted = tally["Mutants"] + count
         for _, (mutant, place) in zip(range(4 * count), mutants(model, kind, traced, rng)):
             if not really_differs(mutant, feeds, expected):
@@ -99,8 +131,9 @@ def score(name, count, seed, folder, with_peers):
             seconds, caught = time.perf_counter() - started, report.verdict == "different"
             named = caught and report.first_difference.node == place
             tally.update({"Mutants": 1, "Caught": int(caught), "Node named": int(named)})
+            tally["Proven"] += verify(path, folder / "mutant.onnx", prove_only=True).proven
             tally.update(p for p in peers if not accepts(peers[p], proto, ir.to_proto(mutant)))
-            outcome = "named" if named else f"MISSED ({report})"
+            outcome = "named" if named else "caught" if caught else f"MISSED ({report})"
             print(f"{name} {kind.__name__} {place} {seconds:.0f} s: {outcome}", file=sys.stderr)
             if tally["Mutants"] == wanted:
                 break
@@ -109,7 +142,7 @@ def score(name, count, seed, folder, with_peers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(real_models.MODELS))
+    parser.add_argument("models", nargs="*", default=[*real_models.MODELS, *DECODERS])
     parser.add_argument("--each", type=int, default=3, help="of each kind; a third if slow")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-peers", action="store_true")
@@ -121,7 +154,7 @@ def main():
         for name in args.models:
             count = -(-args.each // 3) if name in SLOW else args.each
             tally, peers = score(name, count, args.seed, Path(folder), not args.no_peers)
-            cells = [tally[c] if c in (*COLUMNS[:3], *peers) else "cannot check" for c in COLUMNS]
+            cells = [tally[c] if c in (*COLUMNS[:4], *peers) else "cannot check" for c in COLUMNS]
             print_row(name, *cells)
             total += tally
     print_row("all", *(total[column] for column in COLUMNS))
