@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_preflight.verification import Probe, RunError, verify
-from onnx_preflight.verification.inputs import InputConstraints, InputGenerator, Recipe
+from onnx_preflight.verification.inputs import InputConstraints, InputGenerator, Recipe, Style
 from support import CASES, parse
 
 
@@ -108,6 +108,47 @@ BUGS = {
         { f = Cast<to=1>(x) n = Neg(f) y = Cast<to=16>(n) t = Identity(s) r = Identity(q) }""",
         ("Neg", "Abs"),
     ),
+    "a limit behind a product": (
+        """g (float[N,2] x) => (float[N,2] y) <float[2,2] w = {1, 2, 3, 4}, float top = {5000}>
+        { p = MatMul(x, w) c = Min(p, top) y = Neg(c) }""",
+        ("Neg(c)", "Neg(p)"),
+    ),
+    "a branch that only large sums take": (
+        """g (float[N] x) => (float[N] y) <float k = {1e6}>
+        { s = ReduceSumSquare<keepdims=0>(x) c = Greater(s, k)
+          y = If(c) <then_branch = t () => (float[N] a) { a = Neg(x) },
+                     else_branch = e () => (float[N] b) { b = Relu(x) }> }""",
+        ("Neg(x)", "Abs(x)"),
+    ),
+    "ids through int32": (
+        "g (int64[N] i) => (int64[N] y) { n = Cast<to=7>(i) y = Cast<to=7>(n) }",
+        ("n = Cast<to=7>", "n = Cast<to=6>"),
+    ),
+    "a range through fp16": (
+        """g (float[N] x) => (float[?] y) <int64 z = {0}, int64 o = {1}>
+        { n = Size(x) r = Range(z, n, o) h = Cast<to=1>(r) y = Cast<to=1>(h) }""",
+        ("h = Cast<to=1>", "h = Cast<to=10>"),
+    ),
+    "a window on positions": (
+        """g (float[N] x) => (float[N] y)
+        <int64 z = {0}, int64 o = {1}, int64 w = {300000}, float f = {0}>
+        { n = Size(x) r = Range(z, n, o) m = Less(r, w) y = Where(m, x, f) }""",
+        ("Less(", "LessOrEqual("),
+    ),
+    "infinity": (
+        """g (float[N] x) => (float[N] y) <float z = {0}>
+        { i = IsInf(x) c = Where(i, z, x) y = Neg(c) }""",
+        ("Neg(c)", "Neg(x)"),
+    ),
+    "lengths that also index": (
+        """g (float[B,N] x, int64[B] n) => (float[B,?] y)
+        <int64 z = {0}, int64 o = {1}, int64[1] a = {1}, int64 hop = {160}, int64[1] k = {160},
+         int64[1] s = {0}, int64[1] e = {MAX}, int64[4] p = {0, 0, 0, 1}, float f = {0}>
+        { u = Unsqueeze(n, a) w = Pad(x, p) last = GatherElements<axis=1>(w, u) d = Sub(x, last)
+          frames = Slice(d, s, e, a, k) v = Exp(frames) h = Shape(v) t = Gather(h, o)
+          r = Range(z, t, o) count = Div(u, hop) m = Less(r, count) y = Where(m, v, f) }""",
+        ("Exp(", "Sin("),
+    ),
     "unknown rank": ("g (float[] x) => (float[] y) { y = Softmax<axis=-1>(x) }", ("-1", "0")),
 }
 
@@ -137,6 +178,44 @@ def test_masks_have_a_full_row_and_padded_ones():
     mask = feed(BUGS["padding mask dropped"][0], {"B": 3, "T": 10})["m"]
     assert mask[0].all() and len(set(mask.sum(1))) == 3
     assert (np.diff(mask) <= 0).all() and mask[:, 0].all()
+
+
+def test_masks_are_also_padded_on_the_left_and_causal():
+    mask = feed(BUGS["padding mask dropped"][0], {"B": 3, "T": 10}, style=Style.LEFT_PADDED)["m"]
+    assert (np.diff(mask) >= 0).all() and mask[:, -1].all() and not mask[:, 0].any()
+    text = "g (bool[B,Q,K] m) => (bool[B,Q,K] y) { y = Not(m) }"
+    mask = feed(text, {"B": 1, "Q": 3, "K": 20}, style=Style.LEFT_PADDED)["m"]
+    assert mask[0, :, -3:].tolist() == np.tri(3, dtype=bool).tolist()
+
+
+DECODER = """g (float[B,T] x, float[B,%s] mask, float[B,P] past) => (float[B,?] y)
+<int64[1] s = {0}, int64[1] a = {1}>
+{ all = Concat<axis=1>(past, x) n = Shape<start=1>(all) m = Slice(mask, s, n, a) y = Mul(all, m) }"""
+
+
+@pytest.mark.parametrize(("name", "dims"), [('"P + T"', None), ("S", ["S=P+T"])])
+def test_a_decoder_runs_a_prefill_and_a_step_at_a_long_cache(name, dims):
+    model = parse(DECODER % name)
+    report = verify(model, model, dims=dims)
+    assert report.proven and report.runs <= 8
+    assert all(s[name.strip('"')] == s["P"] + s["T"] for s in report.sizes)
+    assert any(s["P"] == 0 and s["T"] > 1 for s in report.sizes)
+    assert any(s["P"] > 200 and s["T"] == 1 for s in report.sizes)
+    assert any(len(set(s.values())) == 4 for s in report.sizes)
+
+
+def test_one_of_two_axes_that_share_a_name_can_be_set_apart():
+    model = parse("g (float[N] a, float[N] b) => (float[?] y) { y = Concat<axis=0>(a, b) }")
+    report = verify(model, model, dims=["b:0=40"])
+    assert seen(report, "b:0") == {40} and len(seen(report, "N")) > 1
+    assert verify(model, model, dims=["N=6"]).sizes == [{"N": 6}]
+
+
+def test_sizes_stay_within_the_memory_estimate():
+    text = """g (float[N,1] x) => (float[1,1] y)
+    { t = Transpose(x) p = Add(x, t) y = ReduceMax(p) }"""
+    report = verify(parse(text), parse(text.replace("Add(x, t)", "Sum(t, x)")), memory_limit="1GiB")
+    assert report.ok and not report.rejected and 2000 < max(seen(report, "N")) < 8192
 
 
 def test_lengths_fit_their_tensor_and_differ():

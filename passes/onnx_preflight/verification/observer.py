@@ -187,7 +187,7 @@ class Observer:
         search = InputSearch(
             generator, constraints, self._ranges, comparison.runtime, comparison.record
         )
-        search.explore(InputConstraints(self._b.model))
+        search.explore(InputConstraints(self._b.model), proof)
         self._report.notes += search.notes
         if not comparison.trials:
             assert search.error is not None
