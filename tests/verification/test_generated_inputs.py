@@ -131,7 +131,7 @@ BUGS = {
     ),
     "a window on positions": (
         """g (float[N] x) => (float[N] y)
-        <int64 z = {0}, int64 o = {1}, int64 w = {300000}, float f = {0}>
+        <int64 z = {0}, int64 o = {1}, int64 w = {30000}, float f = {0}>
         { n = Size(x) r = Range(z, n, o) m = Less(r, w) y = Where(m, x, f) }""",
         ("Less(", "LessOrEqual("),
     ),
@@ -215,7 +215,7 @@ def test_sizes_stay_within_the_memory_estimate():
     text = """g (float[N,1] x) => (float[1,1] y)
     { t = Transpose(x) p = Add(x, t) y = ReduceMax(p) }"""
     report = verify(parse(text), parse(text.replace("Add(x, t)", "Sum(t, x)")), memory_limit="1GiB")
-    assert report.ok and not report.rejected and 2000 < max(seen(report, "N")) < 8192
+    assert report.ok and not report.rejected and 500 < max(seen(report, "N")) < 8192
 
 
 def test_lengths_fit_their_tensor_and_differ():

@@ -17,7 +17,7 @@ from onnx_preflight.graph import is_op, nested_graphs, subgraphs
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
 from onnx_preflight.verification.inputs.roles import find_role
 from onnx_preflight.verification.inputs.thresholds import Threshold, thresholds
-from onnx_preflight.verification.proof import Proof
+from onnx_preflight.verification.proof import Proof, Side
 
 _T = TypeVar("_T")
 _MOST_MISMATCHES = 32
@@ -37,8 +37,8 @@ class Aim:
 
     def __init__(self, a: InputConstraints, b: InputConstraints, proof: Proof) -> None:
         self._a, self._b, self._mismatches = a, b, proof.mismatches[:_MOST_MISMATCHES]
-        ours = [node for mismatch in self._mismatches for node in mismatch.a.nodes]
-        theirs = [node for mismatch in self._mismatches for node in mismatch.b.nodes]
+        ours = [node for mismatch in self._mismatches for node in _nodes(mismatch.a)]
+        theirs = [node for mismatch in self._mismatches for node in _nodes(mismatch.b)]
         self._differing = [(a, ours), (b, list(dict.fromkeys([*theirs, *proof.unproven_nodes])))]
         self._conditions = [(model, _conditions(model, nodes)) for model, nodes in self._differing]
 
@@ -60,7 +60,8 @@ class Aim:
         ours, theirs = roles[0].thresholds, roles[-1].thresholds
         found = [*_one_sided(ours, theirs), *(ours if shared else ())]
         numbers = [threshold.number for threshold in found] + roles[0].constants[:8]
-        if any(threshold.op_type == "IsNaN" for threshold in ours) or self._differ_in_nan_test():
+        numbers += [found.number for found in ours if not math.isfinite(found.number)]
+        if self._differ_in_nan_test():
             numbers.append(math.nan)
         return list({repr(float(number)): number for number in numbers}.values())
 
@@ -105,6 +106,10 @@ class Aim:
 
     def _at(self, size: Any, sizes: Sizes) -> int | None:
         return size_at([size], self._b.with_twins(self._a.with_twins(sizes)))
+
+
+def _nodes(side: Side) -> list[ir.Node]:
+    return list(side.nodes or filter(None, [side.value.producer()]))
 
 
 def _trial_sizes(x: Any) -> list[int]:

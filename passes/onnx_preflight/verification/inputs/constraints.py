@@ -22,7 +22,7 @@ from onnx_preflight.analysis import (
     symbols_of,
 )
 from onnx_preflight.dims import InputAxis, dim_names, dynamic_axes, input_axes
-from onnx_preflight.graph import is_op, label, stored_tensor
+from onnx_preflight.graph import is_op, label, live_nodes, stored_tensor
 from onnx_preflight.verification.copies import inlined
 from onnx_preflight.verification.inputs.samples import callable_inputs
 
@@ -56,6 +56,10 @@ class InputConstraints:
             for name, port in self.ports.items()
             if not port.is_initializer()
         }
+
+    @cached_property
+    def live(self) -> set[ir.Node]:
+        return live_nodes(self.model)
 
     @property
     def expression_names(self) -> dict[str, Int]:

@@ -32,6 +32,7 @@ _MOST_RUNS = 100  # in each stage
 _MOST_TRIES = 400  # to find an input that runs
 _OPTIONAL_TIME_LIMIT = 15
 _LIVE_BYTES = 2**28  # unless the user asks for more
+_MODEST_BYTES = 2**24  # for sizes that nothing in the difference asks for
 _COPIES = 4  # of the live bytes: as drawn, as fed, in the worker, and its allocator's slack
 
 _GROWTH = (37, 131, 261, 521, 2053, 16411, 80021)
@@ -67,6 +68,7 @@ class InputSearch:
         self._aim: Aim | None = None
         self._spent, self._deadline = 0.0, math.inf
         self._stalls = self._crashes = 0
+        self._most_bytes: float = _LIVE_BYTES
 
     def first(self) -> Recipe | None:
         """Stop at the first input that runs."""
@@ -117,6 +119,8 @@ class InputSearch:
             plans += [self._scaled(start, aim.scales())]
         self._spend(budget, _in_turns(plans))
 
+        modest = max(_MODEST_BYTES, 64 * self._costs.at(base.sizes).live_bytes)
+        self._most_bytes = min(modest, _LIVE_BYTES)
         plans = []
         for start in bases:
             plans += [self._values(start), self._growth(start), self._edges(start, shared)]
@@ -355,7 +359,7 @@ class InputSearch:
 
     def _fits(self, sizes: Sizes, base: Sizes) -> bool:
         """Whether the tensors are of a modest size, or not much larger than they have to be."""
-        most = max(_LIVE_BYTES, 1.5 * self._costs.at(base).live_bytes)
+        most = max(self._most_bytes, 1.5 * self._costs.at(base).live_bytes)
         return self._costs.at(sizes).live_bytes <= most
 
     def _spend(self, seconds: float, plan: _Plan, runs: int = _MOST_RUNS) -> None:

@@ -36,7 +36,7 @@ class Threshold(NamedTuple):
 
 def thresholds(node: ir.Node, constraints: InputConstraints) -> list[Threshold]:
     """A node's bounds, divisors and rounding ties, and the limits of the type that it casts to."""
-    if not node.inputs:
+    if not node.inputs or node not in constraints.live:
         return []
     source = constraints.fact(node.inputs[0]).dtype
     is_integer = source is not None and source.is_integer()
