@@ -221,6 +221,7 @@ class InputSearch:
         yield self._move(base, dict.fromkeys(space.new or space.long[-1:], 0))
         sizes = self._constraints.with_twins(base.sizes)
         apart = {twin: sizes[twin] + 1 + n % 8 for n, twin in enumerate(twins) if twin in sizes}
+        apart = {twin: size for twin, size in apart.items() if space.allows({twin: size})}
         yield self._move(base.at(apart), {})
         yield self._try(_styled(base, Style.WIDE, 1))
         yield self._move(base, dict.fromkeys(space.free, 0))
