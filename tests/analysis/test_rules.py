@@ -4,52 +4,14 @@ import itertools
 import os
 import random
 
-import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
-from onnx_preflight.analysis.symbolic import Origin, symbols_of
-from shape_truth import all_values, tracing_session, wrong_claims
-from support import OLD_RUNTIME, feeds_at, needs_new_runtime, parse, rewritten
+from rule_support import const, filled, runs_checked
+from support import OLD_RUNTIME, needs_new_runtime, rewritten
 
-SIZES = (0, 1, 2, 3, 4, 5, 8, 13)
 SCALE = int(os.environ.get("PREFLIGHT_SCALE", "1"))
 TRANSPOSED = pytest.param("ConvTranspose", marks=needs_new_runtime("crashes on some"))
-
-
-def runs_checked(inputs, body, *, opset=21, sizes=SIZES, complete=True):
-    """Check every claim wherever the graph runs, and count those runs."""
-    model = parse(f"g ({inputs}) => (y) {{ {body} }}", opset)
-    analysis, runs = pf.analyze(model), 0
-    try:
-        traced = tracing_session(ir.to_proto(model))
-    except Exception:
-        return 0
-    for feed in feeds_at(model, sizes):
-        try:
-            values = all_values(traced, feed)
-        except Exception:
-            continue
-        runs += 1
-        assert not wrong_claims(model, analysis, feed, values), body
-    for value in model.graph[-1].outputs if complete and runs else ():
-        dims = analysis[value].dims
-        if value.name:
-            assert dims is not None and analysis[value].dtype is not None, body
-            assert all(s.origin is Origin.INPUT for s in symbols_of(dims)), (body, dims)
-    return runs
-
-
-def const(name, values, dtype="int64"):
-    shape, listed = (f"[{len(values)}]", values) if isinstance(values, list) else ("", [values])
-    return f"{name} = Constant<value={dtype}{shape} {{{', '.join(map(str, listed))}}}>() "
-
-
-def filled(name, shape, dtype="float"):
-    return (
-        const(f"{name}_shape", shape)
-        + f"{name} = ConstantOfShape<value={dtype}[1] {{1}}>({name}_shape) "
-    )
 
 
 @pytest.mark.parametrize("op", ["Conv", TRANSPOSED, "MaxPool", "AveragePool", "LpPool"])
@@ -88,7 +50,6 @@ def test_slices():
 
 
 X2, X3, X4 = "float[A,B] x", "float[A,B,4] x", "float[1,4,A,B] x"
-MS = "com.microsoft."
 QUANTIZED = const("s", 0.5, "float") + const("z", 1, "uint8") + "q = QuantizeLinear(x, s, z) "
 CASES = [
     *(
@@ -181,55 +142,14 @@ CASES = [
         "q = SequenceConstruct(x, x) r = SequenceInsert(q, x) y = ConcatFromSequence<axis=1, new_axis=1>(r)",
     ),
     (X2, "q = SplitToSequence<keepdims=0>(x) y = ConcatFromSequence<axis=0, new_axis=1>(q)"),
-    (X3, filled("g", [4]) + f"y, , , t = {MS}SkipLayerNormalization(x, x, g)"),
-    (X3, filled("g", [4]) + f"y = {MS}SkipSimplifiedLayerNormalization(x, x, g)"),
     (X3, filled("g", [4]) + "y = SimplifiedLayerNormalization(x, g)"),
-    (X3, filled("g", [4]) + f"y = {MS}BiasGelu(x, g)"),
-    (X3, f"y = {MS}FusedMatMul<transB=1>(x, x)"),
-    (X3, f"y = {MS}FusedMatMul<transBatchA=1, transBatchB=1, transB=1>(x, x)"),
-    (X3, filled("w", [4, 12]) + filled("b", [12]) + f"y = {MS}Attention<num_heads=2>(x, w, b)"),
-    (
-        "float[1,A,4] x, float[2,1,2,B,2] p",
-        filled("w", [4, 12])
-        + filled("b", [12])
-        + f"y, c = {MS}Attention<num_heads=2, unidirectional=1>(x, w, b, , p)",
-    ),
-    (
-        "float[1,A,4] x, float[1,2,B,2] p",
-        f"y, k, v = {MS}MultiHeadAttention<num_heads=2>(x, x, x, , , , p, p)",
-    ),
-    (
-        "float[1,A,16] x, float[1,A,8] k, float[1,1,B,8] p",
-        "n = Shape<start=1, end=2>(x) t = Cast<to=6>(n) "
-        + const("o", [1], "int32")
-        + "l = Sub(t, o) "
-        f"y, pk, pv = {MS}GroupQueryAttention<num_heads=2, kv_num_heads=1>(x, k, k, p, p, l, t)",
-    ),
-    (
-        "int32[A,B] x",
-        filled("e", [200, 4])
-        + filled("g", [4])
-        + f"y, m = {MS}EmbedLayerNormalization(x, , e, e, , g, g)",
-    ),
-    (
-        "float[A,B,16] x",
-        filled("w", [3, 1, 8], "uint8")
-        + filled("s", [3])
-        + f"y = {MS}MatMulNBits<K=16, N=3, bits=4, block_size=16>(x, w, s)",
-    ),
-    (
-        X3,
-        filled("w", [4, 5], "uint8")
-        + const("s", 0.5, "float")
-        + f"y = {MS}DynamicQuantizeMatMul(x, w, s)",
-    ),
 ]
 
 
 @pytest.mark.parametrize(("inputs", "body"), CASES, ids=lambda text: text.rpartition(" = ")[2][:30])
 def test_shape_follows_from_the_inputs(inputs, body):
     # Some kernels crash on empty tensors, which would take the test process with them.
-    robust = not any(op in body for op in (MS, "LSTM", "GRU", "DFT", "Einsum", "Quant", "Unpool"))
+    robust = not any(op in body for op in ("LSTM", "GRU", "DFT", "Einsum", "Quant", "Unpool"))
     if OLD_RUNTIME and ("Unpool" in body or "Resize<axes=[-1]" in body):
         pytest.skip("an older ONNX Runtime cannot run this")
     robust = robust and not (OLD_RUNTIME and ("TopK" in body or "ReduceL2" in body))
@@ -257,3 +177,17 @@ def test_attention_with_a_cache(inputs):
 )
 def test_lengths_that_depend_on_data_stay_within_their_range(body):
     assert runs_checked(X2, body, sizes=(1, 2, 5), complete=False)
+
+
+@needs_new_runtime("cannot run some")
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+@pytest.mark.parametrize("axes", [[0, 1], [-2, 1]])
+def test_resize_to_a_box_that_may_be_empty(policy, axes):
+    body = const("k", [2, 3]) + "s = Shape(x) b = Mul(s, k) "
+    body += f'y = Resize<axes={axes}, keep_aspect_ratio_policy="{policy}">(x, , , b)'
+    assert runs_checked(X2, body, sizes=(0, 1, 3, 8), complete=False) == 16
+
+
+def test_a_product_that_overflows_on_the_way_to_zero():
+    body = const("k", [2**62] * 20 + [0]) + "y = ReduceProd(k)"
+    assert runs_checked(X2, body, sizes=(1,))

@@ -113,7 +113,8 @@ def _statement(requirement: Requirement) -> list[Finding]:
     """A requirement in words, unless it only fails at sizes that nobody has."""
     left, right = _sides(requirement)
     symbols = symbols_of((left, right))
-    tried = [{s.name: s.lo for s in symbols}, *trial_sizes.assignments(symbols, (left, right))]
+    least = {s.name: s.lo for s in symbols}
+    tried = itertools.chain([least], trial_sizes.assignments(symbols, (left, right)))
     if all(requirement.met_by(evaluate(left, sizes), evaluate(right, sizes)) for sizes in tried):
         return []
     message = size_wording.about_dims(requirement) or size_wording.literally(requirement)

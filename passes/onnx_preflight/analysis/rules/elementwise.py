@@ -5,7 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.analysis.call import MICROSOFT, Call, expect, register_rule
-from onnx_preflight.analysis.facts import Fact
+from onnx_preflight.analysis.facts import Fact, Need
+from onnx_preflight.analysis.symbolic import at_least
 
 BOOL, FLOAT = ir.DataType.BOOL, ir.DataType.FLOAT
 
@@ -168,6 +169,12 @@ def _quantized_binary(call: Call) -> Fact:
     return call.result(call.broadcast(call.shape(0), call.shape(3), traced=False))
 
 
+@register_rule("QLinearWhere", domain=MICROSOFT)
+def _quantized_where(call: Call) -> Fact:
+    shapes = [call.shape(index) for index in (0, 1, 4)]
+    return Fact(call.dtype(1), call.broadcast(*shapes, traced=False))
+
+
 @register_rule("QuantizeLinear", domain=MICROSOFT)
 def _quantize(call: Call) -> Fact:
     return Fact(call.dtype(2) if call.has(2) else ir.DataType.UINT8, call.fact().dims)
@@ -200,8 +207,13 @@ def _skip_layer_norm(call: Call) -> list[Fact]:
     return [call.result(dims), statistic, statistic, call.result(dims)]
 
 
-@register_rule("EmbedLayerNormalization", domain=MICROSOFT)
+@register_rule("EmbedLayerNormalization", "QEmbedLayerNormalization", domain=MICROSOFT)
 def _embed_layer_norm(call: Call) -> list[Fact]:
     batch, length = call.shape(rank=2)
-    embedded = Fact(call.dtype(2), (batch, length, call.shape(2, rank=2)[1]))
+    quantized = call.node.op_type == "QEmbedLayerNormalization"
+    has_position_ids = not quantized and call.has(8)
+    positions = call.fact(3).dims
+    if positions and not has_position_ids and not at_least(positions[0], length):
+        call.require(Need.AT_LEAST, positions[0], length, (3, 0), (0, 1), only_if=[batch])
+    embedded = Fact(call.dtype(8 if quantized else 2), (batch, length, call.shape(2, rank=2)[1]))
     return [embedded, Fact(ir.DataType.INT32, (batch,)), embedded]

@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -319,6 +320,8 @@ def _along_axis(call: Call, count: int) -> tuple[Int, ...]:
         return tuple(itertools.accumulate(xs))
     expect(count == 1 and len(xs) > 0)
     expect(sum(isinstance(x, Expr) for x in xs) <= _MAX_REDUCED_EXPRESSIONS)
+    if op == "ReduceProd":  # a partial product that has become infinite stays so, times 0 too
+        expect(math.prod(max(-sym.lower(x), sym.upper(x), 1) for x in xs) <= sys.float_info.max)
     return (_REDUCTIONS[op](xs),)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_preflight.analysis.call import Call, expect, normalized, register_rule
+from onnx_preflight.analysis.call import MICROSOFT, Call, expect, normalized, register_rule
 from onnx_preflight.analysis.facts import Fact, Need
 from onnx_preflight.analysis.symbolic import (
     Int,
@@ -138,6 +138,13 @@ def _transpose(call: Call) -> Fact:
 def _concat(call: Call) -> Fact:
     shapes = [call.shape(index) for index in range(len(call.inputs))]
     return call.result(concatenated(call, shapes, call.axis(len(call.shape()), 1)))
+
+
+@register_rule("QLinearConcat", domain=MICROSOFT)
+def _quantized_concat(call: Call) -> Fact:
+    """The result's scale and zero point come first, and each operand brings its own two."""
+    shapes = [call.shape(index) for index in range(2, len(call.inputs), 3)]
+    return Fact(call.dtype(1), tuple(concatenated(call, shapes, call.axis(len(call.shape(2)), 1))))
 
 
 def concatenated(call: Call, shapes: Sequence[tuple[Int, ...]], axis: int) -> list[Int]:

@@ -12,12 +12,15 @@ from onnx_preflight.analysis.symbolic import Int
 
 
 @register_rule("MatMul", "MatMulInteger", "QLinearMatMul")
-@register_rule("DynamicQuantizeMatMul", "GemmFastGelu", "MatMulIntegerToFloat", domain=MICROSOFT)
+@register_rule("DynamicQuantizeMatMul", "GemmFastGelu", domain=MICROSOFT)
+@register_rule("MatMulInteger16", "MatMulIntegerToFloat", domain=MICROSOFT)
 def _matmul(call: Call) -> Fact:
     op = call.node.op_type
     # Which input is the second matrix, and which has the type of the result.
     second, typed = {"QLinearMatMul": (3, 7), "MatMulIntegerToFloat": (1, 2)}.get(op, (1, 0))
-    dtype = ir.DataType.INT32 if op == "MatMulInteger" else call.dtype(typed)
+    dtype = ir.DataType.INT32 if op in ("MatMulInteger", "MatMulInteger16") else call.dtype(typed)
+    if op == "MatMulInteger16" and call.dtype(0) == call.dtype(1) == ir.DataType.UINT16:
+        dtype = ir.DataType.UINT32
     return Fact(dtype, _product(call, call.shape(), call.shape(second), second))
 
 
@@ -49,12 +52,15 @@ def _packed_matmul(call: Call) -> Fact:
 
 
 @register_rule("Gemm")
-@register_rule("FusedGemm", domain=MICROSOFT)
+@register_rule("FusedGemm", "QGemm", domain=MICROSOFT)
 def _gemm(call: Call) -> Fact:
+    second, dtype = 1, call.dtype()
+    if call.node.op_type == "QGemm":  # its result is quantized only if it has a zero point
+        second, dtype = 3, call.dtype(8) if call.has(8) else ir.DataType.FLOAT
     flip_a, flip_b = int(call.flag("transA")), int(call.flag("transB"))
-    a, b = call.shape(0, rank=2), call.shape(1, rank=2)
-    call.same(a[1 - flip_a], b[flip_b], (0, 1 - flip_a), (1, flip_b))
-    return call.result((a[flip_a], b[1 - flip_b]))
+    a, b = call.shape(0, rank=2), call.shape(second, rank=2)
+    call.same(a[1 - flip_a], b[flip_b], (0, 1 - flip_a), (second, flip_b))
+    return Fact(dtype, (a[flip_a], b[1 - flip_b]))
 
 
 @register_rule("Einsum")

@@ -18,6 +18,11 @@ def _reduce(call: Call) -> Fact:
     return _collapsed(call, axes or tuple(range(len(call.shape()))))
 
 
+@register_rule("QLinearReduceMean", domain=MICROSOFT)
+def _quantized_mean(call: Call) -> Fact:
+    return _collapsed(call, call.ints_attr("axes") or tuple(range(len(call.shape()))))
+
+
 @register_rule("ArgMax", "ArgMin")
 def _arg_extreme(call: Call) -> Fact:
     return _collapsed(call, (call.int_attr("axis", 0),), ir.DataType.INT64)

@@ -15,9 +15,11 @@ from onnx_preflight.analysis.symbolic import (
     ceildiv,
     floordiv,
     less,
+    maximum,
     minimum,
     product,
     reals,
+    select,
     truncdiv,
 )
 
@@ -42,8 +44,24 @@ class Window(NamedTuple):
     same: bool
 
 
+def _channels_last(call: Call) -> bool:
+    return call.node.op_type == "NhwcMaxPool" or call.flag("channels_last")
+
+
+def _channel_axis(call: Call) -> int:
+    rank = len(call.shape(min_rank=2))
+    return rank - 1 if _channels_last(call) else 1
+
+
+def _image(call: Call, channels: Int, sizes: Sequence[Int]) -> tuple[Int, ...]:
+    """The dims of a result with the input's batch and layout."""
+    batch = call.shape()[0]
+    return (batch, *sizes, channels) if _channels_last(call) else (batch, channels, *sizes)
+
+
 def _windows(call: Call, kernel: Sequence[Int]) -> list[Window]:
-    sizes, mode = call.shape(min_rank=2)[2:], call.str_attr("auto_pad", "NOTSET")
+    dims, mode = call.shape(min_rank=2), call.str_attr("auto_pad", "NOTSET")
+    first_axis, sizes = (1, dims[1:-1]) if _channels_last(call) else (2, dims[2:])
     rank = len(sizes)
     explicit_pads = call.ints_attr("pads") if mode in ("NOTSET", "") else ()
     pads = explicit_pads or (0,) * (2 * rank)
@@ -54,7 +72,7 @@ def _windows(call: Call, kernel: Sequence[Int]) -> list[Window]:
     expect(all(stride >= 1 for stride in strides))
     return [
         Window(
-            axis=i + 2,
+            axis=first_axis + i,
             size=sizes[i],
             width=kernel[i],
             reach=(kernel[i] - 1) * dilations[i] + 1,
@@ -68,20 +86,20 @@ def _windows(call: Call, kernel: Sequence[Int]) -> list[Window]:
 
 
 @register_rule("Conv", "ConvInteger", "DeformConv", "QLinearConv")
-@register_rule("FusedConv", domain=MICROSOFT)
+@register_rule("FusedConv", "QLinearConv", domain=MICROSOFT)
 def _conv(call: Call) -> Fact:
     op = call.node.op_type
     weights, typed_like = (3, 7) if op == "QLinearConv" else (1, 0)
-    batch, channels, *_ = call.shape(min_rank=2)
+    axis = _channel_axis(call)
     filters, depth, *kernel = call.shape(weights, min_rank=2)
-    call.same(channels, depth * call.int_attr("group", 1), (0, 1), (weights, 1))
-    dims = [batch, filters]
+    call.same(call.shape()[axis], depth * call.int_attr("group", 1), (0, axis), (weights, 1))
+    sizes = []
     for w in _windows(call, kernel):
         shortest = 1 if w.same else w.reach - w.before - w.after
         size = call.at_least(w.size, shortest, (0, w.axis))
-        dims.append((size - shortest) // w.stride + 1)
+        sizes.append((size - shortest) // w.stride + 1)
     dtype = ir.DataType.INT32 if op == "ConvInteger" else call.dtype(typed_like)
-    return Fact(dtype, tuple(dims))
+    return Fact(dtype, _image(call, filters, sizes))
 
 
 @register_rule("ConvTranspose")
@@ -134,8 +152,10 @@ def _pooled(w: Window, ceil: bool) -> PooledAxis:
 
 
 @register_rule("AveragePool", "LpPool", "MaxPool")
+@register_rule("NhwcMaxPool", "QLinearAveragePool", domain=MICROSOFT)
 def _pool(call: Call) -> list[Fact]:
-    dims = [*call.shape()[:2], *(call.at_least(axis.size, 0) for axis in pooled_axes(call))]
+    sizes = [call.at_least(axis.size, 0) for axis in pooled_axes(call)]
+    dims = _image(call, call.shape()[_channel_axis(call)], sizes)
     return [call.result(dims), call.result(dims, ir.DataType.INT64)]
 
 
@@ -161,35 +181,33 @@ def _resize(call: Call) -> Fact:
     if call.has(3) and call.fact(3).count != 0:
         wanted = call.sizes(3)
         expect(len(wanted) == len(axes) > 0)
-        sizes = _resized_to(call, [dims[axis] for axis in axes], wanted)
-    else:
-        # Before opset 11 there is no `roi` input, and before 9 the scales are an attribute.
-        scales = call.elements(2 if len(call.inputs) > 2 else 1, "scales")
-        expect(len(scales) == len(axes) and all(isinstance(x, Element) for x in scales))
-        sizes = [_scaled(dims[axis], scale) for axis, scale in zip(axes, scales)]
-    for axis, size in zip(axes, sizes):
-        dims[axis] = size
-    return call.result(dims)
+        sizes = dict(zip(axes, _resized_to(call, [dims[axis] for axis in axes], wanted)))
+        return call.result([sizes.get(axis, dim) for axis, dim in enumerate(dims)])
+    # Before opset 11 there is no `roi` input, and before 9 the scales are an attribute.
+    given = call.elements(2 if len(call.inputs) > 2 else 1, "scales")
+    expect(len(given) == len(axes) and all(isinstance(x, Element) for x in given))
+    scales = dict(zip(axes, given))
+    return call.result([_scaled(dim, scales.get(axis, 1.0)) for axis, dim in enumerate(dims)])
 
 
 def _scaled(dim: Int, scale: Element) -> Int:
-    if scale == 1:
-        return dim
+    """ONNX Runtime multiplies in float32 even by 1, which turns 2**24 + 1 into 2**24."""
     return reals.to_int(reals.apply("Mul", 32, reals.from_int(dim, 32), scale))
 
 
-def _resized_to(call: Call, dims: Sequence[Int], sizes: Sequence[Int]) -> Sequence[Int]:
+def _resized_to(call: Call, dims: Sequence[Int], sizes: Sequence[Int]) -> Sequence[Int | None]:
     policy = call.str_attr("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
         return sizes
-    # One scale for all axes: the least or the largest of the ratios, in float32.
-    dims = [call.at_least(dim, 1) for dim in dims]
-    old = [reals.from_int(dim, 32) for dim in dims]
-    new = [reals.from_int(size, 32) for size in sizes]
+    if any(axis < 0 for axis in call.ints_attr("axes")):
+        return [None] * len(dims)  # the spec scales such an axis, and ONNX Runtime does not
+    # One scale for all axes: the least or the largest of the ratios, in float32. 0/0 counts as 1.
+    old = [reals.from_int(maximum(dim, 1), 32) for dim in dims]
+    new = [reals.from_int(select(dim, size, 1), 32) for dim, size in zip(dims, sizes)]
     scale, *others = [reals.apply("Div", 32, after, before) for before, after in zip(old, new)]
     for other in others:
         scale = reals.apply("Min" if policy == "not_larger" else "Max", 32, scale, other)
-    scaled = [reals.apply("Mul", 32, dim, scale) for dim in old]
+    scaled = [reals.apply("Mul", 32, reals.from_int(dim, 32), scale) for dim in dims]
     return [reals.to_int(reals.apply("Add", 64, x, 0.5)) for x in scaled]  # to the nearest
 
 

@@ -68,11 +68,10 @@ class _Iteration:
         *,
         guard: Int,
         first_input: int = 0,
-        first_output: int = 0,
     ) -> None:
         body = call.graph_attr("body")
         expect(len(body.inputs) >= first_input + len(initial))
-        expect(len(body.outputs) >= first_output + len(initial))
+        expect(len(body.outputs) >= len(initial))
         self._knowledge = walk.knowledge
         self._mark = walk.knowledge.mark()
         known = len(walk.requirements)
@@ -85,7 +84,7 @@ class _Iteration:
             with walk.knowledge.scope():  # symbols made for the inputs belong to the body
                 self.outputs = walk.run(body, inputs(self.state), nested(call.frame, guard))
             self.entering = [walk.fact(value) for value in body.inputs[first_input:]]
-            self.leaving = self.outputs[first_output:]
+            self.leaving = self.outputs
             wider = [join(old, self.invariant(new)) for old, new in zip(self.state, self.leaving)]
             exhausted = walk.fuel <= 0 and all(fact == _type_only(fact) for fact in self.state)
             if wider == self.state or attempt == _ATTEMPTS or exhausted:
@@ -136,18 +135,18 @@ def _loop(walk: Walk, call: Call) -> list[Fact]:
     if call.has(1):
         starts = call.size(1) if call.fact(1).elements else None
 
+    expect(len(body.inputs) >= 2)
+    counter = _as_declared(body.inputs[0], ir.DataType.INT64)
+    # After the first iteration the condition is what the body returned, so it is state too.
+    carried = [_as_declared(body.inputs[1], ir.DataType.BOOL), *initial]
+
     def inputs(state: Sequence[Fact]) -> list[Fact]:
-        counter, condition = body.inputs[:2]
-        iteration = walk.fresh(str(counter.name), 0, MAX_DIM, Origin.VALUE)
-        return [
-            _as_declared(counter, ir.DataType.INT64, iteration),
-            _as_declared(condition, ir.DataType.BOOL, 1),
-            *state,
-        ]
+        iteration = walk.fresh(str(body.inputs[0].name), 0, MAX_DIM, Origin.VALUE)
+        return [_holding(counter, iteration), _holding(state[0], 1), *state[1:]]
 
     most = None if starts is None or limit is None else select(starts, limit, 0)
     guard = walk.unknown_flag(call.node) if most is None else most
-    loop = _Iteration(walk, call, initial, inputs, guard=guard, first_input=2, first_output=1)
+    loop = _Iteration(walk, call, carried, inputs, guard=guard, first_input=1)
     never_breaks = loop.outputs[0].elements == (1,)
     trips = most if never_breaks else None
     has_room = not call.has(0) or (limit is not None and at_least(limit, 1))
@@ -155,7 +154,7 @@ def _loop(walk: Walk, call: Call) -> list[Fact]:
     scan_outputs = list(zip(body.outputs, loop.outputs))[1 + len(initial) :]
     if scan_outputs and not always_runs:
         walk.maybe_empty_loops[call.node] = None
-    results = [loop.final(index, fact, trips) for index, fact in enumerate(initial)]
+    results = [loop.final(index, fact, trips) for index, fact in enumerate(initial, 1)]
     count = call.unknown_length(limit or MAX_DIM) if trips is None else trips
     for value, fact in scan_outputs:
         row = loop.invariant(fact)
@@ -164,11 +163,15 @@ def _loop(walk: Walk, call: Call) -> list[Fact]:
     return results
 
 
-def _as_declared(value: ir.Value, dtype: ir.DataType, element: Int) -> Fact:
-    """A Loop's counter or condition, which has whatever rank the body declares."""
-    if value.shape is None:
+def _as_declared(value: ir.Value, dtype: ir.DataType) -> Fact:
+    """A Loop's counter or first condition: a scalar or a vector, whichever the body declares."""
+    if value.shape is None or len(value.shape) > 1:
         return Fact(dtype)
-    return Fact(dtype, (1,) * len(value.shape), (element,))
+    return Fact(dtype, (1,) * len(value.shape))
+
+
+def _holding(fact: Fact, element: Int) -> Fact:
+    return fact._replace(elements=(element,)) if fact.count == 1 else fact
 
 
 def _row_even_if_never_run(row: Fact, output: ir.Value, trips: Int) -> list[Int | None] | None:
