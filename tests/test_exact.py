@@ -18,18 +18,10 @@ from support import ROOT, interface, load_case, needs_new_runtime, session
 pytestmark = needs_new_runtime("lacks some of these ops, and shapes empty results otherwise")
 
 PENDING = {
-    "attention_mask_widens",
-    "gqa_window_cache_static",
     "hook_allowzero_opset13",
     "if_opset10_branch_shapes",
-    "loop_condition_rank",
-    "mha_length_without_past",
     "pin_untaken_branch",
     "pin_zero_trip_loop",
-    "resize_negative_axes",
-    "resize_policy_empty",
-    "resize_scale_one",
-    "huge_empty_slice",
 }
 GRAPHS = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.xfail] * (path.stem in PENDING))

@@ -1,5 +1,7 @@
 """Tiny files that ask for huge work, and graphs deeper than Python's stack."""
 
+import cProfile
+import pstats
 import subprocess
 import sys
 
@@ -65,6 +67,20 @@ HANDLED = {
     "huge range": constant([1], "t = Range(zero, far, one)"),
     "huge power": constant([2**62], "t = Pow(k, s)"),
     "huge empty": constant([0, 10**12], "t = ConstantOfShape<value = int64[1] {1}>(s)"),
+    **{
+        f"huge empty {op}": constant(
+            [0, 4 * 10**8],
+            f"""c = ConstantOfShape<value = int64[1] {{1}}>(s) a = Constant<value_ints=[1]>()
+            e = Constant<value_ints=[{10**15}]>() r = Constant<value_ints=[7, 2]>() t = {node}""",
+        )
+        for op, node in {
+            "slice": "Slice(c, a, e, a)",
+            "tile": "Tile(c, r)",
+            "concat": "Concat<axis=1>(c, c)",
+            "gather": "Gather<axis=1>(c, r)",
+            "product": "Mul(c, k)",
+        }.items()
+    },
     "doubling constant": constant(
         [1], f"c0 = Identity(k) {repeated(60, 'c{j} = Concat<axis=0>(c{i}, c{i})')} t = Neg(c60)"
     ),
@@ -124,3 +140,33 @@ def test_a_graph_longer_than_the_stack(family):
 def test_a_model_in_memory_may_call_itself():
     model = parse(calls(2, "b = lab.F0(a)"))
     assert pf.analyze(model)["x"].dims and pf.pipeline()(model).model is model
+
+
+def calls_made(work):
+    """A measure of work that a busy machine does not change."""
+    with cProfile.Profile() as profile:
+        work()
+    return pstats.Stats(profile).total_calls
+
+
+def summed_inputs(count):
+    inputs = ", ".join(f"float[?,4] x{i}" for i in range(count))
+    body = repeated(count, "s{j} = Add(s{i}, x{i})")
+    return parse(f"g ({inputs}, float[?,4] s0) => (float[?,4] s{count}) {{ {body} }}")
+
+
+def column_reads(count):
+    step = "i{i} = Constant<value_int={i}>() c{i} = Gather<axis=1>(x, i{i}) h{j} = Add(h{i}, c{i})"
+    return parse(
+        f"g (float[B,T] x, float[B] h0) => (float[B] h{count}) {{ {repeated(count, step)} }}"
+    )
+
+
+def test_check_does_quadratic_work_at_most_on_many_unrelated_dims():
+    small, large = (calls_made(lambda n=n: pf.check(summed_inputs(n))) for n in (10, 40))
+    assert large < 16 * small
+
+
+def test_a_dim_that_each_step_narrows_costs_linear_work():
+    small, large = (calls_made(lambda n=n: pf.analyze(column_reads(n))) for n in (100, 800))
+    assert large < 10 * small

@@ -175,7 +175,7 @@ CASES = [
     ),
     (
         "float[1,A,4] x, float[1,2,B,2] p",
-        "y, k, v, w = @MultiHeadAttention<num_heads=2>(x, x, x, , , , p, p)",
+        "y, k, v = @MultiHeadAttention<num_heads=2>(x, x, x, , , , p, p)",
     ),
     ("float[1,A,4] x, float[1,2,B,2] p", "y, k, v = @MultiHeadAttention<num_heads=2>(x, p, p)"),
     *(
@@ -201,8 +201,9 @@ def op_of(body):
 
 @pytest.mark.parametrize(("inputs", "body"), CASES, ids=[op_of(body) for _, body in CASES])
 def test_the_rule_agrees_with_the_kernel(inputs, body):
-    # No size is 0: some kernels crash on that, and would take the test process with them.
-    assert runs_checked(inputs, body.replace("@", f"{MICROSOFT}."), sizes=(1, 2, 3, 8))
+    # Some kernels crash on an empty input or result, and would take the test process with them.
+    sizes = (2, 3, 8) if "kernel_shape" in body else (1, 2, 3, 8)
+    assert runs_checked(inputs, body.replace("@", f"{MICROSOFT}."), sizes=sizes)
 
 
 def test_every_rule_has_a_case_or_no_kernel():

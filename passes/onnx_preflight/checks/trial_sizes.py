@@ -69,4 +69,5 @@ def _some_of(symbols: Sequence[Symbol]) -> Sequence[Symbol]:
 
 def alike(symbols: Iterable[Symbol], size: int) -> dict[str, int]:
     """Each dim as near to one size as its span allows."""
-    return {s.name: min(max(size, span(s)[0]), span(s)[-1]) for s in symbols}
+    spans = {symbol.name: span(symbol) for symbol in symbols}
+    return {name: min(max(size, sizes[0]), sizes[-1]) for name, sizes in spans.items()}

@@ -66,6 +66,7 @@ class Knowledge:
         self._known: dict[Expr, Int] = {}  # each replaced symbol, with what stands for it
         self._named: dict[Int, Int] = {}  # expressions that were given a symbol as a length
         self._shapes: dict[tuple[Int, ...], None] = {}  # of tensors that exist, by age
+        self._shortcuts: dict[Expr, Int] = {}  # where a chain of replacements last ended
         self._refreshed: dict[Fact, Fact] = {}
         self._claims: dict[str, Sequence[Int]] = {}  # what each input dim's name says it equals
         self._scope_ties: Ties = {}
@@ -78,6 +79,7 @@ class Knowledge:
         twin._order, twin._repeats = self._order.copy(), self._repeats.copy()
         twin._known, twin._named = self._known.copy(), self._named.copy()
         twin._shapes, twin._refreshed = self._shapes.copy(), {}
+        twin._shortcuts = self._shortcuts.copy()
         return twin
 
     def input_dim(self, name: str, lo: int, hi: int) -> Int:
@@ -121,7 +123,18 @@ class Knowledge:
 
     def current(self, x: Int) -> Int:
         """`x` in the light of all that has been learned."""
-        return _replaced(x, self._known)
+        while isinstance(x, Expr) and not self._known.keys().isdisjoint(x.symbols):
+            x = substitute(x, {s: self._latest(s) for s in x.symbols if s in self._known})
+        return x
+
+    def _latest(self, x: Int) -> Int:
+        """The end of a chain of replacements. `x[:, 0]`, `x[:, 1]` and so on each add a link."""
+        chain = []
+        while isinstance(x, Expr) and x in self._known:
+            chain.append(x)
+            x = self._shortcuts.get(x, self._known[x])
+        self._shortcuts.update(dict.fromkeys(chain, x))
+        return x
 
     def refresh(self, fact: Fact) -> Fact:
         """`fact` in the light of all that has been learned. Its new shape counts as seen."""
@@ -153,6 +166,7 @@ class Knowledge:
         finally:
             for tied in self._scope_ties:
                 del self._known[tied]
+                self._shortcuts.clear()
                 self._refreshed.clear()
             self._scope_start, self._scope_ties = outer, outer_ties
             _truncate(self._shapes, shapes)
@@ -173,6 +187,8 @@ class Knowledge:
     def rewind(self, mark: Mark) -> None:
         """Forget an attempt, so that the next one gets the same names."""
         _truncate(self._order, mark.symbols)
+        if len(self._known) > mark.replacements:
+            self._shortcuts.clear()
         _truncate(self._known, mark.replacements)
         _truncate(self._named, mark.lengths)
         self._refreshed.clear()
@@ -290,6 +306,8 @@ class Knowledge:
         self._set(old, symbol(old.name, lo, hi, old.origin))
 
     def _set(self, old: Symbol, new: Int) -> None:
+        if old in self._known:
+            self._shortcuts.clear()
         self._known[old] = new
         self._refreshed.clear()
 
