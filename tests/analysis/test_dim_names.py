@@ -141,3 +141,26 @@ def test_an_expression_is_a_fact_only_where_the_graph_ties_it():
     model = parse(MASKED.format("P + T", "Concat<axis=0>(keys, mask)"))
     assert pf.analyze(model)["mask"].dims != pf.analyze(model)["keys"].dims
     assert pf.plan(model, dims=["P=3", "T=2"]).sizes["P + T"] == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "dims"),
+    [
+        (APART, ["z:0=3"]),
+        (APART, ["x:0=3"]),
+        (APART, ["N=2", "z:0=3"]),
+        (TIED, ["z:0=3"]),
+        (MASKED.format("P + T", "Concat<axis=0>(keys, mask)"), ["P=3", "T=2"]),
+    ],
+)
+def test_such_pins_are_verified(text, dims, tmp_path):
+    pf.save(parse(text), tmp_path / "in.onnx")
+    assert pf.rewrite(tmp_path / "in.onnx", tmp_path / "out.onnx", dims=dims).verification.ok
+
+
+def test_check_takes_namesakes_as_equal_unless_the_model_cannot_run_so():
+    text = """g (float[N,1] x, float[N,1] z) => (float[?,?] y) {{ a = Concat<axis=0>({}) {} }}"""
+    doubled = pf.check(parse(text.format("x, x", "t = Transpose(z)  y = MatMul(t, a)")))
+    assert not doubled.findings and "z:0" in doubled.requirements[0].message
+    summed = pf.check(parse(text.format("x, z", "b = Concat<axis=0>(x, x)  y = Add(a, b)")))
+    assert not summed.findings and not summed.requirements

@@ -129,7 +129,7 @@ class Stated:
 
     def __init__(self, value: ir.Value, facts: Analysis) -> None:
         self._facts = facts
-        self._is_output = value.is_graph_output() and value.graph is facts.main_graph
+        self._is_output = value.is_graph_output()
         dims, stated = facts[value].dims, tuple(value.shape or ())
         self.proven: tuple[Int | None, ...] = (None,) * len(stated) if dims is None else dims
         self._stated = stated if len(stated) == len(self.proven) else None
@@ -151,7 +151,7 @@ class Stated:
         name = real_name(dim) or ""
         if name not in self._facts.input_dims and _has_poison(name):
             return True
-        if self._is_output:  # its name is the user's label, whatever the size
+        if self._is_output:  # a label, which a branch's output has for what the If returns
             return False
         meanings = meanings_of(name, self._facts)
         return bool(meanings) and all(_disproven(x, proven, self._facts) for x in meanings)

@@ -98,7 +98,7 @@ class Analysis:
             axes = dynamic_axes(model)
             if _reach_other_axes(axes, self._ranges):
                 unbounded = analyze(model)
-                axes, sums = unbounded.input_axes, unbounded._closed_sums(self._ranges)
+                axes, sums = unbounded.input_axes, unbounded.implied_sizes(self._ranges)
         self.input_axes: list[InputAxis] = list(axes)
         self._sums: Collection[str] = sums
         for _ in range(_MAX_WALKS):
@@ -145,10 +145,6 @@ class Analysis:
         """Each value's dims, as numbers and expressions. None where the rank is unknown."""
         return {name: self[value].dims for name, value in self._by_name.items()}
 
-    @property
-    def main_graph(self) -> ir.Graph:
-        return self._model.graph
-
     def current(self, size: Int) -> Int:
         """A size from a requirement, in the terms that the facts have."""
         return self._walk.current(size)
@@ -167,7 +163,7 @@ class Analysis:
         pins = {name: DimRange(size, size, pinned=True) for name, size in sizes.items()}
         overruled = {axis.label for axis in self.input_axes if {axis.dim, axis.declared} & {*pins}}
         ranges = {name: r for name, r in self._ranges.items() if name not in overruled} | pins
-        sums = {*self._sums, *self._closed_sums(ranges)}
+        sums = {*self._sums, *self.implied_sizes(ranges)}
         return Analysis(self._model, ranges, axes=self.input_axes, sums=sums)
 
     def as_declared(self, apart: Collection[str] = ()) -> Analysis:
@@ -233,17 +229,18 @@ class Analysis:
         found = {name: read_expression(name, symbols) for name in symbols}
         return {name: x for name, x in found.items() if x is not None}
 
-    def _closed_sums(self, ranges: Mapping[str, DimRange]) -> set[str]:
+    def implied_sizes(self, ranges: Mapping[str, DimRange]) -> dict[str, int]:
         """The dims with no range of their own whose names spell an expression over pinned dims."""
         bounds = axis_ranges(self.input_axes, ranges)
-        pinned = {a.dim for a in self.input_axes if bounds.get(a.label, DimRange()).pinned}
-        return {
-            axis.dim
-            for axis in self.input_axes
-            if axis.label not in bounds
-            and axis.declared in self.expression_names
-            and all(s.name in pinned for s in symbols_of([self.expression_names[axis.declared]]))
-        }
+        bounded = [(axis, bounds[axis.label]) for axis in self.input_axes if axis.label in bounds]
+        pins = {axis.dim: given.low for axis, given in bounded if given.pinned}
+        sizes = {}
+        for axis in self.input_axes:
+            spelled = self.expression_names.get(axis.declared or "")
+            if spelled is not None and axis.label not in bounds:
+                if all(s.name in pins for s in symbols_of([spelled])):
+                    sizes[axis.dim] = evaluate(spelled, pins)
+        return {dim: size for dim, size in sizes.items() if size >= 0}
 
     def shapes_at(
         self, shapes: Mapping[str, Sequence[int]], values: Mapping[str, ArrayLike] | None = None

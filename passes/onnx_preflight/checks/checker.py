@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from onnx_preflight.analysis import Analysis, ModelSource, analyze, as_model
+from onnx_preflight.analysis import (
+    MAX_DIM,
+    Analysis,
+    ModelSource,
+    analyze,
+    as_model,
+    find_sizes,
+    first_failure,
+)
 from onnx_preflight.checks.conflicts import check_conflicts
 from onnx_preflight.checks.findings import KINDS, CheckReport, Finding
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
 from onnx_preflight.checks.overflows import check_overflows
 from onnx_preflight.checks.portability import check_target
-from onnx_preflight.dims import DimSpecs, effective_dims
+from onnx_preflight.dims import DimRange, DimSpecs, effective_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.targets import target_named
 
@@ -48,12 +56,24 @@ def check(
     if runtime is not None:
         check_target(model, within, runtime, report)
         int32 = int32 or runtime.int32
+    within = _as_named(within, ranges)
     check_overflows(within, ranges, report, int32=int32)
     check_conflicts(within, ranges, report)
     report.findings = _by_kind(report.findings, ignored)
     report.unproven = _by_kind(report.unproven, ignored)
     report.warnings = _by_kind(report.warnings, ignored)
     return report
+
+
+def _as_named(facts: Analysis, ranges: Mapping[str, DimRange]) -> Analysis:
+    """The facts for a caller who keeps to the names of the dims, if the model can run so."""
+    named = facts.as_declared(apart=ranges)
+    if named is facts:
+        return facts
+    wanted = dict.fromkeys(named.input_dims, 4)
+    free = {name: range(2, MAX_DIM) for name in wanted}
+    can_run = find_sizes(named.requirements, wanted, free) is not None
+    return named if can_run and not first_failure(named) else facts
 
 
 def _by_kind(entries: list[Finding], ignored: set[str]) -> list[Finding]:

@@ -48,7 +48,7 @@ class PinDimsPass(RewritePass):
             raise InputError(f"the model cannot run at {shown}: {failure}; pin other sizes")
         _pin_inputs(context, pinned)
         context.reanalyze()
-        _pin_annotations(context, sizes)
+        _pin_annotations(context, _sizes_by_name(pinned))
         context.reanalyze()  # the annotation of a scan output bears on its Loop's result
         model.meta[PINS_KEY] = earlier | sizes
         for name, size in sizes.items():
@@ -72,8 +72,17 @@ def _pin_inputs(context: PassContext, pinned: Analysis) -> None:
         _set_static_dims(context.edit, value, [by_position.get(at) for at in positions])
 
 
+def _sizes_by_name(pinned: Analysis) -> dict[str, int]:
+    """The declared names that now stand for one size."""
+    sizes: dict[str, set[int | None]] = {}
+    for axis in pinned.input_axes:
+        if axis.declared is not None:
+            sizes.setdefault(axis.declared, set()).add(pinned.pinned_axes.get(axis))
+    return {name: size for name, (size, *rest) in sizes.items() if size is not None and not rest}
+
+
 def _pin_annotations(context: PassContext, sizes: Mapping[str, int]) -> None:
-    """Write the proven sizes. Where the rank is not proven, go by the names of the dims."""
+    """Write the proven sizes. An output whose rank is not proven goes by the names of its dims."""
     outside_functions = set(nested_graphs(context.model.graph))
     for value in annotated_values(context.facts):
         if value.shape is None or value.graph not in outside_functions:
@@ -82,6 +91,8 @@ def _pin_annotations(context: PassContext, sizes: Mapping[str, int]) -> None:
             continue
         dims = context.facts[value].dims
         if dims is None or len(dims) != len(value.shape):
+            if value not in context.model.graph.outputs:
+                continue
             dims = tuple(sizes.get(real_name(dim) or "") for dim in value.shape)
         _set_static_dims(context.edit, value, dims)
 

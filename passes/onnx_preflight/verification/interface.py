@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import onnx_ir as ir
 
 from onnx_preflight.analysis import analyze
-from onnx_preflight.dims import input_axes
+from onnx_preflight.dims import dynamic_axes, input_axes
 from onnx_preflight.verification.inputs import callable_inputs
 from onnx_preflight.verification.report import Cause, Difference
 
@@ -23,16 +23,19 @@ def interface_difference(a: ir.Model, b: ir.Model) -> Difference | None:
 
 
 def fixed_dims(a: ir.Model, b: ir.Model) -> dict[str, int]:
-    """The dims that A leaves open and B fixes."""
-    axes_in_b = {value.name: input_axes(value) for value in b.graph.inputs}
-    fixed = {}
-    for value in a.graph.inputs:
-        if value.is_initializer():
-            continue
-        for ours, theirs in zip(input_axes(value) or (), axes_in_b.get(value.name) or ()):
-            if isinstance(ours, str) and isinstance(theirs, int):
-                fixed[ours] = theirs
-    return fixed
+    """The dims that A leaves open and B fixes: by name, or by label where its axes differ."""
+    axes_in_b = {value.name: input_axes(value) or () for value in b.graph.inputs}
+    namesakes: dict[str, dict[str, int | None]] = {}
+    for axis in dynamic_axes(a):
+        if axis.default is None:
+            theirs = dict(enumerate(axes_in_b.get(axis.input, ()))).get(axis.axis)
+            size = theirs if isinstance(theirs, int) else None
+            namesakes.setdefault(axis.declared or axis.label, {})[axis.label] = size
+    fixed: dict[str, int | None] = {}
+    for name, by_label in namesakes.items():
+        first, *others = set(by_label.values())
+        fixed |= by_label if others else {name: first}
+    return {name: size for name, size in fixed.items() if size is not None}
 
 
 def _changes(a: ir.Model, b: ir.Model) -> _Changes:

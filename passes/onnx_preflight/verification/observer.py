@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from onnx_preflight.analysis import analyze
 from onnx_preflight.dims import PINS_KEY, DimRange, effective_dims, resolve_dims, stored_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import FailureKind, RunError
@@ -157,7 +158,10 @@ class Observer:
         # A dim that B fixes unasked is a bug like any other. PinDimsPass says which were asked for.
         asked = b.meta.get(PINS_KEY, {})
         pins = {name: size for name, size in self._fixed.items() if name in asked}
-        return ranges | resolve_dims(a, pins)
+        ranges |= resolve_dims(a, pins)
+        if self._fixed.keys() - ranges.keys():  # pins of P and T also fix a dim named `P + T`
+            ranges |= resolve_dims(a, analyze(a).implied_sizes(ranges))
+        return ranges
 
     def _run_a_on_samples(self, samples: list[Sample]) -> None:
         pins = {name: bounds.low for name, bounds in self._ranges.items() if bounds.pinned}
