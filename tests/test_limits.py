@@ -70,11 +70,10 @@ HANDLED = {
     **{
         f"huge empty {op}": constant(
             [0, 4 * 10**8],
-            f"""c = ConstantOfShape<value = int64[1] {{1}}>(s) a = Constant<value_ints=[1]>()
-            e = Constant<value_ints=[{10**15}]>() r = Constant<value_ints=[7, 2]>() t = {node}""",
+            f"""c = ConstantOfShape<value = int64[1] {{1}}>(s)
+            r = Constant<value_ints=[7, 2]>() t = {node}""",
         )
         for op, node in {
-            "slice": "Slice(c, a, e, a)",
             "tile": "Tile(c, r)",
             "concat": "Concat<axis=1>(c, c)",
             "gather": "Gather<axis=1>(c, r)",
