@@ -135,3 +135,8 @@ def test_outputs_that_never_vary_pass_only_with_a_proof():
     assert verify(a, a).verdict == "identical"
     report = verify(a, parse(text % "n = Neg(x) p = Max(x, n)"))
     assert report.verdict == "unverified" and "proves nothing" in report.reason
+
+
+def test_a_seed_repeats_the_whole_report():
+    a, b = parse(SLICED % (700, "Neg")), parse(WHOLE % "Neg")
+    assert verify(a, b, seed=5).to_json() == verify(a, b, seed=5).to_json()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import onnx_ir as ir
 
@@ -41,6 +42,7 @@ from onnx_preflight.verification.runs import (
     measure_fp16_error,
     round_fp16_alike,
     run_b,
+    run_more,
     seed_alike,
 )
 from onnx_preflight.verification.verdict import Observations, decide
@@ -103,16 +105,22 @@ class Observer:
                 raise RunError(
                     f"input {value.name} is a map or an opaque type, which cannot be fed"
                 )
+        search = None
         if samples:
             self._run_a_on_samples(samples)
         else:
-            self._run_a_on_generated_inputs(constraints, proof)
+            search = self._run_a_on_generated_inputs(constraints, proof)
         run_b(comparison, pairings)
         self._sift_trials()
 
         blind_spots = BlindSpotSearch(comparison, proof.mismatches, self._ranges)
         if not comparison.failing():
-            blind_spots.compare_inside(comparison.trials)
+            differing_inside = blind_spots.compare_inside(comparison.trials)
+            if search and differing_inside:
+                added = run_more(comparison, partial(search.search_on, differing_inside))
+                self._sift_trials()
+                if not comparison.failing():
+                    blind_spots.compare_inside(added)
         self._count_runs()
 
         seen = self._diagnose(proof)
