@@ -7,6 +7,7 @@ from onnx_preflight.analysis.rules import (  # noqa: F401
     linear,
     reductions,
     sequences,
+    windows,
 )
 from onnx_preflight.analysis.rules.fallback import infer_with_onnx
 from onnx_preflight.analysis.rules.kernels import (
@@ -22,21 +23,18 @@ from onnx_preflight.analysis.rules.layout import replaced
 from onnx_preflight.analysis.rules.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.rules.sources import tensor_fact
 from onnx_preflight.analysis.rules.spans import result_span, span_of
-from onnx_preflight.analysis.rules.windows import PooledAxis, pooled_axes
 
 __all__ = [
     "ARITHMETIC",
     "MOVES",
     "RESHAPES",
     "Array",
-    "PooledAxis",
     "SliceBound",
     "axis_length",
     "computed",
     "contents",
     "fits_in_numpy",
     "infer_with_onnx",
-    "pooled_axes",
     "replaced",
     "result_span",
     "slice_bounds",

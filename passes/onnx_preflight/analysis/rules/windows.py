@@ -117,44 +117,26 @@ def _conv_transpose(call: Call) -> Fact:
     return call.result(dims)
 
 
-class PooledAxis(NamedTuple):
-    """What pooling makes of one axis, as ONNX Runtime's kernel computes it.
-
-    Attributes:
-        room: How far the window can move. Negative if it is longer than the padded input.
-        dropped: 1 where `ceil_mode` would add a window that starts in the padding, else 0.
-        size: The output's dim.
-    """
-
-    window: Window
-    room: Int
-    dropped: Int
-    size: Int
-
-
-def pooled_axes(call: Call) -> list[PooledAxis]:
-    ceil = call.flag("ceil_mode")
-    return [_pooled(window, ceil) for window in _windows(call, call.ints_attr("kernel_shape"))]
-
-
-def _pooled(w: Window, ceil: bool) -> PooledAxis:
+def _pooled(w: Window, ceil: bool) -> Int:
+    """What pooling makes of one axis, as ONNX Runtime's kernel computes it."""
     if w.same:  # ONNX Runtime pads as if there were no dilation
         room = (ceildiv(w.size, w.stride) - 1) * w.stride + w.width - w.reach
     else:
         room = w.size + w.before + w.after - w.reach
     # Division is toward zero, so an input shorter than the window can still give one.
     size = (ceildiv if ceil else truncdiv)(room, w.stride) + 1
-    dropped: Int = 0
+    dropped: Int = 0  # a window that would start in the padding
     if ceil and not w.same and not at_least(w.reach - w.after, w.stride):
         last_start = (size - 1) * w.stride
         dropped = less(w.size + w.before, last_start + 1)
-    return PooledAxis(w, room, dropped, size - dropped)
+    return size - dropped
 
 
 @register_rule("AveragePool", "LpPool", "MaxPool")
 @register_rule("NhwcMaxPool", "QLinearAveragePool", domain=MICROSOFT)
 def _pool(call: Call) -> list[Fact]:
-    sizes = [call.at_least(axis.size, 0) for axis in pooled_axes(call)]
+    windows, ceil = _windows(call, call.ints_attr("kernel_shape")), call.flag("ceil_mode")
+    sizes = [call.at_least(_pooled(window, ceil), 0) for window in windows]
     dims = _image(call, call.shape()[_channel_axis(call)], sizes)
     return [call.result(dims), call.result(dims, ir.DataType.INT64)]
 
