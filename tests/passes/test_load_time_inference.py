@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 import onnx_preflight as pf
-from support import needs_new_runtime, op_types, parse, rewritten
+from support import make_feed, needs_new_runtime, op_types, parse, rewritten
 
 pytestmark = needs_new_runtime("infers otherwise at load")
 
@@ -104,3 +104,13 @@ def test_a_float16_no_op_keeps_its_rounding():
     text = """g (float16[N] x) => (float[?] y) <float16 tenth = {11878}, int64[1] z = {0}, int64[1] e = {MAX}> {
         m = Mul(x, tenth)  q = Slice(m, z, e)  r = Cast<to=1>(q)  y = Neg(r) }"""
     assert "Slice" not in op_types(rewritten(pf.pipeline(), text, sizes=[50]))
+
+
+def test_a_folded_target_survives_the_optimizer_on_an_empty_tensor():
+    text = """g (float[A,B,3] x) => (float[?,?,?] y) <int64[1] copy = {0}> {
+        b = Shape<start=1, end=2>(x)  s = Shape(x)  two = Constant<value_ints=[2]>()  c = Gather(s, two)
+        target = Concat<axis=0>(copy, b, c)  y = Reshape(x, target) }"""
+    after = rewritten(pf.GuardedFoldConstantsPass(), text)
+    assert op_types(after) == ["Reshape"]
+    optimized = onnxruntime.InferenceSession(ir.to_proto(after).SerializeToString())
+    assert optimized.run(None, make_feed(after, {"x": [0, 2, 3]}))[0].shape == (0, 2, 3)

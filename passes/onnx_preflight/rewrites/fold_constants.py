@@ -25,6 +25,7 @@ from onnx_preflight.rewrites.support import (
     GrowthBudget,
     PassContext,
     RewritePass,
+    constant_target,
     inline_branch,
     mend_oversized_constants,
     oversized_constants,
@@ -43,6 +44,8 @@ class GuardedFoldConstantsPass(RewritePass):
     1. An If with a constant condition becomes the branch that it takes.
     2. A value whose elements the analysis has proven becomes a constant.
     3. Data movement and integer arithmetic on larger stored tensors are computed.
+    4. A Reshape target with a 0 in it is folded whole where that is exact. Half folded, ONNX
+       Runtime's optimizer puts a -1 beside the 0, which fails on an empty tensor.
 
     A result outside its type is folded to what the runtime wraps it to, with a warning.
 
@@ -101,6 +104,18 @@ class _Folder:
             self._proven += proven
         elif len(node.outputs) == 1 and can_evaluate(node):  # case 3
             self._fold_stored(node)
+        if is_op(node, "Reshape") and not proven and node.graph is not None:  # case 4
+            self._fold_target(node)
+
+    def _fold_target(self, node: ir.Node) -> None:
+        context, edit = self._context, self._context.edit
+        target = constant_target(node, context.facts)
+        if target is None or 0 not in (context.facts[node.inputs[1]].elements or ()):
+            return
+        if edit.can_store(node.graph, ir.DataType.INT64):
+            edit.set_input(node, 1, edit.integers(node.graph, target))
+            edit.set_attribute(node, "allowzero", None)
+            context.applied(node, f"folded its target to {target}")
 
     def _fold_if(self, node: ir.Node) -> bool:
         context = self._context
