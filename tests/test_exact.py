@@ -17,16 +17,7 @@ from support import ROOT, interface, load_case, needs_new_runtime, session
 
 pytestmark = needs_new_runtime("lacks some of these ops, and shapes empty results otherwise")
 
-PENDING = {
-    "hook_allowzero_opset13",
-    "if_opset10_branch_shapes",
-    "pin_untaken_branch",
-    "pin_zero_trip_loop",
-}
-GRAPHS = [
-    pytest.param(path, id=path.stem, marks=[pytest.mark.xfail] * (path.stem in PENDING))
-    for path in sorted((ROOT / "tests" / "graphs" / "exact").glob("*.onnxtxt"))
-]
+GRAPHS = sorted((ROOT / "tests" / "graphs" / "exact").glob("*.onnxtxt"))
 
 
 def headers(path):
@@ -61,7 +52,7 @@ def assert_same_results(path, result):
         assert same_bits(original.run(None, feed), changed.run(None, feed))
 
 
-@pytest.mark.parametrize("path", GRAPHS)
+@pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
 def test_the_passes_keep_the_results(path):
     model, _ = load_case(path)
     ports = interface(model)
@@ -74,7 +65,7 @@ def test_the_passes_keep_the_results(path):
     assert_same_results(path, model)
 
 
-@pytest.mark.parametrize("path", GRAPHS)
+@pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
 def test_rewrite_publishes(path, tmp_path):
     output = tmp_path / "out.onnx"
     assert pf.rewrite(path, output, **options(path)).verification.ok

@@ -11,7 +11,6 @@ import pytest
 import growth
 import onnx_preflight as pf
 from support import ROOT, parse
-from test_exact import PENDING
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "lab": 1]>'
 FUNCTION = '<domain: "lab", opset_import: ["": 18, "lab": 1]>'
@@ -106,8 +105,7 @@ def statuses(text, tmp_path):
 
 
 @pytest.mark.parametrize("name", HANDLED)
-def test_a_tiny_file_that_asks_for_much(name, tmp_path, request):
-    request.applymarker(pytest.mark.xfail(name in PENDING, reason="pending"))
+def test_a_tiny_file_that_asks_for_much(name, tmp_path):
     (rewrite, check, plan), _ = statuses(HANDLED[name], tmp_path)
     assert rewrite == 0 and check in (0, 1) and plan in (0, 2)
     assert (tmp_path / "model.onnxtxt.out").stat().st_size < 200_000
