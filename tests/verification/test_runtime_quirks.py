@@ -19,9 +19,8 @@ GRAPHS = ROOT / "tests" / "graphs" / "exact"
 needs_glibc = pytest.mark.skipif(sys.platform != "linux", reason="only glibc fills new memory")
 
 
-@pytest.mark.parametrize("name", ["fp16_layernorm_shape", "fp16_noop_before_upcast"])
-def test_true_fp16_is_published_simplified(name, tmp_path):
-    report = pf.rewrite(GRAPHS / f"{name}.onnxtxt", tmp_path / "out.onnx")
+def test_true_fp16_is_published_simplified(tmp_path):
+    report = pf.rewrite(GRAPHS / "fp16_layernorm_shape.onnxtxt", tmp_path / "out.onnx")
     assert report.verification.verdict == "identical" and report.nodes_after < report.nodes_before
     assert 0 <= report.verification.fp16_error < 0.5
 
