@@ -6,6 +6,7 @@ Importing this package imports no runtime. The files in `drivers/` run in the wo
 from onnx_preflight.errors import InputError
 from onnx_preflight.targets.mnn import MNN
 from onnx_preflight.targets.openvino import OPENVINO
+from onnx_preflight.targets.spotting import unnamed_axes, unproven_names
 from onnx_preflight.targets.target import Hazard, Target
 from onnx_preflight.targets.tract import TRACT
 
@@ -18,4 +19,4 @@ def target_named(name: str) -> Target:
     return TARGETS[name.lower()]
 
 
-__all__ = ["TARGETS", "Hazard", "Target", "target_named"]
+__all__ = ["TARGETS", "Hazard", "Target", "target_named", "unnamed_axes", "unproven_names"]

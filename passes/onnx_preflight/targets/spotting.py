@@ -1,9 +1,45 @@
-"""Ways to spot a hazard that several targets share."""
+"""Ways to spot a hazard that several targets, or a target and a pass, share."""
 
 from __future__ import annotations
 
-from onnx_preflight.analysis import Call
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Call, Fact, Int, SliceBound, axis_length, slice_bounds
+from onnx_preflight.dims import real_name
 
 
 def has_rank_2_signal(call: Call) -> bool:
     return len(call.shape()) == 2
+
+
+def on_some_axis(test: Callable[[SliceBound, Int], bool]) -> Callable[[Call], bool]:
+    """Spots a Slice by the bounds and the length of any one of its axes."""
+    return lambda call: any(test(b, axis_length(call, b.axis)) for b in slice_bounds(call))
+
+
+def crops(call: Call) -> bool:
+    """Whether a Pad has a negative amount."""
+    return any(isinstance(amount, int) and amount < 0 for amount in call.sizes(1, "pads"))
+
+
+def unnamed_axes(value: ir.Value) -> list[int]:
+    """The dynamic axes that have no name, if the value is an input of the model."""
+    if not value.is_graph_input() or not _is_in_main_graph(value) or value.is_initializer():
+        return []
+    dims = enumerate(value.shape or ())
+    return [axis for axis, d in dims if not (d >= 0 if isinstance(d, int) else real_name(d))]
+
+
+def unproven_names(value: ir.Value, fact: Fact) -> list[int]:
+    """The axes of an output of the model whose name is not that of the input dim which they are."""
+    if not value.is_graph_output() or not _is_in_main_graph(value):
+        return []
+    proven = dict(enumerate(fact.dims or ()))
+    names = enumerate(map(real_name, value.shape or ()))
+    return [axis for axis, name in names if name is not None and name != str(proven.get(axis))]
+
+
+def _is_in_main_graph(value: ir.Value) -> bool:
+    return value.graph is not None and bool(value.graph.opset_imports)

@@ -13,12 +13,6 @@ from onnx_preflight.runtime import Feed, RunError
 from onnx_preflight.verification.in_target.session import TargetSession
 from onnx_preflight.verification.runs import ModelUnderTest
 
-_BUDGET = 120.0  # processor seconds in the target
-
-
-class _OutOfTimeError(Exception):
-    pass
-
 
 def first_wrong_node(
     b: ModelUnderTest, session: TargetSession, feed: Feed
@@ -36,11 +30,8 @@ def first_wrong_node(
     }
     ends = [i for i, node in enumerate(nodes) if any(v.name in dtypes for v in node.outputs)]
     faults: dict[int, str] = {}
-    deadline = session.runtime.spent + _BUDGET
 
     def is_wrong(end: int) -> bool:
-        if session.runtime.spent > deadline:
-            raise _OutOfTimeError
         model = b.copy(partial(_keep_beginning, count=end + 1, dtypes=dtypes))
         b.runtime.load(b.write(model))
         expected = b.runtime.run(feed)
@@ -48,13 +39,15 @@ def first_wrong_node(
             session.load(model)
             if gap := session.gap(feed, expected):
                 faults[end] = f"{gap.output} {gap.message}"
-        except RunError:
+        except RunError as error:
+            if error.kind.is_limit:
+                raise
             faults[end] = f"{session.target.title} fails here, and runs the nodes before"
         return end in faults
 
     try:
         index = bisect.bisect_left(ends, True, key=is_wrong)
-    except (RunError, _OutOfTimeError):
+    except RunError:
         return None
     return (nodes[ends[index]], faults[ends[index]]) if index < len(ends) else None
 

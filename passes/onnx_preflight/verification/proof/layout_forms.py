@@ -57,11 +57,15 @@ def tile(step: Step) -> Form | None:
     return Form(step.data, runs_if(step.vector(1) == (1,) * len(before)))
 
 
-def pad(step: Step) -> Form | None:
-    pads = step.vector(1, "pads")
-    if pads is None or any(amount != 0 for amount in pads):
+def stft(step: Step) -> Form | None:
+    """A real signal is the same with or without a last axis of 1."""
+    dims = step.data.fact.dims
+    if dims is None or len(dims) != 3 or dims[2] != 1:
         return None
-    return Form(step.data, runs_if(step.is_determined))
+    flat = _reshaped(step, step.data, dims[:2])
+    signal = step.scope.find(flat[:2]) if isinstance(flat, Application) else flat
+    known = signal and step.scope.find((step.head, (signal, *step.operands[1:])))
+    return Form(known) if isinstance(known, Term) else None
 
 
 def transpose(step: Step) -> Form | None:

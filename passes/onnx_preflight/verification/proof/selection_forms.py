@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import MAX_DIM, Fact, Int, Origin, SliceBound, symbol
+from onnx_preflight.analysis import MAX_DIM, Fact, Int, Origin, SliceBound, at_least, symbol
+from onnx_preflight.verification.proof import padding_forms
 from onnx_preflight.verification.proof.signatures import Signature
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.verification.proof.terms import Head, Term
@@ -22,6 +23,7 @@ def slice_(step: Step) -> Form | None:
     if bounds is None:
         return None
     windows: dict[int, Hashable] = {}
+    unbroken: dict[int, tuple[Int, Int]] = {}  # the first index and the length, where the step is 1
     runs = Runs.ALWAYS
     for bound in bounds:
         dim = _dim(step.data, bound.axis)
@@ -32,14 +34,39 @@ def slice_(step: Step) -> Form | None:
             continue
         length = bound.length(dim)
         if length is not None:
-            windows[bound.axis] = step.sizes.all_canonical((bound.first(dim), length, bound.step))
+            windows[bound.axis] = window = _window(step, bound.first(dim), length, bound.step)
+            step.scope.put((IN_RANGE, window, step.sizes.canonical(dim)), step.data)
+            if bound.step == 1:
+                unbroken[bound.axis] = bound.first(dim), length
             continue
         # What it selects is not known, so only the same bounds select the same.
         windows[bound.axis] = "as written", step.sizes.all_canonical(bound[1:])
         runs = Runs.IF_A_COMPUTES_IT if runs is Runs.ALWAYS else runs
     if not windows:
         return Form(step.data, runs)
-    return Form(Application(Head(SLICE, tuple(sorted(windows.items()))), (step.data,)), runs)
+    if len(unbroken) == len(windows) and (
+        form := padding_forms.narrowed(step, step.data, unbroken)
+    ):
+        return form
+    return Form(_sliced(step.data, windows), runs)
+
+
+def pad(step: Step) -> Form | None:
+    """A Pad that adds nothing is its data, or a Slice of it."""
+    given = step.vector(1, "pads")
+    if given is not None and all(amount == 0 for amount in given):
+        return Form(step.data, runs_if(step.is_determined))
+    pads = padding_forms.amounts(step)
+    if pads is None:
+        return None
+    if not all(at_least(0, amount) for pair in pads for amount in pair):
+        return padding_forms.padded(step, pads)
+    windows = {
+        axis: _window(step, -before, _dim(step.data, axis) + before + after, 1)
+        for axis, (before, after) in enumerate(pads)
+        if (before, after) != (0, 0)
+    }
+    return Form(_sliced(step.data, windows), Runs.UNPROVEN)
 
 
 def gather(step: Step) -> Form | None:
@@ -78,16 +105,60 @@ def _is_whole_shape(shape: Term) -> bool:
 
 
 def _strided(step: Step, indices: Term) -> Form | None:
-    """A Gather of a Range is the Slice that takes those indices, if A has that Slice."""
+    """A Gather of evenly spaced indices is a Slice, if some Slice has taken them from such a dim."""
     dims, axis = step.data.fact.dims, step.node.attributes.get_int("axis", 0)
-    if indices.head.kind != "Range" or not dims or not -len(dims) <= axis < len(dims):
+    if not dims or not -len(dims) <= axis < len(dims) or len(indices.fact.dims or ()) != 1:
         return None
-    start, _, delta = (term and term.fact.elements for term in indices.operands)
-    if not start or not delta or indices.fact.dims is None:
+    spacing = _spacing(indices)
+    if spacing is None or indices.fact.dims is None:
         return None
-    window = step.sizes.all_canonical((start[0], indices.fact.dims[0], delta[0]))
-    known = step.scope.find((Head(SLICE, ((axis % len(dims), window),)), (step.data,)))
-    return None if known is None else Form(known)
+    window = _window(step, spacing[0], indices.fact.dims[0], spacing[1])
+    if not step.scope.get((IN_RANGE, window, step.sizes.canonical(dims[axis]))):
+        return None
+    return Form(_sliced(step.data, {axis % len(dims): window}))
+
+
+def _spacing(vector: Term) -> tuple[Int, Int] | None:
+    """The first element of an int64 vector and the step to each next, if that is always the same."""
+    if vector.fact.dtype != ir.DataType.INT64:
+        return None
+    if vector.contents is not None and vector.contents.is_array:
+        numbers = vector.contents.array().tolist() or [0]
+        steps = {b - a for a, b in zip(numbers, numbers[1:])} or {1}
+        return (numbers[0], steps.pop()) if len(steps) == 1 else None
+    scalars = [_scalar(operand) for operand in vector.operands]
+    if vector.head.kind == "Range" and scalars[0] is not None and scalars[2] is not None:
+        return scalars[0], scalars[2]
+    if vector.head.kind not in ("Add", "Mul") or vector.operands[0] is None or scalars[1] is None:
+        return None
+    if (inner := _spacing(vector.operands[0])) is None:
+        return None
+    if vector.head.kind == "Add":
+        return inner[0] + scalars[1], inner[1]
+    return inner[0] * scalars[1], inner[1] * scalars[1]
+
+
+def _scalar(term: Term | None) -> Int | None:
+    if term is None or term.fact.dims != () or term.fact.elements is None:
+        return None
+    number: Int = term.fact.elements[0]
+    return number
+
+
+def _window(step: Step, first: Int, length: Int, stride: Int) -> tuple[Int, ...]:
+    """The indices that are taken on one axis, as a key."""
+    return step.sizes.all_canonical(
+        (first if length != 0 else 0, length, 1 if length in (0, 1) else stride)
+    )
+
+
+def _sliced(data: Term, windows: Mapping[int, Hashable]) -> Application:
+    """Slices on different axes are one Slice."""
+    source, inner = data.source_of(SLICE), data.head.details
+    if source is not None and source.fact.dims is not None and isinstance(inner, tuple):
+        if windows.keys().isdisjoint(dict(inner)):
+            data, windows = source, {**dict(inner), **windows}
+    return Application(Head(SLICE, tuple(sorted(windows.items()))), (data,))
 
 
 def _bounds(step: Step) -> list[SliceBound] | None:

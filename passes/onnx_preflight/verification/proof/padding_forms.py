@@ -1,0 +1,85 @@
+"""The normal form of a Pad: a window on a tensor that goes on for ever in its mode's way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from onnx_preflight.analysis import Int, at_least
+from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.verification.proof.terms import Head, Term
+
+PAD = "pad"
+
+
+class _Window(NamedTuple):
+    """On each axis, the index that comes first, which may be negative, and how many follow."""
+
+    mode: str
+    firsts: tuple[Int, ...]
+    lengths: tuple[Int, ...]
+
+
+def amounts(step: Step) -> list[tuple[Int, Int]] | None:
+    """What a Pad adds before and after each axis of its data."""
+    dims, pads = step.data.fact.dims, step.vector(1)
+    if dims is None or pads is None:
+        return None
+    axes = range(len(dims)) if step.operand(3) is None else step.vector(3)
+    numbers = [
+        a % len(dims) for a in axes or () if isinstance(a, int) and -len(dims) <= a < len(dims)
+    ]
+    if not len(pads) == 2 * len(axes or ()) == 2 * len(set(numbers)):
+        return None
+    given = dict(zip(numbers, zip(pads, pads[len(numbers) :])))
+    return [given.get(axis, (0, 0)) for axis in range(len(dims))]
+
+
+def padded(step: Step, pads: list[tuple[Int, Int]]) -> Form | None:
+    dims, value = step.data.fact.dims or (), step.operand(2)
+    mode = step.node.attributes.get_string("mode", "constant")
+    if not all(_is_window(mode, dim, *pair) for dim, pair in zip(dims, pads)):
+        return None
+    firsts = [-before for before, _ in pads]
+    lengths = [dim + before + after for dim, (before, after) in zip(dims, pads)]
+    only_adds = all(at_least(amount, 0) for pair in pads for amount in pair)
+    has_enough = mode == "constant" or all(
+        pair == (0, 0) or at_least(dim, _needed(mode, *pair)) for dim, pair in zip(dims, pads)
+    )
+    runs = runs_if(only_adds and has_enough and (value is None or value.fact.count == 1))
+    return Form(_windowed(step, mode, firsts, lengths, (step.data, value)), runs)
+
+
+def narrowed(step: Step, source: Term, parts: Mapping[int, tuple[Int, Int]]) -> Form | None:
+    """A part of a Pad's result, given as first index and length by axis, is another Pad's."""
+    window = source.head.details
+    if not isinstance(window, _Window):
+        return None
+    firsts, lengths = list(window.firsts), list(window.lengths)
+    for axis, (first, length) in parts.items():
+        firsts[axis] += first
+        lengths[axis] = length
+    return Form(_windowed(step, window.mode, firsts, lengths, source.operands), Runs.ALWAYS)
+
+
+def _windowed(
+    step: Step, mode: str, firsts: list[Int], lengths: list[Int], operands: tuple[Term | None, ...]
+) -> Application:
+    window = _Window(mode, step.sizes.all_canonical(firsts), step.sizes.all_canonical(lengths))
+    return Application(Head(PAD, window), operands)
+
+
+def _is_window(mode: str, dim: Int, before: Int, after: Int) -> bool:
+    """Pad crops first: [1, 2] by (2, -1) reflects only the 1, and the endless tensor has a 2."""
+    if mode == "constant":
+        return True
+    if mode not in ("edge", "reflect") or not isinstance(before, int) or not isinstance(after, int):
+        return False
+    crop = max(-before, 0) + max(-after, 0)
+    return not crop or max(before, after) <= 0 or at_least(dim, crop + _needed(mode, before, after))
+
+
+def _needed(mode: str, before: Int, after: Int) -> int:
+    """How many elements an axis must have for a mode to repeat."""
+    assert isinstance(before, int) and isinstance(after, int)
+    return 1 if mode == "edge" else max(before, after) + 1
