@@ -73,7 +73,10 @@ def measure(name, variant, target, scratch):
         return {"fault": f"fails: {variant} gave no model"}
     with started(target) as runtime:
         found = fault(
-            runtime, comparable(path, scratch), runs(name, scratch), LOOSE.get(name, RTOL)
+            runtime,
+            comparable(path, scratch),
+            runs(name, scratch),
+            LOOSE.get(name, max(RTOL, TARGETS[target].precision)),
         )
     cell = {"fault": found}
     if variant == "target":

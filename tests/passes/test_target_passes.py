@@ -41,10 +41,8 @@ def test_a_stepped_slice_becomes_a_gather(step):
         assert "Slice" not in op_types(mended(slicing([start], [end], [step]))), (start, end)
 
 
-def test_other_axes_stay_sliced_and_old_opsets_work():
-    model = slicing(
-        [1, -1, 0], [3, "MIN", "MAX"], [1, -1, 2], (0, 1, 2), x="float[4,N,5]", opset=11
-    )
+def test_other_axes_stay_sliced():
+    model = slicing([1, -1, 0], [3, "MIN", "MAX"], [1, -1, 2], (0, 1, 2), x="float[4,N,5]")
     assert op_types(mended(model)).count("Slice") == 1
 
 

@@ -37,4 +37,5 @@ MNN = Target(
     missing=needs_module("MNN", extra="mnn"),
     int32=True,
     single_file=True,
+    precision=1e-2,  # its Exp, Sigmoid and Tanh are short polynomials
 )

@@ -56,6 +56,8 @@ class Target:
             names of its ports, and returns a function from a feed to the list of results.
         missing: Says what to install, or None if the runtime is there.
         int32: Whether it narrows int64 to int32.
+        precision: The error that its approximations may leave, as a share of an output's largest
+            value. It is 0 where there is only rounding.
         single_file: Whether it needs the weights inside the model file.
     """
 
@@ -66,6 +68,7 @@ class Target:
     missing: Callable[[], str | None]
     int32: bool = False
     single_file: bool = False
+    precision: float = 0.0
 
     def hazards_at(self, node: ir.Node, facts: Analysis) -> Iterator[Hazard]:
         return (hazard for hazard in self.hazards if hazard.is_at(node, facts))

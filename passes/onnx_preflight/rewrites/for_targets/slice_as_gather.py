@@ -101,40 +101,40 @@ class _Indices:
     def build(self) -> ir.Value:
         bound, step = self._bound, self._bound.step
         assert isinstance(step, int)
-        start, count = bound.first(self._length), bound.length(self._length)
-        if isinstance(start, int) and isinstance(count, int) and count <= _MOST_LISTED:  # case 1
-            listed = start + step * np.arange(count, dtype=np.int64)
+        origin, count = bound.first(self._length), bound.length(self._length)
+        if isinstance(origin, int) and isinstance(count, int) and count <= _MOST_LISTED:  # case 1
+            listed = origin + step * np.arange(count, dtype=np.int64)
             return self._context.edit.constant(self._node.graph, listed)
 
         dim = self._op("Gather", self._op("Shape", self._node.inputs[0]), bound.axis)
-        first = self._clamped(bound.start, _STARTS, dim, least=0)
+        # As `SliceBound` computes them, so that the proof finds the same expressions.
+        start = self._from_front(bound.start, _STARTS, dim)
+        end = self._from_front(bound.end, _ENDS, dim)
+        first = start if at_least(bound.start, 0) else self._extreme("Max", start, 0)
         if bound.forward:
-            span = self._op("Sub", self._clamped(bound.end, _ENDS, dim, least=0), first)
+            end = dim if end is dim else self._extreme("Min", end, dim)
+            span = self._extreme("Min", end, self._op("Sub", end, start))
         else:
             first = self._extreme("Min", first, self._op("Sub", dim, 1))
-            span = self._op("Sub", first, self._clamped(bound.end, _ENDS, dim, least=-1))
+            span = self._extreme("Min", self._op("Add", first, 1), self._op("Sub", first, end))
         steps = self._extreme("Max", span, 0)
         if abs(step) > 1:
             steps = self._op("Div", self._op("Add", steps, abs(step) - 1), abs(step))
         return self._op("Add", self._op("Mul", self._op("Range", 0, steps, 1), step), first)
 
-    def _clamped(self, index: Int, operand: int, dim: ir.Value, least: int) -> ir.Value | int:
-        """A start or end, counted from the front and brought within `least` and `dim`."""
+    def _from_front(self, index: Int, operand: int, dim: ir.Value) -> ir.Value | int:
+        """A start or end, counted from the front. One that is past the axis comes to its edge."""
         if at_least(index, self._length) or (operand == _ENDS and index == INT32_MAX):
             return dim
-        if at_least(least - self._length, index) and at_least(-1, index):
-            return least
+        if at_least(-1 - self._length, index):
+            return -1
         given: ir.Value | int
         if isinstance(index, int):
             given = index
         else:
             vector = _as_int64(self._context, self._node, operand)
             given = self._op("Gather", vector, self._position)
-        if not at_least(index, 0):
-            return self._extreme("Max", self._op("Add", dim, given), least)
-        # A start past the end needs no clamp: the span is then negative.
-        is_forward_end = operand == _ENDS and self._bound.forward
-        return self._extreme("Min", dim, given) if is_forward_end else given
+        return given if at_least(index, 0) else self._op("Add", dim, given)
 
     def _extreme(self, op_type: str, a: ir.Value | int, b: ir.Value | int) -> ir.Value:
         if self._context.edit.opset(self._node.graph) >= 12:  # from here on they take integers

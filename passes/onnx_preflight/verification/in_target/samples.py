@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import onnx_ir as ir
 
@@ -52,14 +53,15 @@ def _generated(a: ModelUnderTest, ranges: dict[str, DimRange], seed: int) -> Ite
     first = InputSearch(generator, constraints, ranges, a.runtime, attempt).first()
     if first is None:
         return
-    yield generator.sample(first)
+    yield Sample(first.sizes, partial(generator.feed, first))
     # Equal dims stay equal. An odd size shows what a round one hides, and a double may be the
     # only other one that runs.
     for draw, (factor, more) in enumerate([(2, 0), (3, 1)], 1):
         sizes = {name: factor * size + more for name, size in first.sizes.items()}
         for grown in (sizes, *({name: size} for name, size in list(sizes.items())[-4:])):
             within = {n: _within(size, ranges.get(n, DimRange())) for n, size in grown.items()}
-            sample = generator.sample(replace(first.at(within), draw=draw))
+            recipe = replace(first.at(within), draw=draw)
+            sample = Sample(recipe.sizes, partial(generator.feed, recipe))
             with contextlib.suppress(RunError):
                 attempt(sample, None)
                 yield sample

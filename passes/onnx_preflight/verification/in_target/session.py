@@ -31,10 +31,17 @@ class TargetSession:
     def gap(self, feed: Feed, expected: Feed) -> Gap | None:
         """How the results differ from the expected ones, or None if only by rounding."""
         results = self.runtime.run(feed)
-        results = {name: self._widened(results[name], like) for name, like in expected.items()}
-        gap = compare_runs(expected, results, self._tolerance)
-        # Every kernel rounds in its own way here, so what is near is close enough.
-        return gap if gap.grade is Grade.APART else None
+        for name, like in expected.items():
+            result = self._widened(results[name], like)
+            gap = compare_runs({name: like}, {name: result}, self._tolerance)
+            # Every kernel rounds in its own way here, so what is near is close enough.
+            if gap.grade is Grade.APART and not self._is_approximation(gap, like):
+                return gap
+        return None
+
+    def _is_approximation(self, gap: Gap, like: object) -> bool:
+        rounds = isinstance(like, np.ndarray) and is_float(like) and not self._tolerance.given
+        return rounds and gap.share <= self.target.precision
 
     def _widened(self, result: object, like: object) -> object:
         """A runtime that has fewer types than ONNX gives its results in those that it has."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from itertools import pairwise
 
 import onnx_ir as ir
 
@@ -105,7 +106,7 @@ def _is_whole_shape(shape: Term) -> bool:
 
 
 def _strided(step: Step, indices: Term) -> Form | None:
-    """A Gather of evenly spaced indices is a Slice, if some Slice has taken them from such a dim."""
+    """A Gather of evenly spaced indices is a Slice, if a Slice has taken them from such a dim."""
     dims, axis = step.data.fact.dims, step.node.attributes.get_int("axis", 0)
     if not dims or not -len(dims) <= axis < len(dims) or len(indices.fact.dims or ()) != 1:
         return None
@@ -119,12 +120,12 @@ def _strided(step: Step, indices: Term) -> Form | None:
 
 
 def _spacing(vector: Term) -> tuple[Int, Int] | None:
-    """The first element of an int64 vector and the step to each next, if that is always the same."""
+    """The first element of an int64 vector and the step to each next, if that never changes."""
     if vector.fact.dtype != ir.DataType.INT64:
         return None
     if vector.contents is not None and vector.contents.is_array:
         numbers = vector.contents.array().tolist() or [0]
-        steps = {b - a for a, b in zip(numbers, numbers[1:])} or {1}
+        steps = {b - a for a, b in pairwise(numbers)} or {1}
         return (numbers[0], steps.pop()) if len(steps) == 1 else None
     scalars = [_scalar(operand) for operand in vector.operands]
     if vector.head.kind == "Range" and scalars[0] is not None and scalars[2] is not None:
