@@ -81,12 +81,36 @@ def test_weight_that_is_also_used_transposed_is_stored_once():
 @pytest.mark.parametrize(
     ("use", "ops", "stored"),
     [
-        ("y = Gather<axis=1>(f, i)", ["Gather", "Cast"], "f16"),
+        ("y = Gather<axis=1>(f, i)", ["Gather"], "f32"),
         ("e = Gather(f, i) y = MatMul(e, f)", ["Gather", "MatMul"], "f32"),
     ],
 )
 def test_embedding_table(use, ops, stored):
     text = f"g (int64[N] i) => (float[?,?] y) {{ f = Cast<to=1>(w) {use} }}"
+    after = precast(text, feeds=[{"i": [0]}, {"i": {"v": [3, -1, 0]}}], w=W)
+    assert op_types(after) == ops and floats(after) == [stored]
+
+
+@pytest.mark.parametrize(
+    ("body", "ops", "stored"),
+    [
+        ("r = Gather<axis=1>(w, i) y = Cast<to=1>(r)", ["Gather"], "f32"),
+        ("t = Transpose(w) r = Gather(t, i) y = Cast<to=1>(r)", ["Gather"], "f32"),
+        (
+            "r = Gather(w, i) e = Cast<to=1>(r) f = Cast<to=1>(w) y = MatMul(e, f)",
+            ["Gather", "MatMul"],
+            "f32",
+        ),
+        # The table is needed in 16 bits anyway, so it is not stored twice.
+        (
+            "r = Gather(w, i) e = Cast<to=1>(r) h = MatMul(r, w) f = Cast<to=1>(h) y = Add(e, f)",
+            ["Gather", "Cast", "MatMul", "Cast", "Add"],
+            "f16",
+        ),
+    ],
+)
+def test_table_whose_rows_are_cast(body, ops, stored):
+    text = f"g (int64[N] i) => (float[?,?] y) {{ {body} }}"
     after = precast(text, feeds=[{"i": [0]}, {"i": {"v": [3, -1, 0]}}], w=W)
     assert op_types(after) == ops and floats(after) == [stored]
 

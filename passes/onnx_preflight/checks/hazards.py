@@ -53,15 +53,15 @@ def _slice_findings(node: ir.Node, call: Call) -> Iterator[Finding]:
             )
             yield finding_at(node, Kind.AMBIGUOUS_SLICE, message, "End it at INT64_MIN to reverse.")
     clear = [bound for bound in bounds if not bound.ambiguous]
-    # On an axis that really is that long, a huge bound is an ordinary index.
-    sentinels = [
-        sentinel
-        for bound in clear
-        for sentinel in bound.sentinels
-        if not at_least(axis_length(call, bound.axis), abs(sentinel))
-    ]
+    sentinels = [x for bound in clear for x in _needless(bound, axis_length(call, bound.axis))]
     if sentinels:
         yield _sentinel_finding(node, sentinels, _sentinel_fix(call, clear))
+
+
+def _needless(bound: SliceBound, dim: Int) -> list[int]:
+    """Without an end that has no safer form, and huge bounds on an axis that is that long."""
+    sentinels = bound.sentinels[:-1] if bound.is_open_reversal(dim) else bound.sentinels
+    return [sentinel for sentinel in sentinels if not at_least(dim, abs(sentinel))]
 
 
 def _sentinel_finding(node: ir.Node, sentinels: Sequence[Int], fix: str) -> Finding:

@@ -17,10 +17,9 @@ from onnx_preflight.rewrites.support import (
     PassContext,
     RewritePass,
     WeightCast,
-    cast_rows,
+    cast_whole_tables,
     copy_notes,
     find_weight_casts,
-    looks_up_rows,
     repeat_move,
 )
 from onnx_preflight.storage import WidenedTensor
@@ -48,7 +47,7 @@ class PrecastWeightsPass(RewritePass):
 
     The weight is cast in chunks when the model is saved; the pass reads none of it.
 
-    1. A table that only feeds Gather stays 16-bit, and the gathered rows are cast.
+    1. A table whose gathered rows are cast is stored as fp32 too, so that no 16-bit op is left.
     2. A weight that several Casts share is stored once. Its other users keep the 16-bit one.
     3. Transposes and reshapes before the Cast are applied to the stored weight. Where that would
        store it twice or need much memory, they stay, and work on the fp32 weight.
@@ -61,27 +60,12 @@ class PrecastWeightsPass(RewritePass):
     name = "precast-weights"
 
     def rewrite(self, context: PassContext) -> None:
+        cast_whole_tables(context)  # case 1
         by_weight: dict[ir.Value, list[WeightCast]] = defaultdict(list)
         for cast in find_weight_casts(context):  # which sees to case 4
             by_weight[cast.weight].append(cast)
         for casts in by_weight.values():
-            if all(_is_only_looked_up(context.model, cast) for cast in casts):
-                _keep_table(context, casts)  # case 1
-            else:
-                _precast(context, casts)  # cases 2 and 3
-
-
-def _is_only_looked_up(model: ir.Model, cast: WeightCast) -> bool:
-    if cast.result.is_graph_output():
-        return False
-    return all(looks_up_rows(model, user, index) for user, index in cast.result.uses())
-
-
-def _keep_table(context: PassContext, casts: list[WeightCast]) -> None:
-    for cast in casts:
-        context.applied(cast.node, f"kept table {cast.weight.name} 16-bit; its rows are cast")
-        for gather, _ in cast.result.uses():
-            cast_rows(context.edit, gather, cast)
+            _precast(context, casts)  # cases 2 and 3
 
 
 def _precast(context: PassContext, casts: list[WeightCast]) -> None:

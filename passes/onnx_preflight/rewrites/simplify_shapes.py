@@ -22,6 +22,7 @@ from onnx_preflight.rewrites.support import (
     SizeTable,
     constant_target,
     does_nothing,
+    position_id_nodes,
     repeat_until_stable,
 )
 
@@ -41,7 +42,8 @@ class SimplifyShapesPass(RewritePass):
     4. Equal nodes over shapes and constants, such as masks and position tables, are shared.
     5. A tensor is not computed, or kept waiting, only to have its shape read.
 
-    Left alone: float math on data, random ops, and the nodes that delay lazy weights.
+    Left alone: float math on data, random ops, the nodes that delay lazy weights, and those by
+    which ONNX Runtime recognizes a position embedding.
     """
 
     name = "simplify-shapes"
@@ -66,6 +68,7 @@ class _Simplifier:
         self._sizes = SizeTable(context.edit)
         for value in root.inputs:
             self._sizes.note_input(value)
+        self._position_ids = position_id_nodes(context.model) if root is context.model.graph else ()
         self._node_by_key: ChainMap[Hashable, ir.Node] = ChainMap()
         self._shape_only: set[ir.Value] = set()  # values that depend on no input's data
         # For case 5: how many nodes ahead read each value's data, and when one last did.
@@ -97,7 +100,7 @@ class _Simplifier:
         must_stay = node.domain != "" or bodies or node in self._context.fragile or is_wait(node)
         if must_stay:
             self._keep(node, is_pure=False)
-        elif not self._simplify(node):
+        elif node in self._position_ids or not self._simplify(node):
             self._keep(node, is_pure=node.op_type not in RANDOM_OPS)
 
     def _simplify(self, node: ir.Node) -> bool:

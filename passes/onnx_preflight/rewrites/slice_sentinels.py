@@ -46,17 +46,23 @@ class _Axis:
     def is_unchanged(self) -> bool:
         return self.start == self.bound.start and self.end == self.bound.end
 
+    @property
+    def reads_dim(self) -> bool:
+        return isinstance(self.start, _FromDim) or isinstance(self.end, _FromDim)
+
 
 class ReplaceSliceSentinelsPass(NodePass):
     """Replace Slice starts and ends such as INT64_MAX by forms that are exact at every size.
 
     1. An axis that is taken whole is dropped, and a Slice that takes everything goes.
     2. A bound that an axis could really reach, such as 1e9, becomes `Min(dim, bound)`.
-    3. A bound beyond the axis becomes a constant where one is exact, or else the dim (`-dim - 1`
-       for the end of a reversal), read from one shared Shape.
+    3. A bound beyond the axis becomes a constant where one is exact, or else the dim, read from
+       one shared Shape.
+    4. A reversal of a dynamic axis gets a Slice of its own, if another axis has such a bound.
 
-    Left alone: a negative step that ends at INT64_MAX or INT32_MAX, which runtimes read
-    differently; steps of unknown sign; axes given at run time; dynamic dims before opset 10.
+    Left alone: the end of a reversal of a dynamic axis, since OpenVINO misreads `-dim - 1`; a
+    negative step that ends at INT64_MAX or INT32_MAX, which runtimes read differently; steps of
+    unknown sign; axes given at run time; dynamic dims before opset 10.
     """
 
     name = "slice-sentinels"
@@ -87,18 +93,25 @@ def _rewrite_slice(context: PassContext, node: ir.Node, data: ir.Value) -> None:
         context.edit.bypass(node, data)
         context.applied(node, "removed a Slice that takes everything")
         return
-    sentinels = [show_integer(x) for bound in bounds for x in bound.sentinels]
-    if not sentinels:
+    if not any(bound.sentinels for bound in bounds):
         return
     axes = [_plan_axis(context, node, i, bounds[i], dims[i]) for i in partial]
     if len(axes) == len(bounds) and all(axis.is_unchanged for axis in axes):
         return
+    kept_ends = [axis for axis in axes if axis.bound.is_open_reversal(dims[axis.position])]
+    if any(axis.reads_dim for axis in axes if axis not in kept_ends) and kept_ends:  # case 4
+        # tract misreads INT64_MIN in a vector of ends that is computed.
+        _IndexInputs(context, node, kept_ends, len(bounds)).slice_ahead()
+        axes = [axis for axis in axes if axis not in kept_ends]
     if _has_attribute_bounds(node):
         _set_attributes(context, node, axes)
     else:
         _IndexInputs(context, node, axes, len(bounds)).rebuild()
         _annotate_result(context, node.outputs[0])
-    context.applied(node, f"replaced {', '.join(dict.fromkeys(sentinels))} by the real bound")
+    stay = [axis.end for axis in kept_ends]
+    replaced = [x for bound in bounds for x in bound.sentinels if x not in stay] or stay
+    shown = ", ".join(dict.fromkeys(map(show_integer, replaced)))
+    context.applied(node, f"replaced {shown} by the real bound")
 
 
 def _has_attribute_bounds(node: ir.Node) -> bool:
@@ -123,6 +136,10 @@ def _plan_axis(
         context.left(node, "the sign of its step is not known before the run")
         return unchanged
     start = _exact_form(bound.start, dim, forward=bound.forward, is_end=False)
+    if bound.is_open_reversal(dim):
+        reason = "no other end for the reversal of a dynamic axis is right in every runtime"
+        context.left(node, f"kept {show_integer(bound.end)}: {reason}")
+        return _Axis(position, bound, start, bound.end)
     end = _exact_form(bound.end, dim, forward=bound.forward, is_end=True)
     if _has_attribute_bounds(node) and (isinstance(start, _FromDim) or isinstance(end, _FromDim)):
         context.left(node, "before opset 10 a bound cannot be a dynamic dim; raise the opset")
@@ -145,7 +162,7 @@ def _exact_form(index: Int, dim: Int, *, forward: bool, is_end: bool) -> Int | _
         return dim if isinstance(dim, int) else _FromDim(negative=False)
     if forward or not is_end:
         return 0
-    return -dim - 1 if isinstance(dim, int) else _FromDim(negative=True)
+    return -dim - 1 if isinstance(dim, int) else index
 
 
 def _is_beyond_axis(index: int, dim: Int, *, is_end: bool) -> bool:
@@ -189,18 +206,26 @@ class _IndexInputs:
         self._was_int64 = context.facts[node.inputs[_ENDS]].dtype == ir.DataType.INT64
 
     def rebuild(self) -> None:
-        node, axes = self._node, self._axes
-        wanted: dict[int, list[Int | _FromDim]] = {
-            _STARTS: [axis.start for axis in axes],
-            _ENDS: [axis.end for axis in axes],
-            _AXES: [axis.bound.axis for axis in axes],
-            _STEPS: [axis.bound.step for axis in axes],
-        }
-        drops_an_axis = len(axes) < self._old_count  # the default axes are then wrong
-        for index, entries in wanted.items():
+        node = self._node
+        drops_an_axis = len(self._axes) < self._old_count  # the default axes are then wrong
+        for index, entries in self._wanted().items():
             old = node.inputs[index] if index < len(node.inputs) else None
             if old is not None or (index == _AXES and drops_an_axis):
                 self._edit.set_input(node, index, self._vector(old, entries))
+
+    def slice_ahead(self) -> None:
+        """Slice these axes in a new node, which the old one then reads."""
+        node = self._node
+        indices = [self._vector(node.inputs[i], entries) for i, entries in self._wanted().items()]
+        self._edit.set_input(node, 0, self._edit.insert(node, "Slice", [node.inputs[0], *indices]))
+
+    def _wanted(self) -> dict[int, list[Int | _FromDim]]:
+        return {
+            _STARTS: [axis.start for axis in self._axes],
+            _ENDS: [axis.end for axis in self._axes],
+            _AXES: [axis.bound.axis for axis in self._axes],
+            _STEPS: [axis.bound.step for axis in self._axes],
+        }
 
     def _vector(self, old: ir.Value | None, entries: list[Int | _FromDim]) -> ir.Value:
         if old is not None and self._was_int64 and tuple(entries) == self._facts[old].elements:

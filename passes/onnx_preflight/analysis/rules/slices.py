@@ -49,6 +49,11 @@ class SliceBound(NamedTuple):
     def sentinels(self) -> list[int]:
         return [x for x in (self.start, self.end) if isinstance(x, int) and is_sentinel(x)]
 
+    def is_open_reversal(self, dim: Int) -> bool:
+        """Whether it runs back along a dynamic axis to an end such as INT64_MIN."""
+        has_far_end = isinstance(self.end, int) and self.end < 0 and is_sentinel(self.end)
+        return self.backward and has_far_end and not isinstance(dim, int)
+
     def first(self, dim: Int) -> Int:
         """The index of the first element taken, if any is."""
         start = maximum(_from_front(self.start, dim), 0)

@@ -9,6 +9,7 @@ from onnx_preflight.rewrites.support.growth import GrowthBudget
 from onnx_preflight.rewrites.support.narrow_weights import (
     WeightCast,
     cast_rows,
+    cast_whole_tables,
     find_weight_casts,
     looks_up_rows,
     repeat_move,
@@ -23,6 +24,7 @@ from onnx_preflight.rewrites.support.ort_quirks import (
     unfused_residuals,
 )
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
+from onnx_preflight.rewrites.support.position_ids import position_id_nodes
 from onnx_preflight.rewrites.support.size_table import SizeTable
 from onnx_preflight.rewrites.support.veils import veil_inputs
 
@@ -36,6 +38,7 @@ __all__ = [
     "SizeTable",
     "WeightCast",
     "cast_rows",
+    "cast_whole_tables",
     "constant_target",
     "copy_notes",
     "does_nothing",
@@ -45,6 +48,7 @@ __all__ = [
     "mend_oversized_constants",
     "misinfers_slices",
     "oversized_constants",
+    "position_id_nodes",
     "repeat_move",
     "repeat_until_stable",
     "scan_outputs",

@@ -11,6 +11,7 @@ from onnx_preflight.analysis import NARROW_FLOATS, behind_moves
 from onnx_preflight.graph import all_nodes, is_op, stored_tensor
 from onnx_preflight.rewrites.support.context import PassContext
 from onnx_preflight.rewrites.support.editor import Editor
+from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.storage import SparseTensor
 
 _FLOAT = ir.DataType.FLOAT
@@ -60,6 +61,53 @@ def cast_rows(edit: Editor, gather: ir.Node, cast: WeightCast) -> None:
     narrow_gather.name = gather.name
     gather.name = edit.names.fresh("pf_cast")
     edit.become(gather, "Cast", [rows], to=int(_FLOAT))
+
+
+def cast_whole_tables(context: PassContext) -> None:
+    """Turn Cast(Gather(table)) into Gather(Cast(table)), where the 16-bit table can then go."""
+    edit = context.edit
+    only_widened: dict[ir.Value, bool] = {}
+    for gather in [node for node in all_nodes(context.model) if is_op(node, "Gather")]:
+        table, _ = behind_moves(gather.inputs[0] if len(gather.inputs) == 2 else None)
+        tensor = stored_tensor(table, context.model)
+        if table is None or tensor is None or tensor.dtype not in NARROW_FLOATS:
+            continue
+        if table not in only_widened:
+            only_widened[table] = _is_only_widened(context, table)
+        if not only_widened[table] or isinstance(tensor, SparseTensor):
+            continue
+        casts = gather.outputs[0].consumers()
+        if not all(_widens(context, cast) for cast in casts):
+            continue
+        for cast in casts:
+            wide = edit.insert(cast, "Cast", gather.inputs[:1], to=int(_FLOAT))
+            edit.become(cast, "Gather", [wide])
+            edit.set_input(cast, 1, gather.inputs[1])
+            cast.attributes.update(gather.attributes)
+            copy_notes(cast, gather)
+        if casts:
+            casts[0].name, gather.name = gather.name, casts[0].name
+
+
+def _is_only_widened(context: PassContext, weight: ir.Value) -> bool:
+    """Whether every use of a weight ends in a Cast to fp32, after moves and lookups only."""
+    pending = [weight]
+    while pending:
+        value = pending.pop()
+        if value.is_graph_output():
+            return False
+        for user, index in value.uses():
+            if index != 0 or len(user.outputs) != 1:
+                return False
+            if is_op(user, "Gather") or user in behind_moves(user.outputs[0])[1]:
+                pending.append(user.outputs[0])
+            elif not _widens(context, user):
+                return False
+    return True
+
+
+def _widens(context: PassContext, node: ir.Node) -> bool:
+    return is_op(node, "Cast", "CastLike") and _target_type(context, node) == _FLOAT
 
 
 def repeat_move(edit: Editor, before: ir.Node, move: ir.Node, wide: ir.Value) -> ir.Value:

@@ -66,7 +66,7 @@ class SizeTable:
         """Build another way to a node's int64 result, if one takes fewer nodes or reads an input.
 
         1. A Shape that equals an input's reads that input.
-        2. A single size is read from an input, or reshaped from the same size at the other rank.
+        2. A single size is read from an input, or made from the same size at the other rank.
         3. A vector at the end of a long chain of moves becomes one Concat of its sizes.
         """
         assert fact.elements is not None and fact.dims is not None
@@ -132,12 +132,18 @@ class SizeTable:
         if wanted not in self.computed:
             other = self._at_other_rank(size, rank)
             if other is not None and not self._is_input_dim(size):
-                target = self._edit.integers(before.graph, [1] * rank)
-                value = self._edit.insert(before, "Reshape", [other, target])
+                value = self._at_rank(before, other, rank)
             else:
                 value = self._read_dim(before, self._first_dim[size], rank)
             self.note_computed(value, wanted)
         return self.computed[wanted]
+
+    def _at_rank(self, before: ir.Node, size: ir.Value, rank: int) -> ir.Value:
+        # Not a Reshape: ONNX Runtime's symbolic inference fails on a scalar that one makes.
+        edit, op_type = self._edit, "Squeeze" if rank == _SCALAR else "Unsqueeze"
+        if edit.opset(before.graph) < 13:
+            return edit.insert(before, op_type, [size], axes=[0])
+        return edit.insert(before, op_type, [size, edit.integers(before.graph, [0])])
 
     def _read_dim(self, before: ir.Node, dim: _Dim, rank: int) -> ir.Value:
         dims = self._facts[dim.tensor].dims

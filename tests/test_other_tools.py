@@ -1,0 +1,81 @@
+"""What ONNX Runtime's own tools do with a model, they still do after the default rewrite."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from onnxruntime.quantization import quant_pre_process, quantize_dynamic
+from onnxruntime.tools.mobile_helpers import usability_checker
+from onnxruntime.transformers.optimizer import optimize_by_fusion
+
+import onnx_preflight as pf
+from support import op_types, parse, run
+
+
+def both(folder, text, *, opset=17, **options):
+    """The paths of a model and of its rewrite."""
+    original, result = folder / "original.onnx", folder / "result.onnx"
+    ir.save(parse(text, opset=opset, ir_version=8), original)
+    pf.rewrite(original, result, prove_only=True, **options)
+    return original, result
+
+
+@pytest.mark.parametrize("opset", [12, 15])
+def test_quant_pre_process_takes_a_size_that_is_wanted_at_two_ranks(tmp_path, opset):
+    text = """g (float[N] x, float[N,2] w) => (float[?,2] z, float[?,4] h, int64[?] r)
+        <int64 zero = {0}, int64 one = {1}, int64[1] s = {1}, int64[1] e = {MAX}, int64[1] a = {0}>
+        { nz = NonZero(x)  t = Transpose(nz)  g = GatherND(w, t)  z = Slice(g, s, e, a)
+          h = Concat<axis=1>(g, g)  sh = Shape(h)  n = Gather(sh, zero)  k = Cast<to=7>(n)
+          r = Range(zero, k, one) }"""
+    feed = {"x": np.float32([1, 0, 2]), "w": np.ones((3, 2), np.float32)}
+    for path in both(tmp_path, text, opset=opset):
+        quant_pre_process(path, tmp_path / "ready.onnx", skip_optimization=True)
+        assert run(tmp_path / "ready.onnx", feed)[2].tolist() == [0, 1]
+
+
+def test_quantize_dynamic_takes_a_table_that_was_16_bit(tmp_path):
+    text = """g (int64[T] i) => (float[T,2] y) <float16[2,2] w = {15360, 14336, 16384, 16896}>
+        { f = Cast<to=1>(w)  r = Gather(f, i)  y = Neg(r) }"""
+    quantize_dynamic(both(tmp_path, text)[1], tmp_path / "int8.onnx")
+    (y,) = run(tmp_path / "int8.onnx", {"i": np.int64([1, 0])})
+    np.testing.assert_allclose(y, [[-2, -3], [-1, -0.5]], atol=0.02)
+
+
+BERT = """e = Unsqueeze(t, z)  p = Slice(pos, z, e, one, one)  c = Gather(place, p)
+    b = Gather(kind, seg)  ab = Add(a, b)  sum = Add(ab, c)"""
+DISTILBERT = """k = Cast<to=7>(t)  r = Range(i0, k, i1)  u = Unsqueeze(r, z)  sh2 = Shape(ids)
+    p = Expand(u, sh2)  c = Gather(place, p)  sum = Add(a, c)"""
+
+
+@pytest.mark.parametrize("positions", [BERT, DISTILBERT], ids=["bert", "distilbert"])
+def test_transformer_optimizer_fuses_the_embeddings(tmp_path, positions):
+    # The optimizer wants an Attention after the embeddings. `seg` comes first and is measured
+    # first, so that the length is at hand in another form.
+    text = f"""g (int64[B,T] seg, int64[B,T] ids, int32[B,T] mask)
+        => (float[B,T,2] y, int64[1] length)
+        <float[3,2] word = {{1, 2, 3, 5, 8, 13}}, float[2,2] kind = {{1, 0, 0, 3}},
+         float[4,2] place = {{0, 1, 2, 4, 1, 7, 3, 3}}, int64[1,4] pos = {{0, 1, 2, 3}},
+         int64[1] z = {{0}}, int64[1] one = {{1}}, int64 i0 = {{0}}, int64 i1 = {{1}},
+         float[2] gain = {{1, 2}}, float[2] bias = {{0, 1}}, float[6] qkv_bias = {{0, 0, 0, 0, 0, 0}},
+         float[2,6] qkv = {{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}}>
+        {{ length = Shape<start=1>(seg)  sh = Shape(ids)  t = Gather<axis=0>(sh, i1)
+           a = Gather(word, ids)  {positions}  n = LayerNormalization<axis=-1>(sum, gain, bias)
+           y = com.microsoft.Attention<num_heads=1>(n, qkv, qkv_bias, mask) }}"""
+    for path in both(tmp_path, text):
+        fused = optimize_by_fusion(onnx.load(path), "bert").model
+        assert Counter(node.op_type for node in fused.graph.node)["EmbedLayerNormalization"] == 1
+
+
+def test_mobile_usability_checker_finds_one_partition(tmp_path):
+    text = """g (float[1,1,H,W] x) => (float[1,1,?,?] y)
+        <float[0] roi = {}, float[4] scales = {1, 1, 2, 2}>
+        { a = Relu(x)
+          b = Resize<mode="nearest", coordinate_transformation_mode="asymmetric",
+                     nearest_mode="floor">(a, roi, scales)  y = Sigmoid(b) }"""
+    _, result = both(tmp_path, text, opset=13, dims={"H": 2, "W": 2})
+    model = onnx.shape_inference.infer_shapes(onnx.load(result))
+    assert op_types(ir.from_proto(model)) == ["Relu", "Resize", "Sigmoid"]
+    partitions = usability_checker.check_nnapi_partitions(model, require_fixed_input_sizes=True)
+    assert (partitions.num_partitions, partitions.num_supported_nodes) == (1, 3)
