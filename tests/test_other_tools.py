@@ -35,6 +35,17 @@ def test_quant_pre_process_takes_a_size_that_is_wanted_at_two_ranks(tmp_path, op
         assert run(tmp_path / "ready.onnx", feed)[2].tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("step", [-1, -2])
+def test_quant_pre_process_measures_a_flip(tmp_path, step):
+    text = f"""g (float[B,5] x) => (float[B,?] y)
+        <int64[1] s = {{-1}}, int64[1] e = {{MIN}}, int64[1] a = {{1}}, int64[1] t = {{{step}}}>
+        {{ flipped = Slice(x, s, e, a, t)  y = Neg(flipped) }}"""
+    for path in both(tmp_path, text):
+        quant_pre_process(path, tmp_path / "ready.onnx", skip_optimization=True)
+        (flip, _) = ir.load(tmp_path / "ready.onnx").graph
+        assert flip.outputs[0].shape[1] == len(range(5)[::step])
+
+
 def test_quantize_dynamic_takes_a_table_that_was_16_bit(tmp_path):
     text = """g (int64[T] i) => (float[T,2] y) <float16[2,2] w = {15360, 14336, 16384, 16896}>
         { f = Cast<to=1>(w)  r = Gather(f, i)  y = Neg(r) }"""

@@ -108,7 +108,7 @@ def _rewrite_slice(context: PassContext, node: ir.Node, data: ir.Value) -> None:
     else:
         _IndexInputs(context, node, axes, len(bounds)).rebuild()
         _annotate_result(context, node.outputs[0])
-    stay = [axis.end for axis in kept_ends]
+    stay = [axis.bound.end for axis in kept_ends]
     replaced = [x for bound in bounds for x in bound.sentinels if x not in stay] or stay
     shown = ", ".join(dict.fromkeys(map(show_integer, replaced)))
     context.applied(node, f"replaced {shown} by the real bound")
@@ -141,6 +141,8 @@ def _plan_axis(
         context.left(node, f"kept {show_integer(bound.end)}: {reason}")
         return _Axis(position, bound, start, bound.end)
     end = _exact_form(bound.end, dim, forward=bound.forward, is_end=True)
+    if bound.backward and isinstance(dim, int) and end != bound.end and end == -dim - 1:
+        start, end = _static_reversal(start, dim)
     if _has_attribute_bounds(node) and (isinstance(start, _FromDim) or isinstance(end, _FromDim)):
         context.left(node, "before opset 10 a bound cannot be a dynamic dim; raise the opset")
         start = bound.start if isinstance(start, _FromDim) else start
@@ -163,6 +165,18 @@ def _exact_form(index: Int, dim: Int, *, forward: bool, is_end: bool) -> Int | _
     if forward or not is_end:
         return 0
     return -dim - 1 if isinstance(dim, int) else index
+
+
+def _static_reversal(start: Int | _FromDim, dim: int) -> tuple[Int | _FromDim, int]:
+    """The start and end of a reversal that runs to the front of a static axis.
+
+    ONNX Runtime's symbolic inference, on which its quantizer relies, adds the dim twice to a
+    negative end and clamps both bounds to [0, dim]. It finds no element between -1 and `-dim - 1`,
+    and all between `dim` and `-2 * dim`. Runtimes clamp both pairs to the same.
+    """
+    if is_sentinel(2 * dim):
+        return start, -dim - 1
+    return dim if start in (-1, dim - 1) else start, -2 * dim
 
 
 def _is_beyond_axis(index: int, dim: Int, *, is_end: bool) -> bool:
