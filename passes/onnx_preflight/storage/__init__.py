@@ -5,7 +5,15 @@ Imports run down this list: `writing`, `reading`, `conversion`, `tensors`, `prot
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
 from onnx_preflight.storage.reading import LoadedModel, load, load_with_size
-from onnx_preflight.storage.tensors import Chunk, FileTensor, SparseTensor, WidenedTensor, chunks_of
+from onnx_preflight.storage.tensors import (
+    Chunk,
+    FileTensor,
+    SparseTensor,
+    WidenedTensor,
+    chunks_of,
+    equal_tensors,
+    is_transpose_of,
+)
 from onnx_preflight.storage.writing import (
     ARRAYS,
     PICTURE,
@@ -32,8 +40,10 @@ __all__ = [
     "WidenedTensor",
     "check_not_a_sample",
     "chunks_of",
+    "equal_tensors",
     "from_proto",
     "is_one_of",
+    "is_transpose_of",
     "load",
     "load_with_size",
     "prefer_external_data",

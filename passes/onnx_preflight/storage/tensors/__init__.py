@@ -1,5 +1,6 @@
 """Tensors that hold no data, the files that they read from, and their places in a model."""
 
+from onnx_preflight.storage.tensors.comparison import equal_tensors, is_transpose_of
 from onnx_preflight.storage.tensors.slots import Slot, tensor_slots
 from onnx_preflight.storage.tensors.sources import Source, Span, hold_sources
 from onnx_preflight.storage.tensors.sparse import SparseTensor, hide_sparse, restore_sparse
@@ -22,8 +23,10 @@ __all__ = [
     "StreamedTensor",
     "WidenedTensor",
     "chunks_of",
+    "equal_tensors",
     "hide_sparse",
     "hold_sources",
+    "is_transpose_of",
     "restore_sparse",
     "streamed",
     "tensor_slots",

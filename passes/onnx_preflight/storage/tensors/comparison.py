@@ -1,0 +1,144 @@
+"""Finding tensors with the same bytes, in flat memory and without reading those that differ."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from onnx_preflight.errors import InputError
+from onnx_preflight.storage.tensors.sources import CHUNK
+from onnx_preflight.storage.tensors.sparse import SparseTensor
+from onnx_preflight.storage.tensors.streams import FileTensor, chunks_of, streamed
+from onnx_preflight.storage.tensors.widened import WidenedTensor
+
+Key = TypeVar("Key")
+
+_SAMPLE_BYTES = 64  # at each end of a tensor
+_BLOCK_BYTES = 16 << 20  # how much of a transposed matrix is put together at a time
+_UNREADABLE = (InputError, OSError, ValueError)  # a data file is missing, or too short
+
+
+def equal_tensors(tensors: Mapping[Key, ir.TensorProtocol]) -> list[list[Key]]:
+    """The groups of two or more keys whose tensors agree in type, shape and every bit.
+
+    A tensor is read whole only if another has its first and last bytes too. Strings, sparse
+    tensors and those that cannot be read equal no other.
+    """
+    groups = [[key for key, tensor in tensors.items() if _has_bytes(tensor)]]
+    for feature in (_declaration, _ends):
+        groups = _split(groups, tensors, feature)
+    sampled_whole = [group for group in groups if tensors[group[0]].nbytes <= _SAMPLE_BYTES]
+    larger = [group for group in groups if tensors[group[0]].nbytes > _SAMPLE_BYTES]
+    return sampled_whole + _split(larger, tensors, _digest)
+
+
+def is_transpose_of(a: ir.TensorProtocol, b: ir.TensorProtocol) -> bool:
+    """Whether two matrices are each other's transpose, bit for bit."""
+    dims = a.shape.numpy()
+    if a.dtype != b.dtype or len(dims) != 2 or b.shape.numpy() != dims[::-1]:
+        return False
+    if not (_has_bytes(a) and _has_bytes(b) and a.size and a.dtype.bitwidth in (8, 16, 32, 64)):
+        return False
+    try:
+        return _corners(a) == _corners(b) and _digest(a) == _hash(_transposed_blocks(b))
+    except _UNREADABLE:
+        return False
+
+
+def _split(
+    groups: Iterable[Sequence[Key]],
+    tensors: Mapping[Key, ir.TensorProtocol],
+    feature: Callable[[ir.TensorProtocol], Hashable],
+) -> list[list[Key]]:
+    """Divide each group by a feature, and drop what is then alone."""
+    found: dict[Hashable, list[Key]] = defaultdict(list)
+    for number, group in enumerate(groups):
+        for key in group:
+            try:
+                found[number, feature(tensors[key])].append(key)
+            except _UNREADABLE:
+                continue
+    return [group for group in found.values() if len(group) > 1]
+
+
+def _has_bytes(tensor: ir.TensorProtocol) -> bool:
+    is_sparse = type(tensor) is SparseTensor
+    return not is_sparse and tensor.dtype not in (ir.DataType.STRING, ir.DataType.UNDEFINED)
+
+
+def _declaration(tensor: ir.TensorProtocol) -> Hashable:
+    return tensor.dtype, tensor.shape.numpy()
+
+
+def _ends(tensor: ir.TensorProtocol) -> tuple[bytes, bytes]:
+    """The first and the last bytes. Those of a large widened tensor are its source's."""
+    if tensor.nbytes <= _SAMPLE_BYTES:
+        whole = b"".join(chunks_of(tensor))
+        return whole, whole
+    tensor = streamed(_source(tensor))
+    if type(tensor) is FileTensor and tensor.nbytes >= _SAMPLE_BYTES:
+        span = tensor.span
+        last = span.offset + span.length - _SAMPLE_BYTES
+        return span.source.read(span.offset, _SAMPLE_BYTES), span.source.read(last, _SAMPLE_BYTES)
+    head = tail = b""
+    for chunk in chunks_of(tensor):
+        head = head or bytes(chunk[:_SAMPLE_BYTES])
+        tail = (tail + bytes(chunk[-_SAMPLE_BYTES:]))[-_SAMPLE_BYTES:]
+    return head, tail
+
+
+def _source(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    return tensor.narrow if type(tensor) is WidenedTensor else tensor
+
+
+def _corners(matrix: ir.TensorProtocol) -> tuple[bytes, bytes]:
+    """The first and the last element, which transposing leaves in place."""
+    source = _source(matrix)
+    head, tail = _ends(source)
+    width = int(source.dtype.itemsize)
+    return head[:width], tail[-width:]
+
+
+def _digest(tensor: ir.TensorProtocol) -> bytes:
+    return _hash(chunks_of(tensor))
+
+
+def _hash(chunks: Iterable[bytes | memoryview]) -> bytes:
+    state = hashlib.sha256()
+    for chunk in chunks:
+        state.update(chunk)
+    return state.digest()
+
+
+def _transposed_blocks(matrix: ir.TensorProtocol) -> Iterator[memoryview]:
+    """The bytes of the transpose. Reads the matrix once for each block of columns."""
+    rows, columns = matrix.shape.numpy()
+    width = int(matrix.dtype.itemsize)
+    step = min(columns, max(1, _BLOCK_BYTES // (rows * width)))
+    buffer = np.empty((step, rows), f"u{width}")
+    for first in range(0, columns, step):
+        block, done = buffer[: columns - first], 0
+        for some in _rows(matrix):
+            block[:, done : done + len(some)] = some[:, first : first + step].T
+            done += len(some)
+        yield block.data.cast("B")
+
+
+def _rows(matrix: ir.TensorProtocol) -> Iterator[NDArray[np.generic]]:
+    """A matrix in pieces of whole rows, as unsigned integers."""
+    columns, width = matrix.shape.numpy()[1], int(matrix.dtype.itemsize)
+    row_bytes = columns * width
+    pending = bytearray()
+    for chunk in itertools.chain(chunks_of(matrix), [b""]):
+        pending += chunk
+        if len(pending) >= 4 * CHUNK or not chunk:
+            whole = len(pending) // row_bytes * row_bytes
+            yield np.frombuffer(pending[:whole], f"u{width}").reshape(-1, columns)
+            del pending[:whole]
