@@ -217,3 +217,9 @@ def test_an_inlined_branch_keeps_what_would_stop_the_load():
             none = Shape<start=1>(x) target = Concat<axis=0>(any, none) a = Reshape<allowzero=1>(x, target)
         }, else_branch = e () => (float[?,?] b) { b = Neg(x) }> }"""
     assert "If" not in op_types(rewritten(GuardedFoldConstantsPass(), text))
+
+
+def test_an_operand_that_a_later_node_shows_to_be_constant():
+    text = """g (float[N] x, float[2,3] w) => (int32[1] n, float[3] y) <int64[1] base = {-1}> {
+        s = Shape(x)  p = Pow(base, s)  n = Cast<to=6>(p)  y = MatMul(x, w) }"""
+    rewritten(pf.pipeline(), text)

@@ -161,7 +161,9 @@ class _Folder:
         if size is None or not self._has_exact_operands(node):
             return
         if exact := facts.unwrapped(node):
-            context.left(node, _dispute_warning(facts, node, exact), warning=True)
+            # They are not numbers if only a later node showed the operands to be constant.
+            if any(isinstance(number, int) for number in exact):
+                context.left(node, _dispute_warning(facts, node, exact), warning=True)
             return
         freed = self._freed_tensors(node, size)
         if freed is None or not self._is_affordable(node, size, freed):
