@@ -215,19 +215,20 @@ class InputSearch:
     def _basics(self, base: Recipe) -> _Plan:
         """Long, single and empty inputs, and different sizes for dims that only share a name."""
         space, twins = self._space, list(self._constraints.twins)
-        most = max(_PROVEN_BUDGET / 16, 3 * self._seconds(base.sizes))
+        twins = twins[:2] + twins[2:][-2:]  # a decoder has dozens, which are used alike
+        most = min(max(_PROVEN_BUDGET / 16, 3 * self._seconds(base.sizes)), _PROVEN_BUDGET / 2)
         yield self._roomy(_styled(base, Style.LEFT_PADDED, 2), most)
         yield self._move(base, dict.fromkeys(space.free, 1))
         yield self._move(base, dict.fromkeys(space.new or space.long[-1:], 0))
         sizes = self._constraints.with_twins(base.sizes)
-        apart = {twin: sizes[twin] + 1 + n % 8 for n, twin in enumerate(twins) if twin in sizes}
+        apart = {twin: sizes[twin] + 1 + n for n, twin in enumerate(twins) if twin in sizes}
         apart = {twin: size for twin, size in apart.items() if space.allows({twin: size})}
         yield self._move(base.at(apart), {})
         yield self._try(_styled(base, Style.WIDE, 1))
         yield self._move(base, dict.fromkeys(space.free, 0))
         for size, name in itertools.product((1, 0), space.free[:8]):
             yield self._move(base, {name: size})
-        for twin in list(apart)[:8]:
+        for twin in apart:
             for size in (apart[twin], max(sizes[twin] - 1, 1)):
                 yield self._move(base, {twin: size})
 
