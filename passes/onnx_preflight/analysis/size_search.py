@@ -18,10 +18,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from onnx_preflight.analysis.facts import Need, Requirement
-from onnx_preflight.analysis.symbolic import Expr, Int, Symbol, evaluate, symbols_of
+from onnx_preflight.analysis.symbolic import Atom, Expr, Int, Symbol, evaluate, symbols_of
 
 _MOST_REPAIRS = 128  # broken requirements that one search works on
 _LONGEST_PERIOD = 1024  # sizes tried one by one, for a requirement such as `N == N // 32 * 32`
+_NEVER_ROUND = ("min", "max", "broadcast", "if", "product")
 _AGAINST_PREFERENCE = 16  # how many times further a move counts in the other direction
 
 
@@ -188,8 +189,11 @@ def _first_step(is_reached: Callable[[int], bool], most: int) -> int | None:
 
 
 def _may_oscillate(x: Int, names: tuple[str, ...]) -> bool:
-    """Whether the dims are both added and subtracted in one sum, as in `N - 32 * (N // 32)`."""
+    """Whether the dims are divided, and both added and subtracted, as in `N - 32 * (N // 32)`."""
     if not isinstance(x, Expr):
+        return False
+    atoms = (part for part in (x, *x.nested) if isinstance(part, Atom))
+    if all(atom.op.name in _NEVER_ROUND for atom in atoms):
         return False
     for part in (x, *x.nested):
         signs = {

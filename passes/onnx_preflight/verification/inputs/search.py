@@ -217,7 +217,9 @@ class InputSearch:
         space, twins = self._space, list(self._constraints.twins)
         twins = twins[:2] + twins[2:][-2:]  # a decoder has dozens, which are used alike
         most = min(max(_PROVEN_BUDGET / 16, 3 * self._seconds(base.sizes)), _PROVEN_BUDGET / 2)
-        yield self._roomy(_styled(base, Style.LEFT_PADDED, 2), most)
+        is_light = self._seconds(base.sizes) < _PROVEN_BUDGET / 50
+        rows = {name: 3 for name in space.free if name in space.rows and is_light}
+        yield self._roomy(_styled(base.at(rows), Style.LEFT_PADDED, 2), most)
         yield self._move(base, dict.fromkeys(space.free, 1))
         yield self._move(base, dict.fromkeys(space.new or space.long[-1:], 0))
         sizes = self._constraints.with_twins(base.sizes)

@@ -23,13 +23,15 @@ from onnx_preflight.analysis import (
     symbols_in,
     symbols_of,
 )
-from onnx_preflight.dims import INT64_MAX, DimRange, axis_ranges
+from onnx_preflight.dims import DimRange, axis_ranges
 from onnx_preflight.graph import is_op
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
 
 _Relations = dict[str, Int]
 _STATED = ir.Node("", "Relation", [])  # for a requirement that comes from no node
 _MOST_GUESSES = 4
+_FEW_DIMS = 16
+_FARTHEST = 2**22  # that a dim moves above the largest wanted size
 
 
 class SizeSpace:
@@ -69,7 +71,8 @@ class SizeSpace:
         self.rows |= self._paired_with(self.rows)
         self.long = [name for name in self.free if name not in self.rows] or self.free
         self.cache, self.new = self._decoder_dims()
-        self._guesses = [named, {}, *self._guessed_relations()]
+        guesses = [named, {}, *self._guessed_relations()]
+        self._guesses = [guess for n, guess in enumerate(guesses) if guess not in guesses[:n]]
         self._requirements: dict[frozenset[str], list[Requirement]] = {}
 
     def distinct(self, least: int, step: int = 1) -> Sizes:
@@ -92,6 +95,8 @@ class SizeSpace:
         for guess in self._guesses:
             # No dim shrinks to 1, which meets every broadcast and shows little.
             sizes = self._solve(requirements, guess | self._stated, wanted | known, fixed, 2)
+            if sizes is None and not guess and len(self.free) <= _FEW_DIMS:
+                return  # more relations will not help, unless it gave up on the number of dims
             if sizes is not None and sizes not in seen:
                 seen.append(sizes)
                 yield {name: sizes[name] for name in wanted}
@@ -111,9 +116,10 @@ class SizeSpace:
     ) -> Sizes | None:
         sizes, free = dict(wanted), {}
         dims = [n for n in sizes if n in self.ranges or n in self._constraints.twins]
+        farthest = _FARTHEST + 4 * max((sizes[name] for name in dims), default=0)
         for name in dims:
             bounds = self._range(name)
-            high = INT64_MAX - 1 if bounds.high is None else bounds.high
+            high = bounds.low + farthest if bounds.high is None else bounds.high
             if name in relations and name not in fixed:
                 sizes[name] = evaluate(relations[name], sizes)
             sizes[name] = max(bounds.low, min(sizes[name], high))
