@@ -23,19 +23,33 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork or resour
 KILLER = """
 import itertools, os, shutil, sys
 from onnx_preflight.storage import load, save
-model = load("new/m.onnx")
-for step in itertools.count():
-    shutil.copytree("old", f"killed{step}")
-    if not (child := os.fork()):
-        events = itertools.count()
-        def hook(event, args):
-            if event.startswith(("open", "os.", "shutil.")) and next(events) == step:
-                os._exit(9)
-        sys.addaudithook(hook)
-        save(model, f"killed{step}/out.onnx")
-        os._exit(0)
-    if not os.waitpid(child, 0)[1]:
-        break
+from onnx_preflight.storage.writing import stage
+new = load("new/m.onnx")
+stage._LINK_FROM = 1  # so that these small files take the way of large ones
+for case in ("other", "same", "again", "fresh"):
+    for step in itertools.count():
+        path = f"{case}{step}/out.onnx"
+        shutil.copytree("old", f"{case}{step}", ignore=lambda _, names: names if case == "fresh" else [])
+        model = load(path) if case == "same" else new
+        if not (child := os.fork()):
+            events = itertools.count()
+            def hook(event, args):
+                changes = event.startswith(("os.", "shutil.")) and event != "os.listdir"
+                writes = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
+                if (changes or writes) and next(events) == step:
+                    os._exit(9)
+            sys.addaudithook(hook)
+            if case == "same":
+                model.graph.initializers["w"].const_value = new.graph.initializers["w"].const_value
+            save(model, path, data_file="w.bin" if case == "again" else None)
+            os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, 9)
+        if not status:
+            break
+    if case == "other":
+        shutil.move("old", "first")
+        save(load("first/out.onnx"), "old/out.onnx", data_file="w.bin")
 """
 
 
@@ -52,13 +66,21 @@ def old(tmp_path):
 @posix_only
 def test_killed_at_every_step(tmp_path, old, new):
     subprocess.run([sys.executable, "-c", KILLER], cwd=tmp_path, check=True, timeout=120)
-    save(new, tmp_path / "clean" / "out.onnx")
-    seen = set()
-    for folder in tmp_path.glob("killed*"):
-        seen.add(result(folder / "out.onnx"))
-        save(new, folder / "out.onnx")
-        assert files(folder) == files(tmp_path / "clean"), folder.name
-    assert seen == {OLD, NEW}
+    data_names = {
+        "other": "out.onnx.data",
+        "same": "w.bin",
+        "again": "w.bin",
+        "fresh": "out.onnx.data",
+    }
+    for case, data in data_names.items():
+        seen = set()
+        for folder in tmp_path.glob(f"{case}*"):
+            path = folder / "out.onnx"
+            seen.add(result(path) if path.exists() else None)
+            model = load(path) if case == "same" else new
+            save(model, path, data_file="w.bin" if case == "again" else None)
+            assert set(files(folder)) == {"out.onnx", data}, folder.name
+        assert seen == {None if case == "fresh" else OLD, NEW}
 
 
 @posix_only
@@ -75,7 +97,7 @@ def test_out_of_disk(old, new):
     assert files(old.parent) == before
 
 
-@pytest.mark.parametrize("failing", [0, 1])
+@pytest.mark.parametrize("failing", [0, 1, 2])
 def test_rename_that_fails(old, new, monkeypatch, failing):
     before, calls, replace = files(old.parent), itertools.count(), os.replace
 
@@ -87,7 +109,10 @@ def test_rename_that_fails(old, new, monkeypatch, failing):
     monkeypatch.setattr(os, "replace", flaky)
     with pytest.raises(InputError, match="No space"):
         save(new, old)
-    assert files(old.parent) == before
+    if failing == 0:
+        assert files(old.parent) == before
+    else:
+        assert result(old) == NEW and len(files(old.parent)) == 2
 
 
 @pytest.mark.parametrize("reader", [load, ir.load])
@@ -124,9 +149,9 @@ def test_data_file_with_our_name_but_other_content_stays(tmp_path, new):
 
 def test_files_that_are_not_named_after_the_output_stay(tmp_path, new):
     path = write(linear(seed=1), tmp_path / "out.onnx", "weights.bin")
-    (tmp_path / "out.onnx.data").write_text("no model uses this")
+    (tmp_path / "out.onnx_data").write_text("no model uses this")
     save(new, path)
-    assert {"weights.bin", "out.onnx.data"} < set(files(tmp_path))
+    assert {"weights.bin", "out.onnx_data"} < set(files(tmp_path))
 
 
 def test_outputs_that_are_refused(old, new):

@@ -6,11 +6,12 @@ from onnx_preflight.storage.reading.formats import (
     parse,
     starts_like_a_model,
 )
-from onnx_preflight.storage.reading.loader import LoadedModel, load, load_with_size, origins
+from onnx_preflight.storage.reading.loader import LoadedModel, Origin, load, load_with_size, origins
 
 __all__ = [
     "TEXT_SUFFIXES",
     "LoadedModel",
+    "Origin",
     "load",
     "load_with_size",
     "may_be_model",

@@ -37,10 +37,11 @@ _ORIGIN_KEY = "onnx_preflight.origin"
 
 
 class Origin(NamedTuple):
-    """The folder of a model file, and the data files that it uses."""
+    """The folder of a model file, the data files that it uses, and its name if that is known."""
 
     folder: Path
     data_files: list[Path]
+    name: str | None = None
 
 
 class LoadedModel(NamedTuple):
@@ -111,7 +112,8 @@ class _Reader:
         structure.check_model(proto)
         hide_maps(proto)
         model = _deserialize(proto)
-        model.graph.meta[_ORIGIN_KEY] = Origin(self._path.absolute().parent, self.data_files.paths)
+        folder = self._path.absolute().parent
+        model.graph.meta[_ORIGIN_KEY] = Origin(folder, self.data_files.paths, self._path.name)
         if self._spans.items or self._sparse.items:
             self._redeem_tokens(model)
         if not structure.is_sorted:

@@ -33,7 +33,7 @@ class WidenedTensor(StreamedTensor):
     ) -> None:
         super().__init__(narrow, ir.DataType.FLOAT, narrow.shape.numpy() if dims is None else dims)
         self.narrow = narrow
-        self._transpose = transpose
+        self.transpose = transpose
 
     def chunks(self) -> Iterator[Chunk]:
         for bits in self._narrow_bits():
@@ -43,11 +43,11 @@ class WidenedTensor(StreamedTensor):
     def _narrow_bits(self) -> Iterator[NDArray[np.uint16]]:
         if self.size == 0:
             return
-        if self._transpose is None:
+        if self.transpose is None:
             for chunk in chunks_of(self.narrow):
                 yield np.frombuffer(chunk, "<u2")
         else:
-            dims, perm = self._transpose
+            dims, perm = self.transpose
             whole = np.frombuffer(streamed(self.narrow).tobytes(), "<u2").reshape(dims)
             yield from _flat_chunks(whole.transpose(perm))
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.storage.tensors import Slot, Source, Span, chunks_of
+from onnx_preflight.storage.tensors import FileTensor, Slot, Source, Span, WidenedTensor, chunks_of
 from onnx_preflight.storage.writing.output_file import Meter, OutputFile
-from onnx_preflight.storage.writing.stage import Stage
 
 _Entries = dict[str, str]  # a tensor's `external_data`
 
@@ -46,33 +46,38 @@ class PackedForm:
 PackedWeights = Mapping[str | None, Sequence[PackedForm]]  # by the weight's name
 
 
+def storage_key(tensor: ir.TensorProtocol) -> Hashable:
+    """Equal for tensors that are one object or one stretch of a file, which is written once."""
+    if isinstance(tensor, WidenedTensor):
+        return storage_key(tensor.narrow), tensor.narrow.dtype, repr(tensor.transpose)
+    if isinstance(tensor, FileTensor):
+        return tensor.span
+    if isinstance(tensor, ir.ExternalTensor):
+        return tensor.path, tensor.offset or 0, tensor.nbytes
+    return id(tensor)
+
+
 def write_data_file(
-    slots: Sequence[Slot], stage: Stage, meter: Meter, packed: PackedWeights
+    slots: Sequence[Slot], path: Path, meter: Meter, packed: PackedWeights
 ) -> dict[Slot, ir.TensorProtocol]:
-    """Write the slots' tensors to the stage, and return the reference to each."""
-    unnamed = stage.scratch("part")
-    written: dict[int, _Entries] = {}  # by `id`: a tensor in several slots is stored once
-    with unnamed.open("wb") as file:
-        output = OutputFile(file, meter, with_checksum=True)
+    """Write the slots' tensors to a file, and return the reference to each."""
+    offsets: dict[Hashable, int] = {}
+    references = {}
+    with path.open("wb") as file:
+        output = OutputFile(file, meter)
         for slot in slots:
-            if id(slot.tensor) not in written:
-                forms = packed.get(slot.name, ())
-                written[id(slot.tensor)] = _write_tensor(slot.tensor, forms, output)
-    location = stage.adopt_data(unnamed, output.checksum)
-    return {
-        slot: _reference(slot.tensor, {"location": location, **written[id(slot.tensor)]})
-        for slot in slots
-    }
-
-
-def _write_tensor(
-    tensor: ir.TensorProtocol, forms: Sequence[PackedForm], output: OutputFile
-) -> _Entries:
-    offset = output.write_aligned(chunks_of(tensor))
-    entries = {"offset": str(offset), "length": str(tensor.nbytes)}
-    for index, form in enumerate(forms):
-        entries[f"prepacked_{index}"] = form.write(output)
-    return entries
+            key = storage_key(slot.tensor)
+            if key not in offsets:
+                offsets[key] = output.write_aligned(chunks_of(slot.tensor))
+            entries = {
+                "location": path.name,
+                "offset": str(offsets[key]),
+                "length": str(slot.tensor.nbytes),
+            }
+            for index, form in enumerate(packed.get(slot.name, ())):
+                entries[f"prepacked_{index}"] = form.write(output)
+            references[slot] = _reference(slot.tensor, entries)
+    return references
 
 
 def _reference(tensor: ir.TensorProtocol, entries: _Entries) -> ir.TensorProtocol:

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.reading import starts_like_a_model
-from onnx_preflight.storage.writing.neighbours import used_by_others
+from onnx_preflight.storage.writing.neighbours import MAX_LINKS, used_by_others
 
 _SAMPLE_PATTERNS = ("*.npz", "input_*.pb", "*/input_*.pb")
 _OUTPUT_STREAMS = (1, 2)
-_MAX_LINKS = 64  # more than a system follows
 
 
 def check_replaceable(output: Path) -> None:
@@ -72,7 +71,7 @@ def _is_stream(path: Path) -> bool:
         with suppress(OSError):
             if path.is_file() and os.path.samestat(path.stat(), os.fstat(descriptor)):
                 return True
-    for _ in range(_MAX_LINKS):
+    for _ in range(MAX_LINKS):
         folder = Path(os.path.realpath(path.parent))
         if folder == Path("/dev/fd") or (folder.is_relative_to("/proc") and folder.name == "fd"):
             return True

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_LOCK_FILE = ".lock"  # on Windows, which cannot lock a folder
+LOCK_FILE = ".lock"  # on Windows, which cannot lock a folder
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
         os.close(descriptor)
         if sys.platform == "win32":  # where the lock kept the folder from going
             with suppress(OSError):  # fails if a waiting run has it open, which then owns it
-                (folder / _LOCK_FILE).unlink()
+                (folder / LOCK_FILE).unlink()
                 folder.rmdir()
 
 
@@ -46,7 +46,7 @@ if sys.platform == "win32":
 
     def _lock(folder: Path) -> int | None:
         # The lock is on the file's first byte. That the file exists means nothing: it may be stale.
-        descriptor = os.open(folder / _LOCK_FILE, os.O_CREAT | os.O_RDWR)
+        descriptor = os.open(folder / LOCK_FILE, os.O_CREAT | os.O_RDWR)
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         except PermissionError:  # a live run holds it

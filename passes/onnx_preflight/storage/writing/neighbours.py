@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.protos import Tokens, external_entries, tensors_in
 from onnx_preflight.storage.reading import may_be_model, parse
 
+MAX_LINKS = 64  # more than a system follows
 _QUICK_TO_READ = 1 << 24  # bytes
 
 
@@ -27,32 +29,51 @@ def data_files_of(path: Path) -> set[str]:
     for tensor in tensors_in(model):
         if tensor.external_data:
             location = external_entries(tensor).get("location", "")
-            locations.add(os.path.normpath(str(location)))  # it is bytes if it is not UTF-8
+            text = str(location).replace("\0", "")  # it is bytes if it is not UTF-8
+            locations.add(os.path.normpath(text))
     return locations
 
 
-def used_by_others(names: set[str], output: Path) -> set[str]:
-    """Those of the files beside `output` that a model other than `output` needs."""
+def used_by_others(names: set[str], output: Path, *, look_above: bool = False) -> set[str]:
+    """Those of the files beside `output` that a model other than `output` needs.
+
+    Args:
+        look_above: Also ask the models in the folder above, which can reach into this one.
+    """
     if not names:
         return set()
-    used: set[str] = set()
-    for neighbour in output.parent.iterdir():
-        if neighbour.name == output.name or neighbour.name in names:
+    neighbours = [path for path in output.parent.iterdir() if path.name != output.name]
+    above = output.parent.resolve().parent
+    if look_above and os.access(above, os.R_OK) and not above.samefile(output.parent):
+        neighbours += above.iterdir()
+    candidates = {_entry(output.with_name(name)) for name in names}
+    needed: list[Path] = []
+    for neighbour in neighbours:
+        if _entry(neighbour) in candidates:
             continue
         if neighbour.is_symlink():
-            used.add(_identity(neighbour))
-            if _leads_to(neighbour, output):
+            needed.append(neighbour)
+            if _entry(output) in _entries_on_the_way(neighbour):
                 continue  # another name for the output, which changes with it
-        for location in data_files_of(neighbour):
-            used.add(_identity(output.parent / location.replace("\0", "")))
-    return {name for name in names if _identity(output.with_name(name)) in used}
+        needed += [neighbour.parent / location for location in data_files_of(neighbour)]
+    return on_the_way_to(needed, names, output.parent)
 
 
-def _leads_to(link: Path, output: Path) -> bool:
-    # The output itself is not resolved: if it is a link, it is replaced and its target stays.
-    return os.path.realpath(link) == os.path.join(os.path.realpath(output.parent), output.name)
+def on_the_way_to(paths: Iterable[Path], names: set[str], folder: Path) -> set[str]:
+    """Those of a folder's files that cannot be replaced without changing what `paths` read."""
+    entries = {entry for path in paths for entry in _entries_on_the_way(path)}
+    return {name for name in names if _entry(folder / name) in entries}
 
 
-def _identity(path: Path) -> str:
-    """The same text for each name of a file. Case is ignored, as the file system may ignore it."""
-    return os.path.realpath(path).casefold()
+def _entries_on_the_way(path: Path) -> list[str]:
+    """A path, and each link and file that it leads to."""
+    entries = [_entry(path)]
+    while os.path.islink(path) and len(entries) < MAX_LINKS:
+        path = path.parent / os.readlink(path)
+        entries.append(_entry(path))
+    return entries
+
+
+def _entry(path: Path) -> str:
+    """The same text for each spelling of a name. Case is ignored, as the file system may."""
+    return os.path.join(os.path.realpath(path.parent), path.name).casefold()

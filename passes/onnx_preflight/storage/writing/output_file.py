@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Callable, Iterable
 from typing import IO
 
@@ -34,25 +33,17 @@ class Meter:
 
 
 class OutputFile:
-    """A file being written.
+    """A file being written."""
 
-    Attributes:
-        checksum: The CRC-32 of its bytes so far, if it was asked for.
-    """
-
-    def __init__(self, file: IO[bytes], meter: Meter, *, with_checksum: bool = False) -> None:
+    def __init__(self, file: IO[bytes], meter: Meter) -> None:
         self._file = file
         self._meter = meter
-        self._with_checksum = with_checksum
         self._position = 0
         self._flushed = 0
-        self.checksum = 0
 
     def write(self, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
             self._position += self._file.write(chunk)
-            if self._with_checksum:
-                self.checksum = zlib.crc32(chunk, self.checksum)
             if self._position - self._flushed >= _FLUSH_EVERY:
                 self._start_flush()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx.printer
@@ -15,7 +15,7 @@ from onnx_preflight import runtime
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.remarks import Remark, emit
-from onnx_preflight.storage.reading import origins
+from onnx_preflight.storage.reading import Origin, origins
 from onnx_preflight.storage.tensors import Slot, WidenedTensor, streamed, tensor_slots
 from onnx_preflight.storage.writing import placement
 from onnx_preflight.storage.writing.data_file import PackedWeights
@@ -24,6 +24,7 @@ from onnx_preflight.storage.writing.layout import OutputFormat, OutputLayout
 from onnx_preflight.storage.writing.output_file import Progress
 from onnx_preflight.storage.writing.runtime_formats import convert_to_ort, pack_weights
 from onnx_preflight.storage.writing.serializer import write_files
+from onnx_preflight.storage.writing.shards import plan_shards
 from onnx_preflight.storage.writing.stage import Stage, staging
 from onnx_preflight.units import show_bytes
 
@@ -33,6 +34,9 @@ def save(
     path: str | os.PathLike[str],
     *,
     single_file: bool = False,
+    external_data: bool = False,
+    data_file: str | None = None,
+    shard_size: int | str | None = None,
     prepacked: bool = False,
     custom_ops: runtime.Libraries = None,
     progress: Progress | None = None,
@@ -44,19 +48,29 @@ def save(
             unless a weights pass or the 2 GiB limit calls for external data.
         path: `.ort` gives ONNX Runtime's format, `.onnxtxt` text, and anything else binary ONNX.
         single_file: Keep every weight inline.
+        external_data: Put every large weight in a data file, as the next two do.
+        data_file: The data file's name, in which `{model}` stands for the model file's. By default
+            it follows the input's, or else is the model file's name and `.data`.
+        shard_size: The most that one data file may hold: bytes, or text such as `2GB`.
         prepacked: Also store the weights as this machine's ONNX Runtime packs them.
         custom_ops: Paths of the custom-op libraries that the model needs. ONNX Runtime loads it
             for `.ort` and `prepacked`.
         progress: Called with the bytes written so far, and their total.
 
     Returns:
-        The model file, then its data file if it has one.
+        The model file, then its data files.
 
     Raises:
         InputError: The model or the path cannot be written. The old files are untouched.
     """
     layout = OutputLayout(
-        path=path, single_file=single_file, prepacked=prepacked, custom_ops=custom_ops
+        path=path,
+        single_file=single_file,
+        external_data=external_data,
+        data_file=data_file,
+        shard_size=shard_size,
+        prepacked=prepacked,
+        custom_ops=custom_ops,
     )
     with staged(model, layout, progress) as new:
         return new.publish()
@@ -66,8 +80,8 @@ class StagedModel:
     """A model that is written but not yet in place.
 
     Attributes:
-        path: The new model file, with its data file beside it.
-        size: The bytes of both.
+        path: The new model file, with its data files beside it.
+        size: The bytes of them all.
         packed_for: What its packed weights are tied to, if it has any.
     """
 
@@ -83,7 +97,7 @@ class StagedModel:
         stage = self._stage
         with write_errors(stage.output):
             obsolete = stage.obsolete_files()
-            _detach(self._slots, obsolete)
+            _detach(self._slots, [*obsolete, *map(stage.destination, stage.data)])
             stage.publish(obsolete)
         return [stage.destination(file) for file in stage.files]
 
@@ -97,8 +111,10 @@ def staged(
     _check_weights_are_attached(model)
     # Strings have no raw data, so onnx-ir writes them itself.
     slots = [slot for slot in tensor_slots(model) if slot.tensor.dtype != ir.DataType.STRING]
-    with staging(output, keep=_data_files_to_keep(model, output)) as stage:
-        writer = _Writer(model, slots, layout, stage, progress)
+    sources = origins(model)
+    keep, replaced = _input_data_files(sources, output)
+    with staging(output, keep, replaced) as stage:
+        writer = _Writer(model, slots, sources, layout, stage, progress)
         with write_errors(output):
             writer.write()
         yield StagedModel(stage, slots, writer.packed_for)
@@ -110,10 +126,12 @@ class _Writer:
 
     model: ir.Model
     slots: list[Slot]
+    origins: list[Origin]
     layout: OutputLayout
     stage: Stage
     progress: Progress | None
     packed_for: str | None = None
+    wanted_names: list[str] = field(default_factory=list)  # of the data files
 
     def write(self) -> None:
         if self.layout.format is OutputFormat.ORT:
@@ -125,17 +143,39 @@ class _Writer:
         elif self.layout.prepacked:
             self._write_prepacked()
         else:
-            self._write_binary(placement.external_slots(self.model, self.slots, all_large=False))
+            all_large = self.layout.wants_data_file
+            self._write_binary(
+                placement.external_slots(self.model, self.slots, all_large=all_large)
+            )
+        self._warn_about_data_files()
 
     def _write_binary(self, external: list[Slot], packed: PackedWeights | None = None) -> None:
+        shards = plan_shards(external, self.origins, self.layout, packed or {})
+        self.wanted_names = list(shards)
+        self.stage.name_data_files(self.wanted_names, exactly=self.layout.data_file is not None)
         write_files(
             self.model,
             self.slots,
-            self.stage,
-            external=external,
+            self.stage.model,
+            data_files=dict(zip(self.stage.data, shards.values())),
             packed=packed,
             progress=self.progress,
         )
+
+    def _warn_about_data_files(self) -> None:
+        files, limit = self.stage.data, self.layout.shard_bytes
+        if not files:
+            if self.layout.wants_data_file:
+                self._warn("no weight is large enough for a data file, so none is written")
+            return
+        if [file.name for file in files] != self.wanted_names:
+            self._warn(
+                f"another file or model has the name {self.wanted_names[0]}, so the weights are in "
+                f"{files[0].name}; for a loader that expects the first, write to another folder"
+            )
+        largest = max(file.stat().st_size for file in files)
+        if limit is not None and largest > limit:
+            self._warn(f"a tensor is never split, so one shard takes {show_bytes(largest)}")
 
     def _write_prepacked(self) -> None:
         """Write once for ONNX Runtime to load and pack, and again with what it has packed."""
@@ -146,8 +186,6 @@ class _Writer:
         if not any(slot.name in packed for slot in external):
             self._warn("ONNX Runtime packs none of this model's large weights, so none are stored")
             return
-        if stage.data is not None:
-            stage.data.unlink()
         self._write_binary(external, packed)
         self.packed_for = runtime.describe_build()
 
@@ -173,7 +211,7 @@ class _Writer:
             self._warn("the .ort format has no place for packed weights, so they are only pre-cast")
 
     def _write_text(self) -> None:
-        write_files(self.model, self.slots, self.stage)
+        self._write_binary(external=[])
         proto = onnx.ModelProto.FromString(self.stage.model.read_bytes())
         self.stage.model.write_bytes(onnx.printer.to_text(proto).encode())
         self._warn("ONNX text is for reading: it drops the doc strings and metadata inside graphs")
@@ -182,15 +220,18 @@ class _Writer:
         emit(Remark("save", self.stage.output.name, applied=False, message=message, warning=True))
 
 
-def _data_files_to_keep(model: ir.Model, output: Path) -> list[Path]:
-    """The data files of an input in another folder, where the stage looks for no models."""
-    keep = []
-    for origin in origins(model):
+def _input_data_files(sources: list[Origin], output: Path) -> tuple[list[Path], list[Path]]:
+    """Those that must stay as they are, and those of an input that the output replaces."""
+    keep: list[Path] = []
+    replaced: list[Path] = []
+    for origin in sources:
         if is_one_of(output, origin.data_files):
             raise InputError(f"cannot write {output}: it is the input's data file; pick a new name")
         if not is_one_of(origin.folder, [output.parent]):
-            keep += origin.data_files
-    return keep
+            keep += origin.data_files  # in the output's own folder, the stage finds the input
+        elif origin.name == output.name:
+            replaced += origin.data_files
+    return keep, replaced
 
 
 def _check_weights_are_attached(model: ir.Model) -> None:
@@ -202,8 +243,6 @@ def _check_weights_are_attached(model: ir.Model) -> None:
 
 def _detach(slots: list[Slot], obsolete: list[Path]) -> None:
     """Swap onnx-ir's tensors in files that are about to go for ours, which outlive their file."""
-    if not obsolete:
-        return
     obsolete_paths = {os.path.realpath(path) for path in obsolete}
 
     def loses_its_file(tensor: ir.TensorProtocol) -> bool:

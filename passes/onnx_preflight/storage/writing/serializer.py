@@ -1,4 +1,4 @@
-"""Writing a model file and its data file, with the weights streamed in chunks.
+"""Writing a model file and its data files, with the weights streamed in chunks.
 
 The graph is serialized with a stand-in for each large tensor: a reference if it goes to the data
 file, and a token if it stays inline. The data then takes the token's place on the way to the disk.
@@ -14,10 +14,12 @@ import onnx_ir as ir
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.conversion import to_proto
-from onnx_preflight.storage.protos import Tokens, root_cause, wire
+from onnx_preflight.storage.protos import Tokens, root_cause, tensors_in, wire
+from onnx_preflight.storage.reading import parse
 from onnx_preflight.storage.tensors import (
     Chunk,
     Slot,
+    Span,
     SparseTensor,
     StreamedTensor,
     chunks_of,
@@ -26,20 +28,20 @@ from onnx_preflight.storage.tensors import (
 from onnx_preflight.storage.writing.data_file import PackedWeights, write_data_file
 from onnx_preflight.storage.writing.output_file import Meter, OutputFile, Progress
 from onnx_preflight.storage.writing.placement import PROTOBUF_LIMIT
-from onnx_preflight.storage.writing.stage import Stage
 from onnx_preflight.units import show_bytes
 
 
 def write_files(
     model: ir.Model,
     slots: Sequence[Slot],
-    stage: Stage,
+    path: Path,
     *,
-    external: Sequence[Slot] = (),
+    data_files: Mapping[Path, Sequence[Slot]],
     packed: PackedWeights | None = None,
     progress: Progress | None = None,
 ) -> None:
-    """Write the model to the stage, with the `external` ones of its `slots` in a data file."""
+    """Write the model to `path`, with some of its `slots` in data files beside it."""
+    external = [slot for shard in data_files.values() for slot in shard]
     in_data_file = set(external)
     spliced_tokens = Tokens[ir.TensorProtocol]()
     sparse_tokens = Tokens[SparseTensor]()
@@ -52,16 +54,30 @@ def write_files(
 
     weights = [*spliced_tokens.items, *(slot.tensor for slot in external)]
     meter = Meter(progress, total=sum(tensor.nbytes for tensor in weights))
-    if external:
-        stand_ins.update(write_data_file(external, stage, meter, packed or {}))
+    for file, shard in data_files.items():
+        stand_ins.update(write_data_file(shard, file, meter, packed or {}))
 
     proto = _to_proto(model, stand_ins)
     restore_sparse(proto, sparse_tokens)
     serialized = proto.SerializeToString(deterministic=True)
     del proto  # a large graph should not be held twice while its weights are written
     pieces = wire.splice(serialized, spliced_tokens, length=lambda tensor: tensor.nbytes)
-    _write_model_file(pieces, stage.model, meter)
+    _write_model_file(pieces, path, meter)
     meter.finish()
+
+
+def copy_with_locations(model: Path, copy: Path, locations: Mapping[str, str]) -> None:
+    """Copy a model file, and have the copy call its data files by other names."""
+    spans = Tokens[Span]()
+    proto = parse(model, spans)
+    for tensor in tensors_in(proto):
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = locations[entry.value]
+    pieces = wire.splice(proto.SerializeToString(), spans, length=lambda span: span.length)
+    with copy.open("wb") as file:
+        for piece in pieces:
+            file.writelines([piece] if isinstance(piece, bytes) else piece.chunks())
 
 
 def _needs_splicing(tensor: ir.TensorProtocol) -> bool:

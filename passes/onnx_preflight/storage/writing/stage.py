@@ -1,29 +1,34 @@
-"""Replacing a model and its data file so that a crash leaves all of the old or all of the new.
+"""Replacing a model and its data files so that a crash leaves all of the old or all of the new.
 
-A data file is named after its content. So the new one can be put beside the old one, and the
-single rename of the model file is the moment at which one model becomes the other.
+The rename of the model file is the moment at which one model becomes the other, so the new data
+files must be in place before it. Where the old model still needs their names, it is done twice:
+
+1. The new data files get pending names, and a model file that uses those replaces the old one.
+2. They get their own names too, and the real model file replaces that one.
 """
 
 from __future__ import annotations
 
-import filecmp
 import os
-import re
+import shutil
 import stat
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
+from onnx_preflight.errors import InputError
 from onnx_preflight.storage.tensors import hold_sources
-from onnx_preflight.storage.writing.destinations import check_replaceable, is_one_of, write_errors
-from onnx_preflight.storage.writing.locks import exclusive_folder
-from onnx_preflight.storage.writing.neighbours import data_files_of, used_by_others
+from onnx_preflight.storage.writing import data_names
+from onnx_preflight.storage.writing.destinations import check_replaceable, write_errors
+from onnx_preflight.storage.writing.locks import LOCK_FILE, exclusive_folder
+from onnx_preflight.storage.writing.neighbours import data_files_of, on_the_way_to, used_by_others
+from onnx_preflight.storage.writing.serializer import copy_with_locations
 
-_CHECKSUM_SUFFIX = re.compile(r"\.[0-9a-f]{8}\.data")
-_MAX_STEM = 255 - len(".01234567.data")  # bytes; file systems allow names of 255
 _READ_ONLY_BLOCKS = sys.platform == "win32"
+# Smaller files are copied: the onnx package refuses a data file that has two names.
+_LINK_FROM = 1 << 26  # bytes
 
 
 class Stage:
@@ -32,107 +37,146 @@ class Stage:
     Attributes:
         output: Where the model file is published.
         model: Where the new model file is to be written.
-        data: The new data file, once `adopt_data` has named one.
+        data: Where the new data files are to be written, once `name_data_files` has named them.
     """
 
-    def __init__(self, output: Path, folder: Path, keep: Sequence[Path]) -> None:
+    def __init__(
+        self, output: Path, folder: Path, keep: Sequence[Path], replaced: Sequence[Path]
+    ) -> None:
         self.output = output
-        self._stem = _shortened(output.name)
         self._keep = keep
+        self._replaced = replaced
         self.model = folder / output.name
-        self.data: Path | None = None
-        # Once the model file is replaced, nothing else names the old one's data files. So they
-        # are noted first, for the next run to delete if this one is killed in between.
-        self._retired_note = self.scratch("retired")
-        self._retired = _read_names(self._retired_note)
+        self.data: list[Path] = []
+        # The files beside the output that a run may leave unused are noted before it moves any.
+        self._note = self.scratch("note")
         self._delete_leftovers()
 
     @property
     def files(self) -> list[Path]:
-        """The new model file, then its data file if it has one."""
-        return [self.model] if self.data is None else [self.model, self.data]
+        """The new model file, then its data files."""
+        return [self.model, *self.data]
 
     def scratch(self, suffix: str) -> Path:
         """A path in the stage for a file on the way."""
-        return self.model.with_name(f"{self._stem}.{suffix}")
+        return self.model.with_name(f".{data_names.shortened(self.output.name)}.{suffix}")
 
     def destination(self, staged: Path) -> Path:
         """Where a staged file is published."""
         return self.output.with_name(staged.name)
 
-    def adopt_data(self, file: Path, checksum: int) -> str:
-        """Give a finished data file its name, and return that."""
-        while True:
-            self.data = self.scratch(f"{checksum:08x}.data")
-            if not self._would_harm_another_model(file, self.destination(self.data)):
-                return file.rename(self.data).name
-            checksum = (checksum + 1) % 2**32
+    def name_data_files(self, wanted: list[str], *, exactly: bool) -> None:
+        """Use these names. If one is taken, use others, or with `exactly` raise an InputError."""
+        _delete(self.data)
+        if exactly:
+            self._check_free(wanted)
+        choices = chain([wanted], data_names.spare_names(self.output.name, len(wanted)))
+        names = next(names for names in choices if not self._taken(names))
+        self.data = [self.model.with_name(name) for name in names]
 
     def obsolete_files(self) -> list[Path]:
         """The data files that `publish` will delete.
 
-        Only files named after the output count: any other may serve a model that we cannot see.
-        Of those, a name with a checksum is ours. Any other must be one that the old model used.
+        A name that only we give is enough. Any other must be one that the old model used, and that
+        is named after the output or its data, or is the replaced input's: the rest may serve a
+        model that we cannot see.
         """
-        candidates = self._named_after_output()
-        obsolete = {name for name in candidates if self._has_checksum_name(name)}
-        if others := candidates - obsolete:
-            obsolete |= others & (data_files_of(self.output) | self._retired)
+        output, folder = self.output.name, self.output.parent
+        present = set(os.listdir(folder)) - {file.name for file in self.files}
+        related = on_the_way_to(self._replaced, present, folder) if self._replaced else set()
+        prefixes = tuple(file.name + more for file in self.data[:1] for more in ("_", ".pending"))
+        for name in present:
+            if data_names.is_named_after(name, output) or name.startswith(prefixes):
+                related.add(name)
+        obsolete = {name for name in related if data_names.is_ours(name, output)}
+        if related - obsolete:
+            obsolete |= related & data_files_of(self.output)
         obsolete -= self._still_needed(obsolete)
-        return [self.output.with_name(name) for name in sorted(obsolete)]
+        return [folder / name for name in sorted(obsolete)]
 
     def publish(self, obsolete: list[Path]) -> None:
-        """Put the new files in place and delete the obsolete ones, or else change nothing."""
-        for path in (*obsolete, *map(self.destination, self.files)):
+        """Put the new files in place and delete the obsolete ones."""
+        self._check_free([file.name for file in self.data])  # again: verification takes a while
+        destinations = [self.destination(file) for file in self.files]
+        for path in (*obsolete, *destinations):
             hold_sources(path)
-        _write_names(self._retired_note, [path.name for path in obsolete])
         for file in self.files:
             self._make_ready(file)
 
-        added = []
-        if self.data is not None and not self.destination(self.data).exists():
-            added.append(self.destination(self.data))
+        data = destinations[1:]
+        overwrites_data = self.output.exists() and any(map(os.path.lexists, data))
+        pending = {file: self._pending_path(file) for file in self.data if overwrites_data}
+        _write_names(self._note, [path.name for path in (*obsolete, *data, *pending.values())])
         try:
-            with _replaceable([self.destination(file) for file in self.files]):
-                for file in reversed(self.files):  # the model file last
-                    os.replace(file, self.destination(file))
-                    _sync_folder(self.output.parent)
+            with _replaceable(destinations):
+                if pending:
+                    self._publish_pending(pending)
+                self._move_in(is_pending=bool(pending))
         finally:
-            # Ask the disk: an interrupt may have come just after the rename.
-            published = not self.model.exists()
-            _delete(obsolete if published else added)
+            self._delete_unused_noted_files()
+
+    def _publish_pending(self, pending: dict[Path, Path]) -> None:
+        interim = self.scratch("interim")
+        locations = {file.name: path.name for file, path in pending.items()}
+        copy_with_locations(self.model, interim, locations)
+        self._make_ready(interim)
+        for file, path in pending.items():
+            _duplicate(file, path)
+        _sync_folder(self.output.parent)
+        os.replace(interim, self.output)
+
+    def _move_in(self, *, is_pending: bool) -> None:
+        try:
+            for file in reversed(self.files):  # the model file last
+                _sync_folder(self.output.parent)
+                os.replace(file, self.destination(file))
+            _sync_folder(self.output.parent)
+        except OSError as error:
+            if not is_pending:
+                raise
+            raise InputError(
+                f"cannot finish writing {self.output}: {error.strerror or error}; it holds the "
+                "whole new model, with its data in .pending files, so run the command again"
+            ) from None
+
+    def _pending_path(self, file: Path) -> Path:
+        paths = map(self.output.with_name, data_names.pending_names(file.name))
+        return next(path for path in paths if not os.path.lexists(path))
 
     def _delete_leftovers(self) -> None:
-        """Delete what a killed run has staged."""
-        for path in self.model.parent.iterdir():
-            if self._is_named_after_output(path.name) and path != self._retired_note:
-                with _replaceable([path]):
-                    path.unlink()
+        """Delete what a killed run has left, beside the output and in the stage."""
+        self._delete_unused_noted_files()
+        _delete([path for path in self.model.parent.iterdir() if path.name != LOCK_FILE])
+
+    def _delete_unused_noted_files(self) -> None:
+        """Ask the disk which they are: an interrupt may have come just after a rename."""
+        names = _read_names(self._note) & set(os.listdir(self.output.parent))
+        if names:
+            names -= {self.output.name, *data_files_of(self.output)}
+        _delete([self.output.with_name(name) for name in names - self._still_needed(names)])
+
+    def _check_free(self, names: list[str]) -> None:
+        if taken := self._taken(names):
+            raise InputError(
+                f"cannot write {self.output.with_name(min(taken))}: it exists, and is not the data "
+                f"file of {self.output.name} alone; pick another name with --data-file"
+            )
+
+    def _taken(self, names: list[str]) -> set[str]:
+        """Those of the names at which a new data file would destroy more than an older one."""
+        paths = [self.output.with_name(name) for name in names]
+        taken = {path.name for path in paths if path.is_dir() or path.name == self.output.name}
+        existing = {path.name for path in paths if os.path.lexists(path)}
+        unusual = {name for name in existing if not data_names.is_usual_for(name, self.output.name)}
+        if unusual:
+            taken |= unusual - data_files_of(self.output)
+        return taken | self._still_needed(existing)
 
     def _still_needed(self, names: set[str]) -> set[str]:
         """Those of the files beside the output that the input or another model uses."""
-        kept = {name for name in names if is_one_of(self.output.with_name(name), self._keep)}
-        return kept | used_by_others(names - kept, self.output)
-
-    def _is_named_after_output(self, name: str) -> bool:
-        return name.startswith((self.output.name, self._stem))
-
-    def _would_harm_another_model(self, file: Path, destination: Path) -> bool:
-        if not destination.exists() or not self._still_needed({destination.name}):
-            return False
-        return not filecmp.cmp(destination, file, shallow=False)
-
-    def _named_after_output(self) -> set[str]:
-        """Files such as `model.onnx_data` and `model.data`, apart from those being published."""
-        names = {
-            name
-            for name in os.listdir(self.output.parent)
-            if self._is_named_after_output(name) or name == f"{self.output.stem}.data"
-        }
-        return names - {file.name for file in self.files}
-
-    def _has_checksum_name(self, name: str) -> bool:
-        return _CHECKSUM_SUFFIX.fullmatch(name.removeprefix(self._stem)) is not None
+        kept = on_the_way_to(self._keep, names, self.output.parent)
+        look_above = not all(data_names.is_named_after(name, self.output.name) for name in names)
+        return kept | used_by_others(names - kept, self.output, look_above=look_above)
 
     def _make_ready(self, file: Path) -> None:
         """Sync a new file, and give it the old model's mode, so that a private one stays so."""
@@ -145,11 +189,14 @@ class Stage:
 
 
 @contextmanager
-def staging(output: Path, keep: Sequence[Path] = ()) -> Iterator[Stage]:
+def staging(
+    output: Path, keep: Sequence[Path] = (), replaced: Sequence[Path] = ()
+) -> Iterator[Stage]:
     """A stage for `output`. Whatever is not published is gone afterwards, new folders included.
 
     Args:
         keep: Data files that are neither deleted nor changed, although named after the output.
+        replaced: The input's data files, if the output is the input.
     """
     with ExitStack() as cleanup:
         with write_errors(output):
@@ -158,19 +205,22 @@ def staging(output: Path, keep: Sequence[Path] = ()) -> Iterator[Stage]:
             for parent in reversed(missing):
                 parent.mkdir(exist_ok=True)
                 cleanup.callback(_remove_if_empty, parent)
-            folder = output.with_name(f".{_shortened(output.name)}.staging")
+            folder = output.with_name(f".{data_names.shortened(output.name)}.staging")
             cleanup.enter_context(exclusive_folder(folder))
-            stage = Stage(output, folder, keep)
+            stage = Stage(output, folder, keep, replaced)
         yield stage
 
 
-def _shortened(name: str) -> str:
-    """A name with room for our suffixes. A long one is cut, and stays distinct by a checksum."""
-    encoded = os.fsencode(name)
-    if len(encoded) <= _MAX_STEM:
-        return name
-    mark = f"~{zlib.crc32(encoded):08x}"
-    return encoded[: _MAX_STEM - len(mark)].decode(errors="ignore") + mark
+def _duplicate(file: Path, path: Path) -> None:
+    if file.stat().st_size >= _LINK_FROM:
+        with suppress(OSError):  # FAT and some network file systems have no hard links
+            os.link(file, path)
+            return
+    with file.open("rb") as original, path.open("xb") as copy:
+        _set_mode(path, file.stat().st_mode)
+        shutil.copyfileobj(original, copy)
+        copy.flush()
+        os.fsync(copy.fileno())
 
 
 @contextmanager
@@ -194,11 +244,12 @@ def _set_mode(path: Path, mode: int) -> None:
 def _read_names(note: Path) -> set[str]:
     if not note.exists():
         return set()
-    return {os.fsdecode(name) for name in note.read_bytes().split(b"\0")}
+    *whole, _cut_short = note.read_bytes().split(b"\0")
+    return {os.fsdecode(name) for name in whole}
 
 
 def _write_names(note: Path, names: list[str]) -> None:
-    note.write_bytes(b"\0".join(os.fsencode(name) for name in names))
+    note.write_bytes(b"".join(os.fsencode(name) + b"\0" for name in names))
 
 
 def _delete(paths: list[Path]) -> None:
