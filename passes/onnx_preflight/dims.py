@@ -196,6 +196,11 @@ def dim_names(model: ir.Model) -> list[str]:
     return list(dict.fromkeys(axis.declared or axis.label for axis in dynamic_axes(model)))
 
 
+def show_ranges(ranges: Mapping[str, DimRange]) -> str:
+    """Ranges as `--dim` takes them."""
+    return ", ".join(f"{name}={each.low}..{each.high or ''}" for name, each in ranges.items())
+
+
 def parse_dims(specs: DimSpecs) -> list[tuple[str, DimRange]]:
     """Read pins and ranges, with their names as the user wrote them."""
     if isinstance(specs, Mapping):

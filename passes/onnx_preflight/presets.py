@@ -98,7 +98,7 @@ def pipeline(
         wanted = {hazard.rewrite for hazard in runtime.hazards}
         chosen += [kind for kind in TARGET_PASSES if kind.name in wanted and kind not in chosen]
     steps += [
-        _instance(kind, runtime)
+        _instance(kind, runtime, ranges)
         for kind in chosen
         if kind is not PinDimsPass and kind not in skipped
     ]
@@ -106,12 +106,12 @@ def pipeline(
     return _Pipeline(steps or [PinDimsPass(None)], steps=_MAX_STEPS)
 
 
-def _instance(kind: type[RewritePass], target: Target | None) -> RewritePass:
+def _instance(kind: type[RewritePass], target: Target | None, dims: DimSpecs) -> RewritePass:
     if not issubclass(kind, TargetPass):
         return kind()
     if target is None:
         raise InputError(f"the pass {kind.name} mends a target's hazards; give --target too")
-    return kind(target)
+    return kind(target, dims)
 
 
 def _default_passes(strategy: Weights) -> list[type[RewritePass]]:

@@ -37,6 +37,7 @@ class RewriteReport:
         verification: None if it was turned off.
         files: The model file and then its data file, or nothing if the result was not published.
         packed_for: The runtime and processor that the packed weights suit, if there are any.
+        data_files_line: What an app on the target has to write to load the data file, if anything.
     """
 
     weights: str
@@ -49,6 +50,7 @@ class RewriteReport:
     verification: Verification | None = None
     files: list[Path] = field(default_factory=list)
     packed_for: str | None = None
+    data_files_line: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -62,6 +64,7 @@ class RewriteReport:
             "verification": None if self.verification is None else self.verification.to_json(),
             "files": [os.fspath(path) for path in self.files],
             "packed_for": self.packed_for,
+            **({"data_files_line": self.data_files_line} if self.data_files_line else {}),
         }
 
 
@@ -169,6 +172,8 @@ def rewrite(
                     _verify_in_target(source, staged.path, runtime, report, options)
             notify("publishing", 0, 0)
             report.files = staged.publish()
+    if runtime is not None and runtime.data_files_line is not None and report.files[1:]:
+        report.data_files_line = runtime.data_files_line([file.name for file in report.files[1:]])
     return report
 
 

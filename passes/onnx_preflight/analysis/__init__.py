@@ -28,6 +28,13 @@ from onnx_preflight.analysis.facts import (
     is_sentinel,
     show_integer,
 )
+from onnx_preflight.analysis.narrowing import (
+    COMPARISONS,
+    fits_int32,
+    index_operands,
+    is_same_in_int32,
+    number_operands,
+)
 from onnx_preflight.analysis.overflow import describe_overflow, sentinel_origin
 from onnx_preflight.analysis.result import Analysis, ModelSource, Overlay, analyze, as_model
 from onnx_preflight.analysis.rules import (
@@ -36,6 +43,7 @@ from onnx_preflight.analysis.rules import (
     RESHAPES,
     SliceBound,
     axis_length,
+    conv_defaults,
     infer_with_onnx,
     slice_bounds,
     span_of,
@@ -76,6 +84,7 @@ from onnx_preflight.analysis.weights import (
 
 __all__ = [
     "ARITHMETIC",
+    "COMPARISONS",
     "FLOAT_BITS",
     "INTEGER_RANGES",
     "MAX_DIM",
@@ -112,6 +121,7 @@ __all__ = [
     "behind_moves",
     "can_evaluate",
     "clash",
+    "conv_defaults",
     "describe_overflow",
     "differ",
     "distinct_requirements",
@@ -123,12 +133,16 @@ __all__ = [
     "fault",
     "find_sizes",
     "first_failure",
+    "fits_int32",
+    "index_operands",
     "infer_with_onnx",
+    "is_same_in_int32",
     "is_sentinel",
     "is_small_vector",
     "is_wait",
     "lower",
     "meanings_of",
+    "number_operands",
     "product",
     "register_rule",
     "select",

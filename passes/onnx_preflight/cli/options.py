@@ -30,7 +30,9 @@ def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
 
 
 def add_target(parser: argparse.ArgumentParser, effect: str) -> None:
-    names = "openvino, tract or mnn"  # written out, so that `--help` need not load them
+    names = (
+        "openvino, tract, mnn, web or webgpu"  # written out, so that `--help` need not load them
+    )
     parser.add_argument("--target", metavar="NAME", help=f"a runtime: {names}; {effect}")
 
 

@@ -117,6 +117,10 @@ def _print(report: RewriteReport, args: argparse.Namespace) -> None:
     if report.files:
         output.say()
         output.table(_result_rows(report), indent=0)
+    if report.data_files_line:
+        output.say()
+        output.say("give InferenceSession.create this option, with the URL that you serve it at:")
+        print(report.data_files_line)  # unwrapped, so that it can be copied
     if report.verification is None:
         output.say()
         output.say("not verified: --no-verify was given")

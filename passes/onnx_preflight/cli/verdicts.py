@@ -84,6 +84,7 @@ def _headline(report: Verification) -> str | None:
     agreed = "the same bits" if report.verdict == "identical" else "within tolerance"
     if report.ok and report.proven:
         pins = ", ".join(f"{name}={size}" for name, size in report.pins.items())
+        pins = ", ".join(filter(None, (pins, report.proven_within)))
         proven = f"proven for every size with {pins}" if pins else "proven for every size"
         return f"{proven}, and {agreed} in {runs}" if report.runs else f"{proven}; nothing was run"
     if report.ok and report.unobserved:

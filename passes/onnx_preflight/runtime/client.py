@@ -32,6 +32,8 @@ class Runtime:
         peak: The most memory that the worker was seen to hold.
     """
 
+    _starts_programs = False
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.time_limit = settings.time_limit or _RUN_SECONDS
@@ -106,7 +108,9 @@ class Runtime:
 
     def _running_worker(self) -> WorkerProcess:
         if self._worker is None:
-            self._worker = WorkerProcess(self.scratch, self.memory_limit)
+            self._worker = WorkerProcess(
+                self.scratch, self.memory_limit, starts_programs=self._starts_programs
+            )
         return self._worker
 
     def _find_provider(self) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_preflight.runtime.client import Runtime
-from onnx_preflight.runtime.failures import FailureKind, RunError
+from onnx_preflight.runtime.failures import FailureKind, MachineError, RunError
 from onnx_preflight.runtime.settings import Settings
 from onnx_preflight.runtime.wire import Feed
 
@@ -15,12 +15,18 @@ from onnx_preflight.runtime.wire import Feed
 class DrivenRuntime(Runtime):
     """A worker whose models are loaded by a driver: a Python file, as `targets.Target` explains."""
 
+    _starts_programs = True
+
     def __init__(self, settings: Settings, driver: Path) -> None:
         super().__init__(settings)
         self._driver = driver
 
     def drive(self, path: Path, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         """Load a model with these ports in place of the last."""
+        try:
+            self._ask("start_driver", (str(self._driver),), self._load_limit)
+        except RunError as error:
+            raise MachineError(f"it did not start: {error}") from None
         arguments = (str(self._driver), str(path), list(inputs), list(outputs))
         self._ask("load_driven", arguments, self._load_limit)
 

@@ -40,7 +40,8 @@ class WorkerProcess:
         peak: The most memory that it was seen to hold.
     """
 
-    def __init__(self, scratch: Path, memory_limit: int) -> None:
+    def __init__(self, scratch: Path, memory_limit: int, *, starts_programs: bool = False) -> None:
+        self._has_children = starts_programs or sys.platform == "win32"
         self.peak = 0
         self._memory_limit = memory_limit
         self._log = scratch / "worker.log"
@@ -96,6 +97,9 @@ class WorkerProcess:
             for member in reversed(self._family()):
                 with contextlib.suppress(psutil.Error):
                     member.kill()
+        if self._has_children and sys.platform != "win32":  # those that a crash has orphaned
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
         with contextlib.suppress(OSError):
@@ -111,10 +115,10 @@ class WorkerProcess:
         self._replies.put(None)
 
     def _processor_seconds(self) -> float:
-        try:
-            times = [member.cpu_times() for member in self._family()]
-        except psutil.Error:
-            return 0.0
+        times = []
+        for member in self._family():
+            with contextlib.suppress(psutil.Error):
+                times.append(member.cpu_times())
         return float(sum(each.user + each.system for each in times))
 
     def _check_memory(self) -> None:
@@ -136,9 +140,12 @@ class WorkerProcess:
         return f"{message}: {logged[-1]}" if logged else message
 
     def _family(self) -> list[psutil.Process]:
-        """The worker. In a Windows virtual environment it is the child of a launcher."""
+        """The worker. In a Windows virtual environment it is the child of a launcher.
+
+        A driver may start programs, such as a browser. They count against the limits too.
+        """
         try:
             process = psutil.Process(self._process.pid)
-            return [process, *process.children()] if sys.platform == "win32" else [process]
+            return [process, *process.children(recursive=True)] if self._has_children else [process]
         except psutil.Error:
             return []

@@ -7,6 +7,7 @@ of the tensor's shape whose buffer starts with the raw bytes)`.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -96,6 +97,11 @@ class Worker:
             results.update(zip(foreign, map(_unwrap, values)))
         return results
 
+    def start_driver(self, driver: str) -> None:
+        """Get another runtime ready. A failure here says nothing about any model."""
+        if start := _read_driver(driver).get("start"):
+            start()
+
     def load_driven(self, driver: str, source: str, inputs: list[str], outputs: list[str]) -> None:
         """Open a model in another runtime, through the file of its driver."""
         self._driven = None
@@ -154,12 +160,22 @@ def _memory() -> _Resident:
     return _Resident(info.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
 
 
+def _kill_children() -> None:
+    """End what a driver has started."""
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+
+
 def _listen(stream: BinaryIO, requests: queue.SimpleQueue[Any], scratch: str) -> None:
     """Queue the requests. When the pipe closes the parent has died: clean up for it."""
     try:
         while True:
             requests.put(pickle.load(stream))
     except (EOFError, pickle.UnpicklingError):
+        _kill_children()
         shutil.rmtree(scratch, ignore_errors=True)
     finally:
         os._exit(1)

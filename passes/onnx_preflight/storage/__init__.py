@@ -4,7 +4,7 @@ Imports run down this list: `writing`, `reading`, `conversion`, `tensors`, `prot
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
-from onnx_preflight.storage.reading import LoadedModel, load, load_with_size
+from onnx_preflight.storage.reading import LoadedModel, data_locations, load, load_with_size
 from onnx_preflight.storage.tensors import (
     Chunk,
     FileTensor,
@@ -40,6 +40,7 @@ __all__ = [
     "WidenedTensor",
     "check_not_a_sample",
     "chunks_of",
+    "data_locations",
     "equal_tensors",
     "from_proto",
     "is_one_of",

@@ -9,8 +9,10 @@ from onnx_preflight.targets.openvino import OPENVINO
 from onnx_preflight.targets.spotting import unnamed_axes, unproven_names
 from onnx_preflight.targets.target import Hazard, Target
 from onnx_preflight.targets.tract import TRACT
+from onnx_preflight.targets.web import WEB
+from onnx_preflight.targets.webgpu import WEBGPU
 
-TARGETS = {target.name: target for target in (OPENVINO, TRACT, MNN)}
+TARGETS = {target.name: target for target in (OPENVINO, TRACT, MNN, WEB, WEBGPU)}
 
 
 def target_named(name: str) -> Target:

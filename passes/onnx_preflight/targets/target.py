@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,11 +54,13 @@ class Target:
         title: As in a sentence.
         driver: A Python file with `load(path, inputs, outputs)`. That takes a model file and the
             names of its ports, and returns a function from a feed to the list of results.
+            It may also have `start()`, whose failure is not held against the model.
         missing: Says what to install, or None if the runtime is there.
         int32: Whether it narrows int64 to int32.
         precision: The error that its approximations may leave, as a share of an output's largest
             value. It is 0 where there is only rounding.
         single_file: Whether it needs the weights inside the model file.
+        data_files_line: What an app has to write to load data files of these names, if anything.
     """
 
     name: str
@@ -69,6 +71,7 @@ class Target:
     int32: bool = False
     single_file: bool = False
     precision: float = 0.0
+    data_files_line: Callable[[Sequence[str]], str] | None = None
 
     def hazards_at(self, node: ir.Node, facts: Analysis) -> Iterator[Hazard]:
         return (hazard for hazard in self.hazards if hazard.is_at(node, facts))

@@ -8,7 +8,14 @@ from functools import partial
 import onnx_ir as ir
 
 from onnx_preflight.analysis import analyze
-from onnx_preflight.dims import PINS_KEY, DimRange, effective_dims, resolve_dims, stored_dims
+from onnx_preflight.dims import (
+    PINS_KEY,
+    DimRange,
+    effective_dims,
+    resolve_dims,
+    show_ranges,
+    stored_dims,
+)
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Grade
@@ -89,7 +96,20 @@ class Observer:
         # A mere range is left out: the proof is for every size of a dim that stays open.
         pins = {name: bounds for name, bounds in self._ranges.items() if bounds.pinned}
         self._report.pins = {name: bounds.low for name, bounds in pins.items()}
-        return prove(self._a.inlined, self._b.inlined, pins or None)
+        proof = prove(self._a.inlined, self._b.inlined, pins or None)
+        # Only a rewrite for a target may rest on ranges, and its result carries them.
+        stored = stored_dims(self._b.model)
+        bounded = {
+            name: bounds
+            for name, bounds in self._ranges.items()
+            if name in stored and bounds.high is not None and not bounds.equals and name not in pins
+        }
+        if proof.proven or not bounded:
+            return proof
+        within = prove(self._a.inlined, self._b.inlined, pins | bounded)
+        if within.proven:
+            self._report.proven_within = show_ranges(bounded)
+        return within if within.proven else proof
 
     def _run(self, samples: list[Sample], proof: Proof) -> Observations:
         comparison = self._comparison

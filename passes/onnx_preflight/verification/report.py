@@ -154,6 +154,7 @@ class Verification:
         exact: Whether only `identical` passes.
         proven: Whether the graphs alone show that B gives A's results, at every size.
         pins: The dims that were pinned. The proof is for those sizes of them.
+        proven_within: The ranges that the proof needs, such as `T=1..512`, if it needs any.
         unobserved: The nodes of A that are not proven equal, and that no run could have seen.
     """
 
@@ -173,6 +174,7 @@ class Verification:
     fp16_error: float | None = None
     proven: bool = False
     pins: dict[str, int] = field(default_factory=dict)
+    proven_within: str | None = None
     unobserved: list[str] = field(default_factory=list)
     target: TargetVerdict | None = None
 

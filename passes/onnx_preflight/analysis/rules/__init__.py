@@ -23,6 +23,7 @@ from onnx_preflight.analysis.rules.layout import replaced
 from onnx_preflight.analysis.rules.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.rules.sources import tensor_fact
 from onnx_preflight.analysis.rules.spans import result_span, span_of
+from onnx_preflight.analysis.rules.windows import conv_defaults
 
 __all__ = [
     "ARITHMETIC",
@@ -33,6 +34,7 @@ __all__ = [
     "axis_length",
     "computed",
     "contents",
+    "conv_defaults",
     "fits_in_numpy",
     "infer_with_onnx",
     "replaced",

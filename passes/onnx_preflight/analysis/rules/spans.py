@@ -223,6 +223,20 @@ def _extremum(choose: Callable[[Int, Int], Int], call: Call, result: Fact) -> Sp
     return Span(choose(a.least, b.least), choose(a.most, b.most), attained)
 
 
+def _quotient(call: Call, result: Fact) -> Span:
+    """Division by a positive number brings each element no further from zero."""
+    a, b, _ = _pair(call)
+    expect(not a.wrapped and not b.wrapped and at_least(b.least, 1))
+    if isinstance(b.least, int) and at_least(a.least, 0):
+        return Span(0, a.most // b.least)
+    return Span(minimum(a.least, 0), maximum(a.most, 0))
+
+
+def _either(call: Call, result: Fact) -> Span:
+    a, b = _operand(call, 1), _operand(call, 2)
+    return Span(minimum(a.least, b.least), maximum(a.most, b.most), wrapped=a.wrapped or b.wrapped)
+
+
 _SPANS: dict[str, Callable[[Call, Fact], Span]] = {
     **dict.fromkeys(RESHAPES, _reshaped),
     **dict.fromkeys(("Expand", "Tile", "Transpose"), _repeated),
@@ -232,6 +246,7 @@ _SPANS: dict[str, Callable[[Call, Fact], Span]] = {
     "CastLike": _cast,
     "Concat": _joined,
     "ConstantOfShape": _filled,
+    "Div": _quotient,
     "Max": functools.partial(_extremum, maximum),
     "Min": functools.partial(_extremum, minimum),
     "Mul": _product,
@@ -239,4 +254,5 @@ _SPANS: dict[str, Callable[[Call, Fact], Span]] = {
     "Range": _range,
     "Slice": _sliced,
     "Sub": _sum,
+    "Where": _either,
 }

@@ -218,3 +218,11 @@ def _dft(call: Call) -> Fact:
         length = dims[axis]
     dims[axis] = length // 2 + 1 if onesided and not to_real else length
     return call.result((*dims[:-1], 1 if to_real else 2))
+
+
+def conv_defaults(weights: Sequence[Int], auto_pad: str | None) -> dict[str, tuple[Int, ...]]:
+    """What the attributes of a Conv with weights of these dims are when they are left out."""
+    kernel = tuple(weights[2:])
+    ones = (1,) * len(kernel)
+    defaults = {"kernel_shape": kernel, "strides": ones, "dilations": ones}
+    return defaults | {"pads": (0, 0) * len(kernel)} if auto_pad in (None, "NOTSET") else defaults

@@ -6,6 +6,7 @@ import abc
 
 import onnx_ir as ir
 
+from onnx_preflight.dims import DimSpecs, parse_dims
 from onnx_preflight.rewrites.support import NodePass, PassContext
 from onnx_preflight.targets import Target
 
@@ -13,8 +14,9 @@ from onnx_preflight.targets import Target
 class TargetPass(NodePass):
     """A pass that rewrites just those nodes that have a hazard which names it."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, dims: DimSpecs = None) -> None:
         super().__init__()
+        self.dims = parse_dims(dims)
         self.target = target
         self._hazards = [hazard for hazard in target.hazards if hazard.rewrite == self.name]
 
@@ -22,8 +24,11 @@ class TargetPass(NodePass):
         return f"{type(self).__name__}({self.target.name!r})"
 
     def rewrite_node(self, context: PassContext, node: ir.Node) -> None:
-        if any(hazard.is_at(node, context.facts) for hazard in self._hazards):
+        if self.has_hazard(context, node):
             self.mend(context, node)
+
+    def has_hazard(self, context: PassContext, node: ir.Node) -> bool:
+        return any(hazard.is_at(node, context.facts) for hazard in self._hazards)
 
     @abc.abstractmethod
     def mend(self, context: PassContext, node: ir.Node) -> None:

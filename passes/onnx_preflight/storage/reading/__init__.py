@@ -6,12 +6,20 @@ from onnx_preflight.storage.reading.formats import (
     parse,
     starts_like_a_model,
 )
-from onnx_preflight.storage.reading.loader import LoadedModel, Origin, load, load_with_size, origins
+from onnx_preflight.storage.reading.loader import (
+    LoadedModel,
+    Origin,
+    data_locations,
+    load,
+    load_with_size,
+    origins,
+)
 
 __all__ = [
     "TEXT_SUFFIXES",
     "LoadedModel",
     "Origin",
+    "data_locations",
     "load",
     "load_with_size",
     "may_be_model",

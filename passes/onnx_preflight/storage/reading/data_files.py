@@ -30,6 +30,11 @@ class DataFiles:
         return sum(sizes.values())
 
     @property
+    def locations(self) -> list[str]:
+        """The files seen so far, as the model names them."""
+        return list(self._by_location)
+
+    @property
     def paths(self) -> list[Path]:
         """The files seen so far, as the model reaches them."""
         return [self._model.absolute().parent / location for location in self._by_location]

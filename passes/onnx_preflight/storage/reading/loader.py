@@ -82,6 +82,13 @@ def load_with_size(path: str | os.PathLike[str]) -> LoadedModel:
     return LoadedModel(model, status.st_size + reader.data_files.total_size)
 
 
+def data_locations(path: Path) -> list[str]:
+    """The data files of a model file, as it names them."""
+    reader = _Reader(path)
+    reader.read()
+    return reader.data_files.locations
+
+
 def origins(model: ir.Model) -> list[Origin]:
     """Where a model was read from, by us or by onnx-ir. Our record outlives the weights."""
     tensors = (slot.tensor for slot in tensor_slots(model))

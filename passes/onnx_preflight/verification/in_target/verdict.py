@@ -7,7 +7,7 @@ from dataclasses import replace
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.errors import PreflightError
 from onnx_preflight.graph import all_nodes, is_op, label
-from onnx_preflight.runtime import DrivenRuntime, Feed, Mode, RunError, Runtime
+from onnx_preflight.runtime import DrivenRuntime, Feed, MachineError, Mode, RunError, Runtime
 from onnx_preflight.targets import Target
 from onnx_preflight.verification.compare import Gap, Grade, Tolerance, compare_runs
 from onnx_preflight.verification.in_target.bisection import first_wrong_node
@@ -54,7 +54,7 @@ def with_target_verdict(
         return replace(report, target=unverified)
     try:
         difference, runs = _try_target(a, b, target, options)
-    except (_UndecidedError, RunError) as error:
+    except (_UndecidedError, RunError, MachineError) as error:
         reason = f"not shown in {target.title}: {error}"
         if required:
             return replace(report, target=unverified, verdict=Verdict.UNVERIFIED, reason=reason)

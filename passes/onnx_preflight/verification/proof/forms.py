@@ -26,6 +26,7 @@ _FORMS: dict[str, Callable[[Step], Form | None]] = {
     "Cast": value_forms.cast,
     "CastLike": value_forms.cast,
     "Concat": layout_forms.concat,
+    "Conv": value_forms.conv,
     "Dropout": value_forms.dropout,
     "Expand": layout_forms.expand,
     "Flatten": layout_forms.regroup,

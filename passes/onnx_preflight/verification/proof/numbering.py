@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import onnx_ir as ir
@@ -18,11 +19,12 @@ from onnx_preflight.graph import (
     opset_versions,
     subgraphs,
 )
+from onnx_preflight.verification.proof import retyped_forms
 from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.forms import form_of
 from onnx_preflight.verification.proof.layout_forms import RESHAPE
 from onnx_preflight.verification.proof.signatures import constant_tensor, fits_schema, head_of
-from onnx_preflight.verification.proof.steps import Application, Runs, Step
+from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step
 from onnx_preflight.verification.proof.table import Table
 from onnx_preflight.verification.proof.terms import Head, Scope, Term
 
@@ -123,7 +125,7 @@ class Numbering(abc.ABC):
         if not step.node.outputs:
             self.unproven.append(step.node)
             return ()
-        value, runs = form_of(step)
+        value, runs = self._form(step)
         if isinstance(value, Application):
             first = step.scope.find(value[:2])
             if first is not None and runs is Runs.IF_A_COMPUTES_IT:
@@ -138,6 +140,9 @@ class Numbering(abc.ABC):
             other = Application(Head(step.head.kind, (step.head.details, index)), step.operands)
             others.append(self._place(other, step.inference.outputs[index], step.scope))
         return first, *others
+
+    def _form(self, step: Step) -> Form:
+        return form_of(step)
 
     def _is_valid(self, step: Step) -> bool:
         return fits_schema(step.node, self._opsets, _facts_of(step.operands))
@@ -260,6 +265,29 @@ class RewriteNumbering(Numbering):
 
     def _fact(self, value: ir.Value) -> Fact:
         return Fact()
+
+    def _form(self, step: Step) -> Form:
+        """The step's own form, unless that is new and the step has a twin in another type."""
+        form = form_of(step)
+        if not isinstance(form.value, Application) or step.scope.find(form.value[:2]):
+            return form
+        for operands in retyped_forms.other_operands(step):
+            twin = replace(step, operands=operands, infer=partial(self._infer, step.node, operands))
+            if result := self._sure_result(twin):
+                return retyped_forms.from_twin(step, twin, result) or form
+        return form
+
+    def _sure_result(self, step: Step) -> Term | None:
+        """The result of a step that B does not take, if it would not fail."""
+        if as_written := step.scope.find(("node", step.head, step.operands)):
+            return as_written
+        value, runs = form_of(step)
+        known = step.scope.find(value[:2]) if isinstance(value, Application) else None
+        if runs is Runs.UNPROVEN or (runs is Runs.IF_A_COMPUTES_IT and known is None):
+            return None
+        if isinstance(value, Application):
+            return known or self._place(value, value.fact or step.result, step.scope)
+        return self._table.constant(value) if isinstance(value, Contents) else value
 
 
 def _facts_of(operands: _Operands) -> list[Fact | None]:

@@ -1,11 +1,12 @@
-"""Normal forms of the ops that pass a value on, perhaps in another type."""
+"""Normal forms of the ops that pass a value on, perhaps in another type, and of Conv."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import INTEGER_RANGES, NARROW_FLOATS
+from onnx_preflight.analysis import INTEGER_RANGES, NARROW_FLOATS, conv_defaults
 from onnx_preflight.verification.proof.selection_forms import GATHER
+from onnx_preflight.verification.proof.signatures import Signature
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.verification.proof.terms import Head, Term
 
@@ -30,6 +31,18 @@ def dropout(step: Step) -> Form | None:
     if training is not None and training.fact.constant != (0,):
         return None
     return Form(step.data, runs_if(len(step.node.outputs) == 1 and len(step.operands) == 1))
+
+
+def conv(step: Step) -> Form | None:
+    """A Conv is the same whether or not it states its defaults, and the shape of its weights."""
+    signature, weights = step.head.details, step.operand(1)
+    if not isinstance(signature, Signature) or weights is None or weights.fact.dims is None:
+        return None
+    defaults = conv_defaults(weights.fact.dims, step.node.attributes.get_string("auto_pad"))
+    implied = {(name, (ir.AttributeType.INTS, value)) for name, value in defaults.items()}
+    stated = tuple(entry for entry in signature.attributes if entry not in implied)
+    head = Head(step.head.kind, signature._replace(attributes=stated))
+    return Form(Application(head, step.operands), Runs.IF_A_COMPUTES_IT)
 
 
 def cast(step: Step) -> Form | None:
