@@ -1,0 +1,168 @@
+"""The targets `web` and `webgpu`, in the real onnxruntime-web."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+
+import numpy as np
+import onnx_ir as ir
+import psutil
+import pytest
+
+import onnx_preflight as pf
+from onnx_preflight.targets import TARGETS
+from support import command, make_feed, parse, run
+from target_runs import fault, started
+from web_fallbacks import cpu_nodes, webgpu_runner
+
+pytestmark = pytest.mark.targets
+
+MATRIX = "g (float[A,B] x) => (float[?,?] y)"
+IMAGE = "g (float[1,1,H,W] x) => (float[1,1,?,?] y)"
+CHOSEN = "g (float[A,B] x) => (float[?,?] y) <float limit = {99}> { c = Greater(x, limit)  n = NonZero(c)  i = Transpose(n)"
+CONV = "g (float[1,1,N] x) => (float[1,1,?] y) <float[1,1,3] w = {1,2,3}>"
+
+
+def sliced(*operands):
+    names = [f"p{index}" for index in range(len(operands))]
+    stored = [f"int64[{text.count(',') + 1}] {name} = {{{text}}}" for name, text in zip(names, operands)]  # fmt: skip
+    return f"{MATRIX} <{', '.join(stored)}> {{ y = Slice(x, {', '.join(names)}) }}"
+
+
+# For each hazard, graphs that have it, and the shape of their input.
+BROKEN = [
+    ("port-type", "g (float[A,B] x) => (seq(float[?,?]) y) { y = SplitToSequence(x) }", [2, 3]),
+    ("reversal", sliced("-1", "MIN", "1", "-1").replace("A,B", "A,4"), [2, 4]),
+    ("reversal", sliced("3", "1", "1", "-1"), [2, 7]),
+    ("reversal", sliced("1, -2", "MAX, MIN", "0, 1", "1, -2"), [3, 7]),
+    ("slice-axes", sliced("1, 0", "3, 2", "1, 0"), [4, 5]),
+    ("crossed-slice", sliced("4", "2", "1"), [2, 7]),
+    ("conv-defaults", f"{CONV} {{ y = Conv<strides=[2]>(x, w) }}", [1, 1, 9]),
+    ("conv-defaults", f'{CONV} {{ y = Conv<strides=[2], dilations=[1], auto_pad="SAME_UPPER">(x, w) }}', [1, 1, 8]),
+    ("ceil-mode", f"{IMAGE} {{ y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x) }}", [1, 1, 3, 5]),
+    ("pool-dilations", f"{IMAGE} {{ y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x) }}", [1, 1, 5, 5]),
+    ("no-indices", f"{CHOSEN}  u = GatherND(x, i)  y = ScatterND(x, i, u) }}", [2, 3]),
+    ("shared-shader", f"{MATRIX} <int64[1,2] i = {{0,1}}, int64[2,1] j = {{1,0}}> {{ a = GatherND(x, i)  b = GatherND(x, j)  y = Add(a, b) }}", [2, 3]),
+    ("float16", f"{MATRIX} {{ h = Cast<to=10>(x)  n = Neg(h)  y = Cast<to=1>(n) }}", [2, 3]),
+]  # fmt: skip
+# Their neighbours, which have no hazard.
+SOUND = [
+    (sliced("-1", "1", "1", "-1").replace("A,B", "A,7"), [2, 7]),
+    (sliced("1, 0", "3, MAX", "0, -1", "1, 2"), [4, 5]),
+    (f"{CONV} {{ y = Conv<kernel_shape=[3]>(x, w) }}", [1, 1, 9]),
+    (f"{MATRIX} <float16[2] w = {{15360, 16384}}> {{ f = Cast<to=1>(w)  y = Mul(x, f) }}", [3, 2]),
+]
+POSITIONS = """g (float[N] x) => (float[N] y) <int64 zero = {0}, int64 one = {1}, int64 k = {-7}>
+    { s = Shape(x)  n = Squeeze(s)  r = Range(zero, n, one)  m = Mul(r, k)  c = Cast<to=1>(m)  y = Add(x, c) }"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with started("webgpu") as runtime:
+        yield runtime
+
+
+def hazards_in(model):
+    facts = pf.analyze(model)
+    return {h.name for node in model.graph for h in TARGETS["webgpu"].hazards_at(node, facts)}
+
+
+def fault_of(runtime, model, shape, folder):
+    feed = make_feed(model, {"x": shape})
+    return fault(runtime, pf.save(model, folder / "model.onnx")[0], [(feed, run(model, feed))])
+
+
+def test_each_hazard_is_tried():
+    tried = {name for name, *_ in BROKEN} | {"int64", "no-kernel"}
+    assert tried == {hazard.name for hazard in TARGETS["webgpu"].hazards}
+
+
+@pytest.mark.parametrize(("name", "text", "shape"), BROKEN, ids=[name for name, *_ in BROKEN])
+def test_a_hazard_is_real_and_its_rewrite_mends_it(browser, tmp_path, name, text, shape):
+    model = parse(text)
+    assert name in hazards_in(model)
+    assert fault_of(browser, model, shape, tmp_path), "onnxruntime-web has mended this"
+    if next(hazard for hazard in TARGETS["webgpu"].hazards if hazard.name == name).rewrite:
+        pf.pipeline(target="webgpu")(model)
+        assert name not in hazards_in(model)
+        assert fault_of(browser, model, shape, tmp_path) is None
+
+
+@pytest.mark.parametrize(("text", "shape"), SOUND)
+def test_what_has_no_hazard_is_right(browser, tmp_path, text, shape):
+    assert hazards_in(parse(text)) == set()
+    assert fault_of(browser, parse(text), shape, tmp_path) is None
+
+
+def test_fallbacks_are_foretold_and_narrowing_ends_them(browser, tmp_path):
+    model = parse(POSITIONS.replace("y = Add(x, c)", "a = Add(x, c)  y = Round(a)"))
+    assert hazards_in(model) == {"int64", "no-kernel"}
+    with webgpu_runner() as runner:
+        before = cpu_nodes(runner, pf.save(model, tmp_path / "a.onnx")[0])
+        pf.pipeline(target="webgpu", dims=["N=1..512"])(model)
+        after = cpu_nodes(runner, pf.save(model, tmp_path / "b.onnx")[0])
+    assert {"Range", "Mul", "Round"} <= set(before)
+    assert set(after) & {"Range", "Mul", "Round"} == {"Round"}
+    assert fault_of(browser, model, [5], tmp_path) is None
+
+
+def test_node_cannot_give_a_sequence_either(tmp_path):
+    with started("web") as runtime:
+        assert fault_of(runtime, parse(BROKEN[0][1]), [2, 3], tmp_path).startswith("fails")
+
+
+def with_data_file(folder):
+    model = parse("g (float[N,64] x, float[64,64] w) => (float[N,64] y) { y = MatMul(x, w) }")
+    weights = model.graph.inputs.pop()
+    weights.const_value = ir.tensor(np.arange(4096, dtype="f").reshape(64, 64), name="w")
+    model.graph.register_initializer(weights)
+    (folder / "sub folder").mkdir()
+    ir.save(model, folder / "model.onnx", external_data="sub folder/w#1.data")
+    return folder / "model.onnx"
+
+
+def programs_using(folder):
+    found = psutil.process_iter(["environ", "cmdline"])
+    return [p for p in found if str(folder) in f"{p.info['cmdline']}{(p.info['environ'] or {}).get('TMPDIR')}"]  # fmt: skip
+
+
+def soon(condition):
+    deadline = time.monotonic() + 120
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return condition()
+
+
+@pytest.mark.parametrize("target", ["web", "webgpu"])
+def test_a_data_file_is_read_and_nothing_is_left_behind(tmp_path, tmp_path_factory, target):
+    path, scratch = with_data_file(tmp_path), tmp_path_factory.mktemp("t")
+    places = {"TMPDIR": str(scratch), "HOME": str(scratch)}
+    done = command("verify", path, path, "--target", target, env=os.environ | places)
+    assert done.returncode == 0 and f"{target}: close" in done.stdout, done.stdout + done.stderr
+    assert soon(lambda: not programs_using(scratch))
+    assert list(scratch.iterdir()) == []
+
+
+def test_the_browser_ends_when_the_command_is_killed(tmp_path, tmp_path_factory):
+    path, scratch = with_data_file(tmp_path), tmp_path_factory.mktemp("t")
+    argv = [sys.executable, "-m", "onnx_preflight", "verify", path, path, "--target", "webgpu"]
+    with subprocess.Popen(argv, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        assert soon(lambda: any(scratch.glob("*/*/profile")))
+        process.kill()
+    assert soon(lambda: not programs_using(scratch))
+
+
+def test_a_difference_names_its_node(tmp_path):
+    text = sliced("3", "1", "1", "-1").replace("y = Slice", "[flip] t = Slice").removesuffix("}")
+    model = parse(text.replace("A,B", "2,7") + " y = Neg(t) }")
+    report = pf.verify(model, model, target="webgpu")
+    assert (report.target.verdict, report.first_difference.node) == ("different", "flip")
+
+
+def test_one_line_says_what_to_install(tmp_path):
+    path = with_data_file(tmp_path)
+    done = command("verify", path, path, "--target", "webgpu", cwd=tmp_path.anchor, env=os.environ | {"PATH": ""})  # fmt: skip
+    assert done.returncode == 3
+    assert re.search(r"npm install onnxruntime-web.*install Chromium", " ".join((done.stdout + done.stderr).split()))  # fmt: skip
