@@ -17,8 +17,6 @@ from support import command, make_feed, parse, run
 from target_runs import fault, started
 from web_fallbacks import cpu_nodes, webgpu_runner
 
-pytestmark = pytest.mark.targets
-
 MATRIX = "g (float[A,B] x) => (float[?,?] y)"
 IMAGE = "g (float[1,1,H,W] x) => (float[1,1,?,?] y)"
 CHOSEN = "g (float[A,B] x) => (float[?,?] y) <float limit = {99}> { c = Greater(x, limit)  n = NonZero(c)  i = Transpose(n)"

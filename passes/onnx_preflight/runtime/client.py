@@ -45,7 +45,6 @@ class Runtime:
         self.peak = 0
         self.seed = settings.seed % 2**23  # a float attribute can hold it, plus a node's number
         self._load_limit = settings.time_limit or _LOAD_SECONDS
-        self._worker_seconds = 0.0
         self._provider = _CPU if settings.provider is None else None
         self._worker: WorkerProcess | None = None
         self._loaded: tuple[Path, Mode] | None = None
@@ -63,11 +62,6 @@ class Runtime:
             self.stop_worker()
         finally:
             self._folder.cleanup()
-
-    @property
-    def spent(self) -> float:
-        """A clock of processor time, ours and the worker's, which a busy machine does not rush."""
-        return self._worker_seconds + time.thread_time()
 
     def load(self, path: Path, mode: Mode = Mode.PLAIN) -> Ports:
         """Open a new session in place of the last."""
@@ -139,7 +133,6 @@ class Runtime:
             self.stop_worker()
             raise
         finally:
-            self._worker_seconds += self.seconds
             self.peak = max(self.peak, worker.peak)
         if reply.error is not None:
             raise RunError(plain_reason(reply.error))

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand
 from onnx_preflight.analysis.facts import UNKNOWN, Fact, Need, Requirement
-from onnx_preflight.analysis.rules import contents, infer_with_onnx
+from onnx_preflight.analysis.rules import contents, infer_with_onnx, result_span
 from onnx_preflight.analysis.solver.walk import Walk, apply_rule, requirement_of
 from onnx_preflight.analysis.symbolic import Int, Unknown
 
@@ -70,4 +70,6 @@ def _apply(call: Call) -> Sequence[Fact]:
         return found
     if found.elements is None:
         found = found._replace(elements=contents(call, found).elements)
+    if found.elements is None:
+        found = found._replace(span=result_span(call, found))
     return (found,)
