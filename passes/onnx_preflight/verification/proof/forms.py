@@ -14,8 +14,8 @@ from onnx_preflight.analysis import (
     can_evaluate,
     evaluate_call,
 )
-from onnx_preflight.verification.proof import layout_forms, selection_forms, value_forms
 from onnx_preflight.verification.proof.contents import Contents
+from onnx_preflight.verification.proof.op_forms import layout_forms, selection_forms, value_forms
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.verification.proof.terms import Term
 

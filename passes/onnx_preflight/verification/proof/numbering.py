@@ -19,10 +19,10 @@ from onnx_preflight.graph import (
     opset_versions,
     subgraphs,
 )
-from onnx_preflight.verification.proof import retyped_forms
 from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.forms import form_of
-from onnx_preflight.verification.proof.layout_forms import RESHAPE
+from onnx_preflight.verification.proof.op_forms import retyped_forms
+from onnx_preflight.verification.proof.op_forms.layout_forms import RESHAPE
 from onnx_preflight.verification.proof.signatures import constant_tensor, fits_schema, head_of
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step
 from onnx_preflight.verification.proof.table import Table

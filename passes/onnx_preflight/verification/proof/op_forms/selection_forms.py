@@ -8,7 +8,7 @@ from itertools import pairwise
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, Fact, Int, Origin, SliceBound, at_least, symbol
-from onnx_preflight.verification.proof import padding_forms
+from onnx_preflight.verification.proof.op_forms import padding_forms
 from onnx_preflight.verification.proof.signatures import Signature
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.verification.proof.terms import Head, Term

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.analysis import INTEGER_RANGES, NARROW_FLOATS, conv_defaults
-from onnx_preflight.verification.proof.selection_forms import GATHER
+from onnx_preflight.verification.proof.op_forms.selection_forms import GATHER
 from onnx_preflight.verification.proof.signatures import Signature
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.verification.proof.terms import Head, Term

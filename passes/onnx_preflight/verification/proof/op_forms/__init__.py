@@ -1,0 +1,1 @@
+"""The normal forms of ops, by family."""
