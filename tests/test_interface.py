@@ -22,13 +22,17 @@ CLASSES = """Analysis Call CheckReport Fact Finding InputError Plan PreflightErr
     RewriteReport Verification VerificationError"""
 # Positional parameters in their order, then `*` and the keywords.
 SIGNATURES = {
+    "FreezeDefaultsPass": "",
     "GuardedFoldConstantsPass": "max_growth",
+    "KeepOutputsPass": "outputs",
     "LazyWeightsPass": "",
     "PinDimsPass": "dims",
     "PrecastWeightsPass": "",
     "RepairShapesPass": "",
     "ReplaceSliceSentinelsPass": "",
+    "SetInputsPass": "values",
     "SimplifyShapesPass": "",
+    "StripPass": "",
     "Verified": "",
     "analyze": "model dims",
     "check": "model * dims int32 ignore",

@@ -13,13 +13,17 @@ from .memory import plan as plan
 from .presets import pipeline as pipeline
 from .remarks import Remark as Remark
 from .remarks import collect_remarks as collect_remarks
+from .rewrites import FreezeDefaultsPass as FreezeDefaultsPass
 from .rewrites import GuardedFoldConstantsPass as GuardedFoldConstantsPass
+from .rewrites import KeepOutputsPass as KeepOutputsPass
 from .rewrites import LazyWeightsPass as LazyWeightsPass
 from .rewrites import PinDimsPass as PinDimsPass
 from .rewrites import PrecastWeightsPass as PrecastWeightsPass
 from .rewrites import RepairShapesPass as RepairShapesPass
 from .rewrites import ReplaceSliceSentinelsPass as ReplaceSliceSentinelsPass
+from .rewrites import SetInputsPass as SetInputsPass
 from .rewrites import SimplifyShapesPass as SimplifyShapesPass
+from .rewrites import StripPass as StripPass
 from .storage import load as load
 from .storage import save as save
 from .verification import Verification as Verification

@@ -20,7 +20,7 @@ INT64_MAX = 2**63 - 1
 METADATA_KEY = "onnx_preflight.dims"
 PINS_KEY = "onnx_preflight.pins"  # in `model.meta`, which is not saved: the dims pinned so far
 _FORMAT_VERSION = 1
-_TORCH_KEY = "pkg.torch.export.ExportedProgram.range_constraints"
+TORCH_RANGES_KEY = "pkg.torch.export.ExportedProgram.range_constraints"
 _TORCH_RANGE = re.compile(r"[{,]([^{,:]+): VR\[(\d{1,19}), (?:(\d{1,12})|\d+|int_oo)\]")
 
 _NUMBER = r"(\d[\d_]*(?:\.\d+)?)"
@@ -317,7 +317,7 @@ def stored_dims(model: ir.Model) -> dict[str, DimRange]:
 
 def _exported_dims(model: ir.Model) -> dict[str, DimRange]:
     """The exporter lists ranges in input order, under its symbols from before it renames dims."""
-    entries = _TORCH_RANGE.findall(model.graph.metadata_props.get(_TORCH_KEY, "")[:100_000])
+    entries = _TORCH_RANGE.findall(model.graph.metadata_props.get(TORCH_RANGES_KEY, "")[:100_000])
     ranges = {
         # PyTorch itself does not enforce a lower bound of 2 or less.
         symbol.strip(): DimRange(int(low) if int(low) > 2 else 0, int(high) if high else None)

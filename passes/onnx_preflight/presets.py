@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import DimSpecs, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.rewrites import (
     TARGET_PASSES,
+    FreezeDefaultsPass,
     GuardedFoldConstantsPass,
+    KeepOutputsPass,
     LazyWeightsPass,
     PinDimsPass,
     PrecastWeightsPass,
     RepairShapesPass,
     ReplaceSliceSentinelsPass,
     RewritePass,
+    SetInputsPass,
     SimplifyShapesPass,
+    StripPass,
     TargetPass,
 )
 from onnx_preflight.targets import Target, target_named
@@ -33,6 +38,13 @@ _ORDER: tuple[type[RewritePass], ...] = (
     LazyWeightsPass,
     RepairShapesPass,
 )
+_ON_REQUEST: tuple[type[RewritePass], ...] = (
+    SetInputsPass,
+    FreezeDefaultsPass,
+    KeepOutputsPass,
+    StripPass,
+)
+_NEED_ARGUMENTS = (PinDimsPass, SetInputsPass, KeepOutputsPass)
 _MAX_STEPS = 8
 
 
@@ -75,6 +87,10 @@ def pipeline(
     weights: str = "precast",
     dims: DimSpecs = None,
     target: str | None = None,
+    set: InputValues = None,
+    freeze_defaults: bool = False,
+    outputs: Iterable[str] | None = None,
+    strip: bool = False,
 ) -> ir.passes.PassManager:
     """Our passes, repeated until none changes the model.
 
@@ -84,13 +100,19 @@ def pipeline(
         weights: `precast`, `lazy` or `keep`. `prepacked` is `precast` until the model is saved.
         dims: Pins, such as `{"batch": 1}`. They apply whichever passes are chosen.
         target: A runtime, such as `tract`. The passes that mend its hazards run after the others.
+        set: Values that take the place of inputs, such as `{"sr": 16000}`. Like the next three,
+            this applies first, whichever passes are chosen.
+        freeze_defaults: Make overridable initializers constant.
+        outputs: Keep only these outputs.
+        strip: Drop doc strings and exporter traces.
     """
     strategy = Weights.named(weights)
     chosen = _default_passes(strategy) if passes is None else _passes_named(passes)
     skipped = _passes_named(skip)
     ranges = parse_dims(dims)
 
-    steps: list[ir.passes.PassBase] = []
+    requested = _requested(Condition.parse(set, freeze_defaults, outputs), strip)
+    steps: list[ir.passes.PassBase] = [step for step in requested if type(step) not in skipped]
     if PinDimsPass not in skipped and any(bounds.pinned for _, bounds in ranges):
         steps.append(PinDimsPass(ranges))
     runtime = None if target is None else target_named(target)
@@ -100,10 +122,21 @@ def pipeline(
     steps += [
         _instance(kind, runtime, ranges)
         for kind in chosen
-        if kind is not PinDimsPass and kind not in skipped
+        if kind not in _NEED_ARGUMENTS and kind not in skipped
     ]
     # A pass manager needs a pass, and without pins this one does nothing.
     return _Pipeline(steps or [PinDimsPass(None)], steps=_MAX_STEPS)
+
+
+def _requested(condition: Condition, strip: bool) -> Iterator[RewritePass]:
+    if condition.outputs:  # first, so that no value is refused for the sake of a dropped output
+        yield KeepOutputsPass(condition.outputs)
+    if condition.values:
+        yield SetInputsPass(condition.values)
+    if condition.freeze_defaults:
+        yield FreezeDefaultsPass()
+    if strip:
+        yield StripPass()
 
 
 def _instance(kind: type[RewritePass], target: Target | None, dims: DimSpecs) -> RewritePass:
@@ -120,7 +153,7 @@ def _default_passes(strategy: Weights) -> list[type[RewritePass]]:
 
 
 def _passes_named(names: Iterable[str]) -> list[type[RewritePass]]:
-    kinds = (*_ORDER, *TARGET_PASSES)
+    kinds = (*_ORDER, *_ON_REQUEST, *TARGET_PASSES)
     known = {_bare(name): kind for kind in kinds for name in (kind.name, kind.__name__)}
     found = []
     for name in names.split(",") if isinstance(names, str) else names:

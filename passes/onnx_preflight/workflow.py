@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 
 from onnx_preflight import storage
-from onnx_preflight.dims import DimSpecs, resolve_dims, store_dims
+from onnx_preflight.conditions import Condition, InputValues
+from onnx_preflight.dims import DimSpecs, dim_names, resolve_dims, store_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.presets import Weights, pipeline
@@ -38,6 +39,7 @@ class RewriteReport:
         files: The model file and then its data file, or nothing if the result was not published.
         packed_for: The runtime and processor that the packed weights suit, if there are any.
         data_files_line: What an app on the target has to write to load the data file, if anything.
+        open_dims: The input dims that are still dynamic after a pin. None without a pin.
     """
 
     weights: str
@@ -51,6 +53,7 @@ class RewriteReport:
     files: list[Path] = field(default_factory=list)
     packed_for: str | None = None
     data_files_line: str | None = None
+    open_dims: list[str] | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -65,6 +68,7 @@ class RewriteReport:
             "files": [os.fspath(path) for path in self.files],
             "packed_for": self.packed_for,
             **({"data_files_line": self.data_files_line} if self.data_files_line else {}),
+            "open_dims": self.open_dims,
         }
 
 
@@ -90,6 +94,10 @@ def rewrite(
     memory_limit: int | str | None = None,
     prove_only: bool = False,
     target: str | None = None,
+    set: InputValues = None,
+    freeze_defaults: bool = False,
+    outputs: Iterable[str] | None = None,
+    strip: bool = False,
 ) -> RewriteReport:
     """Rewrite a model file, and write the result only if it gives the same bits.
 
@@ -110,6 +118,8 @@ def rewrite(
         custom_ops: Paths of custom-op libraries, for verifying and for `.ort` and `prepacked`.
         target: A runtime, such as `tract`. Its hazards are mended, and if it is installed the
             result must also be right there.
+        set: As in `pipeline`, like `freeze_defaults`, `outputs` and `strip`. The result is
+            verified against the original under the same condition.
 
     Raises:
         InputError: A file or an argument cannot be used.
@@ -120,6 +130,7 @@ def rewrite(
         raise InputError("--prove-only verifies, and --no-verify does not; drop one of them")
     notify = progress or _ignore_progress
     strategy = Weights.named(weights)
+    condition = Condition.parse(set, freeze_defaults, outputs)
     runtime = None if target is None else target_named(target)
     layout = storage.OutputLayout(
         path=output,
@@ -132,7 +143,17 @@ def rewrite(
     notify("loading", 0, 0)
     model, size = storage.load_with_size(source)
     ranges = resolve_dims(model, dims)
-    manager = pipeline(passes=passes, skip=skip, weights=strategy.value, dims=ranges, target=target)
+    manager = pipeline(
+        passes=passes,
+        skip=skip,
+        weights=strategy.value,
+        dims=ranges,
+        target=target,
+        set=condition.values,
+        freeze_defaults=freeze_defaults,
+        outputs=condition.outputs,
+        strip=strip,
+    )
     report = RewriteReport(
         weights=strategy.value,
         passes=_pass_names(manager),
@@ -146,6 +167,8 @@ def rewrite(
         store_dims(model, ranges)
         model = manager(model).model
         report.nodes_after = _count_nodes(model)
+        if any(bounds.pinned for bounds in ranges.values()):
+            report.open_dims = dim_names(model)
 
         with storage.staged(model, layout, partial(notify, "writing")) as staged:
             report.bytes_after = staged.size
@@ -156,6 +179,7 @@ def rewrite(
                 notify("verifying", 0, 0)
                 options = VerifyOptions(
                     dims=ranges,
+                    condition=condition,
                     inputs=inputs,
                     rtol=rtol,
                     atol=atol,

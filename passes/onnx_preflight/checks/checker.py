@@ -18,6 +18,7 @@ from onnx_preflight.checks.findings import KINDS, CheckReport, Finding
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
 from onnx_preflight.checks.overflows import check_overflows
 from onnx_preflight.checks.portability import check_target
+from onnx_preflight.conditions import InputValues, with_values
 from onnx_preflight.dims import DimRange, DimSpecs, effective_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.targets import target_named
@@ -31,23 +32,25 @@ def check(
     ignore: Iterable[str] = (),
     target: str | None = None,
     strict: bool = False,
+    set: InputValues = None,
 ) -> CheckReport:
     """Find what will break in a model, without changing or running it.
 
     Args:
         model: A path, an `ir.Model` or a `ModelProto`.
         dims: The sizes that the model will meet. The default is the ranges stored in it.
+        set: Values that take the place of inputs, such as `{"sr": 16000}`.
         int32: Also report what overflows on runtimes that narrow int64 to int32.
         ignore: Kinds of finding to leave out.
         target: A runtime, such as `openvino`: also report what will fail or be wrong there.
         strict: Let warnings fail the check too, as `CheckReport.ok` tells.
     """
-    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+    ignored = {ignore} if isinstance(ignore, str) else {*ignore}
     if unknown := sorted(ignored - KINDS.keys()):
         choices = ", ".join(KINDS)
         raise InputError(f"there is no kind of finding {unknown[0]}; choose from {choices}")
     runtime = None if target is None else target_named(target)
-    model = as_model(model)
+    model = with_values(as_model(model), set)
     ranges, facts = effective_dims(model, dims), analyze(model)
     # What is stored is judged at every size; what is computed, at the sizes that the user means.
     report = CheckReport([*sentinel_slices(facts), *poisoned_annotations(facts)], strict=strict)

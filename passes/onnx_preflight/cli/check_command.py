@@ -20,6 +20,7 @@ _SHOWN = 5  # entries of a group, without --verbose
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="IN", help="an .onnx or .onnxtxt file")
     options.add_dim(parser, "the sizes to check at")
+    options.add_set(parser, "check with the input fixed at it")
     parser.add_argument(
         "--int32", action="store_true", help="also check for runtimes that narrow int64 to int32"
     )
@@ -40,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
     report = check(
         args.model,
         dims=args.dim,
+        set=args.set,
         int32=args.int32,
         ignore=args.ignore or (),
         target=args.target,

@@ -36,6 +36,15 @@ def add_target(parser: argparse.ArgumentParser, effect: str) -> None:
     parser.add_argument("--target", metavar="NAME", help=f"a runtime: {names}; {effect}")
 
 
+def add_set(parser: argparse.ArgumentParser, effect: str) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        metavar="INPUT=VALUE",
+        help=f"a number, true, false or a list such as [1,2]; {effect} (repeatable)",
+    )
+
+
 def add_list(parser: argparse.ArgumentParser, flag: str, *, metavar: str, help: str) -> None:
     """A repeatable flag that takes names with commas between them. It is None if not given."""
     parser.add_argument(flag, action="extend", type=_comma_list, metavar=metavar, help=help)

@@ -22,6 +22,7 @@ _WORTH_NAMING = 1 << 20  # bytes of copies
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="IN", help="an .onnx or .onnxtxt file")
     options.add_dim(parser, "the plan is for the upper bound")
+    options.add_set(parser, "plan with the input fixed at it")
     parser.add_argument(
         "--budget",
         metavar="SIZE",
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
     result = plan(
         args.model,
         dims=args.dim,
+        set=args.set,
         budget=args.budget,
         fit=args.fit,
         measure=args.measure,

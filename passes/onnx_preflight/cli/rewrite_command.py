@@ -66,6 +66,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--single-file", action="store_true", help="write no data file, although it saves memory")
     options.add_dim(parser, "a size fixes the dim, and a range is stored and guides verification")
+    options.add_set(parser, "it takes the place of the input")
+    add("--freeze-defaults", action="store_true", help="make overridable initializers constant")
+    options.add_list(parser, "--outputs", metavar="A,B", help="keep only these outputs")
+    add("--strip", action="store_true", help="drop doc strings and exporter traces")
     options.add_target(parser, "also rewrite for it, and run the result there if it is installed")
     add("--no-verify", action="store_true", help="write the result without running it")
     add("-v", "--verbose", action="store_true", help="list every decision of every pass")
@@ -86,6 +90,10 @@ def run(args: argparse.Namespace) -> int:
                 weights=args.weights,
                 single_file=args.single_file,
                 dims=args.dim,
+                set=args.set,
+                freeze_defaults=args.freeze_defaults,
+                outputs=args.outputs,
+                strip=args.strip,
                 target=args.target,
                 verify=not args.no_verify,
                 progress=notify,
@@ -170,6 +178,8 @@ def _result_rows(report: RewriteReport) -> list[Row]:
         Row("size", f"{show_bytes(report.bytes_before)} -> {show_bytes(report.bytes_after)}"),
         Row("wrote", str(model_file)),
     ]
+    if report.open_dims is not None:
+        rows.insert(1, Row("dims", f"still open: {', '.join(report.open_dims) or 'none'}"))
     rows += [Row("", f"{path} (keep it beside the model)") for path in data_files]
     if advice := _advice_for(report):
         trade = advice.trade.format(weights=report.weights, packed_for=report.packed_for)

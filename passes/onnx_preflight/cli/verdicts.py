@@ -72,6 +72,7 @@ def print_verification(report: Verification) -> None:
         rows.append(Row("target", str(report.target)))
     rows += _titled("sizes run", _sizes_run(report))
     rows += _titled("never ran", report.branches_not_run)
+    rows += _titled("given", [report.condition] if report.condition else [])
     rows += _titled("unobserved", report.unobserved)
     rows += _titled("note", report.notes)
     if report.ok and report.optimized_runs:

@@ -14,6 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="the original model")
     parser.add_argument("b", metavar="B", help="the model to check against it")
     options.add_dim(parser, "keeps generated inputs to those sizes")
+    options.add_set(parser, "compare only at that value; B need not have the input")
+    parser.add_argument("--freeze-defaults", action="store_true", help="override no initializer")
+    options.add_list(parser, "--outputs", metavar="A,B", help="compare only these outputs")
     parser.add_argument(
         "--rtol", type=float, metavar="R", help="relative tolerance (default: by dtype)"
     )
@@ -33,6 +36,9 @@ def run(args: argparse.Namespace) -> int:
         args.a,
         args.b,
         dims=args.dim,
+        set=args.set,
+        freeze_defaults=args.freeze_defaults,
+        outputs=args.outputs,
         rtol=args.rtol,
         atol=args.atol,
         exact=args.exact,

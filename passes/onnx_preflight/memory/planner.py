@@ -6,6 +6,7 @@ import dataclasses
 import os
 
 from onnx_preflight.analysis import MAX_DIM, ModelSource, analyze, as_model
+from onnx_preflight.conditions import InputValues, with_values
 from onnx_preflight.dims import DimRange, DimSpecs, dim_names, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.chart import check_chart_path, draw_chart
@@ -25,12 +26,14 @@ def plan(
     fit: str | None = None,
     measure: bool = False,
     plot: str | os.PathLike[str] | None = None,
+    set: InputValues = None,
 ) -> Plan:
     """Work out the memory that a model needs with each dim at its upper bound.
 
     Args:
         model: A path, an `ir.Model` or a `ModelProto`. It is not changed.
         dims: Pins and ranges, which override those stored in the model.
+        set: Values that take the place of inputs, such as `{"sr": 16000}`.
         budget: Bytes, or text such as `256MiB`, to compare `ort_peak_bytes` with.
         fit: A dim to make as large as the budget and its range allow. The plan is for that size.
         measure: Also run ONNX Runtime in a worker process, for `measured_bytes`.
@@ -44,6 +47,8 @@ def plan(
         raise InputError(f"--fit {fit} needs a budget to fit in; add one, such as --budget 256MiB")
     if plot is not None:
         check_chart_path(plot)
+    if set:
+        model = with_values(as_model(model), set)
     loaded = without_functions(as_model(model))
     specs = parse_dims(dims)
     relations = [(name, given) for name, given in specs if given.equals]

@@ -8,17 +8,27 @@ from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
 from onnx_preflight.rewrites.repair_shapes import RepairShapesPass
 from onnx_preflight.rewrites.simplify_shapes import SimplifyShapesPass
 from onnx_preflight.rewrites.slice_sentinels import ReplaceSliceSentinelsPass
+from onnx_preflight.rewrites.specializing import (
+    FreezeDefaultsPass,
+    KeepOutputsPass,
+    SetInputsPass,
+    StripPass,
+)
 from onnx_preflight.rewrites.support import RewritePass
 
 __all__ = [
     "TARGET_PASSES",
+    "FreezeDefaultsPass",
     "GuardedFoldConstantsPass",
+    "KeepOutputsPass",
     "LazyWeightsPass",
     "PinDimsPass",
     "PrecastWeightsPass",
     "RepairShapesPass",
     "ReplaceSliceSentinelsPass",
     "RewritePass",
+    "SetInputsPass",
     "SimplifyShapesPass",
+    "StripPass",
     "TargetPass",
 ]

@@ -13,6 +13,7 @@ from onnx_preflight.storage.tensors import (
     chunks_of,
     equal_tensors,
     is_transpose_of,
+    tensor_slots,
 )
 from onnx_preflight.storage.writing import (
     ARRAYS,
@@ -50,5 +51,6 @@ __all__ = [
     "prefer_external_data",
     "save",
     "staged",
+    "tensor_slots",
     "to_proto",
 ]

@@ -34,7 +34,6 @@ from onnx_preflight.verification.inputs import (
     InputGenerator,
     InputSearch,
     Sample,
-    read_samples,
 )
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
@@ -70,7 +69,9 @@ class Observer:
         self._ranges = self._find_ranges()
 
     def observe(self) -> Observations:
-        samples = read_samples(self._options.inputs, self._a.model)
+        samples, skipped = self._a.restriction.samples(self._options.inputs)
+        if skipped:
+            self._note(f"skipped {skipped} of the samples for another value of a fixed input")
         if mismatch := interface_difference(self._a.model, self._b.model):
             return Observations(interface=mismatch)
         proof = self._prove()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from onnx_preflight.conditions import Condition
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.runtime import Libraries, Settings
 from onnx_preflight.verification.compare import Tolerance
@@ -15,6 +16,7 @@ class VerifyOptions:
     """The keywords of `verify`, which explains them. Their values are checked on use."""
 
     dims: DimSpecs = None
+    condition: Condition = field(default_factory=Condition)
     inputs: Inputs = None
     rtol: float | None = None
     atol: float | None = None

@@ -153,6 +153,7 @@ class Verification:
         target: The verdict in the target runtime, if one was named.
         exact: Whether only `identical` passes.
         proven: Whether the graphs alone show that B gives A's results, at every size.
+        condition: The set inputs, frozen defaults and chosen outputs that the verdict is for.
         pins: The dims that were pinned. The proof is for those sizes of them.
         proven_within: The ranges that the proof needs, such as `T=1..512`, if it needs any.
         unobserved: The nodes of A that are not proven equal, and that no run could have seen.
@@ -175,6 +176,7 @@ class Verification:
     proven: bool = False
     pins: dict[str, int] = field(default_factory=dict)
     proven_within: str | None = None
+    condition: str | None = None
     unobserved: list[str] = field(default_factory=list)
     target: TargetVerdict | None = None
 

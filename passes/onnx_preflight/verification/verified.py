@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
+from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.remarks import collect_remarks
@@ -26,7 +27,8 @@ class Verified(ir.passes.PassBase):
     """Run any pass or pass manager, and raise if it changes the model's results.
 
     On any error the caller's model is put back as it was, in its own graph and function objects.
-    The keywords are those of `verify`; with `exact=True`, rounding is a change too.
+    The keywords are those of `verify`; with `exact=True`, rounding is a change too. What our own
+    passes pin, set, freeze or drop need not be given again.
 
     Attributes:
         wrapped: The pass.
@@ -51,10 +53,14 @@ class Verified(ir.passes.PassBase):
         time_limit: float | None = None,
         memory_limit: int | str | None = None,
         prove_only: bool = False,
+        set: InputValues = None,
+        freeze_defaults: bool = False,
+        outputs: Iterable[str] | None = None,
     ) -> None:
         self.wrapped = wrapped
         self._options = VerifyOptions(
             dims=dims,
+            condition=Condition.parse(set, freeze_defaults, outputs),
             inputs=inputs,
             rtol=rtol,
             atol=atol,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from onnx_preflight.analysis import ModelSource
+from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Libraries, MachineError, Runtime
@@ -14,7 +16,7 @@ from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.observer import Observer
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Verification
-from onnx_preflight.verification.runs import Comparison, ModelUnderTest, is_ort_file
+from onnx_preflight.verification.runs import Comparison, ModelUnderTest, is_ort_file, restrict_alike
 from onnx_preflight.verification.verdict import Observations, decide
 
 
@@ -34,6 +36,9 @@ def verify(
     memory_limit: int | str | None = None,
     prove_only: bool = False,
     target: str | None = None,
+    set: InputValues = None,
+    freeze_defaults: bool = False,
+    outputs: Iterable[str] | None = None,
 ) -> Verification:
     """Compare model B with the original A under ONNX Runtime, wherever A runs.
 
@@ -53,12 +58,17 @@ def verify(
         memory_limit: Bytes for the worker process, or text such as `4GiB`.
         prove_only: Run nothing, and pass only a full proof.
         target: A runtime, such as `openvino`, in which B also runs, against A under ONNX Runtime.
+        set: Compare only where these inputs have these values, such as `{"sr": 16000}`. B need
+            not have them.
+        freeze_defaults: Compare only where no initializer is overridden.
+        outputs: Compare only these outputs.
 
     Raises:
         InputError: A model, sample or argument cannot be used. A verdict is never an exception.
     """
     options = VerifyOptions(
         dims=dims,
+        condition=Condition.parse(set, freeze_defaults, outputs),
         inputs=inputs,
         rtol=rtol,
         atol=atol,
@@ -88,6 +98,7 @@ def verify_with(a: ModelSource, b: ModelSource, options: VerifyOptions) -> Verif
             if not options.prove_only:
                 runtime.start_worker()
             ours, theirs = ModelUnderTest(a, runtime), ModelUnderTest(b, runtime)
+            report.condition = str(restrict_alike(ours, theirs, options.condition)) or None
             comparison = Comparison(ours, theirs, tolerance, options.exact)
             observations = Observer(comparison, options, report).observe()
     except MachineError as error:

@@ -18,7 +18,6 @@ from onnx_preflight.verification.inputs import (
     InputGenerator,
     InputSearch,
     Sample,
-    read_samples,
 )
 from onnx_preflight.verification.interface import fixed_dims
 from onnx_preflight.verification.options import VerifyOptions
@@ -36,7 +35,7 @@ def ordinary_runs(
     pins = {name: bounds.low for name, bounds in ranges.items() if bounds.pinned}
     pins |= fixed_dims(a.model, b.model)
     ranges |= {name: DimRange(size, size, pinned=True) for name, size in pins.items()}
-    given = [s for s in read_samples(options.inputs, a.model) if s.agrees_with(pins)]
+    given = [s for s in a.restriction.samples(options.inputs)[0] if s.agrees_with(pins)]
     for sample in given or _generated(a, ranges, options.seed):
         with contextlib.suppress(RunError):
             yield sample, a.run(sample.feed())

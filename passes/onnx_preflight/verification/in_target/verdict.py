@@ -26,7 +26,7 @@ from onnx_preflight.verification.report import (
     Verdict,
     Verification,
 )
-from onnx_preflight.verification.runs import ModelUnderTest
+from onnx_preflight.verification.runs import ModelUnderTest, restrict_alike
 
 _NOISE_FACTOR = 10  # an error within this many times A's own noise shows nothing
 
@@ -89,6 +89,7 @@ class _TargetTrial:
 
     def run(self, options: VerifyOptions) -> Difference | None:
         a, b = self._a, self._b
+        restrict_alike(a, b, options.condition)
         if b.opaque:
             raise _UndecidedError("a .ort file is for ONNX Runtime alone; give a .onnx file")
         is_random = has_random_op(a.model) or has_random_op(b.model)
@@ -99,7 +100,8 @@ class _TargetTrial:
         for sample, expected in ordinary_runs(a, b, options):
             try:
                 if not self.runs:
-                    as_given = b.path is not None and not is_random
+                    is_whole = b.model is b.restriction.whole
+                    as_given = b.path is not None and is_whole and not is_random
                     self._session.load(*((b.model, b.path) if as_given else (b.copy(),)))
                 gap = self._session.gap(sample.feed(), expected)
             except RunError as error:

@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -54,8 +54,8 @@ def is_sequence(value: ir.Value) -> bool:
     return isinstance(kind, ir.SequenceType)
 
 
-def read_samples(inputs: Inputs, model: ir.Model) -> list[Sample]:
-    """The user's samples, each checked against the model's inputs."""
+def read_samples(inputs: Inputs, model: ir.Model, optional: Container[str] = ()) -> list[Sample]:
+    """The user's samples, each checked against the model's inputs. They may lack `optional`."""
     given = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs or ()
     readers: list[tuple[str, Callable[[], Mapping[str, Any]]]] = []
     for index, entry in enumerate(given):
@@ -65,7 +65,7 @@ def read_samples(inputs: Inputs, model: ir.Model) -> list[Sample]:
             readers += [(str(p), partial(_read, p, model)) for p in _sample_paths(Path(entry))]
         else:
             raise InputError("inputs must be paths, or dicts from input names to arrays")
-    feeds = [(origin, partial(_checked, origin, read, model)) for origin, read in readers]
+    feeds = [(origin, partial(_checked, origin, read, model, optional)) for origin, read in readers]
     return [Sample(_sizes(feed(), model), feed, origin) for origin, feed in feeds]
 
 
@@ -158,7 +158,9 @@ def _read_protos(folder: Path, model: ir.Model) -> Iterator[tuple[str, Any]]:
             yield tensor.name or str(port.name), helper.to_array(tensor, str(folder))
 
 
-def _checked(origin: str, read: Callable[[], Mapping[str, Any]], model: ir.Model) -> Feed:
+def _checked(
+    origin: str, read: Callable[[], Mapping[str, Any]], model: ir.Model, optional: Container[str]
+) -> Feed:
     ports, given = {str(value.name): value for value in callable_inputs(model)}, read()
     for name in given:
         if name not in ports:
@@ -174,7 +176,7 @@ def _checked(origin: str, read: Callable[[], Mapping[str, Any]], model: ir.Model
             feed[name] = _array(origin, value, port)
         elif isinstance(port.type, ir.OptionalType):
             feed[name] = None
-        elif not port.is_initializer():
+        elif not port.is_initializer() and name not in optional:
             raise InputError(f"{origin} lacks the input {name}; {_expected(model)}")
     return feed
 

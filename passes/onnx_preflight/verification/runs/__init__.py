@@ -7,7 +7,11 @@ from onnx_preflight.verification.runs.branches import (
     force_branches,
 )
 from onnx_preflight.verification.runs.comparison import Comparison
-from onnx_preflight.verification.runs.model_under_test import ModelUnderTest, is_ort_file
+from onnx_preflight.verification.runs.model_under_test import (
+    ModelUnderTest,
+    is_ort_file,
+    restrict_alike,
+)
 from onnx_preflight.verification.runs.seeds import seed_alike
 from onnx_preflight.verification.runs.stages import (
     drop_unrepeatable,
@@ -34,6 +38,7 @@ __all__ = [
     "is_ort_file",
     "load_a",
     "measure_fp16_error",
+    "restrict_alike",
     "round_fp16_alike",
     "run_b",
     "run_more",

@@ -17,10 +17,12 @@ from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight import storage
 from onnx_preflight.analysis import ModelSource, analyze
+from onnx_preflight.conditions import Condition
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.runtime import Feed, Mode, RunError, Runtime, using_scratch
 from onnx_preflight.verification.copies import convert_tensors, inlined, snapshot
+from onnx_preflight.verification.restriction import restrict, still_open
 from onnx_preflight.verification.runs.float16 import round_every_op
 from onnx_preflight.verification.runs.ort_format import interface_model
 from onnx_preflight.verification.runs.weight_file import WeightFile
@@ -49,6 +51,13 @@ class ModelUnderTest:
         self._files: dict[bool, Path] = {}  # by whether every op is rounded
         self._weights = WeightFile(runtime.scratch / f"{next(_numbers)}.data")
         self.model = self._read(source)
+        self.restriction = restrict(self.model, Condition())
+        self._widened = {} if self.opaque else _unreadable_outputs(self.model)
+
+    def restrict(self, condition: Condition) -> None:
+        """Be the model under a condition. The user's file still runs, and is fed the values."""
+        self.restriction = restrict(self.model, condition)
+        self.model = self.restriction.model
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
     def _read(self, source: ModelSource) -> ir.Model:
@@ -144,7 +153,11 @@ class ModelUnderTest:
             self.runtime.load(self.file(mode), mode)
         else:
             self.load(mode)
-        results = self.runtime.run(feed, time_limit)
+        if self.file(mode) == self.path:
+            results = self.runtime.run({**feed, **self.restriction.feed}, time_limit)
+            results = self.restriction.chosen(results)
+        else:
+            results = self.runtime.run(feed, time_limit)
         with np.errstate(invalid="ignore"):
             for name, dtype in self._widened.items():
                 results[name] = results.pop(_widened_name(name)).astype(dtype.numpy())
@@ -180,6 +193,14 @@ class ModelUnderTest:
         with using_scratch():
             path.write_bytes(data)
         return path
+
+
+def restrict_alike(a: ModelUnderTest, b: ModelUnderTest, asked: Condition) -> Condition:
+    """Put both under the caller's condition and the one that passes made B for. Returns it."""
+    condition = still_open(Condition.of(b.model), a.model) | asked
+    a.restrict(condition)
+    b.restrict(still_open(condition, b.model))
+    return condition
 
 
 def is_ort_file(source: ModelSource) -> bool:

@@ -1,0 +1,104 @@
+"""A model as it is under a condition. This shares no edit with the passes that it is to check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from onnx_preflight.conditions import (
+    Condition,
+    find_outputs,
+    fix_inputs,
+    same_value,
+    settable_inputs,
+)
+from onnx_preflight.errors import InputError
+from onnx_preflight.runtime import Feed
+from onnx_preflight.verification.copies import snapshot
+from onnx_preflight.verification.inputs import Inputs, Sample, read_samples
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """What a condition makes of one model.
+
+    Attributes:
+        whole: The model as it was given.
+        model: A copy with constants for the fixed inputs, and only the chosen outputs.
+        feed: The values of the inputs that are set.
+        frozen: The defaults that are no longer inputs.
+    """
+
+    whole: ir.Model
+    model: ir.Model
+    feed: Mapping[str, NDArray[np.generic]]
+    frozen: Mapping[str, ir.TensorProtocol]
+
+    def chosen(self, results: Feed) -> Feed:
+        """Of the whole model's results, those that count."""
+        if self.model is self.whole:
+            return results
+        return {str(value.name): results[str(value.name)] for value in self.model.graph.outputs}
+
+    def samples(self, inputs: Inputs) -> tuple[list[Sample], int]:
+        """The user's samples without the fixed inputs, and how many had other values for them."""
+        given = read_samples(inputs, self.whole, optional=self.feed)
+        if not self.feed and not self.frozen:
+            return given, 0
+        clashes = [self._clash(sample.feed()) for sample in given]
+        if given and all(clashes):
+            raise InputError(
+                f"{given[0].origin} has another value for {clashes[0]} than it is fixed at, and "
+                "no sample fits; give one that does, or drop --inputs"
+            )
+        fitting = [sample for sample, clash in zip(given, clashes) if not clash]
+        rest = [replace(sample, feed=partial(self._open_part, sample.feed)) for sample in fitting]
+        return rest, len(given) - len(rest)
+
+    def _clash(self, feed: Feed) -> str | None:
+        """An input that the feed gives another value than it is fixed at."""
+        for name, value in feed.items():
+            if name in self.feed or name in self.frozen:
+                fixed = self.feed[name] if name in self.feed else self.frozen[name].numpy()
+                if not isinstance(value, np.ndarray) or not same_value(value, fixed):
+                    return name
+        return None
+
+    def _open_part(self, read: Callable[[], Feed]) -> Feed:
+        fixed = {*self.feed, *self.frozen}
+        return {name: value for name, value in read().items() if name not in fixed}
+
+
+def restrict(whole: ir.Model, condition: Condition) -> Restriction:
+    """Raises InputError if the model lacks an input or output that the condition names."""
+    if not condition:
+        return Restriction(whole, whole, {}, {})
+    model = snapshot(whole)
+    graph = model.graph
+    feed, frozen = fix_inputs(model, condition.values), {}
+    for name, port in settable_inputs(model).items():
+        if condition.freeze_defaults and port.is_initializer() and port.const_value is not None:
+            frozen[name] = port.const_value
+            graph.inputs.remove(port)
+    if condition.outputs:
+        graph.outputs[:] = find_outputs(model, condition.outputs)
+    return Restriction(whole, model, feed, frozen)
+
+
+def still_open(condition: Condition, model: ir.Model) -> Condition:
+    """The part of a condition that a model has not been specialized to."""
+    inputs = settable_inputs(model)
+    outputs = tuple(str(value.name) for value in model.graph.outputs)
+    has_more = outputs != condition.outputs and set(outputs) >= set(condition.outputs or ())
+    has_defaults = any(value.is_initializer() for value in inputs.values())
+    return replace(
+        condition,
+        values={name: value for name, value in condition.values.items() if name in inputs},
+        freeze_defaults=condition.freeze_defaults and has_defaults,
+        outputs=condition.outputs if has_more else None,
+    )
