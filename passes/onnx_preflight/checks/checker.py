@@ -21,6 +21,7 @@ from onnx_preflight.checks.portability import check_target
 from onnx_preflight.conditions import InputValues, with_values
 from onnx_preflight.dims import DimRange, DimSpecs, effective_dims
 from onnx_preflight.errors import InputError
+from onnx_preflight.graph import label
 from onnx_preflight.targets import target_named
 
 
@@ -55,6 +56,8 @@ def check(
     # What is stored is judged at every size; what is computed, at the sizes that the user means.
     report = CheckReport([*sentinel_slices(facts), *poisoned_annotations(facts)], strict=strict)
     report.findings += cast_weights(model, facts)
+    if set:
+        report.findings = _outside_dead_branches(report.findings, facts)
     within = Analysis(model, ranges) if ranges else facts
     if runtime is not None:
         check_target(model, within, runtime, report)
@@ -66,6 +69,13 @@ def check(
     report.unproven = _by_kind(report.unproven, ignored)
     report.warnings = _by_kind(report.warnings, ignored)
     return report
+
+
+def _outside_dead_branches(findings: list[Finding], facts: Analysis) -> list[Finding]:
+    """What is stored in a branch that is never taken goes with `rewrite --set`."""
+    live = {label(node) for graph in filter(facts.may_run, facts.graphs()) for node in graph}
+    dead = {label(node) for graph in facts.graphs() for node in graph} - live
+    return [finding for finding in findings if finding.node not in dead]
 
 
 def _as_named(facts: Analysis, ranges: Mapping[str, DimRange]) -> Analysis:
