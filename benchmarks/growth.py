@@ -15,15 +15,27 @@ from common import print_row, timed
 MAX = 2**63 - 1
 
 
-def model(outputs, constants, lines):
+def model(outputs, constants, lines, dims="N,4"):
     return onnx.parser.parse_model(
-        f"""<ir_version: 10, opset_import: ["": 18]> g (float[N,4] x0) => ({outputs})
+        f"""<ir_version: 10, opset_import: ["": 18]> g (float[{dims}] x0) => ({outputs})
         <int64[1] z = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] four = {{4}},
          int64[1] end = {{{MAX}}}{constants}> {{ {" ".join(lines)} }}"""
     )
 
 
 def chain(nodes):
+    """Each block slices, concatenates and strides the last one's dynamic length."""
+    blocks = nodes // 8
+    lines = (
+        f"a{i} = Slice(x{i}, one, end, one) b{i} = Concat<axis=1>(a{i}, x{i}) "
+        f"c{i} = Slice(b{i}, z, end, one, two) s{i} = Shape(c{i}) n{i} = Gather(s{i}, z) "
+        f"t{i} = Concat<axis=0>(n{i}, rest, four) r{i} = Reshape(c{i}, t{i}) x{i + 1} = Tanh(r{i})"
+        for i in range(blocks)
+    )
+    return model(f"float[?,?,4] x{blocks}", ", int64[1] rest = {-1}", lines, dims="N,T,4")
+
+
+def strides(nodes):
     """Strided Slice, Concat, Shape and Reshape, each step on the last one's result."""
     steps = nodes // 5
     lines = (
@@ -59,7 +71,7 @@ log, began = pathlib.Path(sys.argv.pop(1)), time.perf_counter()
 status = run()
 log.write_text(str(time.perf_counter() - began))
 sys.exit(status)"""
-FAMILIES = {family.__name__: family for family in (chain, wide, initializers)}
+FAMILIES = {family.__name__: family for family in (chain, strides, wide, initializers)}
 
 
 def measure(arguments, log):
@@ -69,13 +81,14 @@ def measure(arguments, log):
 
 def main(names, scratch):
     source = scratch / "in.onnx"
-    commands = {
-        "rewrite": ["-o", scratch / "out.onnx", "--no-verify"],
-        "check": [],
-        "plan": ["--dim", "N=1..1000"],
-    }
     print_row("Graph", "Command", "4,000 nodes", "40,000 nodes", "Time", "Memory", header=True)
     for name in names:
+        shape = FAMILIES[name](10).graph.input[0].type.tensor_type.shape
+        commands = {
+            "rewrite": ["-o", scratch / "out.onnx", "--no-verify"],
+            "check": [],
+            "plan": [f"--dim={dim.dim_param}=1..1000" for dim in shape.dim if dim.dim_param],
+        }
         found = {command: [] for command in commands}
         for nodes in (10, 4_000, 40_000):
             onnx.save(FAMILIES[name](nodes), source)

@@ -1,6 +1,8 @@
-"""`rewrite --no-verify` against three optimizers: whole processes, alternating, bytecode compiled.
+"""`rewrite`, with and without verification, against three optimizers that check nothing.
 
-Usage: python benchmarks/speed.py [--repeats N] [MODEL...]
+Whole processes, alternating, with bytecode compiled. A model is one of real-models.json, `chain`
+(the 40,000 nodes of growth.py), `smollm2`, or a file. For `smollm2`, put Optimum's export of
+HuggingFaceTB/SmolLM2-135M-Instruct (text-generation-with-past) into the cache as smollm2.onnx.
 """
 
 import argparse
@@ -10,6 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import onnx
+
+import growth
 import onnx_preflight
 import real_models
 from common import print_row, timed
@@ -21,43 +26,76 @@ PEERS = {
     "onnxscript": "import sys, onnx_ir as ir, onnxscript.optimizer as o; "
     f"ir.save(o.optimize(ir.load(sys.argv[1])), {SAVE})",
 }
-TARGETS = {"nemo_mel": 1.0, "minilm": 0.7, "piper": 0.85, "kokoro": 0.45}
+COMMANDS = {"verified": [], "no-verify": ["--no-verify"]}
+# The most that each command may take, as a multiple of the fastest peer's time.
+TARGETS = {
+    "nemo_mel": {"no-verify": 1.0},
+    "minilm": {"verified": 1.5, "no-verify": 0.7},
+    "piper": {"verified": 1.5, "no-verify": 0.85},
+    "kokoro": {"verified": 1.5, "no-verify": 0.45},
+    "smollm2": {"verified": 0.7},
+    "chain": {"no-verify": 1.5},
+}
 
 
-def measure(source, output, repeats):
-    """Each tool's median seconds and peak MiB."""
-    commands = {name: ["-c", code, source, output] for name, code in PEERS.items()}
-    commands["ours"] = ["-m", "onnx_preflight", "rewrite", source, "-o", output, "--no-verify"]
-    commands["floor"] = ["-c", "import onnx_ir"]
-    runs = {name: [] for name in commands}
-    for _ in range(repeats + 1):
-        for name, arguments in commands.items():
-            output.unlink(missing_ok=True)
-            runs[name].append(timed([sys.executable, *arguments]))
-    return {name: tuple(map(statistics.median, zip(*found[1:]))) for name, found in runs.items()}
+def model_file(name, scratch):
+    if name == "chain":
+        onnx.save(growth.chain(40_000), scratch / "chain.onnx")
+        return scratch / "chain.onnx"
+    if name == "smollm2":
+        return real_models.CACHE / "smollm2.onnx"
+    return real_models.fetch(name) if name in real_models.MODELS else Path(name).resolve()
+
+
+def measure(source, scratch, peers, commands, rounds):
+    """Each tool's median seconds and peak MiB, which is that of its largest process."""
+    with source.open("rb") as file:  # so that the first tool does not pay for the disk
+        while file.read(2**24):
+            pass
+    runs = {name: [] for name in (*peers, *commands)}
+    for _ in range(rounds):
+        for name, found in runs.items():
+            with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                output = Path(folder, "out.onnx")
+                if name in PEERS:
+                    arguments = ["-c", PEERS[name], source, output]
+                else:
+                    arguments = ["-m", "onnx_preflight", "rewrite", source, "-o", output]
+                    arguments += COMMANDS[name]
+                found.append(timed([sys.executable, *arguments]))
+    return {name: tuple(map(statistics.median, zip(*found))) for name, found in runs.items()}
+
+
+def compare(name, args, scratch):
+    source = model_file(name, scratch)
+    if not source.exists():
+        print(f"{name} is left out: there is no {source}", file=sys.stderr)
+        return
+    targets = TARGETS.get(name, {})
+    commands = args.commands or list(targets or COMMANDS)
+    # The chain's target is set against onnxsim.
+    peers = args.peers or (["onnxsim"] if name == "chain" else list(PEERS))
+    found = measure(source, scratch, peers, commands, args.rounds)
+    shown = {tool: "{:.2f} s, {:,.0f} MiB".format(*cost) for tool, cost in found.items()}
+    fastest = min(found[peer][0] for peer in peers)
+    for command in commands:
+        cells = (shown.get(tool, "") for tool in (*PEERS, command))
+        ratio = found[command][0] / fastest
+        print_row(name, command, *cells, f"{ratio:.2f}", targets.get(command, ""))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(TARGETS))
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--commands", nargs="+", choices=COMMANDS, help="default: with a target")
+    parser.add_argument("--peers", nargs="+", choices=PEERS)
+    parser.add_argument("--rounds", "--repeats", type=int, default=5)
     args = parser.parse_args()
     compileall.compile_dir(Path(onnx_preflight.__file__).parent, quiet=1)
-    print_row(
-        "Model", *PEERS, "Ours", "Time / fastest", "Target", "Above `import onnx_ir`", header=True
-    )
+    print_row("Model", "Command", *PEERS, "Ours", "Time / fastest", "Target", header=True)
     for name in args.models:
         with tempfile.TemporaryDirectory() as scratch:
-            found = measure(real_models.fetch(name), Path(scratch, "out.onnx"), args.repeats)
-        ours, fastest = found["ours"][0], min(found[peer][0] for peer in PEERS)
-        cells = ("{:.2f} s, {:,.0f} MiB".format(*found[tool]) for tool in (*PEERS, "ours"))
-        print_row(
-            name,
-            *cells,
-            f"{ours / fastest:.2f}",
-            TARGETS.get(name, ""),
-            f"{ours - found['floor'][0]:.2f} s",
-        )
+            compare(name, args, Path(scratch))
 
 
 if __name__ == "__main__":
