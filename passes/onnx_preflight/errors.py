@@ -1,5 +1,7 @@
 """The errors that users are meant to see. Each message names the cause and the way out."""
 
+BUG_STATUS = 70  # for any other exception. Python's own 1 would say that the models differ.
+
 
 class PreflightError(Exception):
     """Base of our errors. The command prints the message and exits with `exit_status`."""

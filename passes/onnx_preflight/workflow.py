@@ -15,6 +15,7 @@ from onnx_preflight import storage
 from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import DimSpecs, dim_names, resolve_dims, store_dims
 from onnx_preflight.errors import InputError
+from onnx_preflight.folders import rewrites_folders
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.presets import Weights, pipeline
 from onnx_preflight.remarks import Remark, collect_remarks
@@ -36,7 +37,8 @@ class RewriteReport:
     Attributes:
         passes: The names of the passes that ran, in order.
         verification: None if it was turned off.
-        files: The model file and then its data file, or nothing if the result was not published.
+        files: The model file and then its data files, or nothing if the result was not published.
+        files_before: How many files the input has.
         packed_for: The runtime and processor that the packed weights suit, if there are any.
         data_files_line: What an app on the target has to write to load the data file, if anything.
         open_dims: The input dims that are still dynamic after a pin. None without a pin.
@@ -54,6 +56,7 @@ class RewriteReport:
     packed_for: str | None = None
     data_files_line: str | None = None
     open_dims: list[str] | None = None
+    files_before: int = 1
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -66,12 +69,14 @@ class RewriteReport:
             "remarks": [remark.to_json() for remark in self.remarks],
             "verification": None if self.verification is None else self.verification.to_json(),
             "files": [os.fspath(path) for path in self.files],
+            "files_before": self.files_before,
             "packed_for": self.packed_for,
             **({"data_files_line": self.data_files_line} if self.data_files_line else {}),
             "open_dims": self.open_dims,
         }
 
 
+@rewrites_folders
 def rewrite(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
@@ -80,6 +85,9 @@ def rewrite(
     skip: Iterable[str] = (),
     weights: str = "precast",
     single_file: bool = False,
+    external_data: bool = False,
+    data_file: str | None = None,
+    shard_size: int | str | None = None,
     dims: DimSpecs = None,
     inputs: Inputs = None,
     verify: bool = True,
@@ -102,12 +110,13 @@ def rewrite(
     """Rewrite a model file, and write the result only if it gives the same bits.
 
     Args:
-        source: A binary or text model.
+        source: A binary or text model. A folder gives a `FolderReport`, with each model's error.
         output: Where the result goes. It may be `source`, or end in `.ort`.
         passes: The passes to run, by name, in place of the default ones.
         skip: Passes to leave out.
         weights: `precast`, `prepacked`, `lazy` or `keep`.
         single_file: Keep all weights in the model file.
+        external_data: As in `save`, like `data_file` and `shard_size`.
         dims: Pins, which fix a dim, and ranges, which are stored and guide verification.
         inputs: Samples to verify on, in place of generated ones.
         verify: Whether to compare the two under ONNX Runtime before publishing.
@@ -135,6 +144,9 @@ def rewrite(
     layout = storage.OutputLayout(
         path=output,
         single_file=single_file or (runtime is not None and runtime.single_file),
+        external_data=external_data,
+        data_file=data_file,
+        shard_size=shard_size,
         prepacked=strategy is Weights.PREPACKED,
         custom_ops=custom_ops,
     )
@@ -172,6 +184,7 @@ def rewrite(
 
         with storage.staged(model, layout, partial(notify, "writing")) as staged:
             report.bytes_after = staged.size
+            report.files_before = staged.files_before
             report.packed_for = staged.packed_for
             if verify:
                 from onnx_preflight.verification import VerifyOptions

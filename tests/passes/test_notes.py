@@ -2,10 +2,15 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
 from weight_support import halves, proto, write
+
+pytestmark = pytest.mark.skipif(
+    not hasattr(ir, "NodeDeviceConfiguration"), reason="this onnx-ir has no device configurations"
+)
 
 BOUNDS = {"zero": np.array([0]), "one": np.array([1]), "end": np.array([2**63 - 1])}
 WEIGHTS = {"half": halves(64, 64), "full": halves(4, 4).astype("f")}

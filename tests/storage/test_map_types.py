@@ -48,6 +48,14 @@ def test_load_save_check_and_plan(tmp_path, text):
     assert pf.plan(path, dims={"N": 4} if "[N," in text else None).curve
 
 
+def test_an_opaque_type_and_a_denotation_are_kept(tmp_path):
+    before = onnx.parser.parse_model(HEADER + VECTORIZER)
+    before.graph.input[0].type.denotation = "TEXT"
+    before.graph.input.add(name="state").type.opaque_type.name = "handle"
+    (path,) = pf.save(pf.load(write(before, tmp_path / "in.onnx")), tmp_path / "out.onnx")
+    assert onnx.load(path).graph.input == before.graph.input
+
+
 def test_a_map_input_cannot_be_fed_but_can_be_proven():
     model = onnx.parser.parse_model(HEADER + VECTORIZER)
     report = pf.verify(model, model)

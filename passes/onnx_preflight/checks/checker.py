@@ -21,10 +21,12 @@ from onnx_preflight.checks.portability import check_target
 from onnx_preflight.conditions import InputValues, with_values
 from onnx_preflight.dims import DimRange, DimSpecs, effective_dims
 from onnx_preflight.errors import InputError
+from onnx_preflight.folders import checks_folders
 from onnx_preflight.graph import label
 from onnx_preflight.targets import target_named
 
 
+@checks_folders
 def check(
     model: ModelSource,
     *,
@@ -38,7 +40,7 @@ def check(
     """Find what will break in a model, without changing or running it.
 
     Args:
-        model: A path, an `ir.Model` or a `ModelProto`.
+        model: A path, an `ir.Model` or a `ModelProto`. A folder gives a `FolderReport`.
         dims: The sizes that the model will meet. The default is the ranges stored in it.
         set: Values that take the place of inputs, such as `{"sr": 16000}`.
         int32: Also report what overflows on runtimes that narrow int64 to int32.

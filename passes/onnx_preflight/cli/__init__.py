@@ -12,13 +12,12 @@ from collections.abc import Sequence
 
 from onnx_preflight import __version__
 from onnx_preflight.cli import check_command, output, plan_command, rewrite_command, verify_command
-from onnx_preflight.errors import PreflightError
+from onnx_preflight.errors import BUG_STATUS, PreflightError
 
 _COMMANDS = (rewrite_command, verify_command, check_command, plan_command)
 # What a shell reports for a program that these signals end.
 _SIGINT_STATUS = 130
 _SIGPIPE_STATUS = 141
-_BUG_STATUS = 70  # EX_SOFTWARE. Python's own 1 would say that the models differ.
 
 
 def run() -> int:
@@ -31,7 +30,7 @@ def run() -> int:
     except Exception:
         output.log(traceback.format_exc())
         output.error("this is a bug in onnx-preflight; please report it")
-        return _BUG_STATUS
+        return BUG_STATUS
     finally:
         gc.freeze()
 

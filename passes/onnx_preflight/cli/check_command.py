@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from onnx_preflight.cli import options, output
+from onnx_preflight.cli import folder_tables, options, output
 
 if TYPE_CHECKING:
     from onnx_preflight.checks import CheckReport, Finding
@@ -18,7 +18,9 @@ _SHOWN = 5  # entries of a group, without --verbose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="IN", help="an .onnx or .onnxtxt file")
+    parser.add_argument(
+        "model", metavar="IN", help="a .onnx file, ONNX text, or a folder of models"
+    )
     options.add_dim(parser, "the sizes to check at")
     options.add_set(parser, "check with the input fixed at it")
     parser.add_argument(
@@ -37,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from onnx_preflight.checks import check
+    from onnx_preflight.folders import FolderReport
 
     report = check(
         args.model,
@@ -47,6 +50,8 @@ def run(args: argparse.Namespace) -> int:
         target=args.target,
         strict=args.strict,
     )
+    if isinstance(report, FolderReport):
+        return folder_tables.print_check(report, args, details=lambda one: _print_report(one, True))
     if args.json:
         output.print_json(report.to_json())
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnx_preflight.cli import options, output, progress, verdicts
+from onnx_preflight.cli import folder_tables, options, output, progress, verdicts
 from onnx_preflight.cli.output import Row
 from onnx_preflight.errors import PreflightError
 from onnx_preflight.remarks import Remark
@@ -52,8 +52,8 @@ _ORT = _Advice(
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="IN", help="a .onnx file, or ONNX text")
-    add("-o", "--output", required=True, metavar="OUT", help="a .onnx or .ort file; it may be IN")
+    add("source", metavar="IN", help="a .onnx file, ONNX text, or a folder of models")
+    add("-o", "--output", required=True, metavar="OUT", help=".onnx, .ort or folder; it may be IN")
     options.add_list(parser, "--passes", metavar="A,B", help="run only these passes")
     options.add_list(parser, "--skip", metavar="A,B", help="leave these passes out")
     add(
@@ -65,6 +65,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "disk; or leave them",
     )
     add("--single-file", action="store_true", help="write no data file, although it saves memory")
+    add("--external-data", action="store_true", help="put all large weights in a data file")
+    add(
+        "--data-file",
+        metavar="NAME",
+        help="its name, such as {model}_data, where {model} is the output's name "
+        "(default: as the input's, or OUT.data)",
+    )
+    add("--shard-size", metavar="SIZE", help="split it into files of at most SIZE, such as 2GB")
     options.add_dim(parser, "a size fixes the dim, and a range is stored and guides verification")
     options.add_set(parser, "it takes the place of the input")
     add("--freeze-defaults", action="store_true", help="make overridable initializers constant")
@@ -77,6 +85,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from onnx_preflight.folders import FolderReport
     from onnx_preflight.workflow import rewrite
 
     verdicts.check_input_path(args)
@@ -89,6 +98,9 @@ def run(args: argparse.Namespace) -> int:
                 skip=args.skip or (),
                 weights=args.weights,
                 single_file=args.single_file,
+                external_data=args.external_data,
+                data_file=args.data_file,
+                shard_size=args.shard_size,
                 dims=args.dim,
                 set=args.set,
                 freeze_defaults=args.freeze_defaults,
@@ -102,6 +114,8 @@ def run(args: argparse.Namespace) -> int:
     except PreflightError as error:
         _print_if_rejected(error, args)
         raise
+    if isinstance(report, FolderReport):
+        return folder_tables.print_rewrite(report, args, details=lambda one: _print(one, args))
     _print(report, args)
     return 0
 
@@ -181,6 +195,8 @@ def _result_rows(report: RewriteReport) -> list[Row]:
     if report.open_dims is not None:
         rows.insert(1, Row("dims", f"still open: {', '.join(report.open_dims) or 'none'}"))
     rows += [Row("", f"{path} (keep it beside the model)") for path in data_files]
+    if change := folder_tables.describe_file_count(report):
+        rows.append(Row("files", change))
     if advice := _advice_for(report):
         trade = advice.trade.format(weights=report.weights, packed_for=report.packed_for)
         rows += [Row("weights", trade), Row("session", advice.session)]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 
-from onnx_preflight.cli import options, output, verdicts
+from onnx_preflight.cli import folder_tables, options, output, verdicts
 
 NAME = "verify"
 HELP = "compare model B with the original A under ONNX Runtime"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", help="the original model")
-    parser.add_argument("b", metavar="B", help="the model to check against it")
+    parser.add_argument("a", metavar="A", help="the original model, or a folder of them")
+    parser.add_argument("b", metavar="B", help="the model or folder to check against it")
     options.add_dim(parser, "keeps generated inputs to those sizes")
     options.add_set(parser, "compare only at that value; B need not have the input")
     parser.add_argument("--freeze-defaults", action="store_true", help="override no initializer")
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from onnx_preflight.folders import FolderReport
     from onnx_preflight.verification import verify
 
     verdicts.check_input_path(args)
@@ -45,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
         target=args.target,
         **options.run_options(args),
     )
+    if isinstance(report, FolderReport):
+        return folder_tables.print_verify(report, args)
     verdicts.save_failing_input(report, args)
     if args.json:
         output.print_json(report.to_json())

@@ -4,7 +4,14 @@ Imports run down this list: `writing`, `reading`, `conversion`, `tensors`, `prot
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
-from onnx_preflight.storage.reading import LoadedModel, data_locations, load, load_with_size
+from onnx_preflight.storage.protos import is_map_or_opaque
+from onnx_preflight.storage.reading import (
+    TEXT_SUFFIXES,
+    LoadedModel,
+    data_locations,
+    load,
+    load_with_size,
+)
 from onnx_preflight.storage.tensors import (
     Chunk,
     FileTensor,
@@ -17,12 +24,16 @@ from onnx_preflight.storage.tensors import (
 )
 from onnx_preflight.storage.writing import (
     ARRAYS,
+    MODEL_PLACEHOLDER,
     PICTURE,
     OutputFormat,
     OutputLayout,
     StagedModel,
     check_not_a_sample,
+    copy_file,
+    data_files_of,
     is_one_of,
+    is_usual_for,
     prefer_external_data,
     save,
     staged,
@@ -30,7 +41,9 @@ from onnx_preflight.storage.writing import (
 
 __all__ = [
     "ARRAYS",
+    "MODEL_PLACEHOLDER",
     "PICTURE",
+    "TEXT_SUFFIXES",
     "Chunk",
     "FileTensor",
     "LoadedModel",
@@ -41,11 +54,15 @@ __all__ = [
     "WidenedTensor",
     "check_not_a_sample",
     "chunks_of",
+    "copy_file",
+    "data_files_of",
     "data_locations",
     "equal_tensors",
     "from_proto",
+    "is_map_or_opaque",
     "is_one_of",
     "is_transpose_of",
+    "is_usual_for",
     "load",
     "load_with_size",
     "prefer_external_data",

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-import onnx_ir as ir
-
 from onnx_preflight.analysis import analyze
 from onnx_preflight.dims import (
     PINS_KEY,
@@ -18,6 +16,7 @@ from onnx_preflight.dims import (
 )
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import FailureKind, RunError
+from onnx_preflight.storage import is_map_or_opaque
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose import (
     BlindSpotSearch,
@@ -122,7 +121,7 @@ class Observer:
             self._note("A ran without its stored shapes and types, with which it does not load")
         constraints = InputConstraints(self._a.model)
         for value in self._a.model.graph.inputs:
-            if isinstance(value.type, ir.OpaqueType):
+            if is_map_or_opaque(value.type):
                 raise RunError(
                     f"input {value.name} is a map or an opaque type, which cannot be fed"
                 )

@@ -9,6 +9,7 @@ from onnx_preflight.analysis import ModelSource
 from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.errors import InputError
+from onnx_preflight.folders import verifies_folders
 from onnx_preflight.runtime import Libraries, MachineError, Runtime
 from onnx_preflight.targets import target_named
 from onnx_preflight.verification.in_target import with_target_verdict
@@ -20,6 +21,7 @@ from onnx_preflight.verification.runs import Comparison, ModelUnderTest, is_ort_
 from onnx_preflight.verification.verdict import Observations, decide
 
 
+@verifies_folders
 def verify(
     a: ModelSource,
     b: ModelSource,
@@ -43,7 +45,7 @@ def verify(
     """Compare model B with the original A under ONNX Runtime, wherever A runs.
 
     Args:
-        a: A path, an `ir.Model` or a `ModelProto`.
+        a: A path, an `ir.Model` or a `ModelProto`. Two folders give a `FolderReport`.
         b: Likewise. If it fixes dims that A leaves open, pin them in `dims`.
         dims: Pins and ranges for generated inputs, as `["N=1..512"]` or `{"N": (1, 512)}`.
         inputs: Samples to run in place of generated ones: .npz files, folders of them,

@@ -23,6 +23,7 @@ from onnx_preflight.rewrites.support.notes import (
     configure_devices,
     copy_notes,
     copy_quantization,
+    device_configurations,
     is_quantized,
     quantization_parameters,
     replace_input,
@@ -220,7 +221,7 @@ class Editor:
         """Turn a node into another standard op. Its name, metadata and outputs stay."""
         for value in node.inputs:
             self.release(value)
-        configurations = node.device_configurations
+        configurations = device_configurations(node)
         node.resize_inputs(0)
         for index, value in enumerate(inputs):
             self.set_input(node, index, value)

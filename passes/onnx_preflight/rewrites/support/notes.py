@@ -24,9 +24,9 @@ def copy_notes(new: ir.Node | ir.Value, old: ir.Node | ir.Value) -> None:
     new.metadata_props.update(old.metadata_props | new.metadata_props)
     if isinstance(new, ir.Value) and isinstance(old, ir.Value):
         copy_quantization(new, old)
-    elif isinstance(new, ir.Node) and isinstance(old, ir.Node) and not new.device_configurations:
+    elif isinstance(new, ir.Node) and isinstance(old, ir.Node) and not device_configurations(new):
         successors = dict(zip(old.inputs, new.inputs)) | dict(zip(old.outputs, new.outputs))
-        configure_devices(new, old.device_configurations, successors)
+        configure_devices(new, device_configurations(old), successors)
 
 
 def is_quantized(value: ir.Value) -> bool:
@@ -51,16 +51,21 @@ def quantization_parameters(model: ir.Model) -> set[str]:
 
 def replace_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
     """Replace an input by one that is sharded as it was. onnx-ir would drop the sharding."""
-    configurations, old = node.device_configurations, node.inputs[index]
+    configurations, old = device_configurations(node), node.inputs[index]
     node.replace_input_with(index, value)
-    if configurations:
-        configure_devices(node, configurations, {old: value})
+    configure_devices(node, configurations, {old: value})
+
+
+def device_configurations(node: ir.Node) -> Sequence[ir.NodeDeviceConfiguration]:
+    return getattr(node, "device_configurations", ())  # older releases of onnx-ir have none
 
 
 def configure_devices(
     node: ir.Node, configurations: Sequence[ir.NodeDeviceConfiguration], successors: _Successors
 ) -> None:
     """Give a node these configurations, with one sharding at most for each value that it has."""
+    if not configurations:
+        return
     operands = {*node.inputs, *node.outputs} - {None}
     updated = []
     for configuration in configurations:

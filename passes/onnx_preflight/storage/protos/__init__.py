@@ -1,7 +1,7 @@
 """ONNX's protobuf messages and their bytes, below onnx-ir."""
 
 from onnx_preflight.storage.protos import wire
-from onnx_preflight.storage.protos.map_types import hide_maps, restore_maps
+from onnx_preflight.storage.protos.map_types import hide_maps, is_map_or_opaque, restore_maps
 from onnx_preflight.storage.protos.messages import EXPORT_AGAIN, root_cause
 from onnx_preflight.storage.protos.tensor_fields import (
     byte_count,
@@ -24,6 +24,7 @@ __all__ = [
     "declared_bytes",
     "external_entries",
     "hide_maps",
+    "is_map_or_opaque",
     "restore_maps",
     "root_cause",
     "tensors_in",

@@ -42,6 +42,11 @@ class StructureCheck:
             raise InputError(f"it imports no opset, so it may be truncated; {EXPORT_AGAIN}")
         if model.training_info:
             raise InputError("it holds training graphs, which would be lost; export for inference")
+        if model.configuration and not hasattr(ir, "NodeDeviceConfiguration"):
+            raise InputError(
+                f"it holds device configurations, which onnx-ir {ir.__version__} would lose; "
+                "upgrade onnx-ir"
+            )
         _check_utf8(*(opset.domain for opset in model.opset_import))
         _mend_doc_string(model)
         self._check_body(model.graph, outer=[])

@@ -82,14 +82,18 @@ class StagedModel:
     Attributes:
         path: The new model file, with its data files beside it.
         size: The bytes of them all.
+        files_before: How many files the model was read from.
         packed_for: What its packed weights are tied to, if it has any.
     """
 
-    def __init__(self, stage: Stage, slots: list[Slot], packed_for: str | None) -> None:
+    def __init__(
+        self, stage: Stage, slots: list[Slot], files_before: int, packed_for: str | None
+    ) -> None:
         self._stage = stage
         self._slots = slots
         self.path = stage.model
         self.size = sum(file.stat().st_size for file in stage.files)
+        self.files_before = files_before
         self.packed_for = packed_for
 
     def publish(self) -> list[Path]:
@@ -117,7 +121,8 @@ def staged(
         writer = _Writer(model, slots, sources, layout, stage, progress)
         with write_errors(output):
             writer.write()
-        yield StagedModel(stage, slots, writer.packed_for)
+        data_files = {file for origin in sources for file in origin.data_files}
+        yield StagedModel(stage, slots, 1 + len(data_files), writer.packed_for)
 
 
 @dataclass

@@ -1,9 +1,12 @@
-"""Files that are no model: a failing input, a chart."""
+"""Files that are no model: a failing input, a chart, a tokenizer."""
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
+import shutil
+import stat
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,6 +43,19 @@ class SideFile:
         self.check(path)
         with staging(Path(path)) as stage, write_errors(stage.output):
             yield stage.model
+            stage.publish(obsolete=[])
+
+
+def copy_file(source: Path, path: Path) -> None:
+    """Replace `path` whole by a file with the content of `source`, which may be a link."""
+    if not os.access(source, os.R_OK):
+        raise InputError(f"cannot copy {source}: it may not be read")
+    with write_errors(path):
+        if path.is_file() and not path.is_symlink() and filecmp.cmp(source, path, shallow=False):
+            return
+        with staging(path) as stage:
+            shutil.copyfile(source, stage.model)
+            stage.model.chmod(source.stat().st_mode & 0o777 | stat.S_IWUSR)
             stage.publish(obsolete=[])
 
 

@@ -1,0 +1,84 @@
+"""Which of the dims, inputs and outputs that a caller names go to which model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_preflight import storage
+from onnx_preflight.conditions import Condition, settable_inputs
+from onnx_preflight.dims import DimRange, dim_names, find_dim, parse_dims
+from onnx_preflight.errors import InputError
+from onnx_preflight.folders.contents import Contents
+
+Keywords = dict[str, Any]  # of `rewrite`, `check` or `verify`
+
+
+@dataclass
+class _Named:
+    """The keywords that name parts of a model."""
+
+    dims: list[tuple[str, DimRange]]
+    values: Mapping[str, object]
+    outputs: tuple[str, ...]
+
+    def within(self, model: ir.Model) -> _Named:
+        inputs = settable_inputs(model)
+        outputs = {value.name for value in model.graph.outputs}
+        return _Named(
+            [(name, size) for name, size in self.dims if _has_dims(model, name, size)],
+            {name: value for name, value in self.values.items() if name in inputs},
+            tuple(name for name in self.outputs if name in outputs),
+        )
+
+    def descriptions(self) -> list[str]:
+        return [
+            *(f"dim {' and '.join(_dims_in(name, size))}" for name, size in self.dims),
+            *(f"input {name}" for name in self.values),
+            *(f"output {name}" for name in self.outputs),
+        ]
+
+    def keywords(self) -> Keywords:
+        given = {"dims": self.dims, "set": self.values, "outputs": self.outputs}
+        return {key: value for key, value in given.items() if value}
+
+
+def keywords_by_model(contents: Contents, keywords: Keywords) -> dict[str, Keywords]:
+    """Each model's keywords, without the names that it lacks. Raises if no model has one."""
+    common = dict(keywords)
+    condition = Condition.parse(common.pop("set", None), outputs=common.pop("outputs", None))
+    named = _Named(parse_dims(common.pop("dims", None)), condition.values, condition.outputs or ())
+
+    found: dict[str, _Named] = {}
+    known_dims: list[str] = []
+    for name in contents.models if named.keywords() else ():
+        with suppress(InputError):  # the model fails in its turn
+            model = storage.load(contents.folder / name)
+            found[name] = named.within(model)
+            known_dims += dim_names(model)
+
+    present = {text for own in found.values() for text in own.descriptions()}
+    for text in named.descriptions() if found else ():
+        if text not in present:
+            dims = ", ".join(dict.fromkeys(known_dims)) or "all fixed"
+            hint = f"their dims are {dims}" if text.startswith("dim") else "check its spelling"
+            raise InputError(f"no model in {contents.folder} has the {text}; {hint}")
+    return {name: common | found.get(name, named).keywords() for name in contents.models}
+
+
+def _dims_in(name: str, size: DimRange) -> list[str]:
+    terms = () if size.equals is None else size.equals.terms
+    return [name, *(other for other, _ in terms)]
+
+
+def _has_dims(model: ir.Model, name: str, size: DimRange) -> bool:
+    try:
+        for dim in _dims_in(name, size):
+            find_dim(model, dim)
+    except InputError:
+        return False
+    return True
