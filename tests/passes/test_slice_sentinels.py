@@ -147,7 +147,7 @@ def test_new_names_avoid_those_in_subgraphs():
 def test_reversal_of_a_dynamic_axis_keeps_its_end(start, end, ops):
     text = f"""g (float[B,N] x) => (float[?,?] y)
         <int64[2] s = {{{start}}}, int64[2] e = {{{end}}}, int64[2] t = {{1, -1}}>
-        {{ y = Slice(x, s, e, , t) }}""".replace(", ,", ', "",')
+        {{ y = Slice(x, s, e, "", t) }}"""
     rewrite = ReplaceSliceSentinelsPass()
     after = rewritten(rewrite, text)
     assert op_types(after) == ops
@@ -155,3 +155,4 @@ def test_reversal_of_a_dynamic_axis_keeps_its_end(start, end, ops):
     assert reversal.inputs[2].const_value.numpy()[-1] <= -1_000_000_000
     assert any("reversal" in remark.message for remark in rewrite.remarks if not remark.applied)
     assert not pf.check(after).findings
+    assert pf.verify(parse(text), after, prove_only=True).proven

@@ -128,6 +128,7 @@ def test_verify_compares_at_the_value(rates, tmp_path, capsys):
     pf.rewrite(rates, narrow, set={"sr": 8000}, verify=False)
     status, report = cli(capsys, "verify", rates, narrow, "--set", "sr=8000")
     assert (status, report["proven"], report["condition"]) == (0, True, "sr=8000")
+    assert "If(h): then" not in report["branches_not_run"]
     assert pf.verify(rates, narrow, set={"sr": 16000}).verdict == "different"
     assert "no input sr" in pf.verify(rates, narrow).first_difference.message
     assert pf.verify(rates, rates, set={"sr": 16000}, prove_only=True).proven

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
+from onnx_preflight.analysis import analyze
 from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, opset_version, subgraphs
 from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.inputs import Sample
@@ -98,7 +99,19 @@ def branches_not_run(tested: ModelUnderTest, samples: Iterable[Sample]) -> list[
                 tested.runtime.open(file)
             (counts,) = tested.runtime.run(sample.feed()).values()
             taken |= counts > 0
-    return [name for name, ran in zip(counter.names, taken) if not ran]
+    ruled_out = _ruled_out(tested)
+    return [name for name, ran in zip(counter.names, taken) if not ran and name not in ruled_out]
+
+
+def _ruled_out(tested: ModelUnderTest) -> set[str]:
+    """The branches that no input can take once the user's condition holds."""
+    if tested.model is tested.restriction.whole:
+        return set()
+    facts = analyze(tested.inlined)
+    ifs = [node for node in all_nodes(tested.inlined) if is_op(node, "If")]
+    branches = [Branch(node, is_then) for node in ifs for is_then in (True, False)]
+    live = {str(b) for b in branches if not facts.covers(b.graph) or facts.may_run(b.graph)}
+    return set(map(str, branches)) - live
 
 
 class _Counter:
