@@ -152,3 +152,10 @@ def test_layer_norms_are_fused_as_before(first, fused, tmp_path):
         found = fused_ops(tmp_path / "model.onnx", tmp_path)
         assert found["com.microsoft.SkipLayerNormalization"] == fused
         pf.pipeline()(model)
+
+
+def test_no_number_is_added_for_a_broadcast_dynamic_dim():
+    text = """g (float[N] x) => (float[?] y) <float[3] z = {1, 2, 3}, float[6,1] w = {1, 2, 3, 4, 5, 6}>
+        { t = Add(x, z)  u = Concat<axis=0>(t, t)  v = MatMul(u, w)  y = Neg(v) }"""
+    after = rewritten(RepairShapesPass(), text, sizes=[1, 3])
+    assert [annotation(after, name) for name in "tuv"] == [[None], [None], [1]]

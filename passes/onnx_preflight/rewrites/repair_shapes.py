@@ -111,7 +111,7 @@ class _TrueShapes:
             stated = None
         is_output_name = isinstance(stated, str) and value in self._model.graph.outputs
         if isinstance(size, int) and not is_output_name:  # case 1
-            return size
+            return size if stated is not None or self._naming.adds_number(value, size) else None
         # A name inside a function would claim that all its calls have the same size.
         if stated is not None or not isinstance(size, Expr) or self.is_in_function(value):
             return stated

@@ -19,6 +19,7 @@ from onnx_preflight.analysis import (
     Analysis,
     Expr,
     Int,
+    Need,
     Stated,
     Symbol,
     annotated_values,
@@ -42,6 +43,7 @@ class DimNaming:
         self._sizes: dict[str, list[Int | None]] = defaultdict(list)  # each name's, the true first
         self._misnamed: set[Int | None] = set()
         self._invented: dict[Int, str] = {}
+        self._broadcast = _broadcast_numbers(facts)
         self._serials = itertools.count()
         for axis in sorted(facts.input_axes, key=lambda axis: axis.dim != axis.declared):
             if axis.declared is not None:
@@ -62,6 +64,10 @@ class DimNaming:
     def keeps(self, value: ir.Value, name: str, size: Int | None) -> bool:
         """Whether the name that a value has for this size may stay."""
         return value in self._outputs or (value, name, size) in self._kept
+
+    def adds_number(self, value: ir.Value, size: int) -> bool:
+        """Whether a proven number may be written where none is stated."""
+        return size not in self._broadcast.get(value, ())
 
     def new_name(self, value: ir.Value, size: Expr, *, only_if_needed: bool) -> str | None:
         """A name for a dim that has none, or None if it is best left unstated."""
@@ -112,3 +118,25 @@ class DimNaming:
 
     def _is_free_for(self, name: str, size: Expr) -> bool:
         return name not in self._taken or self._sizes[name] == [size]
+
+
+def _broadcast_numbers(facts: Analysis) -> dict[ir.Value | None, set[int]]:
+    """The static dims of each value that come of broadcasting a dynamic dim, as in `[N] + [3]`.
+
+    tract calls that dim `broadcast(N, 3)`, and refuses a model that says it is 3.
+    """
+    sources: dict[ir.Node, set[int]] = defaultdict(set)
+    for needed in facts.requirements:
+        numbers = {side for side in (needed.left, needed.right) if isinstance(side, int)}
+        if needed.need is Need.BROADCAST and len(numbers) == 1:
+            sources[needed.node] |= numbers
+    found: dict[ir.Value | None, set[int]] = {}
+    for node in (node for graph in facts.graphs() for node in graph) if sources else ():
+        inherited = sources[node].union(*(found.get(value, ()) for value in node.inputs))
+        if not inherited:
+            continue
+        # Any other number may derive from those, unless an input has it in its own right.
+        plain = {dim for value in node.inputs for dim in facts[value].dims or ()} - inherited
+        for value in node.outputs:
+            found[value] = {d for d in facts[value].dims or () if isinstance(d, int)} - plain - {1}
+    return found
