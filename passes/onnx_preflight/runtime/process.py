@@ -19,6 +19,7 @@ from onnx_preflight.runtime.wire import Reply
 from onnx_preflight.units import show_bytes
 
 _POLL_SECONDS = 0.02
+_SLOW_POLL_SECONDS = 0.5  # finding a worker's children takes a look at every process
 _STALL_FACTOR = 10  # we wait this many times a limit, plus the grace, for a worker that is idle
 _STALL_GRACE = 60.0
 _ENVIRONMENT = {
@@ -42,6 +43,7 @@ class WorkerProcess:
 
     def __init__(self, scratch: Path, memory_limit: int, *, starts_programs: bool = False) -> None:
         self._has_children = starts_programs or sys.platform == "win32"
+        self._poll_seconds = _SLOW_POLL_SECONDS if starts_programs else _POLL_SECONDS
         self.peak = 0
         self._memory_limit = memory_limit
         self._log = scratch / "worker.log"
@@ -75,9 +77,9 @@ class WorkerProcess:
         started = None  # read at the first poll, which most replies do not wait for
         waited = 0.0  # in polls, so that a pause of our own does not count either
         while waited < _STALL_FACTOR * time_limit + _STALL_GRACE:
-            waited += _POLL_SECONDS
+            waited += self._poll_seconds
             with contextlib.suppress(queue.Empty):
-                reply = self._replies.get(timeout=_POLL_SECONDS)
+                reply = self._replies.get(timeout=self._poll_seconds)
                 if reply is None:
                     raise RunError(self._crash_message(), FailureKind.CRASH)
                 return reply
