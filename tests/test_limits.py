@@ -129,7 +129,7 @@ def test_nesting_past_a_limit_is_refused(text, cause, tmp_path):
 def test_a_graph_longer_than_the_stack(family):
     model = ir.from_proto(growth.FAMILIES[family](2 * sys.getrecursionlimit() + 500))
     assert pf.check(model).findings
-    assert pf.plan(model, dims={"N": 9}).live_peak_bytes
+    assert pf.plan(model, dims=dict.fromkeys(pf.analyze(model).input_dims, 9)).live_peak_bytes
     pf.pipeline()(model)
     assert not pf.check(model).findings
 
