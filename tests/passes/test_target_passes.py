@@ -41,8 +41,11 @@ def test_a_stepped_slice_becomes_a_gather(step):
         assert "Slice" not in op_types(mended(slicing([start], [end], [step]))), (start, end)
 
 
-def test_other_axes_stay_sliced():
-    model = slicing([1, -1, 0], [3, "MIN", "MAX"], [1, -1, 2], (0, 1, 2), x="float[4,N,5]")
+@pytest.mark.parametrize("opset", [11, 18])
+def test_other_axes_stay_sliced(opset):
+    model = slicing(
+        [1, -1, 0], [3, "MIN", "MAX"], [1, -1, 2], (0, 1, 2), x="float[4,N,5]", opset=opset
+    )
     assert op_types(mended(model)).count("Slice") == 1
 
 
@@ -73,6 +76,13 @@ def test_a_pad_that_repeats_elements_needs_enough_of_them(mode):
 def test_a_pad_to_a_fixed_length():
     body = "n = Shape<start=1>(x)  d = Sub(six, n)  p = Mul(d, last)  y = Pad(x, p)"
     assert op_types(mended(graph(body, {"six": [6], "last": [0, 0, 0, 1]}))) == ["Pad", "Slice"]
+
+
+@pytest.mark.parametrize("where", [[0, 1, 0, 1], [0, 0, 0, 1], [0, 1, 0, 0]])
+def test_a_pad_that_crops_at_some_sizes(where):
+    body = "n = Shape<start=1>(x)  d = Sub(n, three)  p = Mul(d, where)  y = Pad(x, p)"
+    after = mended(graph(body, {"three": [3], "where": where}), target="mnn")
+    assert op_types(after)[-1] == "Slice" and not pf.check(after, target="mnn").warnings
 
 
 def test_input_dims_get_plain_names():

@@ -20,6 +20,14 @@ _HAZARDS = (
         rewrite="pad-then-slice",
     ),
     Hazard(
+        name="maybe-cropping-pad",
+        ops=("Pad",),
+        spot=spotting.may_crop,
+        message="at sizes where an amount of this Pad is negative, MNN is wrong or crashes",
+        certain=False,
+        rewrite="pad-then-slice",
+    ),
+    Hazard(
         name="stride-past-the-end",
         ops=("Slice",),
         spot=spotting.on_some_axis(_may_stride_from_past_the_end),

@@ -6,7 +6,17 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Call, Fact, Int, SliceBound, axis_length, slice_bounds
+from onnx_preflight.analysis import (
+    Call,
+    Fact,
+    Int,
+    SliceBound,
+    at_least,
+    axis_length,
+    slice_bounds,
+    substitute,
+    symbols_of,
+)
 from onnx_preflight.dims import real_name
 
 
@@ -22,6 +32,13 @@ def on_some_axis(test: Callable[[SliceBound, Int], bool]) -> Callable[[Call], bo
 def crops(call: Call) -> bool:
     """Whether a Pad has a negative amount."""
     return any(isinstance(amount, int) and amount < 0 for amount in call.sizes(1, "pads"))
+
+
+def may_crop(call: Call) -> bool:
+    """Whether an amount of a Pad varies, and may be negative although no dim is 0."""
+    varying = [amount for amount in call.sizes(1, "pads") if not isinstance(amount, int)]
+    filled = {dim: dim + 1 for dim in symbols_of(varying) if dim.lo == 0}
+    return not all(at_least(substitute(amount, filled), 0) for amount in varying)
 
 
 def unnamed_axes(value: ir.Value) -> list[int]:

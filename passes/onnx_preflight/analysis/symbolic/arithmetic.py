@@ -181,6 +181,11 @@ def select(condition: Int, a: Int, b: Int) -> Int:
     if isinstance(condition, Atom) and condition.op is _IF and {*condition.args[1:]} == {0, 1}:
         inner, if_true, _ = condition.args  # it only restates or negates another condition
         return select(inner, a, b) if if_true else select(inner, b, a)
+    # Before opset 12, the smaller or larger of two integers is written with Where.
+    if condition == maximum(b - a, 0):
+        return minimum(a, b)
+    if condition == maximum(a - b, 0):
+        return maximum(a, b)
     # `N if N else 0` is N: wherever the condition is zero, both sides agree.
     cases = _solutions(condition, 0)
     if cases is not None and all(substitute(a, c) == substitute(b, c) for c in cases):

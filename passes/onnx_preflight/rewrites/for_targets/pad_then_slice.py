@@ -23,13 +23,14 @@ class _Axis(NamedTuple):
 
 
 class PadThenSlicePass(TargetPass):
-    """Pad by constants that are not negative, and slice off what is too much.
+    """Pad by amounts that are not negative, and slice off what is too much.
 
     1. A negative amount becomes a bound of the Slice.
     2. A Pad to a fixed length adds that whole length, and the Slice keeps so much.
+    3. Other amounts that vary are split into their positive and negative parts at run time.
 
-    Left alone: other amounts that vary, and an `edge` or `reflect` Pad that might then repeat
-    elements which it should have cropped first.
+    Left alone: amounts that vary but never crop, and an `edge` or `reflect` Pad that might then
+    repeat elements which it should have cropped first.
     """
 
     name = "pad-then-slice"
@@ -39,7 +40,10 @@ class PadThenSlicePass(TargetPass):
         try:
             axes = _plan(call)
         except Unknown:
-            context.left(node, "no Pad by constants is certain to give the same")
+            if _can_split(call):
+                _split_amounts(context, node, len(call.shape()))
+            else:
+                context.left(node, "no other form is certain to give the same")
             return
 
         padded = node.inputs[0]
@@ -53,6 +57,32 @@ class PadThenSlicePass(TargetPass):
         bounds = [edit.integers(node.graph, column) for column in columns]
         edit.become(node, "Slice" if cut else "Identity", [padded, *bounds])
         context.applied(node, "made it a Pad by constants and a Slice")
+
+
+def _can_split(call: Call) -> bool:
+    pads = call.fact(1).elements or ()
+    is_plain = call.str_attr("mode", "constant") == "constant" and not call.has(3)
+    has_rank = call.fact().dims is not None and len(pads) == 2 * len(call.shape())
+    return is_plain and has_rank and not all(at_least(amount, 0) for amount in pads)
+
+
+def _split_amounts(context: PassContext, node: ir.Node, rank: int) -> None:
+    """Case 3."""
+    edit, pads = context.edit, node.inputs[1]
+    zero = edit.integers(node.graph, 0)
+    is_negative = edit.insert(node, "Less", [pads, zero])  # Max takes integers from opset 12 only
+    added = edit.insert(node, "Where", [is_negative, zero, pads])
+    cropped = edit.insert(node, "Sub", [added, pads])
+    before, after = (
+        edit.insert(
+            node, "Gather", [cropped, edit.integers(node.graph, range(first, first + rank))]
+        )
+        for first in (0, rank)
+    )
+    padded = edit.insert(node, "Pad", [node.inputs[0], added, *node.inputs[2:]])
+    ends = edit.insert(node, "Sub", [edit.insert(node, "Shape", [padded]), after])
+    edit.become(node, "Slice", [padded, before, ends])
+    context.applied(node, "made it a Pad that only adds, and a Slice")
 
 
 def _plan(call: Call) -> list[_Axis]:
