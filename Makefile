@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint node-tests real-models
+.PHONY: demo test test-targets lint node-tests real-models
 
 demo: $(VENV)/.installed
 	$(BIN)/onnx-preflight rewrite models/streaming_encoder.onnxtxt -o build/streaming_encoder.onnx
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+test-targets: $(VENV)/.installed-dev $(VENV)/.installed-openvino $(VENV)/.installed-tract $(VENV)/.installed-mnn
+	$(BIN)/pytest -q -n 2 tests/targets
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -140,6 +140,8 @@ def _requested(condition: Condition, strip: bool) -> Iterator[RewritePass]:
 
 
 def _instance(kind: type[RewritePass], target: Target | None, dims: DimSpecs) -> RewritePass:
+    if kind is RepairShapesPass and target is not None:
+        return RepairShapesPass(complete=target.takes_shapes)
     if not issubclass(kind, TargetPass):
         return kind()
     if target is None:

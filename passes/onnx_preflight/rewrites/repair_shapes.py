@@ -33,19 +33,20 @@ class RepairShapesPass(RewritePass):
     Args:
         expressions: Name every other dynamic dim by its expression, such as `min(T, 512)`.
             Some runtimes refuse a model with such names.
+        complete: Add what is proven. Without it, only what is wrong is changed.
     """
 
     name = "repair-shapes"
 
-    def __init__(self, *, expressions: bool = False) -> None:
+    def __init__(self, *, expressions: bool = False, complete: bool = True) -> None:
         super().__init__()
-        self._expressions = expressions
+        self._expressions, self._complete = expressions, complete
 
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)  # first, since it needs the poisoned annotations
         for _ in range(_MAX_ROUNDS):
             changes_before = context.changes
-            _repair_all(context, expressions=self._expressions)
+            _repair_all(context, expressions=self._expressions, complete=self._complete)
             # The only annotation that the facts depend on is a scan output's: it is the shape
             # of the Loop's result after zero iterations.
             if context.changes == changes_before or not context.facts.maybe_empty_loops:
@@ -53,7 +54,7 @@ class RepairShapesPass(RewritePass):
             context.reanalyze()
 
 
-def _repair_all(context: PassContext, *, expressions: bool) -> None:
+def _repair_all(context: PassContext, *, expressions: bool, complete: bool) -> None:
     model = context.model
     values = _writable_values(context)
     shapes = _TrueShapes(context, values, expressions=expressions)
@@ -62,7 +63,7 @@ def _repair_all(context: PassContext, *, expressions: bool) -> None:
         if shapes.is_in_function(value) and model.ir_version < 10 and value.type is None:
             continue  # such a file has no place for it
         wrong = fault(value, context.facts)
-        if not _repair(context, value, shapes):
+        if (wrong is None and not complete) or not _repair(context, value, shapes):
             continue
         if wrong is None:
             completed += 1

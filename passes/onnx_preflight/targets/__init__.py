@@ -6,7 +6,7 @@ Importing this package imports no runtime. The files in `drivers/` run in the wo
 from onnx_preflight.errors import InputError
 from onnx_preflight.targets.mnn import MNN
 from onnx_preflight.targets.openvino import OPENVINO
-from onnx_preflight.targets.spotting import unnamed_axes, unproven_names
+from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_axes
 from onnx_preflight.targets.target import Hazard, Target
 from onnx_preflight.targets.tract import TRACT
 from onnx_preflight.targets.web import WEB
@@ -21,4 +21,11 @@ def target_named(name: str) -> Target:
     return TARGETS[name.lower()]
 
 
-__all__ = ["TARGETS", "Hazard", "Target", "target_named", "unnamed_axes", "unproven_names"]
+__all__ = [
+    "TARGETS",
+    "Hazard",
+    "Target",
+    "may_start_before_the_axis",
+    "target_named",
+    "unnamed_axes",
+]

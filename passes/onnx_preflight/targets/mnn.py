@@ -3,8 +3,18 @@
 from __future__ import annotations
 
 from onnx_preflight.analysis import Int, SliceBound, at_least
-from onnx_preflight.targets import spotting
+from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
+
+_MISSING_OPS = """
+    AffineGrid Attention Bernoulli BitCast BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
+    BlackmanWindow CausalConvWithState CenterCropPad Col2Im ConvInteger CumProd DFT DeformConv
+    DequantizePacked GeGLU GroupNormalization GroupedMatMul HammingWindow HannWindow Hardmax
+    ImageDecoder IsInf IsNaN LinearAttention LogCumSumExp MatMulInteger MelWeightMatrix Mish
+    OptionalGetElement OptionalHasElement Pack QLinearConv QLinearMatMul RMSNormalization
+    RegexFullMatch RotaryEmbedding SequenceMap StringConcat StringNormalizer StringSplit SwiGLU
+    Swish TensorScatter TfIdfVectorizer Unpack
+"""
 
 
 def _may_stride_from_past_the_end(bound: SliceBound, dim: Int) -> bool:
@@ -12,6 +22,9 @@ def _may_stride_from_past_the_end(bound: SliceBound, dim: Int) -> bool:
 
 
 _HAZARDS = (
+    common_hazards.missing_ops("MNN", _MISSING_OPS),
+    *common_hazards.beyond_plain_graphs("MNN"),
+    *common_hazards.narrowed_types("MNN"),
     Hazard(
         name="cropping-pad",
         ops=("Pad",),
@@ -26,6 +39,21 @@ _HAZARDS = (
         message="at sizes where an amount of this Pad is negative, MNN is wrong or crashes",
         certain=False,
         rewrite="pad-then-slice",
+    ),
+    Hazard(
+        name="conv-kernel-shape",
+        ops=("Conv",),
+        spot=lambda call: len(call.shape(1)) == 3 and not call.has_attr("kernel_shape"),
+        message="MNN gives the result of a 1-D Conv with no kernel_shape an axis too many",
+        rewrite="conv-defaults",
+    ),
+    Hazard(
+        name="start-before-the-axis",
+        ops=("Slice",),
+        spot=spotting.on_some_axis(spotting.may_start_before_the_axis),
+        message="MNN takes too little where the axis is shorter than a negative start reaches",
+        certain=False,
+        rewrite="slice-as-gather",
     ),
     Hazard(
         name="stride-past-the-end",

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from onnx_preflight.analysis import Int, SliceBound
-from onnx_preflight.targets import spotting
+from onnx_preflight.analysis import Int, SliceBound, at_least
+from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
+
+_MISSING_OPS = """
+    Bernoulli BitCast CausalConvWithState CumProd DequantizePacked Det Expm1 GeGLU GroupedMatMul
+    ImageDecoder LinearAttention Log1p LogCumSumExp MelWeightMatrix OptionalGetElement
+    OptionalHasElement Pack RegexFullMatch SequenceMap StringConcat StringNormalizer StringSplit
+    SwiGLU TfIdfVectorizer Unpack
+"""
 
 
 def _reverses_to_a_computed_end(bound: SliceBound, dim: Int) -> bool:
@@ -12,6 +19,33 @@ def _reverses_to_a_computed_end(bound: SliceBound, dim: Int) -> bool:
 
 
 _HAZARDS = (
+    common_hazards.missing_ops("OpenVINO", _MISSING_OPS),
+    *common_hazards.beyond_plain_graphs("OpenVINO"),
+    *common_hazards.narrowed_types("OpenVINO"),
+    Hazard(
+        name="unknown-rank",
+        ops=("Reshape", "Squeeze", "Unsqueeze"),
+        confirm=lambda node, facts: facts[node.outputs[0]].dims is None,
+        message="OpenVINO refuses a {op} whose rank is not known before the run",
+        certain=False,
+        fix="Give it constant axes, or pin the dims with --dim.",
+    ),
+    Hazard(
+        name="abs-of-dims",
+        ops=("Abs",),
+        spot=lambda call: not all(at_least(x, 0) for x in call.sizes(0)),
+        message="OpenVINO drops an Abs of dims, although this one's operand may be negative",
+        certain=False,
+        fix="Write it as Max(x, -x).",
+    ),
+    Hazard(
+        name="maybe-cropping-pad",
+        ops=("Pad",),
+        spot=spotting.may_crop,
+        message="at sizes where an amount of this Pad is negative, OpenVINO may give nothing",
+        certain=False,
+        rewrite="pad-then-slice",
+    ),
     Hazard(
         name="computed-reversal",
         ops=("Slice",),

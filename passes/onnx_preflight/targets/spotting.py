@@ -8,7 +8,6 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import (
     Call,
-    Fact,
     Int,
     SliceBound,
     at_least,
@@ -29,6 +28,10 @@ def on_some_axis(test: Callable[[SliceBound, Int], bool]) -> Callable[[Call], bo
     return lambda call: any(test(b, axis_length(call, b.axis)) for b in slice_bounds(call))
 
 
+def may_start_before_the_axis(bound: SliceBound, dim: Int) -> bool:
+    return isinstance(bound.start, int) and bound.start < -1 and not at_least(dim, -bound.start)
+
+
 def crops(call: Call) -> bool:
     """Whether a Pad has a negative amount."""
     return any(isinstance(amount, int) and amount < 0 for amount in call.sizes(1, "pads"))
@@ -43,20 +46,11 @@ def may_crop(call: Call) -> bool:
 
 def unnamed_axes(value: ir.Value) -> list[int]:
     """The dynamic axes that have no name, if the value is an input of the model."""
-    if not value.is_graph_input() or not _is_in_main_graph(value) or value.is_initializer():
+    if not value.is_graph_input() or not is_in_main_graph(value) or value.is_initializer():
         return []
     dims = enumerate(value.shape or ())
     return [axis for axis, d in dims if not (d >= 0 if isinstance(d, int) else real_name(d))]
 
 
-def unproven_names(value: ir.Value, fact: Fact) -> list[int]:
-    """The axes of an output of the model whose name is not that of the input dim which they are."""
-    if not value.is_graph_output() or not _is_in_main_graph(value):
-        return []
-    proven = dict(enumerate(fact.dims or ()))
-    names = enumerate(map(real_name, value.shape or ()))
-    return [axis for axis, name in names if name is not None and name != str(proven.get(axis))]
-
-
-def _is_in_main_graph(value: ir.Value) -> bool:
+def is_in_main_graph(value: ir.Value) -> bool:
     return value.graph is not None and bool(value.graph.opset_imports)

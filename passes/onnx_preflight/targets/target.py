@@ -22,6 +22,7 @@ class Hazard:
         name: Unique within its target. Its test in the real runtime goes by it.
         ops: The ops that it concerns, as `Slice` or `com.microsoft.Gelu`. Empty for all.
         spot: Whether a node of those ops has it. It may raise `Unknown`, which means no.
+        confirm: A further condition, for one that needs the facts about other values.
         message: What happens. `{op}` stands for the node's op.
         certain: Whether every such node fails. `check` makes it a finding, or else a warning.
         rewrite: The name of the pass that mends it, if there is one.
@@ -31,6 +32,7 @@ class Hazard:
     name: str
     ops: tuple[str, ...] = ()
     spot: Callable[[Call], bool] = lambda call: True
+    confirm: Callable[[ir.Node, Analysis], bool] = lambda node, facts: True
     message: str
     certain: bool = True
     rewrite: str | None = None
@@ -40,7 +42,7 @@ class Hazard:
         if self.ops and op_name(node) not in self.ops:
             return False
         try:
-            return self.spot(facts.call(node))
+            return self.spot(facts.call(node)) and self.confirm(node, facts)
         except Unknown:
             return False
 
@@ -59,6 +61,7 @@ class Target:
         int32: Whether it narrows int64 to int32.
         precision: The error that its approximations may leave, as a share of an output's largest
             value. It is 0 where there is only rounding.
+        takes_shapes: Whether stored shapes do it no harm. If not, the passes add none.
         single_file: Whether it needs the weights inside the model file.
         data_files_line: What an app has to write to load data files of these names, if anything.
     """
@@ -69,6 +72,7 @@ class Target:
     driver: Path
     missing: Callable[[], str | None]
     int32: bool = False
+    takes_shapes: bool = True
     single_file: bool = False
     precision: float = 0.0
     data_files_line: Callable[[Sequence[str]], str] | None = None

@@ -2,15 +2,37 @@
 
 from __future__ import annotations
 
-from onnx_preflight.analysis import Call, Int, SliceBound, at_least
-from onnx_preflight.targets import spotting
+import onnx_ir as ir
+
+from onnx_preflight.analysis import (
+    Analysis,
+    Call,
+    Int,
+    Origin,
+    SliceBound,
+    at_least,
+    equal,
+    symbols_of,
+)
+from onnx_preflight.dims import real_name
+from onnx_preflight.graph import subgraphs
+from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
 
-_PIN = "Pin the dims with --dim."
+_BROADCASTS = ("Add", "Div", "Equal", "Greater", "Less", "Max", "Min", "Mul", "Pow", "Sub", "Where")
+_MISSING_OPS = """
+    AffineGrid Bernoulli BitCast CausalConvWithState CenterCropPad Col2Im CumProd DeformConv
+    DequantizePacked Det Expm1 GeGLU GroupedMatMul ImageDecoder LinearAttention Log1p
+    LogCumSumExp Loop LpPool MaxUnpool NegativeLogLikelihoodLoss Pack RegexFullMatch
+    ReverseSequence RoiAlign SoftmaxCrossEntropyLoss SplitToSequence StringConcat
+    StringNormalizer StringSplit SwiGLU TensorScatter TfIdfVectorizer Unique Unpack Upsample
+"""
 
 
-def _has_step_on_dynamic_axis(bound: SliceBound, dim: Int) -> bool:
-    return bound.step != 1 and not isinstance(dim, int)
+def _steps_where_tract_cannot(bound: SliceBound, dim: Int) -> bool:
+    if bound.step == 1 or not isinstance(dim, int):
+        return bound.step != 1
+    return not (at_least(dim, bound.step) and at_least(bound.start, -dim) and dim > 0)
 
 
 def _may_pass_the_axis(bound: SliceBound, dim: Int) -> bool:
@@ -28,12 +50,110 @@ def _reads_unnamed_dims(call: Call) -> bool:
     return any(spotting.unnamed_axes(value) for value in call.node.inputs if value is not None)
 
 
+def _has_doubtful_shape(node: ir.Node, facts: Analysis) -> bool:
+    """A stored name that no input has, or a number that follows only from a broadcast."""
+    if node.graph is None or not node.outputs or not spotting.is_in_main_graph(node.outputs[0]):
+        return False
+    stated = [dim for v in node.outputs if not v.is_graph_output() for dim in v.shape or ()]
+    known = {None, *(real_name(dim) for port in node.graph.inputs for dim in port.shape or ())}
+    if any(real_name(dim) not in known for dim in stated):
+        return True
+    if not stated or node.op_type not in _BROADCASTS:
+        return False
+    operands = (reversed(facts[value].dims or ()) for value in node.inputs)
+    pairs = (pair for dims in operands for pair in zip(dims, reversed(stated)))
+    return any(not isinstance(dim, int) and str(dim) != str(said) for dim, said in pairs)
+
+
+def _has_unlike_branches(node: ir.Node, facts: Analysis) -> bool:
+    shapes = ([facts[value].dims for value in branch.outputs] for branch in subgraphs(node))
+    return len({tuple(each) for each in shapes}) > 1
+
+
+def _flattens_several_dims(call: Call) -> bool:
+    dims, axis = call.shape(), call.int_attr("axis", 1)
+    return any(sum(not isinstance(d, int) for d in part) > 1 for part in (dims[:axis], dims[axis:]))
+
+
+def _has_shape_from_data(call: Call) -> bool:
+    operand = call.fact(0 if call.node.op_type == "ConstantOfShape" else 1)
+    if operand.elements is None:
+        return True
+    return any(size.origin is Origin.VALUE for size in symbols_of(operand.elements))
+
+
+def _casts_dims_to_int32(call: Call) -> bool:
+    holds_dims = call.fact().elements is not None and call.fact().constant is None
+    return holds_dims and call.dtype_attr("to") == ir.DataType.INT32
+
+
+def _joins_unlike_dims(call: Call) -> bool:
+    first, *others = (call.shape(index) for index in range(len(call.inputs)))
+    axis = call.axis(len(first), 1)
+    pairs = (pair for shape in others for i, pair in enumerate(zip(first, shape)) if i != axis)
+    return not all(equal(a, b) for a, b in pairs)
+
+
 _HAZARDS = (
+    common_hazards.missing_ops("tract", _MISSING_OPS),
+    *common_hazards.beyond_plain_graphs("tract"),
     Hazard(
         name="unnamed-dims",
         spot=_reads_unnamed_dims,
         message="tract refuses the input that it reads, since a dynamic dim of it has no name",
-        rewrite="port-dims",
+        rewrite="name-dims",
+    ),
+    Hazard(
+        name="stored-shape",
+        confirm=_has_doubtful_shape,
+        message="tract refuses a stored shape, such as min(T, 512), unless it derives the same",
+        certain=False,
+        rewrite="drop-shapes",
+    ),
+    Hazard(
+        name="unlike-branches",
+        ops=("If",),
+        confirm=_has_unlike_branches,
+        message="tract refuses an If whose branches give different shapes",
+        certain=False,
+        fix="Export each branch as a model of its own.",
+    ),
+    Hazard(
+        name="flattened-dims",
+        ops=("Flatten",),
+        spot=_flattens_several_dims,
+        message="tract refuses a Flatten that joins two dynamic dims",
+        fix="Write it as a Reshape, or pin the dims with --dim.",
+    ),
+    Hazard(
+        name="shape-from-data",
+        ops=("ConstantOfShape", "Expand", "Reshape", "Tile"),
+        spot=_has_shape_from_data,
+        message="tract may refuse this {op}, whose shape does not follow from the inputs' dims",
+        certain=False,
+        fix="Compute the shape from dims, or make it a constant.",
+    ),
+    Hazard(
+        name="int32-dims",
+        ops=("Cast",),
+        spot=_casts_dims_to_int32,
+        message="tract loses track of a dim that is cast to int32, and refuses it as a shape",
+        certain=False,
+        fix="Pin the dims with --dim.",
+    ),
+    Hazard(
+        name="unlike-dims",
+        ops=("Concat",),
+        spot=_joins_unlike_dims,
+        message="tract refuses a Concat whose other dims are equal at some sizes only",
+        certain=False,
+        fix="Pin the dims with --dim.",
+    ),
+    Hazard(
+        name="random-like",
+        ops=("RandomNormalLike",),
+        message="tract refuses {op}",
+        fix="Draw the noise outside, and make it an input.",
     ),
     Hazard(
         name="stft-rank",
@@ -60,8 +180,8 @@ _HAZARDS = (
     Hazard(
         name="stepped-slice",
         ops=("Slice",),
-        spot=spotting.on_some_axis(_has_step_on_dynamic_axis),
-        message="tract refuses most Slices that reverse or stride a dynamic axis",
+        spot=spotting.on_some_axis(_steps_where_tract_cannot),
+        message="tract refuses most Slices that reverse or stride a dynamic or too short axis",
         certain=False,
         rewrite="slice-as-gather",
     ),
@@ -81,4 +201,5 @@ TRACT = Target(
     hazards=_HAZARDS,
     driver=DRIVERS / "tract.py",
     missing=needs_module("tract", extra="tract"),
+    takes_shapes=False,
 )

@@ -24,6 +24,8 @@ def new_walk(model: ir.Model, ranges: Mapping[str, DimRange]) -> Walk:
 
 def solve(walk: Walk, inputs: Sequence[Fact]) -> None:
     """Derive the facts about every value from those about the model's inputs."""
+    for fact in inputs:
+        walk.knowledge.saw_input(fact.dims or ())
     walk.run(walk.model.graph, inputs, walk.root)
     # `P + T` meeting `Q + U` ties P and Q only once a later node has tied T and U.
     certain = [requirement for requirement in walk.requirements if not requirement.guards]

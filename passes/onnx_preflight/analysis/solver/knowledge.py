@@ -66,6 +66,7 @@ class Knowledge:
         self._known: dict[Expr, Int] = {}  # each replaced symbol, with what stands for it
         self._named: dict[Int, Int] = {}  # expressions that were given a symbol as a length
         self._shapes: dict[tuple[Int, ...], None] = {}  # of tensors that exist, by age
+        self._widths: dict[Int | None, int] = {}  # elements for each step of an input's dim
         self._shortcuts: dict[Expr, Int] = {}  # where a chain of replacements last ended
         self._refreshed: dict[Fact, Fact] = {}
         self._claims: dict[str, Sequence[Int]] = {}  # what each input dim's name says it equals
@@ -198,14 +199,21 @@ class Knowledge:
         if 2 <= len(symbolic) <= 5:
             self._shapes[symbolic] = None
 
+    def saw_input(self, dims: tuple[Int | None, ...]) -> None:
+        width = math.prod(dim for dim in dims if isinstance(dim, int) and dim)
+        for dim in dims:
+            self._widths[dim] = max(width, self._widths.get(dim, 1))
+
     def fits(self, x: Int, lo: int, hi: int) -> bool:
         """Whether `x` stays in a range. Products of one tensor's dims are at most MAX_DIM.
 
         B and N may each reach 2**40, so intervals cannot show that B*N fits in int64. But if a
-        tensor of shape [B, N] exists, it does.
+        tensor of shape [B, N] exists, it does. Likewise B fits in int32 if an input is [B, 2048].
         """
         if at_least(x, lo) and at_least(hi, x):
             return True
+        if isinstance(x, Expr) and x in self._widths:
+            return lo <= 0 and MAX_DIM // self._widths[x] <= hi
         if not isinstance(x, Expr) or len(x.terms[0][0]) < 2:
             return False
         recent = itertools.islice(reversed(self._shapes), _RECENT_SHAPES)

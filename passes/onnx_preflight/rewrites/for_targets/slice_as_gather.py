@@ -18,6 +18,7 @@ from onnx_preflight.analysis import (
 from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.rewrites.for_targets.base import TargetPass
 from onnx_preflight.rewrites.support import PassContext
+from onnx_preflight.targets import may_start_before_the_axis
 
 _STARTS, _ENDS = 1, 2
 _MOST_LISTED = 2**16  # indices in a constant
@@ -25,6 +26,8 @@ _MOST_LISTED = 2**16  # indices in a constant
 
 class SliceAsGatherPass(TargetPass):
     """Take each axis whose step is not 1 with a Gather. The Slice keeps the other axes.
+
+    If it has none, take each axis that may be shorter than its negative start reaches.
 
     1. Where the indices are the same in every run, they are a constant.
     2. Else they are `first + step * Range(0, count, 1)`. Runtimes disagree on any other Range.
@@ -43,6 +46,11 @@ class SliceAsGatherPass(TargetPass):
             context.left(node, "its axes are not known before the run")
             return
         stepped = [position for position, bound in enumerate(bounds) if bound.step != 1]
+        stepped = stepped or [
+            position
+            for position, bound in enumerate(bounds)
+            if may_start_before_the_axis(bound, axis_length(call, bound.axis))
+        ]
         if not stepped:
             return
         if not all(_is_plain(bounds[position]) for position in stepped):
@@ -57,7 +65,7 @@ class SliceAsGatherPass(TargetPass):
         for axis, indices in others:
             data = context.edit.insert(node, "Gather", [data, indices], axis=axis)
         context.edit.become(node, "Gather", [data, last_indices], axis=last_axis)
-        context.applied(node, "made a Gather of a Slice whose step is not 1")
+        context.applied(node, "made a Gather of the Slice")
 
 
 def _is_plain(bound: SliceBound) -> bool:

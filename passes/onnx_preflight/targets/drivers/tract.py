@@ -15,6 +15,16 @@ def load(path: str, inputs: list[str], outputs: list[str]) -> Callable[[dict[str
     runnable = model.into_runnable()
 
     def run(feed: dict[str, Any]) -> list[Any]:
-        return [tensor.to_numpy() for tensor in runnable.run([feed[name] for name in order])]
+        return [_array(tensor) for tensor in runnable.run([feed[name] for name in order])]
 
     return run
+
+
+def _array(tensor: Any) -> Any:
+    """None for an output that is a size: tract keeps it symbolic, and its binding cannot read it."""
+    try:
+        return tensor.to_numpy()
+    except tract.TractError as error:
+        if "TDim" in str(error):
+            return None
+        raise

@@ -14,11 +14,16 @@ from onnx_preflight.verification.compare import Gap, Grade, Tolerance, compare_r
 
 
 class TargetSession:
-    """Runs one model at a time in a target."""
+    """Runs one model at a time in a target.
+
+    Attributes:
+        unread: The outputs that the driver could not read, and so were not compared.
+    """
 
     def __init__(self, target: Target, runtime: DrivenRuntime, tolerance: Tolerance) -> None:
         self.target, self.runtime = target, runtime
         self._tolerance = tolerance
+        self.unread: set[str] = set()
 
     def load(self, model: ir.Model, file: Path | None = None) -> None:
         """Load a model from its file, or else from a copy."""
@@ -32,6 +37,9 @@ class TargetSession:
         """How the results differ from the expected ones, or None if only by rounding."""
         results = self.runtime.run(feed)
         for name, like in expected.items():
+            if results[name] is None and like is not None:
+                self.unread.add(name)
+                continue
             result = self._widened(results[name], like)
             gap = compare_runs({name: like}, {name: result}, self._tolerance)
             # Every kernel rounds in its own way here, so what is near is close enough.

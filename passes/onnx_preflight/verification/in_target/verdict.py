@@ -115,6 +115,8 @@ class _TargetTrial:
                 message = f"in {self._title}, output {gap.output} {gap.message}"
                 return self._located(sample, message, Cause.JUMP)
             doubt = reason
+        if unread := ", ".join(sorted(self._session.unread)):
+            doubt = f"B runs there, but its Python binding cannot read the output {unread}"
         if doubt or not self.runs:
             raise _UndecidedError(doubt or "A ran on no ordinary input; give one with --inputs")
         return None

@@ -1,0 +1,97 @@
+"""Kinds of hazard that most runtimes have, each in its own measure."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Call
+from onnx_preflight.dims import INT32_MAX
+from onnx_preflight.targets.target import Hazard
+
+_ONNX_RUNTIME_DOMAINS = ("com.microsoft", "ai.onnx.contrib", "ai.onnx.ml")
+_FIRST_OPSET_WITH_DEFAULTS = 9  # it came with IR version 4; before, every weight is an input too
+
+
+def missing_ops(title: str, names: str) -> Hazard:
+    return Hazard(
+        name="missing-op",
+        ops=tuple(names.split()),
+        message=f"{title} has no {{op}}",
+        fix="Export the model without it, or compute it outside.",
+    )
+
+
+def beyond_plain_graphs(title: str) -> tuple[Hazard, ...]:
+    """Of a runtime that takes one graph of standard ops, with fixed weights."""
+    return (
+        Hazard(
+            name="contributed-op",
+            spot=lambda call: call.node.domain in _ONNX_RUNTIME_DOMAINS,
+            message=f"{{op}} is outside the default domain, of which {title} has only a few ops",
+            certain=False,
+            fix="Start from the export, before ONNX Runtime's optimizer or quantizer.",
+        ),
+        Hazard(
+            name="function",
+            spot=lambda call: call.node.domain not in ("", *_ONNX_RUNTIME_DOMAINS),
+            message=f"{title} may not know {{op}}, which is a function or a custom op",
+            certain=False,
+            rewrite="inline-functions",
+            fix="It inlines functions; a custom op needs a kernel there.",
+        ),
+        Hazard(
+            name="default-input",
+            spot=_reads_a_default,
+            message=f"it reads an input that has a default, which {title} takes for a constant",
+            certain=False,
+            fix="If callers feed that input, export it without a default.",
+        ),
+    )
+
+
+def narrowed_types(title: str) -> tuple[Hazard, ...]:
+    """Of a runtime that computes in float32 and int32."""
+    return (
+        Hazard(
+            name="double",
+            spot=lambda call: call.dtype() == ir.DataType.DOUBLE and call.node.op_type != "Shape",
+            message=f"{title} has the float64 that this {{op}} reads as float32",
+            certain=False,
+            fix="Make sure that float32 has the range and the precision.",
+        ),
+        Hazard(
+            name="wide-integer",
+            ops=("Add", "Div", "Equal", "Greater", "Less", "Mod", "Mul", "Pow", "Sub"),
+            spot=_reads_a_wide_integer,
+            message=f"{title} narrows to int32 an integer that this {{op}} reads, and it is larger",
+            certain=False,
+            fix="Keep the model's integers within int32.",
+        ),
+        Hazard(
+            name="float16",
+            ops=("Cast",),
+            spot=_rounds_to_float16,
+            message=f"on the CPU {title} may keep float32 here, and not round to float16",
+            certain=False,
+            fix="Do not rely on the rounding or the overflow.",
+        ),
+    )
+
+
+def _reads_a_default(call: Call) -> bool:
+    return (
+        any(
+            value is not None and value.is_initializer() and value.is_graph_input()
+            for value in call.node.inputs
+        )
+        and call.opset >= _FIRST_OPSET_WITH_DEFAULTS
+    )
+
+
+def _reads_a_wide_integer(call: Call) -> bool:
+    numbers = (x for index in (0, 1) for x in call.fact(index).elements or ())
+    return any(isinstance(x, int) and not -INT32_MAX - 1 <= x <= INT32_MAX for x in numbers)
+
+
+def _rounds_to_float16(call: Call) -> bool:
+    return call.dtype() == ir.DataType.FLOAT and call.dtype_attr("to") == ir.DataType.FLOAT16

@@ -1,0 +1,55 @@
+"""The corpus in each runtime: we break nothing, and `check` foretells what stays broken."""
+
+import itertools
+
+import pytest
+
+import onnx_preflight as pf
+from support import CASES, ROOT, load_case, make_feed, parse, session
+
+NATIVE = ("openvino", "tract", "mnn")
+PORTABLE = sorted((ROOT / "tests" / "graphs" / "portable").glob("*.onnxtxt"))
+
+
+def ordinary(model, feeds):
+    """The feeds on which no input or output is empty: few runtimes have empty tensors."""
+    reference = session(model)
+    return [f for f in feeds if all(x.size for x in (*f.values(), *reference.run(None, f)))]
+
+
+def rewritten_for(target, model):
+    return pf.pipeline(target=target)(model.clone()).model
+
+
+@pytest.mark.parametrize("path", PORTABLE, ids=lambda path: path.stem)
+@pytest.mark.parametrize("target", NATIVE)
+def test_a_portable_graph_is_right(target, path, fault_in):
+    model, feeds = load_case(path)
+    assert fault_in(target, rewritten_for(target, model), feeds) is None
+
+
+@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("target", NATIVE)
+def test_a_case_is_right_or_foretold(target, path, fault_in):
+    model, feeds = load_case(path)
+    feeds, after = ordinary(model, feeds), rewritten_for(target, model)
+    if found := fault_in(target, after, feeds):
+        assert fault_in(target, model, feeds), f"only the original is right; ours {found}"
+        report = pf.check(after, target=target)
+        assert report.findings or report.warnings, found
+
+
+@pytest.mark.parametrize(("dim", "step"), list(itertools.product(["N", 8], [1, 2, 3, -1, -2])))
+@pytest.mark.parametrize("target", NATIVE)
+def test_open_slices(target, dim, step, fault_in):
+    """`x[:, start::step]`, for several starts in one model."""
+    starts, end = [0, 1, 3, -1, -3], "MAX" if step > 0 else "MIN"
+    constants = ", ".join(f"int64[1] s{i} = {{{start}}}" for i, start in enumerate(starts))
+    slices = " ".join(
+        f"t{i} = Slice(x, s{i}, e, a, k)  y{i} = Neg(t{i})" for i in range(len(starts))
+    )
+    outputs = ", ".join(f"float[2,?] y{i}" for i in range(len(starts)))
+    model = parse(f"""g (float[2,{dim}] x) => ({outputs})
+        <{constants}, int64[1] e = {{{end}}}, int64[1] a = {{1}}, int64[1] k = {{{step}}}> {{ {slices} }}""")
+    feeds = [make_feed(model, {"x": [2, size]}) for size in ([4, 5, 8] if dim == "N" else [dim])]
+    assert fault_in(target, rewritten_for(target, model), feeds) is None
