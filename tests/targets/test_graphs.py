@@ -25,7 +25,12 @@ def rewritten_for(target, model):
 @pytest.mark.parametrize("target", NATIVE)
 def test_a_portable_graph_is_right(target, path, fault_in):
     model, feeds = load_case(path)
-    assert fault_in(target, rewritten_for(target, model), feeds) is None
+    after = rewritten_for(target, model)
+    is_foretold = any(
+        finding.kind == "target" for finding in pf.check(after, target=target).findings
+    )
+    assert is_foretold == ((target, path.stem) == ("mnn", "conv_default_attrs"))
+    assert bool(fault_in(target, after, feeds)) == is_foretold
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)

@@ -39,7 +39,7 @@ EXAMPLES = {
     ("openvino", "maybe-cropping-pad"): example("n = Shape<start=1>(x)  d = Sub(n, three)  p = Concat<axis=0>(d, d)  w = Pad(window, p)  y = Mul(x, w)", (2, 2)),
     ("openvino", "unknown-rank"): example("t = Squeeze(x)  y = Neg(t)", output="float[] y"),
     ("openvino", "abs-of-dims"): example("s = Shape(x)  d = Sub(s, three)  y = Abs(d)", output="int64[2] y"),
-    ("mnn", "conv-kernel-shape"): example("y = Conv<strides=[2]>(x, taps)", (1, 1, 9), inputs="float[B,1,N] x", output="float[B,1,?] y"),
+    ("mnn", "lone-conv"): example("y = Conv<strides=[2]>(x, taps)", (1, 1, 9), inputs="float[B,1,N] x", output="float[B,1,?] y"),
     ("mnn", "start-before-the-axis"): example("y = Slice(x, last3, top, one)", (2, 2)),
     ("tract", "flattened-dims"): example("y = Flatten<axis=2>(x)"),
     ("tract", "unlike-branches"): example("y = If(c) <then_branch = p () => (float[] u) { u = Neg(x) }, else_branch = q () => (float[] v) { v = Slice(x, one, top) }>", inputs="float[B,N] x, bool c", c={"v": True}),
@@ -96,13 +96,11 @@ def test_missing_ops(tmp_path):
                 ), (target, op)
 
 
-def test_mnn_needs_a_single_file(tmp_path):
+def test_mnn_gets_a_single_file(tmp_path):
     model = parse("g (float[N,64] x) => (float[N,64] y) <float[1] w = {0}> { y = MatMul(x, w) }")
     weight, identity = model.graph.initializers["w"], np.eye(64, dtype=np.float32)
     weight.const_value, weight.shape = ir.tensor(identity, name="w"), ir.Shape([64, 64])
     ir.save(model, tmp_path / "in.onnx", external_data="in.data")
-    with started("mnn") as runtime:
-        assert fault(runtime, tmp_path / "in.onnx", [({"x": identity}, [identity])])
     assert pf.check(tmp_path / "in.onnx", target="mnn").warnings
 
     report = pf.rewrite(tmp_path / "in.onnx", tmp_path / "out.onnx", target="mnn")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Call
+from onnx_preflight.analysis import Analysis, Call
 from onnx_preflight.dims import INT32_MAX
+from onnx_preflight.graph import is_op
 from onnx_preflight.targets.target import Hazard
 
 _ONNX_RUNTIME_DOMAINS = ("com.microsoft", "ai.onnx.contrib", "ai.onnx.ml")
@@ -61,9 +62,8 @@ def narrowed_types(title: str) -> tuple[Hazard, ...]:
         ),
         Hazard(
             name="wide-integer",
-            ops=("Add", "Div", "Equal", "Greater", "Less", "Mod", "Mul", "Pow", "Sub"),
-            spot=_reads_a_wide_integer,
-            message=f"{title} narrows to int32 an integer that this {{op}} reads, and it is larger",
+            confirm=_has_a_wide_integer,
+            message=f"{title} narrows integers to int32, and this {{op}} has a larger one",
             certain=False,
             fix="Keep the model's integers within int32.",
         ),
@@ -88,8 +88,12 @@ def _reads_a_default(call: Call) -> bool:
     )
 
 
-def _reads_a_wide_integer(call: Call) -> bool:
-    numbers = (x for index in (0, 1) for x in call.fact(index).elements or ())
+def _has_a_wide_integer(node: ir.Node, facts: Analysis) -> bool:
+    """Elsewhere, as in a Slice, such a number only says "no limit"."""
+    values = [value for value in node.outputs if value.is_graph_output()]
+    if is_op(node, "Add", "Div", "Equal", "Greater", "Less", "Mod", "Mul", "Pow", "Sub"):
+        values += filter(None, node.inputs)
+    numbers = (x for value in values for x in facts[value].elements or ())
     return any(isinstance(x, int) and not -INT32_MAX - 1 <= x <= INT32_MAX for x in numbers)
 
 

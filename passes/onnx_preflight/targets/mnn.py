@@ -41,11 +41,12 @@ _HAZARDS = (
         rewrite="pad-then-slice",
     ),
     Hazard(
-        name="conv-kernel-shape",
+        name="lone-conv",
         ops=("Conv",),
-        spot=lambda call: len(call.shape(1)) == 3 and not call.has_attr("kernel_shape"),
-        message="MNN gives the result of a 1-D Conv with no kernel_shape an axis too many",
-        rewrite="conv-defaults",
+        spot=lambda call: len(call.shape(1)) == 3,
+        confirm=lambda node, facts: len(node.graph or ()) == 1,
+        message="MNN gives the result an axis too many if a 1-D Conv is the only node",
+        fix="Drop the last axis of the result.",
     ),
     Hazard(
         name="start-before-the-axis",

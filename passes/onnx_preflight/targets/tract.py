@@ -71,8 +71,7 @@ def _has_unlike_branches(node: ir.Node, facts: Analysis) -> bool:
 
 
 def _flattens_several_dims(call: Call) -> bool:
-    dims, axis = call.shape(), call.int_attr("axis", 1)
-    return any(sum(not isinstance(d, int) for d in part) > 1 for part in (dims[:axis], dims[axis:]))
+    return sum(not isinstance(dim, int) for dim in call.shape()) > 1
 
 
 def _has_shape_from_data(call: Call) -> bool:
@@ -122,7 +121,7 @@ _HAZARDS = (
         name="flattened-dims",
         ops=("Flatten",),
         spot=_flattens_several_dims,
-        message="tract refuses a Flatten that joins two dynamic dims",
+        message="tract refuses to flatten a tensor that has two dynamic dims",
         fix="Write it as a Reshape, or pin the dims with --dim.",
     ),
     Hazard(

@@ -53,7 +53,7 @@ class SliceAsGatherPass(TargetPass):
         ]
         if not stepped:
             return
-        if not all(_is_plain(bounds[position]) for position in stepped):
+        if not all(_is_plain(bounds[position], call) for position in stepped):
             context.left(node, "its step, or the sign of a bound, is not certain before the run")
             return
 
@@ -68,7 +68,10 @@ class SliceAsGatherPass(TargetPass):
         context.applied(node, "made a Gather of the Slice")
 
 
-def _is_plain(bound: SliceBound) -> bool:
+def _is_plain(bound: SliceBound, call: Call) -> bool:
+    dim = axis_length(call, bound.axis)
+    if all(isinstance(x, int) for x in (*bound, dim)):
+        return bound.length(dim) is not None
     has_signs = all(at_least(x, 0) or at_least(-1, x) for x in (bound.start, bound.end))
     has_step = isinstance(bound.step, int) and 0 < abs(bound.step) < INT32_MAX
     return has_signs and has_step and bound.length(MAX_DIM) is not None
