@@ -21,7 +21,7 @@ def load(path: str, inputs: list[str], outputs: list[str]) -> Callable[[dict[str
 
 
 def _array(tensor: Any) -> Any:
-    """None for an output that is a size: tract keeps it symbolic, and its binding cannot read it."""
+    """None for a size: tract keeps it symbolic, and its binding cannot read it."""
     try:
         return tensor.to_numpy()
     except tract.TractError as error:
