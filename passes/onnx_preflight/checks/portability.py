@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.checks.findings import CheckReport, Finding, Kind, finding_at
 from onnx_preflight.graph import all_graphs
+from onnx_preflight.storage import FileTensor
 from onnx_preflight.targets import Target
 
 
@@ -28,6 +29,9 @@ def check_target(model: ir.Model, facts: Analysis, target: Target, report: Check
 def _external_weight(model: ir.Model) -> str | None:
     for graph in all_graphs(model):
         for name, value in graph.initializers.items():
-            if isinstance(value.const_value, ir.ExternalTensor):
+            tensor = value.const_value
+            if isinstance(tensor, ir.ExternalTensor) or (
+                isinstance(tensor, FileTensor) and tensor.span.external
+            ):
                 return name
     return None
