@@ -7,7 +7,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.verification.proof import prove
-from support import op_types, parse, rewritten
+from support import CASES, load_case, op_types, parse, rewritten
 
 SIZES = [0, 1, 2, 3, 4, 5, 8]
 
@@ -83,6 +83,25 @@ def test_a_pad_that_crops_at_some_sizes(where):
     body = "n = Shape<start=1>(x)  d = Sub(n, three)  p = Mul(d, where)  y = Pad(x, p)"
     after = mended(graph(body, {"three": [3], "where": where}), target="mnn")
     assert op_types(after)[-1] == "Slice" and not pf.check(after, target="mnn").warnings
+
+
+def test_pads_that_crop_more_than_there_is():
+    for before, after in [(4, -3), (-3, 4), (-2, -2), (2, -4)]:
+        mended(padding([0, before, 0, after]), target="mnn")
+
+
+@pytest.mark.parametrize("target", ["tract", "mnn"])
+def test_the_corpus_stays_exact(target):
+    for path in CASES:
+        model, feeds = load_case(path)
+        rewritten(pf.pipeline(target=target), model, feeds=feeds)
+
+
+def test_a_dim_of_a_wide_input_fits_in_int32():
+    body = "n = Shape<end=1>(x)  y = Cast<to=6>(n)"
+    for width, fits in [(2048, True), (512, False)]:
+        facts = pf.analyze(parse(f"g (float[N,{width}] x) => (int32[1] y) {{ {body} }}"))
+        assert (facts["y"].elements == facts["n"].elements) == fits
 
 
 def test_input_dims_get_plain_names():
