@@ -91,7 +91,9 @@ def test_unsorted_nodes_and_branches(tmp_path):
 
 
 @pytest.mark.parametrize("raw", [True, False])
-@pytest.mark.parametrize("dtype", sorted(set(ir.DataType) - {ir.DataType.UNDEFINED}), ids=str)
+@pytest.mark.parametrize(
+    "dtype", sorted(map(ir.DataType, onnx.helper.get_all_tensor_dtypes())), ids=str
+)
 def test_every_type_in_raw_and_typed_fields(tmp_path, dtype, raw):
     if dtype == ir.DataType.STRING:
         array = np.array([b"a", b""] * 9000, object)

@@ -187,6 +187,10 @@ def test_packed_weights_are_the_ones_that_a_default_session_uses(tmp_path):
     assert result(load(path), 600) == result(linear(600), 600)
 
 
+@pytest.mark.skipif(
+    "0.123457}" in onnx.printer.to_text(proto("g () => (float w) {}", w=np.float32(0.1234567))),
+    reason="this onnx prints floats with six digits",
+)
 def test_text_output(tmp_path):
     (path,) = save(precast(linear(8)), tmp_path / "out.onnxtxt")
     assert "MatMul" in path.read_text() and result(load(path), 8) == result(linear(8), 8)
