@@ -26,6 +26,7 @@ from onnx_preflight.rewrites import (
     SimplifyShapesPass,
     StripPass,
     TargetPass,
+    run_together,
 )
 from onnx_preflight.targets import Target, target_named
 
@@ -45,7 +46,7 @@ _ON_REQUEST: tuple[type[RewritePass], ...] = (
     StripPass,
 )
 _NEED_ARGUMENTS = (PinDimsPass, SetInputsPass, KeepOutputsPass)
-_MAX_STEPS = 8
+_MAX_STEPS = 64
 
 
 class Weights(enum.Enum):
@@ -77,7 +78,10 @@ _WEIGHTS_PASS: dict[Weights, type[RewritePass]] = {
 class _Pipeline(ir.passes.PassManager):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         with surfacing_errors():
-            return super().call(model)
+            ours = [step for step in self.passes if isinstance(step, RewritePass)]
+            if len(ours) < len(self.passes):  # a caller has put in others
+                return super().call(model)
+            return ir.passes.PassResult(model, run_together(model, ours, self.steps))
 
 
 def pipeline(

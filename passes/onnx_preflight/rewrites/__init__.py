@@ -14,7 +14,7 @@ from onnx_preflight.rewrites.specializing import (
     SetInputsPass,
     StripPass,
 )
-from onnx_preflight.rewrites.support import RewritePass
+from onnx_preflight.rewrites.support import RewritePass, run_together
 
 __all__ = [
     "TARGET_PASSES",
@@ -31,4 +31,5 @@ __all__ = [
     "SimplifyShapesPass",
     "StripPass",
     "TargetPass",
+    "run_together",
 ]

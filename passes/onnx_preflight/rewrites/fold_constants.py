@@ -57,6 +57,7 @@ class GuardedFoldConstantsPass(RewritePass):
     """
 
     name = "fold-constants"
+    shares_facts = True
 
     def __init__(self, max_growth: int = 64 * 1024) -> None:
         super().__init__()
@@ -64,7 +65,7 @@ class GuardedFoldConstantsPass(RewritePass):
 
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)
-        for node, numbers in oversized_constants(context.model):
+        for node, numbers in oversized_constants(context):
             raise InputError(
                 f"the Constant {label(node)} holds {numbers}, which is outside int64. An earlier "
                 "tool did arithmetic on a Slice sentinel; run ReplaceSliceSentinelsPass before it"

@@ -37,6 +37,7 @@ class RepairShapesPass(RewritePass):
     """
 
     name = "repair-shapes"
+    only_annotates = True
 
     def __init__(self, *, expressions: bool = False, complete: bool = True) -> None:
         super().__init__()
@@ -46,15 +47,21 @@ class RepairShapesPass(RewritePass):
         mend_oversized_constants(context)  # first, since it needs the poisoned annotations
         for _ in range(_MAX_ROUNDS):
             changes_before = context.changes
-            _repair_all(context, expressions=self._expressions, complete=self._complete)
+            has_withheld = _repair_all(
+                context, expressions=self._expressions, complete=self._complete
+            )
+            if context.changes == changes_before:
+                break
             # The only annotation that the facts depend on is a scan output's: it is the shape
             # of the Loop's result after zero iterations.
-            if context.changes == changes_before or not context.facts.maybe_empty_loops:
+            if context.facts.maybe_empty_loops:
+                context.reanalyze()
+            elif not has_withheld:
                 break
-            context.reanalyze()
 
 
-def _repair_all(context: PassContext, *, expressions: bool, complete: bool) -> None:
+def _repair_all(context: PassContext, *, expressions: bool, complete: bool) -> bool:
+    """Returns whether names were withheld, which the new annotations may make needless."""
     model = context.model
     values = _writable_values(context)
     shapes = _TrueShapes(context, values, expressions=expressions)
@@ -76,6 +83,7 @@ def _repair_all(context: PassContext, *, expressions: bool, complete: bool) -> N
             completed += 1
     if completed:
         context.applied(model.graph.name or "graph", f"completed {completed:,} annotations")
+    return bool(shapes.withheld)
 
 
 def _writable_values(context: PassContext) -> list[ir.Value]:
@@ -97,7 +105,7 @@ class _TrueShapes:
     def __init__(self, context: PassContext, values: list[ir.Value], *, expressions: bool) -> None:
         self._model, self._facts = context.model, context.facts
         self._naming = DimNaming(self._model, self._facts, values, expressions=expressions)
-        self._withheld = unfused_residuals(self._model, self._facts)
+        self.withheld = unfused_residuals(self._model, self._facts)
         self._outside_functions = set(nested_graphs(self._model.graph))
 
     def is_in_function(self, value: ir.Value) -> bool:
@@ -116,7 +124,7 @@ class _TrueShapes:
         # A name inside a function would claim that all its calls have the same size.
         if stated is not None or not isinstance(size, Expr) or self.is_in_function(value):
             return stated
-        is_withheld = value.producer() in self._withheld.get(size, ())
+        is_withheld = value.producer() in self.withheld.get(size, ())
         return self._naming.new_name(value, size, only_if_needed=is_withheld)  # case 3
 
 

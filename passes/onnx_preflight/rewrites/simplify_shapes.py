@@ -47,6 +47,7 @@ class SimplifyShapesPass(RewritePass):
     """
 
     name = "simplify-shapes"
+    shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
         model = context.model

@@ -66,6 +66,7 @@ class ReplaceSliceSentinelsPass(NodePass):
     """
 
     name = "slice-sentinels"
+    shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)

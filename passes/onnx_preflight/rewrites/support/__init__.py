@@ -25,6 +25,7 @@ from onnx_preflight.rewrites.support.ort_quirks import (
 )
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
 from onnx_preflight.rewrites.support.position_ids import position_id_nodes
+from onnx_preflight.rewrites.support.schedule import run_together
 from onnx_preflight.rewrites.support.size_table import SizeTable
 from onnx_preflight.rewrites.support.veils import veil_inputs
 
@@ -51,6 +52,7 @@ __all__ = [
     "position_id_nodes",
     "repeat_move",
     "repeat_until_stable",
+    "run_together",
     "scan_outputs",
     "slice_annotations",
     "unannotated_values",

@@ -28,9 +28,14 @@ class RewritePass(ir.passes.InPlacePass):
 
     Attributes:
         remarks: The decisions of the latest call.
+        shares_facts: Whether all its edits are exact and it reads no annotation. In a pipeline
+            it then works on the facts that the passes ahead of it have used.
+        only_annotates: Whether it changes nothing else, and a second run would change nothing.
     """
 
     name: ClassVar[str]  # as in `--passes`
+    shares_facts: ClassVar[bool] = False
+    only_annotates: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self.remarks: list[Remark] = []
@@ -39,18 +44,22 @@ class RewritePass(ir.passes.InPlacePass):
         return f"{type(self).__name__}()"
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        return ir.passes.PassResult(model, self.run(PassContext(model)))
+        modified = self.run(PassContext(model))
+        for remark in self.remarks:
+            emit(remark)
+        return ir.passes.PassResult(model, modified)
 
-    def run(self, context: PassContext) -> bool:
-        """Run in a context that other passes may have used. Returns whether the model changed."""
-        self.remarks = context.begin_pass(self.name)
-        rows = unstated_rows(context.model)
+    def run(self, context: PassContext, *, once: bool = False) -> bool:
+        """Run in a context that other passes may have used. Returns whether the model changed.
+
+        With `once`, the caller sees to repeating the pass until it has nothing left to do.
+        """
+        self.remarks = context.begin_pass(self.name, once=once)
+        rows = unstated_rows(context.model) if context.had_op("Loop") else {}
         self.rewrite(context)
         context.edit.sweep()
         if rows and context.changes:
             _state_rows(context, rows)
-        for remark in self.remarks:
-            emit(remark)
         return context.changes > 0
 
     @abc.abstractmethod
@@ -95,9 +104,11 @@ def repeat_until_stable(context: PassContext, one_round: Callable[[], None]) -> 
         context.edit.sweep()
         for node in reasons:
             context.left(node, why_fragile(node))
-        if context.changes == changes_before:
+        if context.changes == changes_before or context.once:
             break
         context.reanalyze()
     if context.changes and misinfers_slices(context.model):
+        if context.once:
+            context.reanalyze()
         for value, dtype, shape in slice_annotations(context.model, context.facts):
             context.edit.annotate(value, dtype, shape)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Overlay
-from onnx_preflight.graph import label, subgraphs
+from onnx_preflight.graph import all_nodes, is_op, label, subgraphs
 from onnx_preflight.remarks import Remark
 from onnx_preflight.rewrites.support.editor import Editor
-from onnx_preflight.rewrites.support.ort_quirks import fragile_nodes
+from onnx_preflight.rewrites.support.ort_quirks import disputes, fragile_nodes
 
 
 class PassContext:
@@ -19,12 +20,14 @@ class PassContext:
     Attributes:
         edit: The way to change the model. `reanalyze` replaces it, so do not keep it.
         changes: How many rewrites the current pass has applied.
+        once: Whether the current pass is to make one round only, since its caller repeats it.
     """
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.edit = Editor(model)
         self.changes = 0
+        self.once = False
         self._pass_name = ""
         self._remarks: list[Remark] = []
         self._fragile: dict[ir.Node, ir.Node] | None = None
@@ -41,6 +44,26 @@ class PassContext:
         if self._fragile is None:
             self._fragile = fragile_nodes(self.model, self.edit.analysis)
         return self._fragile
+
+    @property
+    def heeds_annotations(self) -> bool:
+        """Whether annotations can bear on the facts, or on which nodes are fragile."""
+        analysis = self.edit.analysis
+        return bool(analysis.maybe_empty_loops or disputes(analysis))
+
+    def had_op(self, op_type: str) -> bool:
+        """Whether the model had such a node at first. It saves a search for what no pass adds."""
+        return op_type in self._op_types
+
+    @cached_property
+    def _op_types(self) -> set[str]:
+        return {node.op_type for node in all_nodes(self.model)}
+
+    @cached_property
+    def literal_constants(self) -> list[ir.Node]:
+        """The Constants that held plain numbers at first, not a tensor. Some may be gone."""
+        nodes = all_nodes(self.model) if self.had_op("Constant") else ()
+        return [n for n in nodes if is_op(n, "Constant") and "value" not in n.attributes.data]
 
     def reanalyze(self) -> None:
         """Drop the facts, to prove more after edits, or because an edit changed what holds."""
@@ -83,9 +106,10 @@ class PassContext:
         """Take back the remarks on what the current pass has left alone so far."""
         self._remarks[:] = [remark for remark in self._remarks if remark.applied]
 
-    def begin_pass(self, name: str) -> list[Remark]:
+    def begin_pass(self, name: str, *, once: bool = False) -> list[Remark]:
         """Start on a pass, and return the list that its remarks go to."""
         self._pass_name = name
+        self.once = once
         self._remarks = []
         self.changes = 0
         return self._remarks

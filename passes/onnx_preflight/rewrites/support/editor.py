@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Analysis, Fact, Overlay, analyze
+from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Analysis, Fact, Overlay
 from onnx_preflight.graph import (
     is_fixed_initializer,
     is_op,
@@ -55,7 +55,7 @@ class Editor:
 
     @property
     def facts(self) -> Overlay:
-        """An overlay on the model's analysis, which others share and so must stay as it is."""
+        """The model's analysis, with the edits since."""
         if self._facts is None:
             self._facts = self.analysis.overlay()
         return self._facts
@@ -63,7 +63,11 @@ class Editor:
     @cached_property
     def analysis(self) -> Analysis:
         """The facts as they were when first asked for, without the edits since."""
-        return analyze(self.model)
+        return Analysis(self.model)
+
+    @property
+    def has_analysis(self) -> bool:
+        return "analysis" in vars(self)
 
     # What a graph allows
 

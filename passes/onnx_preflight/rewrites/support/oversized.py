@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnx_preflight.dims import INT64_MAX
-from onnx_preflight.graph import all_nodes, is_op, upstream
+from onnx_preflight.graph import is_op, upstream
 from onnx_preflight.rewrites.support.context import PassContext
 from onnx_preflight.rewrites.support.editor import Editor
 
@@ -21,10 +21,10 @@ class _Dim(NamedTuple):
 _INTEGER_ATTRIBUTES = (ir.AttributeType.INT, ir.AttributeType.INTS)
 
 
-def oversized_constants(model: ir.Model) -> Iterator[tuple[ir.Node, list[int]]]:
+def oversized_constants(context: PassContext) -> Iterator[tuple[ir.Node, list[int]]]:
     """Each Constant that no file could hold, with its numbers."""
-    for node in all_nodes(model):
-        if not is_op(node, "Constant") or "value" in node.attributes:
+    for node in context.literal_constants:
+        if node.graph is None or not is_op(node, "Constant"):
             continue
         attr = node.attributes.get("value_ints") or node.attributes.get("value_int")
         if attr is None or attr.is_ref() or attr.type not in _INTEGER_ATTRIBUTES:
@@ -42,7 +42,7 @@ def mend_oversized_constants(context: PassContext) -> None:
     3. One that is only a Slice bound or a Reshape target becomes a number that means the same.
     """
     changes_before = context.changes
-    for node, numbers in list(oversized_constants(context.model)):
+    for node, numbers in list(oversized_constants(context)):
         message = _mend(context.edit, node, numbers)
         if message is not None:
             context.applied(node, message, warning=True)

@@ -8,12 +8,14 @@ from onnx_preflight.rewrites.support.ort_quirks.buffer_reuse import (
     slice_annotations,
     unannotated_values,
 )
+from onnx_preflight.rewrites.support.ort_quirks.disputes import disputes
 from onnx_preflight.rewrites.support.ort_quirks.empty_loops import scan_outputs, unstated_rows
 from onnx_preflight.rewrites.support.ort_quirks.float16 import may_round
 from onnx_preflight.rewrites.support.ort_quirks.fragile import fragile_nodes, why_fragile
 from onnx_preflight.rewrites.support.ort_quirks.fusion import unfused_residuals
 
 __all__ = [
+    "disputes",
     "fragile_nodes",
     "may_round",
     "misinfers_slices",
