@@ -164,3 +164,11 @@ def test_check_takes_namesakes_as_equal_unless_the_model_cannot_run_so():
     assert not doubled.findings and "z:0" in doubled.requirements[0].message
     summed = pf.check(parse(text.format("x, z", "b = Concat<axis=0>(x, x)  y = Add(a, b)")))
     assert not summed.findings and not summed.requirements
+
+
+def test_a_concat_ties_once_a_later_tie_shows_that_its_operands_are_not_empty():
+    model = parse("""g (float[B,16] x, float[B,16] m, float[B,2,8] past) => (float[?,?,?] y, float[?,?] z)
+        <int64[2] heads = {-1, 8}> {
+        n = Shape<end=1>(m)  target = Concat<axis=0>(n, heads)  new = Reshape<allowzero=1>(x, target)
+        y = Concat<axis=1>(past, new)  z = Add(x, m) }""")
+    assert list(pf.analyze(model).input_dims) == ["B"]

@@ -33,7 +33,7 @@ def print_rewrite(
         notes.append(f"other files copied: {len(folder.copied):,}")
     if any(result.error for result in folder.models.values()):
         notes.append("Where a model failed nothing was written, and any older file is still there.")
-    header = ["nodes", "size", "files", "result"]
+    header = ["nodes", "size", "result"]
     return _print(folder, args, header, _rewrite_cells, notes, details if args.verbose else None)
 
 
@@ -79,7 +79,7 @@ def _print(
                 output.say(f"== {name}")
                 details(result.report)
                 output.say()
-        output.table(rows, indent=0)
+        output.table(rows, indent=0, wrap=False)
         notes = [*notes, *(f"skipped {name}: {why}" for name, why in folder.skipped.items())]
         if notes:
             output.say()
@@ -104,11 +104,10 @@ def _reports(folder: FolderReport[R]) -> dict[str, R]:
 def _rewrite_cells(report: RewriteReport) -> list[str]:
     verdict = "not verified" if report.verification is None else _verdict(report.verification)
     if not report.files:
-        return ["-", "-", "-", f"not written: {verdict}"]
+        return ["-", "-", f"not written: {verdict}"]
     return [
         f"{report.nodes_before:,} -> {report.nodes_after:,}",
         f"{show_bytes(report.bytes_before)} -> {show_bytes(report.bytes_after)}",
-        f"{report.files_before} -> {len(report.files)}",
         verdict,
     ]
 

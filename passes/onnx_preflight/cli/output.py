@@ -45,8 +45,10 @@ def say(text: str = "", indent: int = 0, hang: int = 0) -> None:
     _print_result("\n".join(lines) + "\n")
 
 
-def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = (), indent: int = 2) -> None:
-    """Print aligned columns, of which the last wraps. `right` lists the right-aligned ones."""
+def table(
+    rows: Sequence[Sequence[str]], *, right: Sequence[int] = (), indent: int = 2, wrap: bool = True
+) -> None:
+    """Print aligned columns, of which the last may wrap. `right` lists right-aligned ones."""
     cells = [[plain(cell) for cell in row] for row in rows]
     widths = [max(len(cell) for cell in column) for column in zip(*cells)]
     last_column_start = sum(width + len(_GAP) for width in widths[:-1])
@@ -55,7 +57,10 @@ def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = (), indent: i
             cell.rjust(width) if column in right else cell.ljust(width)
             for column, (cell, width) in enumerate(zip(row, widths))
         ]
-        say(_GAP.join(padded), indent, hang=min(last_column_start, _MAX_HANG))
+        if wrap:
+            say(_GAP.join(padded), indent, hang=min(last_column_start, _MAX_HANG))
+        else:
+            _print_result(" " * indent + _GAP.join(padded).rstrip() + "\n")
 
 
 def print_json(record: Mapping[str, object]) -> None:
