@@ -113,7 +113,8 @@ STFT = 'y = STFT({}, hop, "", n)'
 CONSTANTS = """<int64[1] one = {1}, int64[1] two = {2}, int64[1] back = {-1}, int64[1] top = {MAX},
     int64[1] bottom = {MIN}, int64 z = {0}, int64 o = {1}, int64 m = {-1}, int64 hop = {2}, int64 n = {4},
     int64[4] shift = {0, 1, 0, -1}, int64[4] front = {0, 1, 0, 0}, int64[4] rear = {0, 0, 0, 1},
-    int64[1] zero = {0}, int64[3] uneven = {0, 2, 3}, int64[3] column = {-1, 2, 1}, float half = {0.5}>"""
+    int64[1] zero = {0}, int64[3] uneven = {0, 2, 3}, int64[3] column = {-1, 2, 1}, float half = {0.5},
+    float whole = {1}, float[1,1,1] boxed = {0.5}>"""
 REVERSED = "s = Shape(x)  d = Gather(s, o)  r = Range(z, d, o)  q = Mul(r, m)"
 UNEQUAL = {
     "a reversal that starts one off": ("y = Slice(x, back, bottom, one, back)", f"{REVERSED}  i = Add(q, d)  y = Gather<axis=1>(x, i)"),
@@ -125,6 +126,8 @@ UNEQUAL = {
     "another filling": ("y = Pad(x, shift)", "p = Pad(x, front, half)  y = Slice(p, zero, back, one)"),
     "another mode": ("y = Pad(x, shift)", 'p = Pad<mode="edge">(x, front)  y = Slice(p, zero, back, one)'),
     "a Pad that may fail": ("p = Pad(x, front)  y = Slice(p, zero, back, one)", "y = Pad(x, shift)"),
+    "a number that gives the rank": ("y = Sub(boxed, x)", "y = Sub(half, x)"),
+    "another number": ("u = Unsqueeze(x, two)  y = Sub(boxed, u)", "u = Unsqueeze(x, two)  y = Sub(whole, u)"),
     "a regrouped signal": (STFT.format("x"), "u = Reshape(x, column)  " + STFT.format("u")),
 }  # fmt: skip
 
@@ -135,6 +138,13 @@ def test_the_proof_refuses(name):
         parse(f"g (float[5,N] x) => (float[] y) {CONSTANTS} {{ {body} }}") for body in UNEQUAL[name]
     )
     assert not prove(a, b).proven
+
+
+def test_a_boxed_number_becomes_a_scalar():
+    model = parse(
+        f"g (float[1,1,N] x) => (float[] y) {CONSTANTS} {{ c = Conv(x, boxed)  y = Sub(boxed, c) }}"
+    )
+    assert mended(model, target="mnn").graph[-1].inputs[0].shape.rank() == 0
 
 
 def test_the_proof_sees_through_the_rank_of_a_signal():

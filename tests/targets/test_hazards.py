@@ -16,7 +16,8 @@ from target_runs import fault, started
 NATIVE = ("openvino", "tract", "mnn")
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3},
     int64[1] back = {-1}, int64[1] top = {MAX}, int64[4] shift = {0, 1, 0, -1}, int64[4] rear = {0, 0, 0, 1},
-    int64[1] wide = {8589934592}, int64[1] last3 = {-3}, float[1,1,3] taps = {1, 2, 3}, int64 hop = {2}, float[4] window = {1, 1, 1, 1}, double tiny = {1e-60}, float[B,"min(N, 1)"] head>"""
+    int64[1] wide = {8589934592}, int64[1] last3 = {-3}, float[1,1,3] taps = {1, 2, 3},
+    float[2,1,2,1] kernels = {1, 2, 3, -4}, float[1,1,1,1] boxed = {1}, int64 hop = {2}, float[4] window = {1, 1, 1, 1}, double tiny = {1e-60}, float[B,"min(N, 1)"] head>"""
 
 
 def example(body, x=(2, 8), inputs="float[B,N] x", output="float[?,?] y", **more):
@@ -40,6 +41,7 @@ EXAMPLES = {
     ("openvino", "unknown-rank"): example("t = Squeeze(x)  y = Neg(t)", output="float[] y"),
     ("openvino", "abs-of-dims"): example("s = Shape(x)  d = Sub(s, three)  y = Abs(d)", output="int64[2] y"),
     ("mnn", "lone-conv"): example("y = Conv<strides=[2]>(x, taps)", (1, 1, 9), inputs="float[B,1,N] x", output="float[B,1,?] y"),
+    ("mnn", "boxed-number"): example("c = Conv(x, kernels)  t = Neg(c)  y = Add(boxed, t)", (2, 1, 6, 1), inputs="float[B,1,6,1] x", output="float[B,2,5,1] y"),
     ("mnn", "start-before-the-axis"): example("y = Slice(x, last3, top, one)", (2, 2)),
     ("tract", "flattened-dims"): example("y = Flatten<axis=2>(x)"),
     ("tract", "unlike-branches"): example("y = If(c) <then_branch = p () => (float[] u) { u = Neg(x) }, else_branch = q () => (float[] v) { v = Slice(x, one, top) }>", inputs="float[B,N] x, bool c", c={"v": True}),

@@ -22,7 +22,7 @@ def check_target(model: ir.Model, facts: Analysis, target: Target, report: Check
                 entries = report.findings if hazard.certain else report.warnings
                 entries.append(finding_at(node, Kind.TARGET, message, fix))
     if target.single_file and (name := _external_weight(model)):
-        message = f"{target.title} is not reliable with weights in a data file"
+        message = f"{target.title} may fail on weights that are in a data file"
         report.warnings.append(Finding(Kind.TARGET.value, name, message, run_rewrite))
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from onnx_preflight.analysis import Int, SliceBound, at_least
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis, Call, Int, SliceBound, at_least
+from onnx_preflight.graph import is_op, upstream
 from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
 
@@ -19,6 +22,18 @@ _MISSING_OPS = """
 
 def _may_stride_from_past_the_end(bound: SliceBound, dim: Int) -> bool:
     return at_least(bound.step, 2) and at_least(bound.start, 2) and not at_least(dim, bound.start)
+
+
+def _starts_with_a_boxed_number(call: Call) -> bool:
+    return (
+        len(call.inputs) == 2
+        and call.fact().count == 1
+        and 2 <= len(call.shape()) <= len(call.shape(1))
+    )
+
+
+def _follows_a_conv(node: ir.Node, facts: Analysis) -> bool:
+    return any(is_op(each, "Conv", "ConvTranspose") for each in upstream(node.inputs[1:]))
 
 
 _HAZARDS = (
@@ -39,6 +54,15 @@ _HAZARDS = (
         message="at sizes where an amount of this Pad is negative, MNN is wrong or crashes",
         certain=False,
         rewrite="pad-then-slice",
+    ),
+    Hazard(
+        name="boxed-number",
+        ops=("Add", "Div", "Mul", "Sub"),
+        spot=_starts_with_a_boxed_number,
+        confirm=_follows_a_conv,
+        message="after a Conv, MNN may silently miscompute a {op} whose first operand is [[[n]]]",
+        certain=False,
+        rewrite="scalar-operands",
     ),
     Hazard(
         name="lone-conv",
@@ -74,5 +98,5 @@ MNN = Target(
     missing=needs_module("MNN", extra="mnn"),
     int32=True,
     single_file=True,
-    precision=1e-2,  # its Exp, Sigmoid and Tanh are short polynomials
+    precision=1e-2,  # a Sigmoid near 0 is off by half a percent
 )

@@ -7,6 +7,7 @@ from onnx_preflight.rewrites.for_targets.inline_functions import InlineFunctions
 from onnx_preflight.rewrites.for_targets.name_dims import NameDimsPass
 from onnx_preflight.rewrites.for_targets.narrow_integers import NarrowIntegersPass
 from onnx_preflight.rewrites.for_targets.pad_then_slice import PadThenSlicePass
+from onnx_preflight.rewrites.for_targets.scalar_operands import ScalarOperandsPass
 from onnx_preflight.rewrites.for_targets.slice_as_gather import SliceAsGatherPass
 from onnx_preflight.rewrites.for_targets.slice_axes import SortSliceAxesPass
 from onnx_preflight.rewrites.for_targets.stft_rank import StftRankPass
@@ -17,6 +18,7 @@ TARGET_PASSES: tuple[type[TargetPass], ...] = (
     InlineFunctionsPass,
     NameDimsPass,
     StftRankPass,
+    ScalarOperandsPass,
     PadThenSlicePass,
     SliceAsGatherPass,
     ConvDefaultsPass,

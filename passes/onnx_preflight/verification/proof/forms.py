@@ -23,6 +23,7 @@ _MOST_EVALUATED = 2**21  # elements of a constant that is computed in memory
 
 # To let the proof see through another exact rewrite, give its op a form here.
 _FORMS: dict[str, Callable[[Step], Form | None]] = {
+    **dict.fromkeys(("Add", "Div", "Mul", "Sub"), layout_forms.arithmetic),
     "Cast": value_forms.cast,
     "CastLike": value_forms.cast,
     "Concat": layout_forms.concat,

@@ -57,6 +57,20 @@ def tile(step: Step) -> Form | None:
     return Form(step.data, runs_if(step.vector(1) == (1,) * len(before)))
 
 
+def arithmetic(step: Step) -> Form | None:
+    """A first operand of one element is a scalar, unless it gives the result its rank."""
+    first, second = step.data, step.operand(1)
+    if second is None or first.fact.count != 1 or not first.fact.dims:
+        return None
+    if not 2 <= len(first.fact.dims) <= len(second.fact.dims or ()):
+        return None
+    flat = _reshaped(step, first, ())
+    if isinstance(flat, Application):
+        return None
+    scalar = step.table.constant(flat) if isinstance(flat, Contents) else flat
+    return Form(Application(step.head, (scalar, second)), Runs.IF_A_COMPUTES_IT)
+
+
 def stft(step: Step) -> Form | None:
     """A real signal is the same with or without a last axis of 1."""
     dims = step.data.fact.dims
