@@ -14,6 +14,7 @@ REWRITES = [
     pf.GuardedFoldConstantsPass,
     pf.SimplifyShapesPass,
     pf.PrecastWeightsPass,
+    pf.SimplifyGraphPass,
 ]
 
 

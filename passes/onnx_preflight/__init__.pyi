@@ -17,11 +17,15 @@ from .rewrites import FreezeDefaultsPass as FreezeDefaultsPass
 from .rewrites import GuardedFoldConstantsPass as GuardedFoldConstantsPass
 from .rewrites import KeepOutputsPass as KeepOutputsPass
 from .rewrites import LazyWeightsPass as LazyWeightsPass
+from .rewrites import LiftConstantsPass as LiftConstantsPass
+from .rewrites import MergeWeightsPass as MergeWeightsPass
 from .rewrites import PinDimsPass as PinDimsPass
 from .rewrites import PrecastWeightsPass as PrecastWeightsPass
+from .rewrites import RemoveUnusedPass as RemoveUnusedPass
 from .rewrites import RepairShapesPass as RepairShapesPass
 from .rewrites import ReplaceSliceSentinelsPass as ReplaceSliceSentinelsPass
 from .rewrites import SetInputsPass as SetInputsPass
+from .rewrites import SimplifyGraphPass as SimplifyGraphPass
 from .rewrites import SimplifyShapesPass as SimplifyShapesPass
 from .rewrites import StripPass as StripPass
 from .storage import load as load

@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+_LITERAL_TYPES = {
+    ir.AttributeType.INT: np.int64,
+    ir.AttributeType.INTS: np.int64,
+    ir.AttributeType.FLOAT: np.float32,
+    ir.AttributeType.FLOATS: np.float32,
+}
 
 RANDOM_OPS = frozenset(
     {
@@ -100,6 +107,24 @@ def stored_tensor(value: ir.Value | None, model: ir.Model) -> ir.TensorProtocol 
     attr = producer.attributes.get("value") if is_op(producer, "Constant") else None
     # Not `as_tensor()`, whose protocol check takes longer than analyzing the node.
     return attr.value if attr is not None and attr.type is ir.AttributeType.TENSOR else None
+
+
+def constant_tensor(node: ir.Node) -> ir.TensorProtocol | None:
+    """A Constant node's value, in whichever attribute it is."""
+    if not is_op(node, "Constant") or len(node.attributes) != 1 or len(node.outputs) != 1:
+        return None
+    (attr,) = node.attributes.values()
+    if attr.is_ref():
+        return None
+    if attr.type is ir.AttributeType.TENSOR:
+        tensor: ir.TensorProtocol = attr.value
+        return tensor
+    if attr.type not in _LITERAL_TYPES:
+        return None
+    try:
+        return ir.Tensor(np.array(attr.value, _LITERAL_TYPES[attr.type]))
+    except OverflowError:  # a model in memory can hold a number that no file could
+        return None
 
 
 def live_nodes(model: ir.Model) -> set[ir.Node]:

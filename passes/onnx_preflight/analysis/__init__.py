@@ -25,6 +25,7 @@ from onnx_preflight.analysis.facts import (
     Need,
     Requirement,
     Span,
+    holds_exactly,
     is_sentinel,
     show_integer,
 )
@@ -134,6 +135,7 @@ __all__ = [
     "find_sizes",
     "first_failure",
     "fits_int32",
+    "holds_exactly",
     "index_operands",
     "infer_with_onnx",
     "is_same_in_int32",

@@ -30,6 +30,25 @@ INTEGER_RANGES: dict[ir.DataType | None, tuple[int, int]] = {
 }
 INTEGER_RANGES[ir.DataType.BOOL] = (0, 1)
 FLOAT_BITS: dict[ir.DataType | None, int] = {ir.DataType.FLOAT: 32, ir.DataType.DOUBLE: 64}
+# Every integer up to this size has a float of its own.
+_EXACT_INTEGERS: dict[ir.DataType | None, int] = {
+    ir.DataType.BFLOAT16: 2**8,
+    ir.DataType.FLOAT16: 2**11,
+    ir.DataType.FLOAT: 2**24,
+    ir.DataType.DOUBLE: 2**53,
+}
+
+
+def holds_exactly(wide: ir.DataType | None, narrow: ir.DataType | None) -> bool:
+    """Whether every value of the type `narrow` is one of the type `wide`."""
+    if narrow in _EXACT_INTEGERS:
+        return wide in FLOAT_BITS and _EXACT_INTEGERS[narrow] <= _EXACT_INTEGERS[wide]
+    if narrow not in INTEGER_RANGES:
+        return False
+    low, high = INTEGER_RANGES[narrow]
+    if wide in INTEGER_RANGES:
+        return INTEGER_RANGES[wide][0] <= low and high <= INTEGER_RANGES[wide][1]
+    return max(-low, high) <= _EXACT_INTEGERS.get(wide, 0)
 
 
 def is_sentinel(x: object) -> bool:

@@ -1,5 +1,11 @@
 """The passes, one to a file. What they share is in `support/`."""
 
+from onnx_preflight.rewrites.cleanup import (
+    LiftConstantsPass,
+    MergeWeightsPass,
+    RemoveUnusedPass,
+    SimplifyGraphPass,
+)
 from onnx_preflight.rewrites.fold_constants import GuardedFoldConstantsPass
 from onnx_preflight.rewrites.for_targets import TARGET_PASSES, TargetPass
 from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
@@ -22,12 +28,16 @@ __all__ = [
     "GuardedFoldConstantsPass",
     "KeepOutputsPass",
     "LazyWeightsPass",
+    "LiftConstantsPass",
+    "MergeWeightsPass",
     "PinDimsPass",
     "PrecastWeightsPass",
+    "RemoveUnusedPass",
     "RepairShapesPass",
     "ReplaceSliceSentinelsPass",
     "RewritePass",
     "SetInputsPass",
+    "SimplifyGraphPass",
     "SimplifyShapesPass",
     "StripPass",
     "TargetPass",

@@ -17,19 +17,17 @@ from onnx_preflight.graph import (
     subgraphs,
 )
 from onnx_preflight.rewrites.support import (
+    NEVER_SHARED,
     PassContext,
     RewritePass,
     SizeTable,
     constant_target,
     does_nothing,
+    is_size,
+    node_key,
     position_id_nodes,
     repeat_until_stable,
 )
-
-# Runtimes match each of these with one neighbour, so exporters repeat them on purpose.
-_QUANTIZERS = {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
-_NEVER_SHARED = RANDOM_OPS | _QUANTIZERS | {"Constant"}
-_MAX_COMPARED_BYTES = 256  # a larger constant only equals itself
 
 
 class SimplifyShapesPass(RewritePass):
@@ -111,7 +109,7 @@ class _Simplifier:
                 self._bypass(node, node.inputs[0], f"removed a {node.op_type} that does nothing")
                 return True
             fact = self._facts[node.outputs[0]]
-            if _is_size(fact) and self._reuse_size(node, fact):  # case 2
+            if is_size(fact) and self._reuse_size(node, fact):  # case 2
                 return True
             if node.op_type in ("Reshape", "Expand"):  # case 3
                 self._make_target_constant(node)
@@ -165,7 +163,7 @@ class _Simplifier:
     def _share(self, node: ir.Node) -> bool:
         if not self._is_shape_work(node):
             return False
-        first = self._node_by_key.setdefault(self._key(node), node)
+        first = self._node_by_key.setdefault(node_key(node, self._facts, self._context.model), node)
         if first is node or any(self._edit.must_stay(value) for value in node.outputs):
             return False
         for old, new in zip(node.outputs, first.outputs):
@@ -175,7 +173,7 @@ class _Simplifier:
         return True
 
     def _is_shape_work(self, node: ir.Node) -> bool:
-        if node.op_type in _NEVER_SHARED:
+        if node.op_type in NEVER_SHARED:
             return False
         makes_indices = all(self._facts[value].dtype in INTEGER_RANGES for value in node.outputs)
         return makes_indices or self._reads_no_data(node)
@@ -186,20 +184,6 @@ class _Simplifier:
             value is None or value in self._shape_only or stored_tensor(value, model) is not None
             for value in node.inputs
         )
-
-    def _key(self, node: ir.Node) -> Hashable:
-        """What equal nodes have in common."""
-        present_outputs = tuple(bool(value.name) for value in node.outputs)
-        operands = tuple(map(self._operand_key, node.inputs))
-        attributes = frozenset((a.name, _attribute_key(a)) for a in node.attributes.data.values())
-        return node.op_type, present_outputs, operands, attributes
-
-    def _operand_key(self, value: ir.Value | None) -> Hashable:
-        fact = self._facts[value]
-        if _is_size(fact):
-            return fact
-        tensor = stored_tensor(value, self._context.model)
-        return value if tensor is None else _tensor_key(tensor)
 
     def _keep(self, node: ir.Node, *, is_pure: bool) -> None:
         """Note what a node that stays reads and makes."""
@@ -214,7 +198,7 @@ class _Simplifier:
         for value in node.outputs:
             fact = self._facts[value]
             self._sizes.note_tensor(value)
-            if _is_size(fact) and value.name:
+            if is_size(fact) and value.name:
                 self._sizes.computed.setdefault(fact, value)
 
     def _hoist(self, shape: ir.Node) -> None:
@@ -228,28 +212,3 @@ class _Simplifier:
         if has_waited and not is_needed_later and shape not in self._context.fragile:
             self._edit.move_after(shape, producer)
             self._context.applied(shape, "moved next to the tensor that it measures")
-
-
-def _is_size(fact: Fact) -> bool:
-    """Whether a value is a small integer tensor whose contents are proven."""
-    return fact.elements is not None and fact.dtype in INTEGER_RANGES
-
-
-def _tensor_key(tensor: ir.TensorProtocol) -> Hashable:
-    if tensor.dtype == ir.DataType.STRING or tensor.nbytes > _MAX_COMPARED_BYTES:
-        return id(tensor)
-    try:
-        return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
-    except (OSError, ValueError):  # its file is not there
-        return id(tensor)
-
-
-def _attribute_key(attr: ir.Attr) -> Hashable:
-    if attr.is_ref():
-        return "@", attr.ref_attr_name
-    if attr.type == ir.AttributeType.TENSOR:
-        return _tensor_key(attr.value)
-    is_plain = isinstance(attr.value, int | float | str | bytes | tuple | list)
-    if is_plain and attr.type != ir.AttributeType.TENSORS:
-        return repr(attr.value)  # which, unlike ==, tells 0.0 from -0.0
-    return id(attr)

@@ -14,9 +14,11 @@ from onnx_preflight.rewrites.support.narrow_weights import (
     looks_up_rows,
     repeat_move,
 )
-from onnx_preflight.rewrites.support.no_ops import constant_target, does_nothing
+from onnx_preflight.rewrites.support.no_ops import constant_target, does_nothing, reshape_target
+from onnx_preflight.rewrites.support.node_keys import NEVER_SHARED, is_size, node_key
 from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.ort_quirks import (
+    may_round,
     misinfers_slices,
     scan_outputs,
     slice_annotations,
@@ -30,6 +32,7 @@ from onnx_preflight.rewrites.support.size_table import SizeTable
 from onnx_preflight.rewrites.support.veils import veil_inputs
 
 __all__ = [
+    "NEVER_SHARED",
     "DimNaming",
     "Editor",
     "GrowthBudget",
@@ -45,14 +48,18 @@ __all__ = [
     "does_nothing",
     "find_weight_casts",
     "inline_branch",
+    "is_size",
     "looks_up_rows",
+    "may_round",
     "mend_oversized_constants",
     "misinfers_slices",
+    "node_key",
     "oversized_constants",
     "position_id_nodes",
     "repeat_move",
     "repeat_until_stable",
     "run_together",
+    "reshape_target",
     "scan_outputs",
     "slice_annotations",
     "unannotated_values",

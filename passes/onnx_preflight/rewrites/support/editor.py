@@ -96,8 +96,11 @@ class Editor:
 
     def must_stay(self, value: ir.Value) -> bool:
         """Whether more than nodes refer to a value: its graph, or a quantization annotation."""
-        is_parameter = value.name in self._quantization_parameters
-        return value.is_graph_output() or is_parameter or is_quantized(value)
+        return value.is_graph_output() or self.is_parameter(value) or is_quantized(value)
+
+    def is_parameter(self, value: ir.Value) -> bool:
+        """Whether a quantization annotation names the value as a scale or a zero point."""
+        return value.name in self._quantization_parameters
 
     @cached_property
     def _quantization_parameters(self) -> set[str]:
@@ -192,6 +195,26 @@ class Editor:
             node = ir.node("Constant", [], {"value": tensor}, outputs=[value], name=value.name)
             self._add(producer_of(beside) or graph[0], node)
         return value
+
+    def lift(self, constant: ir.Node, tensor: ir.TensorProtocol) -> None:
+        """Put an initializer with a Constant node's name and tensor in its place."""
+        graph, (old,) = constant.graph, constant.outputs
+        assert graph is not None
+        new = ir.val(old.name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
+        copy_notes(new, old)
+        self.redirect(old, new)
+        self.remove(constant)
+        graph.register_initializer(new)
+        if self._facts is not None:
+            self._facts.record(new, self._facts[old])
+
+    def hoist(self, initializer: ir.Value) -> None:
+        """Move an initializer to the main graph, where every subgraph can read it."""
+        graph, name = initializer.graph, str(initializer.name)
+        if graph is not None and graph is not self.model.graph:
+            del graph.initializers[name]
+            initializer.name = self.names.unshared(name)
+            self.model.graph.register_initializer(initializer)
 
     def _add(self, before: ir.Node, node: ir.Node) -> None:
         before.prepend(node)
@@ -330,7 +353,7 @@ class Editor:
         outputs = (value,) if producer is None else producer.outputs
         if graph is None or any(out.is_graph_output() or out.uses() for out in outputs):
             return
-        if value.name in self._quantization_parameters:
+        if self.is_parameter(value):
             return
         if producer is not None:
             if producer.graph is not None:

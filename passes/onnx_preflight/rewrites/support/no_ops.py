@@ -52,11 +52,11 @@ def constant_target(node: ir.Node, facts: Analysis) -> list[int] | None:
     if before is None or after is None:
         return None
     if node.op_type == "Reshape":
-        return _reshape_target(before, after)
+        return reshape_target(before, after)
     return _expand_target(before, after)
 
 
-def _reshape_target(before: tuple[Int, ...], after: tuple[Int, ...]) -> list[int] | None:
+def reshape_target(before: tuple[Int, ...], after: tuple[Int, ...]) -> list[int] | None:
     """Each dim as a number, as 0 if it is the input's dim in that place, or else as -1."""
     target = []
     for axis, dim in enumerate(after):

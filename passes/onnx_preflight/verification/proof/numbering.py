@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, Fact, Inference
 from onnx_preflight.graph import (
     RANDOM_OPS,
+    constant_tensor,
     is_fixed_initializer,
     is_op,
     live_nodes,
@@ -23,7 +24,7 @@ from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.forms import form_of
 from onnx_preflight.verification.proof.op_forms import retyped_forms
 from onnx_preflight.verification.proof.op_forms.layout_forms import RESHAPE
-from onnx_preflight.verification.proof.signatures import constant_tensor, fits_schema, head_of
+from onnx_preflight.verification.proof.signatures import fits_schema, head_of
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step
 from onnx_preflight.verification.proof.table import Table
 from onnx_preflight.verification.proof.terms import Head, Scope, Term

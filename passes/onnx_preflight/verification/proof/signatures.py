@@ -11,17 +11,10 @@ import onnx
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact
-from onnx_preflight.graph import is_op
 from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.terms import Head
 
 _Type = ir.AttributeType
-_LITERAL_TYPES = {
-    _Type.INT: np.int64,
-    _Type.INTS: np.int64,
-    _Type.FLOAT: np.float32,
-    _Type.FLOATS: np.float32,
-}
 
 
 class Signature(NamedTuple):
@@ -98,19 +91,3 @@ def _attribute_key(attr: ir.Attr) -> Hashable:
     if attr.type in (_Type.INT, _Type.STRING):
         return attr.type, attr.value
     return ir.serde.serialize_attribute(attr).SerializeToString()
-
-
-def constant_tensor(node: ir.Node) -> ir.TensorProtocol | None:
-    """A Constant node's value, in whichever attribute it is."""
-    if not is_op(node, "Constant") or len(node.attributes) != 1 or len(node.outputs) != 1:
-        return None
-    (attr,) = node.attributes.values()
-    if attr.type is _Type.TENSOR:
-        tensor: ir.TensorProtocol = attr.value
-        return tensor
-    if attr.type not in _LITERAL_TYPES:
-        return None
-    try:
-        return ir.Tensor(np.array(attr.value, _LITERAL_TYPES[attr.type]))
-    except OverflowError:  # a model in memory can hold a number that no file could
-        return None

@@ -55,6 +55,13 @@ class Step:
         known = [symbols_in(term.fact) for term in self.operands if term is not None]
         return symbols_in(self.result) <= set().union(*known)
 
+    def part(self, head: Head, operands: tuple[Term | None, ...], fact: Fact) -> Term:
+        """A term that the node's normal form is built from, and that no node need compute."""
+        key = head, operands
+        term = self.scope.find(key) or self.table.made(head, operands, fact)
+        self.scope.put(key, term)
+        return term
+
     def operand(self, index: int) -> Term | None:
         return self.operands[index] if index < len(self.operands) else None
 

@@ -11,6 +11,7 @@ from onnx_preflight.verification.proof.steps import Application, Form, Runs, Ste
 from onnx_preflight.verification.proof.terms import Head, Term
 
 RESHAPE, TRANSPOSE, CONCAT = "reshape", "transpose", "concat"
+_FITS = "fits"  # a key for what a Reshape that ran has shown
 _MOST_RESHAPES = 16  # of one tensor, that a Reshape is held against
 
 
@@ -20,9 +21,15 @@ def reshape(step: Step) -> Form | None:
     If the source is known to fit dims that agree with the target everywhere but at its -1, those
     are the result: `[0, -1, 4]` on `[B, T, 8]` is the `[B, 2*T, 4]` that A got from a Concat.
     """
-    wanted = _resolved_target(step)
+    wanted, root = _resolved_target(step), _unreshaped(step.data)
+    if wanted is not None and not _divides_safely(wanted):
+        # It may fail, but no sooner than a Reshape of the same elements to the same target.
+        given = tuple(None if dim is None else step.sizes.canonical(dim) for dim in wanted)
+        key = _FITS, root, given, step.node.attributes.get_int("allowzero", 0)
+        has_run = bool(step.scope.get(key))
+        step.scope.put(key, root)
+        return _in_result_dims(step, runs_if(has_run))
     if wanted is not None:
-        root = _unreshaped(step.data)
         for known in (root, *step.scope.get((RESHAPE, root))[-_MOST_RESHAPES:]):
             if _agrees(wanted, known.fact.dims):
                 return Form(known)
@@ -147,12 +154,13 @@ def _resolved_target(step: Step) -> list[Int | None] | None:
             wanted.append(select(entry, entry, dims[axis]))
         else:
             return None
+    return wanted if wanted.count(None) <= 1 else None
+
+
+def _divides_safely(wanted: Sequence[Int | None]) -> bool:
+    """A -1 is the count over the other dims, so none of them may be 0."""
     given = [dim for dim in wanted if dim is not None]
-    if len(given) == len(wanted):
-        return wanted
-    # A -1 is the count over the other dims, so none of them may be 0.
-    one_open = len(given) == len(wanted) - 1
-    return wanted if one_open and all(at_least(dim, 1) for dim in given) else None
+    return len(given) == len(wanted) or all(at_least(dim, 1) for dim in given)
 
 
 def _in_result_dims(step: Step, runs: Runs) -> Form | None:

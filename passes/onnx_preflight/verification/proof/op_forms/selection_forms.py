@@ -8,7 +8,9 @@ from itertools import pairwise
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, Fact, Int, Origin, SliceBound, at_least, symbol
+from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.op_forms import padding_forms
+from onnx_preflight.verification.proof.op_forms.layout_forms import transposed
 from onnx_preflight.verification.proof.signatures import Signature
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.verification.proof.terms import Head, Term
@@ -85,7 +87,20 @@ def _lookup(step: Step, indices: Term) -> Form | None:
     key = IN_RANGE, indices, step.sizes.canonical(dims[axis])
     runs = runs_if(bool(step.scope.get(key)))
     step.scope.put(key, indices)
-    return Form(Application(Head(GATHER, axis % len(dims)), (step.data, indices)), runs)
+    as_written = Application(Head(GATHER, axis % len(dims)), (step.data, indices))
+    by_columns = len(dims) == 2 and axis % 2 == 1
+    return Form((by_columns and _as_rows(step, indices)) or as_written, runs)
+
+
+def _as_rows(step: Step, indices: Term) -> Term | Contents | Application | None:
+    """Columns of a stored matrix are rows of its transpose, with the last axis moved first."""
+    matrix, picked = step.data.contents, indices.fact.dims
+    if matrix is None or not matrix.is_array or picked is None or indices.contents is not None:
+        return None
+    table = step.table.constant(matrix.transposed((1, 0)))
+    fact = Fact(matrix.dtype, (*picked, matrix.dims[0]))
+    rows = step.part(Head(GATHER, 0), (table, indices), fact)
+    return transposed(step, rows, (len(picked), *range(len(picked)))).value
 
 
 def _dim_of_unranked(step: Step, indices: Term) -> Form | None:

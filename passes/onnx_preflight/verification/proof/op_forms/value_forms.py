@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import INTEGER_RANGES, NARROW_FLOATS, conv_defaults
+from onnx_preflight.analysis import (
+    FLOAT_BITS,
+    INTEGER_RANGES,
+    NARROW_FLOATS,
+    conv_defaults,
+    holds_exactly,
+)
+from onnx_preflight.verification.proof.op_forms.layout_forms import RESHAPE, TRANSPOSE
 from onnx_preflight.verification.proof.op_forms.selection_forms import GATHER
 from onnx_preflight.verification.proof.signatures import Signature
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.verification.proof.terms import Head, Term
 
 CAST = "cast"
-_FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
-_WIDER_FLOATS = {**dict.fromkeys(NARROW_FLOATS, (_FLOAT, _DOUBLE)), _FLOAT: (_DOUBLE,)}
-# Every integer up to this size has a float of its own.
-_EXACT_INTEGERS = {
-    ir.DataType.BFLOAT16: 2**8,
-    ir.DataType.FLOAT16: 2**11,
-    _FLOAT: 2**24,
-    _DOUBLE: 2**53,
-}
+_FLOAT = ir.DataType.FLOAT
 
 
 def identity(step: Step) -> Form:
@@ -53,7 +52,7 @@ def cast(step: Step) -> Form | None:
     if source == target:
         return Form(data)
     original = data.source_of(CAST)
-    if original is not None and original.fact.dtype == target and _holds(source, target):
+    if original is not None and original.fact.dtype == target and holds_exactly(source, target):
         return Form(original)
     if source in NARROW_FLOATS and target == _FLOAT and (widened := _widened(step, data)):
         return widened
@@ -64,6 +63,11 @@ def _widened(step: Step, narrow: Term) -> Form | None:
     """A cast weight is the fp32 weight, and cast rows of a table are rows of the fp32 table."""
     if narrow.contents is not None:
         return Form(narrow.contents.widened())
+    moved = narrow.source_of(TRANSPOSE) or narrow.source_of(RESHAPE)
+    form = moved and _widened(step, moved)
+    if moved and form and isinstance(form.value, Application):
+        wide_rows = step.part(*form.value[:2], moved.fact._replace(dtype=_FLOAT))
+        return Form(Application(narrow.head, (wide_rows,)))
     table = narrow.source_of(GATHER)
     if table is None or table.contents is None:
         return None
@@ -72,14 +76,4 @@ def _widened(step: Step, narrow: Term) -> Form | None:
 
 
 def _is_plain(dtype: ir.DataType) -> bool:
-    return dtype in INTEGER_RANGES or dtype in _EXACT_INTEGERS
-
-
-def _holds(wide: ir.DataType, narrow: ir.DataType) -> bool:
-    """Whether every value of the type `narrow` is one of the type `wide`."""
-    if narrow not in INTEGER_RANGES:
-        return wide in _WIDER_FLOATS.get(narrow, ())
-    low, high = INTEGER_RANGES[narrow]
-    if wide in INTEGER_RANGES:
-        return INTEGER_RANGES[wide][0] <= low and high <= INTEGER_RANGES[wide][1]
-    return max(-low, high) <= _EXACT_INTEGERS[wide]
+    return dtype in INTEGER_RANGES or dtype in FLOAT_BITS or dtype in NARROW_FLOATS

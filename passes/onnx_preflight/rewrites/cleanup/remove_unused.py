@@ -1,0 +1,92 @@
+"""Delete what no output depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnx_preflight.graph import all_graphs, all_nodes, is_fixed_initializer, nested_graphs
+from onnx_preflight.rewrites.support import PassContext, RewritePass
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+class RemoveUnusedPass(RewritePass):
+    """Remove the nodes, weights, functions and opset imports that nothing uses.
+
+    Left alone: the model's inputs with their defaults, a node's unused optional outputs, nodes
+    that have no output at all, and the tensors that quantization annotations name.
+    """
+
+    # onnx-ir's passes for this also drop optional outputs, which can select another kernel.
+    name = "remove-unused"
+
+    def rewrite(self, context: PassContext) -> None:
+        graphs = list(all_graphs(context.model))
+        # Inner graphs first, since they may be the last to read a value of an outer one.
+        for graph in reversed(graphs):
+            _remove_nodes(context, graph)
+        for graph in all_graphs(context.model):
+            _remove_weights(context, graph)
+        _remove_functions(context)
+        _remove_opsets(context)
+
+
+def _is_unused(context: PassContext, value: ir.Value) -> bool:
+    return not (value.uses() or value.is_graph_output() or context.edit.is_parameter(value))
+
+
+def _remove_nodes(context: PassContext, graph: ir.Graph) -> None:
+    for node in reversed(graph):
+        if node.outputs and all(_is_unused(context, value) for value in node.outputs):
+            context.applied(node, "removed: nothing uses its result")
+            context.edit.remove(node)
+
+
+def _remove_weights(context: PassContext, graph: ir.Graph) -> None:
+    for name, value in graph.initializers.items():
+        if is_fixed_initializer(value, context.model) and _is_unused(context, value):
+            is_fed_by_owner = value.is_graph_input() and graph is not context.model.graph
+            if not is_fed_by_owner:
+                context.applied(name, "removed an unused weight")
+                context.edit.release(value)
+
+
+def _remove_functions(context: PassContext) -> None:
+    functions = context.model.functions
+    if not functions:
+        return
+    unused = dict(functions)
+    pending = [context.model.graph]
+    while pending:
+        for node in _nodes_within(pending.pop()):
+            if (called := unused.pop(node.op_identifier(), None)) is not None:
+                pending += [called.graph, *_default_graphs(called)]
+    for identifier, function in unused.items():
+        context.applied(function.name, "removed an unused function")
+        del functions[identifier]
+
+
+def _remove_opsets(context: PassContext) -> None:
+    """Only the model's own imports, which must also cover the nodes of inlined functions."""
+    model = context.model
+    unused = [domain for domain in model.opset_imports if domain not in _STANDARD_DOMAINS]
+    if not unused:
+        return
+    used = {node.domain for node in all_nodes(model)}
+    for function in model.functions.values():
+        used.update(function.opset_imports)
+    for domain in unused:
+        if domain not in used and len(model.opset_imports) > 1:
+            context.applied(domain, "removed an unused opset import")
+            del model.opset_imports[domain]
+
+
+def _nodes_within(root: ir.Graph) -> Iterator[ir.Node]:
+    return (node for graph in nested_graphs(root) for node in graph)
+
+
+def _default_graphs(function: ir.Function) -> list[ir.Graph]:
+    defaults = (attr.value for attr in function.attributes.values())
+    return [value for value in defaults if isinstance(value, ir.Graph)]

@@ -1,0 +1,105 @@
+"""Do each piece of work on data once, or not at all."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import is_wait
+from onnx_preflight.graph import is_op, subgraphs
+from onnx_preflight.rewrites.cleanup.chains import Chains
+from onnx_preflight.rewrites.cleanup.copies import remove_copy
+from onnx_preflight.rewrites.cleanup.recognized import feeds_quantizer
+from onnx_preflight.rewrites.support import (
+    NEVER_SHARED,
+    PassContext,
+    RewritePass,
+    node_key,
+    position_id_nodes,
+    repeat_until_stable,
+)
+
+
+class SimplifyGraphPass(RewritePass):
+    """Remove nodes that pass a value on, shorten chains, and share repeated nodes.
+
+    1. An Identity, or a Dropout that is not training, goes.
+    2. A chain of Transposes, of reshaping ops or of Concats becomes one node or none, and so does
+       a Cast to a wider type and back.
+    3. Of two equal nodes on the same operands, the second goes.
+
+    Left alone: random ops, quantizers and what they match, custom ops, float16 math, the nodes
+    that delay lazy weights, and those by which ONNX Runtime recognizes a transformer.
+    """
+
+    name = "simplify-graph"
+
+    def rewrite(self, context: PassContext) -> None:
+        model = context.model
+        roots = [model.graph, *(function.graph for function in model.functions.values())]
+
+        def one_round() -> None:
+            simplifier = _Simplifier(context)
+            for root in roots:
+                simplifier.visit_graph(root)
+
+        repeat_until_stable(context, one_round)
+
+
+class _Simplifier:
+    """One walk through the model, in order."""
+
+    def __init__(self, context: PassContext) -> None:
+        self._context = context
+        self._position_ids = position_id_nodes(context.model)
+        self._chains = Chains(context, self._position_ids)
+        self._node_by_key: ChainMap[Hashable, ir.Node] = ChainMap()
+
+    def visit_graph(self, graph: ir.Graph) -> None:
+        context = self._context
+        if not context.may_edit(graph) or not context.facts.covers(graph):
+            return
+        self._node_by_key = self._node_by_key.new_child()
+        for node in graph:
+            bodies = subgraphs(node)
+            for body in bodies:
+                self.visit_graph(body)
+            if not bodies and self._may_change(node):
+                self._visit(node)
+        self._node_by_key = self._node_by_key.parents
+
+    def _may_change(self, node: ir.Node) -> bool:
+        if node.domain != "" or not node.outputs or not node.inputs or node.inputs[0] is None:
+            return False
+        is_recognized = node in self._position_ids and node.op_type != "Identity"
+        return not (is_recognized or node in self._context.fragile or is_wait(node))
+
+    def _visit(self, node: ir.Node) -> None:
+        self._chains.shorten(node)  # case 2
+        if node.graph is not None and node.op_type not in NEVER_SHARED:  # case 3
+            self._share(node)
+        if node.graph is not None and is_op(node, "Identity", "Dropout"):  # case 1
+            remove_copy(self._context, node)
+
+    def _share(self, node: ir.Node) -> None:
+        context, edit = self._context, self._context.edit
+        if is_op(node, "Identity"):
+            return
+        first = self._node_by_key.setdefault(node_key(node, context.facts, context.model), node)
+        if first is node or first.graph is None:
+            return
+        values = (*node.inputs, *node.outputs)
+        if any(context.facts[value].dtype == ir.DataType.FLOAT16 for value in values):
+            context.left(node, "it repeats a node, but float16 math may round otherwise if shared")
+        elif feeds_quantizer(node) or feeds_quantizer(first):
+            context.left(node, "it repeats a node, but runtimes match each with its quantizer")
+        elif len(node.outputs) == 1:
+            if edit.bypass(node, first.outputs[0]):
+                context.applied(node, "shared with an equal node")
+        elif not any(map(edit.must_stay, node.outputs)):
+            for old, new in zip(node.outputs, first.outputs):
+                edit.replace(old, new)
+            edit.remove(node)
+            context.applied(node, "shared with an equal node")
