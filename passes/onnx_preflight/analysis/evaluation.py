@@ -9,12 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis.call import RULES, Call, Detached, expect
-from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact
+from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, Fact
+from onnx_preflight.analysis.ieee import IEEE_OPS, compute_floats
 from onnx_preflight.analysis.result import Analysis
 from onnx_preflight.analysis.rules import ARITHMETIC, MOVES, Array, computed, fits_in_numpy
 from onnx_preflight.analysis.symbolic import Unknown
 
 _MAX_COMPUTED = 2**14  # elements, for arithmetic in Python integers
+_WITH_KERNEL = ARITHMETIC | IEEE_OPS | MOVES.keys() | {"ConstantOfShape"}
 
 
 class Overflow(NamedTuple):
@@ -33,8 +35,7 @@ class Evaluation(NamedTuple):
 
 def can_evaluate(node: ir.Node) -> bool:
     """Whether `evaluate_node` has a kernel for the node's op."""
-    op = node.op_type
-    return node.domain == "" and (op in MOVES or op in ARITHMETIC or op == "ConstantOfShape")
+    return node.domain == "" and node.op_type in _WITH_KERNEL
 
 
 def evaluate_node(
@@ -81,6 +82,10 @@ def _run(call: Call, result: Fact, arrays: Sequence[Array | None]) -> Evaluation
     if op in MOVES:
         present = [array for array in arrays if array is not None]
         return Evaluation(MOVES[op](call, dims, present).reshape(dims))
+    has_floats = any(fact and fact.dtype in FLOAT_BITS for fact in (*call.inputs, result))
+    if has_floats and op != "CastLike":
+        return Evaluation(compute_floats(call, result, arrays))
+    expect(op in ARITHMETIC)
     expect(all(fact is None or fact.elements is not None for fact in call.inputs))
     elements, unwrapped = computed(call, result)
     if elements is None:

@@ -12,7 +12,9 @@ from onnx_preflight.analysis import (
     ARITHMETIC,
     FLOAT_BITS,
     INTEGER_RANGES,
+    MOVES,
     Analysis,
+    Evaluation,
     Fact,
     Int,
     can_evaluate,
@@ -27,41 +29,48 @@ from onnx_preflight.rewrites.support import (
     RewritePass,
     constant_target,
     inline_branch,
+    is_float_math,
     mend_oversized_constants,
     oversized_constants,
     repeat_until_stable,
+    run_in_runtime,
 )
 from onnx_preflight.units import show_bytes
 
 _MAX_OPERAND_BYTES = 2**20  # anything larger is a weight, and stays on disk
 _MAX_HELD_BYTES = 32 * 2**20  # of all results, which stay in memory until the model is saved
 _TRIVIAL_BYTES = 16  # a copy of this much is no duplicate
+_KERNEL_DEPENDENT = "its bits depend on the kernel; --fold-floats folds it with ONNX Runtime's"
 
 
 class GuardedFoldConstantsPass(RewritePass):
-    """Fold integer and boolean arithmetic, proven shapes, data movement and constant Ifs.
+    """Fold exact arithmetic, proven shapes, data movement and constant Ifs.
 
     1. An If with a constant condition becomes the branch that it takes.
     2. A value whose elements the analysis has proven becomes a constant.
-    3. Data movement and integer arithmetic on larger stored tensors are computed.
+    3. Data movement and integer arithmetic on larger stored tensors are computed, and so are the
+       float ops that IEEE 754 rounds one way, such as Add, Div, Sqrt and Floor.
     4. A Reshape target with a 0 in it is folded whole where that is exact. Half folded, ONNX
        Runtime's optimizer puts a -1 beside the 0, which fails on an empty tensor.
 
     A result outside its type is folded to what the runtime wraps it to, with a warning.
 
-    Left alone: float math; results that runtimes do not agree on, such as a huge Pow;
+    Left alone: float16 math; results that runtimes do not agree on, such as Exp or a huge Pow;
     overridable initializers; tensors above 1 MiB; moves that would copy a shared weight.
 
     Args:
         max_growth: The most bytes that all folds together may add to the model.
+        fold_floats: Fold the other float32 and float64 math too, with ONNX Runtime's kernels.
+            Another runtime or processor might have rounded it otherwise.
     """
 
     name = "fold-constants"
     shares_facts = True
 
-    def __init__(self, max_growth: int = 64 * 1024) -> None:
+    def __init__(self, max_growth: int = 64 * 1024, *, fold_floats: bool = False) -> None:
         super().__init__()
         self.max_growth = max_growth
+        self.fold_floats = fold_floats
 
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)
@@ -70,15 +79,16 @@ class GuardedFoldConstantsPass(RewritePass):
                 f"the Constant {label(node)} holds {numbers}, which is outside int64. An earlier "
                 "tool did arithmetic on a Slice sentinel; run ReplaceSliceSentinelsPass before it"
             )
-        repeat_until_stable(context, _Folder(context, self.max_growth).one_round)
+        repeat_until_stable(context, _Folder(context, self.max_growth, self.fold_floats).one_round)
 
 
 class _Folder:
     """The state of one run of the pass."""
 
-    def __init__(self, context: PassContext, max_growth: int) -> None:
+    def __init__(self, context: PassContext, max_growth: int, fold_floats: bool) -> None:
         self._context = context
         self._max_growth = max_growth
+        self._fold_floats = fold_floats
         self._held_bytes = 0
         self._begin_round()
 
@@ -103,7 +113,7 @@ class _Folder:
         proven = [value for value in node.outputs if _is_proven(node, value, self._context.facts)]
         if proven:  # case 2
             self._proven += proven
-        elif len(node.outputs) == 1 and can_evaluate(node):  # case 3
+        elif len(node.outputs) == 1 and self._has_constant_operands(node):  # case 3
             self._fold_stored(node)
         if is_op(node, "Reshape") and not proven and node.graph is not None:  # case 4
             self._fold_target(node)
@@ -159,7 +169,13 @@ class _Folder:
         """Fold a node over constants that are too large, or not integer, for the analysis."""
         context, facts = self._context, self._context.facts
         size = _size_in_bytes(facts[node.outputs[0]])
-        if size is None or not self._has_exact_operands(node):
+        if size is None:
+            return
+        is_float = is_float_math(node, facts)
+        if not (is_float or self._is_exact(node)):
+            return
+        if not (can_evaluate(node) or self._fold_floats):
+            context.left(node, _KERNEL_DEPENDENT)
             return
         if exact := facts.unwrapped(node):
             # They are not numbers if only a later node showed the operands to be constant.
@@ -174,6 +190,8 @@ class _Folder:
         except (OSError, ValueError):  # a data file is missing, or too short
             return
         result = evaluate_node(facts, node, arrays)
+        if result is None and is_float:
+            result = self._run_in_runtime(node, arrays)
         if result is None:
             return
         warning = None if result.overflow is None else _wrap_warning(facts, node, *result.overflow)
@@ -181,16 +199,36 @@ class _Folder:
             self._held_bytes += size
             context.applied(node, warning or "folded", warning=warning is not None)
 
-    def _has_exact_operands(self, node: ir.Node) -> bool:
-        """Whether all operands are constants, and any arithmetic on them is in integers."""
+    def _run_in_runtime(
+        self, node: ir.Node, arrays: Sequence[NDArray[np.generic] | None]
+    ) -> Evaluation | None:
+        context = self._context
+        if not self._fold_floats:
+            context.left(node, _KERNEL_DEPENDENT)
+            return None
+        array = run_in_runtime(node, context.edit.opset(node.graph), arrays)
+        if array is None or array.shape != context.facts[node.outputs[0]].dims:
+            return None
+        return Evaluation(array)
+
+    def _has_constant_operands(self, node: ir.Node) -> bool:
         model, facts = self._context.model, self._context.facts
-        operands = [value for value in node.inputs if value is not None]
-        for value in operands:
-            if stored_tensor(value, model) is None and not _is_integer_constant(facts[value]):
-                return False
-        if node.op_type not in ARITHMETIC:
+        return bool(node.inputs) and all(
+            value is None
+            or stored_tensor(value, model) is not None
+            or _is_integer_constant(facts[value])
+            for value in node.inputs
+        )
+
+    def _is_exact(self, node: ir.Node) -> bool:
+        """Whether a node only moves data, or does arithmetic in integers."""
+        if not can_evaluate(node):
+            return False
+        if _moves_data(node):
             return True
-        return all(facts[value].dtype in INTEGER_RANGES for value in (*operands, *node.outputs))
+        values = filter(None, (*node.inputs, *node.outputs))
+        is_integer = all(self._context.facts[value].dtype in INTEGER_RANGES for value in values)
+        return is_integer and node.op_type in ARITHMETIC
 
     def _freed_tensors(self, node: ir.Node, size: int) -> list[ir.TensorProtocol] | None:
         """The stored data that would go with the node. None if it must not be read or copied."""
@@ -202,7 +240,7 @@ class _Folder:
             context.left(node, "it reads a weight, which stays on disk")
             return None
         # The other operands of a move are indices and shapes, which the result does not repeat.
-        data = operands if node.op_type in ARITHMETIC or is_op(node, "Concat") else operands[:1]
+        data = operands[:1] if _moves_data(node) and not is_op(node, "Concat") else operands
         freed = []
         for value in dict.fromkeys(data):
             if value not in stored or stored[value].nbytes <= _TRIVIAL_BYTES:
@@ -258,6 +296,10 @@ class _Folder:
         return True
 
 
+def _moves_data(node: ir.Node) -> bool:
+    return node.op_type in MOVES or node.op_type == "ConstantOfShape"
+
+
 def _is_integer_constant(fact: Fact) -> bool:
     return fact.dtype in INTEGER_RANGES and fact.constant is not None
 
@@ -269,11 +311,10 @@ def _is_proven(node: ir.Node, value: ir.Value, facts: Analysis) -> bool:
         return False
     if fact.dtype not in FLOAT_BITS:
         return True
-    if not is_op(node, "Cast", "CastLike"):
+    if not is_op(node, "CastLike"):  # other floats are computed, in case 3
         return False
-    # A small integer has a float of its own, so this is no float math.
-    source = facts[node.inputs[0]]
-    return _is_integer_constant(source) and source.constant == fact.constant
+    # The analysis does not follow the sign of a float's zero.
+    return all(fact.constant) or _is_integer_constant(facts[node.inputs[0]])
 
 
 def _size_in_bytes(fact: Fact) -> int | None:

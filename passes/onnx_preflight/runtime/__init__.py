@@ -7,6 +7,7 @@ from onnx_preflight.runtime.in_process import (
     SaveError,
     cast_to_float,
     describe_build,
+    run_constant_node,
     save_as_ort,
     save_prepacked,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "Settings",
     "cast_to_float",
     "describe_build",
+    "run_constant_node",
     "save_as_ort",
     "save_prepacked",
     "using_scratch",

@@ -34,6 +34,22 @@ def cast_to_float(halves: NDArray[np.float16]) -> NDArray[np.float32]:
     return floats
 
 
+def run_constant_node(
+    model: bytes, operands: Mapping[str, NDArray[np.generic]]
+) -> NDArray[np.generic] | None:
+    """The result of a model of one standard node, as verification runs it. None if it fails."""
+    ort = _onnxruntime()
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        session = ort.InferenceSession(model, options, _PROVIDERS, enable_fallback=False)
+        return np.asarray(session.run(None, dict(operands))[0])
+    except Exception:  # ONNX Runtime's errors share no base class
+        return None
+
+
 def describe_build() -> str:
     """What weights that are packed here are tied to."""
     return f"ONNX Runtime {_onnxruntime().__version__} on this kind of {platform.machine()} CPU"

@@ -28,6 +28,7 @@ from onnx_preflight.rewrites.support.ort_quirks import (
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
 from onnx_preflight.rewrites.support.position_ids import position_id_nodes
 from onnx_preflight.rewrites.support.schedule import run_together
+from onnx_preflight.rewrites.support.runtime_kernels import is_float_math, run_in_runtime
 from onnx_preflight.rewrites.support.size_table import SizeTable
 from onnx_preflight.rewrites.support.veils import veil_inputs
 
@@ -48,6 +49,7 @@ __all__ = [
     "does_nothing",
     "find_weight_casts",
     "inline_branch",
+    "is_float_math",
     "is_size",
     "looks_up_rows",
     "may_round",
@@ -60,6 +62,7 @@ __all__ = [
     "repeat_until_stable",
     "run_together",
     "reshape_target",
+    "run_in_runtime",
     "scan_outputs",
     "slice_annotations",
     "unannotated_values",

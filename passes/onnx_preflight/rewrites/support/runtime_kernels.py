@@ -1,0 +1,44 @@
+"""Computing one node on constants with ONNX Runtime, for math that has no one right answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from onnx_preflight import runtime
+from onnx_preflight.analysis import FLOAT_BITS, INTEGER_RANGES, Analysis
+from onnx_preflight.graph import subgraphs
+from onnx_preflight.rewrites.support.node_keys import NEVER_SHARED
+
+_IR_VERSION = 8  # any that every runtime reads will do for one node
+
+
+def is_float_math(node: ir.Node, facts: Analysis) -> bool:
+    """Whether a standard node works on float32 or float64, and gives the same in every run."""
+    if node.domain != "" or node.op_type in NEVER_SHARED or subgraphs(node):
+        return False
+    if any(attr.is_ref() for attr in node.attributes.values()):
+        return False
+    types = {facts[value].dtype for value in (*node.inputs, *node.outputs) if value is not None}
+    return bool(types & FLOAT_BITS.keys()) and types <= {*FLOAT_BITS, *INTEGER_RANGES}
+
+
+def run_in_runtime(
+    node: ir.Node, opset: int, arrays: Sequence[NDArray[np.generic] | None]
+) -> NDArray[np.generic] | None:
+    """A node's only result, where an omitted operand is None. None if the runtime refuses it."""
+    feed = {f"x{index}": array for index, array in enumerate(arrays) if array is not None}
+    inputs = {
+        name: ir.val(name, ir.DataType.from_numpy(array.dtype), array.shape)
+        for name, array in feed.items()
+    }
+    operands = [inputs.get(f"x{index}") for index in range(len(arrays))]
+    alone = ir.Node("", node.op_type, operands, node.attributes.values(), outputs=[ir.val("y")])
+    graph = ir.Graph(
+        list(inputs.values()), alone.outputs, nodes=[alone], opset_imports={"": opset}, name="fold"
+    )
+    proto = ir.to_proto(ir.Model(graph, ir_version=_IR_VERSION))
+    return runtime.run_constant_node(proto.SerializeToString(), feed)
