@@ -41,9 +41,9 @@ _ORDER: tuple[type[RewritePass], ...] = (
     GuardedFoldConstantsPass,
     ReplaceSliceSentinelsPass,
     SimplifyShapesPass,
-    MergeWeightsPass,
     SimplifyGraphPass,
     PrecastWeightsPass,
+    MergeWeightsPass,
     LazyWeightsPass,
     RepairShapesPass,
 )
@@ -103,6 +103,7 @@ def pipeline(
     freeze_defaults: bool = False,
     outputs: Iterable[str] | None = None,
     strip: bool = False,
+    fold_floats: bool = False,
 ) -> ir.passes.PassManager:
     """Our passes, repeated until none changes the model.
 
@@ -117,11 +118,15 @@ def pipeline(
         freeze_defaults: Make overridable initializers constant.
         outputs: Keep only these outputs.
         strip: Drop doc strings and exporter traces.
+        fold_floats: Also fold float math whose bits depend on the kernel, with ONNX Runtime's.
     """
     strategy = Weights.named(weights)
     chosen = _default_passes(strategy) if passes is None else _passes_named(passes)
     skipped = _passes_named(skip)
     ranges = parse_dims(dims)
+
+    if fold_floats and GuardedFoldConstantsPass not in {*chosen} - {*skipped}:
+        raise InputError("--fold-floats is an option of fold-constants; let that pass run too")
 
     requested = _requested(Condition.parse(set, freeze_defaults, outputs), strip)
     steps: list[ir.passes.PassBase] = [step for step in requested if type(step) not in skipped]
@@ -132,7 +137,7 @@ def pipeline(
         wanted = {hazard.rewrite for hazard in runtime.hazards}
         chosen += [kind for kind in TARGET_PASSES if kind.name in wanted and kind not in chosen]
     steps += [
-        _instance(kind, runtime, ranges)
+        _instance(kind, runtime, ranges, fold_floats)
         for kind in chosen
         if kind not in _NEED_ARGUMENTS and kind not in skipped
     ]
@@ -151,7 +156,11 @@ def _requested(condition: Condition, strip: bool) -> Iterator[RewritePass]:
         yield StripPass()
 
 
-def _instance(kind: type[RewritePass], target: Target | None, dims: DimSpecs) -> RewritePass:
+def _instance(
+    kind: type[RewritePass], target: Target | None, dims: DimSpecs, fold_floats: bool
+) -> RewritePass:
+    if kind is GuardedFoldConstantsPass:
+        return GuardedFoldConstantsPass(fold_floats=fold_floats)
     if kind is RepairShapesPass and target is not None:
         return RepairShapesPass(complete=target.takes_shapes)
     if not issubclass(kind, TargetPass):

@@ -106,6 +106,7 @@ def rewrite(
     freeze_defaults: bool = False,
     outputs: Iterable[str] | None = None,
     strip: bool = False,
+    fold_floats: bool = False,
 ) -> RewriteReport:
     """Rewrite a model file, and write the result only if it gives the same bits.
 
@@ -129,6 +130,7 @@ def rewrite(
             result must also be right there.
         set: As in `pipeline`, like `freeze_defaults`, `outputs` and `strip`. The result is
             verified against the original under the same condition.
+        fold_floats: As in `pipeline`.
 
     Raises:
         InputError: A file or an argument cannot be used.
@@ -165,6 +167,7 @@ def rewrite(
         freeze_defaults=freeze_defaults,
         outputs=condition.outputs,
         strip=strip,
+        fold_floats=fold_floats,
     )
     report = RewriteReport(
         weights=strategy.value,

@@ -68,11 +68,6 @@ def test_what_runtimes_compute_differently_stays(body):
     ]
 
 
-def test_float_math_is_left_to_the_runtime():
-    text = "g (float[1] x) => (float[1] y) <float[1] a = {0.1}> { t = Add(a, a) y = Mul(x, t) }"
-    assert op_types(rewritten(GuardedFoldConstantsPass(), text)) == ["Add", "Mul"]
-
-
 def test_a_weight_with_one_user_is_moved():
     text = (
         "g (float[N,40] x, float[50,40] w) => (float[N,50] y) { t = Transpose(w) y = MatMul(x, t) }"

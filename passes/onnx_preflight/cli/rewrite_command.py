@@ -77,6 +77,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_set(parser, "it takes the place of the input")
     add("--freeze-defaults", action="store_true", help="make overridable initializers constant")
     options.add_list(parser, "--outputs", metavar="A,B", help="keep only these outputs")
+    add(
+        "--fold-floats",
+        action="store_true",
+        help="also fold Exp and the like, as ONNX Runtime does",
+    )
     add("--strip", action="store_true", help="drop doc strings and exporter traces")
     options.add_target(parser, "also rewrite for it, and run the result there if it is installed")
     add("--no-verify", action="store_true", help="write the result without running it")
@@ -106,6 +111,7 @@ def run(args: argparse.Namespace) -> int:
                 freeze_defaults=args.freeze_defaults,
                 outputs=args.outputs,
                 strip=args.strip,
+                fold_floats=args.fold_floats,
                 target=args.target,
                 verify=not args.no_verify,
                 progress=notify,

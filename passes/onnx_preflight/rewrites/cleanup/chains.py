@@ -131,8 +131,10 @@ class Chains:
             if _same(self._facts[link.inputs[0]].dims, after):
                 self._bypass(node, link.inputs[0], "removed reshaping that ends where it began")
                 return
-        if len(chain) == 1 or not self._would_go(inner := chain[1]) or spreads_mask(inner, node):
-            return
+        if len(chain) > 1 and self._would_go(chain[1]) and not spreads_mask(chain[1], node):
+            self._absorb_reshape(node, chain[1])
+
+    def _absorb_reshape(self, node: ir.Node, inner: ir.Node) -> None:
         source = inner.inputs[0]
         assert source is not None
         if self._means_the_same_on(node, source):

@@ -75,7 +75,7 @@ def _is_matrix(tensor: ir.TensorProtocol) -> bool:
 
 
 def _merge_transposed(context: PassContext, matrices: _Tensors) -> None:  # case 2
-    by_dims: dict[tuple[int, ...], list[ir.Value]] = defaultdict(list)
+    by_dims: dict[Sequence[int], list[ir.Value]] = defaultdict(list)
     tables = []
     for value, tensor in matrices.items():
         if tensor.nbytes < _WEIGHT_BYTES:

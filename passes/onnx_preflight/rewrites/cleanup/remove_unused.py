@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_preflight.graph import all_graphs, all_nodes, is_fixed_initializer, nested_graphs
-from onnx_preflight.rewrites.support import PassContext, RewritePass
+from onnx_preflight.rewrites.support import PassContext, RewritePass, mend_oversized_constants
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -23,6 +23,7 @@ class RemoveUnusedPass(RewritePass):
     name = "remove-unused"
 
     def rewrite(self, context: PassContext) -> None:
+        mend_oversized_constants(context)  # from nodes that an earlier tool has left unused
         graphs = list(all_graphs(context.model))
         # Inner graphs first, since they may be the last to read a value of an outer one.
         for graph in reversed(graphs):

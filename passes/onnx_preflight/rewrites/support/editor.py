@@ -202,9 +202,9 @@ class Editor:
         assert graph is not None
         new = ir.val(old.name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         copy_notes(new, old)
+        graph.register_initializer(new)
         self.redirect(old, new)
         self.remove(constant)
-        graph.register_initializer(new)
         if self._facts is not None:
             self._facts.record(new, self._facts[old])
 
@@ -219,6 +219,9 @@ class Editor:
     def _add(self, before: ir.Node, node: ir.Node) -> None:
         before.prepend(node)
         assert node.graph is not None
+        for value in node.inputs:
+            if value is not None and value.graph is not node.graph:
+                self.names.reveal(value)
         if self._facts is not None and self._facts.covers(node.graph):
             self._facts.update(node)
 
@@ -229,6 +232,8 @@ class Editor:
         if index >= len(node.inputs):
             node.resize_inputs(index + 1)
         self.release(node.inputs[index])
+        if value is not None and value.graph is not node.graph:
+            self.names.reveal(value)
         replace_input(node, index, value)
 
     def set_attribute(self, node: ir.Node, name: str, value: AttributeValue | None) -> None:
@@ -308,6 +313,7 @@ class Editor:
 
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Have the nodes that read `old` read `new`."""
+        self.names.reveal(new)
         for user, index in old.uses():
             replace_input(user, index, new)
 

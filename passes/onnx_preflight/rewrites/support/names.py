@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import all_graphs
+from onnx_preflight.graph import all_graphs, nested_graphs
 
 
 class _Names(NamedTuple):
@@ -48,6 +49,23 @@ class NamePool:
     def unshared(self, name: str) -> str:
         """`name`, or a fresh one if something else in the model has it too."""
         return name if self._holders[name] == 1 else self.fresh(name)
+
+    def reveal(self, value: ir.Value) -> None:
+        """Rename the values of subgraphs that would hide this one, by having its name."""
+        for inner in self._inner_values.get((value.graph, value.name), ()):
+            if inner.name == value.name and inner.graph not in (None, value.graph):
+                inner.name = self.fresh(str(inner.name))
+
+    @cached_property
+    def _inner_values(self) -> dict[tuple[ir.Graph | None, str | None], list[ir.Value]]:
+        """By a graph and a name, the values so named in its subgraphs at any depth."""
+        found: dict[tuple[ir.Graph | None, str | None], list[ir.Value]] = defaultdict(list)
+        for outer in all_graphs(self._model):
+            for graph in itertools.islice(nested_graphs(outer), 1, None):
+                made = (value for node in graph for value in node.outputs if value.name)
+                for value in (*graph.inputs, *graph.initializers.values(), *made):
+                    found[outer, value.name].append(value)
+        return dict(found)
 
     def promise(self, heir: ir.Value, old: ir.Value) -> None:
         """Have `hand_over` give `heir` the names of `old` and its node, if those are gone."""
