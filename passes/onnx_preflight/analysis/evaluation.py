@@ -66,6 +66,8 @@ def _operand(array: Array, to_compute: int) -> Fact:
     dtype = ir.DataType.from_numpy(array.dtype)
     if dtype in INTEGER_RANGES and max(array.size, to_compute) <= _MAX_COMPUTED:
         return Fact(dtype, array.shape, tuple(map(int, array.flat)))
+    if dtype in FLOAT_BITS and array.ndim == 0 and np.isfinite(array):  # as a Range reads them
+        return Fact(dtype, (), (float(array),))
     return Fact(dtype, array.shape)
 
 
