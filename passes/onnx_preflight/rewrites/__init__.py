@@ -6,7 +6,7 @@ from onnx_preflight.rewrites.cleanup import (
     RemoveUnusedPass,
     SimplifyGraphPass,
 )
-from onnx_preflight.rewrites.fold_constants import GuardedFoldConstantsPass
+from onnx_preflight.rewrites.folding import GuardedFoldConstantsPass
 from onnx_preflight.rewrites.for_targets import TARGET_PASSES, TargetPass
 from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
 from onnx_preflight.rewrites.pin_dims import PinDimsPass

@@ -5,7 +5,6 @@ from onnx_preflight.rewrites.support.branches import inline_branch
 from onnx_preflight.rewrites.support.context import PassContext
 from onnx_preflight.rewrites.support.dim_naming import DimNaming
 from onnx_preflight.rewrites.support.editor import Editor
-from onnx_preflight.rewrites.support.growth import GrowthBudget
 from onnx_preflight.rewrites.support.narrow_weights import (
     WeightCast,
     cast_rows,
@@ -36,7 +35,6 @@ __all__ = [
     "NEVER_SHARED",
     "DimNaming",
     "Editor",
-    "GrowthBudget",
     "NodePass",
     "PassContext",
     "RewritePass",
@@ -49,7 +47,6 @@ __all__ = [
     "does_nothing",
     "find_weight_casts",
     "inline_branch",
-    "is_float_math",
     "is_size",
     "looks_up_rows",
     "may_round",
@@ -62,7 +59,6 @@ __all__ = [
     "repeat_until_stable",
     "run_together",
     "reshape_target",
-    "run_in_runtime",
     "scan_outputs",
     "slice_annotations",
     "unannotated_values",

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx_preflight import runtime
 from onnx_preflight.analysis import FLOAT_BITS, INTEGER_RANGES, Analysis
 from onnx_preflight.graph import subgraphs
-from onnx_preflight.rewrites.support.node_keys import NEVER_SHARED
+from onnx_preflight.rewrites.support import NEVER_SHARED
 
 _IR_VERSION = 8  # any that every runtime reads will do for one node
 

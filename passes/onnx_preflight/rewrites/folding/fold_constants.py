@@ -23,17 +23,16 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import is_op, label, stored_tensor, subgraphs
+from onnx_preflight.rewrites.folding.growth import GrowthBudget
+from onnx_preflight.rewrites.folding.runtime_kernels import is_float_math, run_in_runtime
 from onnx_preflight.rewrites.support import (
-    GrowthBudget,
     PassContext,
     RewritePass,
     constant_target,
     inline_branch,
-    is_float_math,
     mend_oversized_constants,
     oversized_constants,
     repeat_until_stable,
-    run_in_runtime,
 )
 from onnx_preflight.units import show_bytes
 
