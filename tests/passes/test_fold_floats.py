@@ -62,7 +62,9 @@ def test_the_rest_is_folded_on_request(body):
     default = pf.GuardedFoldConstantsPass()
     assert op_types(rewritten(default, constants(body, np.float32, []), feeds=[{}]))
     assert "--fold-floats" in default.remarks[0].message
-    after = rewritten(pf.GuardedFoldConstantsPass(fold_floats=True), constants(body, np.float32, []), feeds=[{}])
+    after = rewritten(
+        pf.GuardedFoldConstantsPass(fold_floats=True), constants(body, np.float32, []), feeds=[{}]
+    )
     assert op_types(after) == []
 
 
@@ -70,7 +72,9 @@ def test_the_rest_is_folded_on_request(body):
     "body", ["y = RandomNormalLike<seed=1.0>(a)", "s = Shape(a)  t = Concat<axis=0>(s, s)  y = Expand(k, t)"]
 )  # fmt: skip
 def test_random_and_huge_results_are_never_folded(body):
-    after = rewritten(pf.GuardedFoldConstantsPass(fold_floats=True), constants(body, np.float32, []), feeds=[{}])
+    after = rewritten(
+        pf.GuardedFoldConstantsPass(fold_floats=True), constants(body, np.float32, []), feeds=[{}]
+    )
     assert len(op_types(after)) == 1
 
 

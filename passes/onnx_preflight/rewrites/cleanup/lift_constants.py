@@ -16,6 +16,7 @@ class LiftConstantsPass(RewritePass):
     """
 
     name = "lift-constants"
+    shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
         for graph in all_graphs(context.model):

@@ -32,6 +32,7 @@ class MergeWeightsPass(RewritePass):
     """
 
     name = "merge-weights"
+    shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
         tensors = _mergeable(context)

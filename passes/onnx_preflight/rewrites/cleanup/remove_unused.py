@@ -21,6 +21,7 @@ class RemoveUnusedPass(RewritePass):
 
     # onnx-ir's passes for this also drop optional outputs, which can select another kernel.
     name = "remove-unused"
+    shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)  # from nodes that an earlier tool has left unused

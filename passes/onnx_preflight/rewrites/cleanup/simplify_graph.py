@@ -35,6 +35,7 @@ class SimplifyGraphPass(RewritePass):
     """
 
     name = "simplify-graph"
+    shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
         model = context.model

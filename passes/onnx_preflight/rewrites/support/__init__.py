@@ -27,7 +27,6 @@ from onnx_preflight.rewrites.support.ort_quirks import (
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
 from onnx_preflight.rewrites.support.position_ids import position_id_nodes
 from onnx_preflight.rewrites.support.schedule import run_together
-from onnx_preflight.rewrites.support.runtime_kernels import is_float_math, run_in_runtime
 from onnx_preflight.rewrites.support.size_table import SizeTable
 from onnx_preflight.rewrites.support.veils import veil_inputs
 
@@ -57,8 +56,8 @@ __all__ = [
     "position_id_nodes",
     "repeat_move",
     "repeat_until_stable",
-    "run_together",
     "reshape_target",
+    "run_together",
     "scan_outputs",
     "slice_annotations",
     "unannotated_values",
