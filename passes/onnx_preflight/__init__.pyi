@@ -8,6 +8,7 @@ from .checks import Finding as Finding
 from .checks import check as check
 from .errors import InputError as InputError
 from .errors import PreflightError as PreflightError
+from .folders import FolderReport as FolderReport
 from .memory import Plan as Plan
 from .memory import plan as plan
 from .presets import pipeline as pipeline
