@@ -12,6 +12,7 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
+import onnx_preflight as pf
 from common import exact_session, same_bits
 from onnx_preflight.dims import dim_names, input_axes
 
@@ -117,6 +118,11 @@ def rewritten(rewrite, model, *, sizes=(0, 1, 2, 5), feeds=None, **header):
 def op_types(model):
     """The ops of the main graph and its subgraphs, without Constant."""
     return [node.op_type for node in model.graph.all_nodes() if node.op_type != "Constant"]
+
+
+def static_check(model, *, ignore=(), **options):
+    """`check` without the trial load, which takes a process."""
+    return pf.check(model, ignore=[*ignore, "load", "spec"], **options)
 
 
 def command(*args, **options):

@@ -90,6 +90,10 @@ def test_stored_ranges_that_cannot_be_read(text, message):
     [
         ("{s77: VR[2, 8], s27: VR[16, 512]}", {"B": DimRange(0, 8), "T": DimRange(16, 512)}),
         ("{s77: VR[0, int_oo], s27: VR[2, 64], u0: VR[0, 9]}", {"T": DimRange(0, 64)}),
+        (
+            "{s77: VR[0, 8], 4*s31: VR[12, 400], s31: VR[3, 100]}",
+            {"B": DimRange(0, 8), "T": DimRange(12, 400)},
+        ),
         ("{s77: VR[2, 8]}", {}),  # no telling which dim it is
     ],
 )

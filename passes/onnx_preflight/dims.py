@@ -315,21 +315,44 @@ def stored_dims(model: ir.Model) -> dict[str, DimRange]:
     return _exported_dims(model) | _own_dims(model)
 
 
+def unread_ranges(model: ir.Model) -> str | None:
+    """The ranges from PyTorch's exporter, if they limit anything but none can be given its dim."""
+    limits_something = any(found != DimRange() for found in _torch_ranges(model).values())
+    if limits_something and dim_names(model) and not _matched_ranges(model):
+        return model.graph.metadata_props[TORCH_RANGES_KEY][:200]
+    return None
+
+
 def _exported_dims(model: ir.Model) -> dict[str, DimRange]:
-    """The exporter lists ranges in input order, under its symbols from before it renames dims."""
+    return {name: found for name, found in _matched_ranges(model).items() if found != DimRange()}
+
+
+def _torch_ranges(model: ir.Model) -> dict[str, DimRange]:
     entries = _TORCH_RANGE.findall(model.graph.metadata_props.get(TORCH_RANGES_KEY, "")[:100_000])
-    ranges = {
+    return {
         # PyTorch itself does not enforce a lower bound of 2 or less.
         symbol.strip(): DimRange(int(low) if int(low) > 2 else 0, int(high) if high else None)
         for symbol, low, high in entries
         if not re.fullmatch(r"u\d+", symbol.strip())  # a length that depends on data
     }
+
+
+def _matched_ranges(model: ir.Model) -> dict[str, DimRange]:
+    """The exporter lists ranges in input order, under its symbols from before it renames dims.
+
+    The root of a derived dim, `s1` of `4*s1`, comes last if it is no dim itself.
+    """
+    ranges = _torch_ranges(model)
     names = dim_names(model) if ranges else []
-    if len(names) == len(ranges) and all(
-        name == symbol or not re.fullmatch(r"s\d+", name) for name, symbol in zip(names, ranges)
+    symbols = list(ranges)
+    roots = {root for x in symbols if not x.isidentifier() for root in re.findall(r"\w+", x)}
+    while len(symbols) > len(names) and symbols[-1] in roots:
+        symbols.pop()
+    if len(names) == len(symbols) and all(
+        name == symbol or not re.fullmatch(r"s\d+", name) for name, symbol in zip(names, symbols)
     ):
-        ranges = dict(zip(names, ranges.values()))
-    return {name: ranges[name] for name in names if ranges.get(name, DimRange()) != DimRange()}
+        return {name: ranges[symbol] for name, symbol in zip(names, symbols)}
+    return {name: ranges[name] for name in names if name in ranges}
 
 
 def _own_dims(model: ir.Model) -> dict[str, DimRange]:

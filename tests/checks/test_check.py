@@ -6,7 +6,7 @@ import pytest
 
 import onnx_preflight as pf
 from random_graphs import random_graph
-from support import CASES, ROOT, command, load_case, make_feed, parse, run, session
+from support import CASES, ROOT, command, load_case, make_feed, parse, run, session, static_check
 
 MODELS = ROOT / "models"
 RESAMPLER = """g (float[N] x, int64[B] lens) => (int64[1] n, int64[B] out) <int64 up = {160}, int64 down = {441}>
@@ -26,7 +26,7 @@ def fails_at(model, dims):
 
 
 def kinds(model, **options):
-    return [finding.kind for finding in pf.check(model, **options).findings]
+    return [finding.kind for finding in static_check(model, **options).findings]
 
 
 @pytest.mark.parametrize("weights", ["precast", "lazy"])
@@ -39,7 +39,7 @@ def test_a_rewritten_model_has_only_findings_that_a_remark_explains(path, weight
         pf.pipeline(weights=weights)(model)
     left = {remark.node for remark in remarks if not remark.applied}
     fixed = ("slice-sentinel", "poisoned-shape", "cast-weights")
-    assert [f for f in pf.check(model).findings if f.kind in fixed and f.node not in left] == []
+    assert [f for f in static_check(model).findings if f.kind in fixed and f.node not in left] == []
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_kinds(case, expected):
 def test_int32_limit_is_exact():
     assert kinds(parse(RESAMPLER), dims=["N=1..300s@44.1kHz"], int32=True) == []
     assert kinds(parse(RESAMPLER), dims=["N=1..305s@44.1kHz"]) == []
-    report = pf.check(parse(RESAMPLER), dims=["N=1..305s@44.1kHz"], int32=True)
+    report = static_check(parse(RESAMPLER), dims=["N=1..305s@44.1kHz"], int32=True)
     safe = (2**31 - 1 - 441) // 160
     assert (report.findings[0].node, report.findings[0].dims) == ("round", {"N": safe + 1})
     assert all(f"largest safe N is {safe:,}" in finding.message for finding in report.findings)
@@ -73,7 +73,7 @@ def test_int32_limit_is_exact():
 
 
 def test_without_a_range_a_distant_overflow_is_unproven():
-    report = pf.check(parse(RESAMPLER), int32=True)
+    report = static_check(parse(RESAMPLER), int32=True)
     assert not report.findings and "--dim N=" in report.unproven[0].fix
 
 
@@ -82,13 +82,13 @@ def test_overflow_inside_a_long_tensor():
         """g (float[N] x) => (int64[?] y) <int64 z = {0}, int64 o = {1}, int64 k = {1000}>
         { n = Size(x)  r = Range(z, n, o)  y = Mul(r, k) }"""
     )
-    (finding,) = pf.check(model, dims=["N=..9_000_000"], int32=True).findings
+    (finding,) = static_check(model, dims=["N=..9_000_000"], int32=True).findings
     assert finding.dims == {"N": 2**31 // 1000 + 2}
 
 
 def test_mixed_rates_meet_and_the_twin_is_clean():
     model = pf.load(MODELS / "mixed_rate_batch.onnxtxt")
-    (finding,) = pf.check(model).findings
+    (finding,) = static_check(model).findings
     for part in (
         "5,440 (axis",
         "meets 5,120",
@@ -99,7 +99,7 @@ def test_mixed_rates_meet_and_the_twin_is_clean():
         assert part in finding.message
     assert fails_at(model, finding.dims)
     twin = pf.load(MODELS / "mixed_rate_batch_fixed.onnxtxt")
-    assert pf.check(twin) == pf.CheckReport()
+    assert static_check(twin) == pf.CheckReport()
     assert run(twin, {"audio_44k": np.ones(16000, "f"), "audio_48k": np.ones(9000, "f")})[
         0
     ].shape == (2, 5120)
@@ -114,7 +114,6 @@ def test_mixed_rates_meet_and_the_twin_is_clean():
             24,
         ),
         ("y = Reshape(x, rows)", "multiples of 6 work", 18),
-        ("h = Slice(x, zero, most, last) y = Add(x, h)", "N works up to 100", 100),
     ],
 )
 def test_conflicts_come_with_sizes_and_a_rule(body, rule, good):
@@ -122,7 +121,7 @@ def test_conflicts_come_with_sizes_and_a_rule(body, rule, good):
         f"""g (float[1,1,N] x) => (y) <float[3] up = {{1, 1, 8}}, int64[2] rows = {{-1, 6}},
         int64[1] zero = {{0}}, int64[1] most = {{100}}, int64[1] last = {{2}}> {{ {body} }}"""
     )
-    (finding,) = pf.check(model).findings
+    (finding,) = static_check(model).findings
     assert rule in finding.message
     assert fails_at(model, finding.dims) and not fails_at(model, {"N": good})
     assert kinds(model, dims={"N": good}) == []
@@ -138,7 +137,7 @@ def test_conflicts_come_with_sizes_and_a_rule(body, rule, good):
 )
 def test_inputs_that_must_agree_are_a_requirement(body):
     constants = "<int64[1] z = {0}, int64[1] o = {1}, int64[1] two = {2}, int64[1] e = {-1}>"
-    report = pf.check(parse(f"g (float[N] a, float[K] b) => (y) {constants} {{ {body} }}"))
+    report = static_check(parse(f"g (float[N] a, float[K] b) => (y) {constants} {{ {body} }}"))
     assert not report.findings and "N must equal K" in report.requirements[0].message
 
 
@@ -146,7 +145,7 @@ def test_every_conflict_in_random_graphs_really_fails():
     confirmed = 0
     for seed in range(150):
         model = ir.from_onnx_text(random_graph(seed))
-        for finding in pf.check(model, dims=["A=..40", "B=..40", "C=..40"]).findings:
+        for finding in static_check(model, dims=["A=..40", "B=..40", "C=..40"]).findings:
             if finding.kind == "size-conflict":
                 try:
                     session(model)

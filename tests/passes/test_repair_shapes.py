@@ -5,7 +5,7 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight import RepairShapesPass
 from shape_work import fused_ops
-from support import ROOT, load_case, parse, rewritten
+from support import ROOT, load_case, parse, rewritten, static_check
 
 
 def annotation(model, name):
@@ -68,7 +68,7 @@ def test_a_stored_dim_stays_if_it_is_proven(stated, result, kept):
         f"""g (float[N] x) => (float[?] y) <int64[1] s = {{0}}, int64[1] e = {{4096}}, float[{stated}] t>
         {{ t = Slice(x, s, e)  y = {result} }}"""
     )
-    assert bool(pf.check(model, ignore="size-conflict").findings) == (kept is None)
+    assert bool(static_check(model, ignore=["size-conflict"]).findings) == (kept is None)
     RepairShapesPass()(model)
     assert annotation(model, "t") == [kept]
 
@@ -82,14 +82,14 @@ def test_a_name_of_the_users_stands_for_one_size():
 def test_an_outputs_name_is_never_changed(name):
     model = repaired("", output=f'"{name}",4')
     assert annotation(model, "y") == [name, 4]
-    assert "poisoned-shape" not in [finding.kind for finding in pf.check(model).findings]
+    assert "poisoned-shape" not in [finding.kind for finding in static_check(model).findings]
 
 
 @pytest.mark.parametrize("graph", ["expr_named_input_dim", "kv_total_length_name"])
 def test_a_decoders_names_are_no_fault(graph):
     model, _ = load_case(ROOT / "tests" / "graphs" / "exact" / f"{graph}.onnxtxt")
     names = annotation(model, "present")
-    assert not pf.check(model).findings
+    assert not static_check(model).findings
     pf.pipeline()(model)
     assert annotation(model, "present") == names
 

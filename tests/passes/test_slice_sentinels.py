@@ -6,7 +6,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight import ReplaceSliceSentinelsPass
-from support import op_types, parse, rewritten
+from support import op_types, parse, rewritten, static_check
 
 I32, I64 = 2**31 - 1, 2**63 - 1
 
@@ -18,7 +18,7 @@ def one_slice(start, end, step=1, dim="N", dtype="int64"):
 
 
 def kinds(model):
-    return [finding.kind for finding in pf.check(model).findings]
+    return [finding.kind for finding in static_check(model).findings]
 
 
 def test_end_becomes_the_dim():
@@ -154,5 +154,5 @@ def test_reversal_of_a_dynamic_axis_keeps_its_end(start, end, ops):
     reversal = next(node for node in after.graph if node.op_type == "Slice")
     assert reversal.inputs[2].const_value.numpy()[-1] <= -1_000_000_000
     assert any("reversal" in remark.message for remark in rewrite.remarks if not remark.applied)
-    assert not pf.check(after).findings
+    assert not static_check(after).findings
     assert pf.verify(parse(text), after, prove_only=True).proven

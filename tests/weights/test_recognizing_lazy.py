@@ -5,7 +5,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.analysis import is_wait
-from support import op_types, parse, renamed, rewritten
+from support import op_types, parse, renamed, rewritten, static_check
 from weight_support import halves, proto
 
 # The form that every release so far has written.
@@ -21,7 +21,7 @@ def waits(model):
 
 
 def cast_findings(model):
-    return [finding for finding in pf.check(model).findings if finding.kind == "cast-weights"]
+    return [finding for finding in static_check(model).findings if finding.kind == "cast-weights"]
 
 
 @pytest.mark.parametrize("text", [LAZY, LAZY.replace("flag, dims", "dims, flag")])

@@ -1,6 +1,6 @@
 """Read-only reports on what will break, and at which size."""
 
 from onnx_preflight.checks.checker import check
-from onnx_preflight.checks.findings import KINDS, CheckReport, Finding
+from onnx_preflight.checks.findings import KINDS, CheckReport, Finding, grouped
 
-__all__ = ["KINDS", "CheckReport", "Finding", "check"]
+__all__ = ["KINDS", "CheckReport", "Finding", "check", "grouped"]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
 
 from onnx_preflight.analysis import (
     MAX_DIM,
@@ -13,17 +16,33 @@ from onnx_preflight.analysis import (
     find_sizes,
     first_failure,
 )
-from onnx_preflight.checks.conflicts import check_conflicts
-from onnx_preflight.checks.findings import KINDS, CheckReport, Finding
+from onnx_preflight.checks.findings import KINDS, MODEL, CheckReport, Finding, Kind, grouped
+from onnx_preflight.checks.float16 import float16_hazards
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
+from onnx_preflight.checks.loading import check_loading, load_settings
 from onnx_preflight.checks.overflows import check_overflows
+from onnx_preflight.checks.packaging import (
+    duplicate_weights,
+    shared_dim_names,
+    source_paths,
+    weights_as_inputs,
+)
 from onnx_preflight.checks.portability import check_target
+from onnx_preflight.checks.sizes import check_conflicts, contract_of
 from onnx_preflight.conditions import InputValues, with_values
-from onnx_preflight.dims import DimRange, DimSpecs, effective_dims
+from onnx_preflight.dims import (
+    DimRange,
+    DimSpecs,
+    effective_dims,
+    parse_dims,
+    resolve_dims,
+    unread_ranges,
+)
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders import checks_folders
 from onnx_preflight.graph import label
-from onnx_preflight.targets import target_named
+from onnx_preflight.runtime import Libraries, Runtime
+from onnx_preflight.targets import Target, target_named
 
 
 @checks_folders
@@ -35,9 +54,10 @@ def check(
     ignore: Iterable[str] = (),
     target: str | None = None,
     strict: bool = False,
+    custom_ops: Libraries = None,
     set: InputValues = None,
 ) -> CheckReport:
-    """Find what will break in a model, without changing or running it.
+    """Find what will break in a model, and the sizes at which it works, without running it.
 
     Args:
         model: A path, an `ir.Model` or a `ModelProto`. A folder gives a `FolderReport`.
@@ -47,6 +67,7 @@ def check(
         ignore: Kinds of finding to leave out.
         target: A runtime, such as `openvino`: also report what will fail or be wrong there.
         strict: Let warnings fail the check too, as `CheckReport.ok` tells.
+        custom_ops: Libraries that the model needs in order to load.
     """
     ignored = {ignore} if isinstance(ignore, str) else {*ignore}
     if unknown := sorted(ignored - KINDS.keys()):
@@ -54,23 +75,70 @@ def check(
         raise InputError(f"there is no kind of finding {unknown[0]}; choose from {choices}")
     runtime = None if target is None else target_named(target)
     model = with_values(as_model(model), set)
-    ranges, facts = effective_dims(model, dims), analyze(model)
-    # What is stored is judged at every size; what is computed, at the sizes that the user means.
-    report = CheckReport([*sentinel_slices(facts), *poisoned_annotations(facts)], strict=strict)
+    report = CheckReport(strict=strict)
+    asks_runtime = not ignored.issuperset((Kind.LOAD.value, Kind.SPEC.value))
+    with Runtime(load_settings(model, custom_ops)) as worker:
+        if asks_runtime:
+            worker.start_worker()
+        facts = analyze(model)
+        _check_what_is_stored(model, facts, report, ignored)
+        if set:
+            report.findings = _outside_dead_branches(report.findings, facts)
+        _check_what_is_computed(model, facts, dims, runtime, report, int32=int32)
+        if asks_runtime:
+            _withdraw_rewrite(report, check_loading(model, facts, worker, report))
+    report.findings = _by_kind(report.findings, ignored)
+    report.unproven = grouped(_by_kind(report.unproven, ignored), loosely=True)
+    report.warnings = grouped(_by_kind(report.warnings, ignored))
+    report.requirements = grouped(report.requirements)
+    return report
+
+
+def _check_what_is_stored(
+    model: ir.Model, facts: Analysis, report: CheckReport, ignored: set[str]
+) -> None:
+    """These are judged at every size."""
+    report.findings += sentinel_slices(facts)
+    report.findings += poisoned_annotations(facts)
     report.findings += cast_weights(model, facts)
-    if set:
-        report.findings = _outside_dead_branches(report.findings, facts)
+    report.warnings += shared_dim_names(model, facts)
+    report.warnings += weights_as_inputs(model)
+    report.warnings += source_paths(model)
+    if Kind.DUPLICATE_WEIGHTS.value not in ignored:  # the one check that reads weights
+        report.warnings += duplicate_weights(model)
+
+
+def _check_what_is_computed(
+    model: ir.Model,
+    facts: Analysis,
+    dims: DimSpecs,
+    target: Target | None,
+    report: CheckReport,
+    *,
+    int32: bool,
+) -> None:
+    """These are judged at the sizes that the user means."""
+    specs = parse_dims(dims)
+    ranges, given = effective_dims(model, specs), resolve_dims(model, specs)
     within = Analysis(model, ranges) if ranges else facts
-    if runtime is not None:
-        check_target(model, within, runtime, report)
-        int32 = int32 or runtime.int32
+    if target is not None:
+        check_target(model, within, target, report)
+        int32 = int32 or target.int32
     within = _as_named(within, ranges)
     check_overflows(within, ranges, report, int32=int32)
-    check_conflicts(within, ranges, report)
-    report.findings = _by_kind(report.findings, ignored)
-    report.unproven = _by_kind(report.unproven, ignored)
-    report.warnings = _by_kind(report.warnings, ignored)
-    return report
+    report.warnings += float16_hazards(model, within)
+    # An exporter stores "3 or more" for a dim whose limit nobody gave.
+    meant = {name: r for name, r in ranges.items() if name in given or r.high is not None}
+    check_conflicts(model, within, meant, report)
+    if text := unread_ranges(model):
+        message = f"PyTorch's ranges {text} match no input dims, and are not used"
+        report.unproven.append(Finding(Kind.SIZE_CONFLICT.value, MODEL, message, "Give --dim."))
+
+    # The contract is the model's own, whatever ranges it is checked in.
+    relations = {name: DimRange(equals=r.equals) for name, r in ranges.items() if r.equals}
+    if relations != ranges:
+        within = _as_named(Analysis(model, relations) if relations else facts, relations)
+    report.contract = contract_of(model, within)
 
 
 def _outside_dead_branches(findings: list[Finding], facts: Analysis) -> list[Finding]:
@@ -78,6 +146,16 @@ def _outside_dead_branches(findings: list[Finding], facts: Analysis) -> list[Fin
     live = {label(node) for graph in filter(facts.may_run, facts.graphs()) for node in graph}
     dead = {label(node) for graph in facts.graphs() for node in graph} - live
     return [finding for finding in findings if finding.node not in dead]
+
+
+def _withdraw_rewrite(report: CheckReport, refused: Sequence[ir.Node]) -> None:
+    """A true annotation does not mend a node that gets the wrong type."""
+    producers = (value.producer() for node in refused for value in node.inputs if value is not None)
+    feeding = {label(node) for node in (*refused, *producers) if node is not None}
+    for index, finding in enumerate(report.findings):
+        if finding.kind == Kind.POISONED_SHAPE.value and finding.node in feeding:
+            fix = "Make the node give what it is annotated with; the model does not load as it is."
+            report.findings[index] = replace(finding, fix=fix)
 
 
 def _as_named(facts: Analysis, ranges: Mapping[str, DimRange]) -> Analysis:

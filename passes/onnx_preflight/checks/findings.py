@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import onnx_ir as ir
@@ -13,11 +14,13 @@ from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
 
 RUN_REWRITE = "Run `onnx-preflight rewrite`."
+MODEL = "the model"  # in place of a node, for what is about none
 
 
 class Kind(enum.Enum):
     """What an entry of the report is about. `Finding.kind` holds the value."""
 
+    LOAD = "load"
     SLICE_SENTINEL = "slice-sentinel"
     AMBIGUOUS_SLICE = "ambiguous-slice"
     POISONED_SHAPE = "poisoned-shape"
@@ -26,11 +29,18 @@ class Kind(enum.Enum):
     CAST_WEIGHTS = "cast-weights"
     SIZE_CONFLICT = "size-conflict"
     TARGET = "target"
+    SPEC = "spec"
+    FLOAT16 = "float16"
+    SHARED_DIM_NAME = "shared-dim-name"
+    WEIGHTS_AS_INPUTS = "weights-as-inputs"
+    DUPLICATE_WEIGHTS = "duplicate-weights"
+    SOURCE_PATHS = "source-paths"
     REQUIREMENT = "requirement"  # no fault, and so not among the KINDS
 
 
 # The heading of each kind of fault, in the order of the report.
 KINDS = {
+    Kind.LOAD.value: "What ONNX Runtime does not load",
     Kind.SLICE_SENTINEL.value: "Slices that end or start at a huge number",
     Kind.AMBIGUOUS_SLICE.value: "Slices that runtimes read differently",
     Kind.POISONED_SHAPE.value: "Annotations that are not true",
@@ -39,18 +49,30 @@ KINDS = {
     Kind.CAST_WEIGHTS.value: "Weights that are cast at load",
     Kind.SIZE_CONFLICT.value: "Sizes that do not fit together",
     Kind.TARGET.value: "What the target refuses or gets wrong",
+    Kind.SPEC.value: "What the ONNX spec forbids",
+    Kind.FLOAT16.value: "Numbers that float16 cannot hold",
+    Kind.SHARED_DIM_NAME.value: "Dim names that unrelated axes share",
+    Kind.WEIGHTS_AS_INPUTS.value: "Weights that are listed as inputs",
+    Kind.DUPLICATE_WEIGHTS.value: "Weights that are stored twice",
+    Kind.SOURCE_PATHS.value: "Source paths in the metadata",
 }
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One problem. `dims` are sizes that show it, and are empty if any size does."""
+    """One problem.
+
+    Attributes:
+        dims: Sizes that show it. They are empty if any size does.
+        also: The other nodes that have the same problem.
+    """
 
     kind: str
     node: str
     message: str
     fix: str = ""
     dims: dict[str, int] = field(default_factory=dict)
+    also: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -63,6 +85,7 @@ class CheckReport:
         requirements: What the model asks of its inputs' sizes. These are no faults.
         warnings: Problems that are likely, but not certain.
         strict: Whether warnings fail the check.
+        contract: The input sizes that work, one rule to a line.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -70,6 +93,7 @@ class CheckReport:
     requirements: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     strict: bool = False
+    contract: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -85,6 +109,24 @@ def finding_at(
     node: ir.Node, kind: Kind, message: str, fix: str = "", dims: Mapping[str, int] | None = None
 ) -> Finding:
     return Finding(kind.value, label(node), message, fix, dict(dims or {}))
+
+
+def grouped(entries: Iterable[Finding], *, loosely: bool = False) -> list[Finding]:
+    """One entry for all that differ only in their node, as happens in every layer.
+
+    Args:
+        loosely: Also for those that differ in the numbers in the names of values.
+    """
+    groups: dict[tuple[str, str, str], list[Finding]] = {}
+    for entry in entries:
+        message = re.sub(r"(?<=[._])\d+", "", entry.message) if loosely else entry.message
+        groups.setdefault((entry.kind, message, entry.fix), []).append(entry)
+    merged = []
+    for first, *repeats in groups.values():
+        others = (name for entry in repeats for name in (entry.node, *entry.also))
+        also = [name for name in dict.fromkeys((*first.also, *others)) if name != first.node]
+        merged.append(replace(first, also=also))
+    return merged
 
 
 def pinned_sizes(ranges: Mapping[str, DimRange]) -> dict[str, int]:

@@ -25,7 +25,6 @@ from onnx_preflight.analysis import (
     show_integer,
     symbols_of,
 )
-from onnx_preflight.checks import trial_sizes
 from onnx_preflight.checks.findings import (
     CheckReport,
     Finding,
@@ -34,6 +33,7 @@ from onnx_preflight.checks.findings import (
     pinned_sizes,
     show_sizes,
 )
+from onnx_preflight.checks.sizes import trial_sizes
 from onnx_preflight.dims import INT32_MAX, DimRange
 from onnx_preflight.graph import is_op
 
@@ -89,11 +89,11 @@ def check_overflows(
                     report.unproven.append(finding_at(node, _KINDS[width], message))
             elif not doubtful:
                 continue
-            elif overflow := _find_overflow(node, width, doubtful, _ORDINARY_SIZE):
+            elif overflow := _find_overflow(node, facts, width, doubtful, _ORDINARY_SIZE):
                 if not _is_inherited(overflow, extremes):
                     overflows.append(overflow)
                 break  # what overflows int64 need not be reported for int32 too
-            elif entry := _unproven(node, width, doubtful):
+            elif entry := _unproven(node, facts, width, doubtful):
                 report.unproven.append(entry)
     report.findings += _findings(overflows, facts, ranges)
 
@@ -156,20 +156,31 @@ def _extreme_results(node: ir.Node, facts: Analysis, extremes: _Extremes) -> Seq
 
 
 def _find_overflow(
-    node: ir.Node, dtype: ir.DataType, results: Sequence[Int], unranged_size: int
+    node: ir.Node, facts: Analysis, dtype: ir.DataType, results: Sequence[Int], unranged_size: int
 ) -> _Overflow | None:
     """Try the corners of the ranges, and then lower the widest dim as far as it still overflows."""
+    # In a branch that sizes choose, only the sizes that take it count. Data may choose any branch.
+    guards = [
+        guard
+        for guard in map(facts.current, facts.call(node).frame.guards)
+        if all(symbol.origin is Origin.INPUT for symbol in symbols_of([guard]))
+    ]
 
     def largest(symbol: Symbol) -> int:
         return symbol.hi if symbol.hi < MAX_DIM else max(unranged_size, symbol.lo)
 
     def overflows(sizes: Mapping[str, int]) -> bool:
-        return _first_outside(results, dtype, sizes) is not None
+        is_reached = all(evaluate(guard, sizes) for guard in guards)
+        return is_reached and _first_outside(results, dtype, sizes) is not None
 
-    symbols = sorted(symbols_of(results), key=largest)
+    def ends_of(symbol: Symbol) -> list[int]:
+        ends = [largest(symbol), trial_sizes.span(symbol).start]
+        turns = (c + step for c in trial_sizes.constants_in(guards) for step in (-1, 0, 1))
+        return [*ends, *(size for size in sorted(set(turns)) if ends[1] < size < ends[0])]
+
+    symbols = sorted({s.name: s for s in symbols_of((*guards, *results))}.values(), key=largest)
     names = [symbol.name for symbol in symbols]
-    ends = [(largest(symbol), trial_sizes.span(symbol).start) for symbol in symbols]
-    corners = itertools.islice(itertools.product(*ends), _MAX_CORNERS)
+    corners = itertools.islice(itertools.product(*map(ends_of, symbols)), _MAX_CORNERS)
     sizes = next(filter(overflows, (dict(zip(names, corner)) for corner in corners)), None)
     if sizes is None:
         return None
@@ -197,12 +208,14 @@ def _is_inherited(overflow: _Overflow, extremes: _Extremes) -> bool:
     return _first_outside(operands, overflow.dtype, overflow.sizes) is not None
 
 
-def _unproven(node: ir.Node, dtype: ir.DataType, results: Sequence[Int]) -> Finding | None:
+def _unproven(
+    node: ir.Node, facts: Analysis, dtype: ir.DataType, results: Sequence[Int]
+) -> Finding | None:
     """For results that fit at every size tried, without a proof that they always do."""
     unbounded = [symbol.name for symbol in symbols_of(results) if symbol.hi >= MAX_DIM]
     if not unbounded:
         return finding_at(node, _KINDS[dtype], f"{results[0]} could not be proven to fit")
-    if _find_overflow(node, dtype, results, INT32_MAX // 2) is None:
+    if _find_overflow(node, facts, dtype, results, INT32_MAX // 2) is None:
         return None  # the dim itself would be about to overflow
     names = ", ".join(unbounded)
     message = f"{node.op_type} computes {results[0]}, which overflows if {names} grows enough"

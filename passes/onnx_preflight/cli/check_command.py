@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 NAME = "check"
 HELP = "report what will break in a model, and at which size"
 _SHOWN = 5  # entries of a group, without --verbose
+_CONTRACT_LINES = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_target(parser, "also report what will fail or be wrong there")
     parser.add_argument("--strict", action="store_true", help="let warnings fail the check too")
+    parser.add_argument(
+        "--custom-ops", action="append", metavar="LIBRARY", help="custom-op library (repeatable)"
+    )
     parser.add_argument("-v", "--verbose", action="store_true", help="list every entry")
 
 
@@ -49,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
         ignore=args.ignore or (),
         target=args.target,
         strict=args.strict,
+        custom_ops=args.custom_ops,
     )
     if isinstance(report, FolderReport):
         return folder_tables.print_check(report, args, details=lambda one: _print_report(one, True))
@@ -62,16 +67,32 @@ def run(args: argparse.Namespace) -> int:
 def _print_report(report: CheckReport, verbose: bool) -> None:
     from onnx_preflight.checks import KINDS
 
+    _print_contract(report.contract, verbose)
     for kind, group in groupby(report.findings, key=lambda finding: finding.kind):
         _print_group(f"{KINDS[kind]} [{kind}]", list(group), verbose)
     for kind, group in groupby(report.warnings, key=lambda warning: warning.kind):
         _print_group(f"Warning: {KINDS[kind]} [{kind}]", list(group), verbose)
-    _print_group("What the inputs must meet", report.requirements, verbose)
+    # The contract sums up the others.
+    uncertain = [entry for entry in report.requirements if entry.message.endswith("node runs")]
+    shown = report.requirements if verbose or not report.contract else uncertain
+    _print_group("What the inputs must meet", shown, verbose)
     _print_group("Neither shown nor excluded", report.unproven, verbose)
     summary = _counted(report.findings, "finding")
     if report.warnings:
         summary += f", {_counted(report.warnings, 'warning')}"
     output.say(summary)
+
+
+def _print_contract(lines: Sequence[str], verbose: bool) -> None:
+    if not lines:
+        return
+    output.say("Sizes that work")
+    shown = lines if verbose else lines[:_CONTRACT_LINES]
+    for line in shown:
+        output.say(line, indent=2, hang=2)
+    if len(shown) < len(lines):
+        output.say(f"and {len(lines) - len(shown):,} more; --verbose lists them", indent=2)
+    output.say()
 
 
 def _counted(entries: Sequence[Finding], noun: str) -> str:
@@ -81,14 +102,20 @@ def _counted(entries: Sequence[Finding], noun: str) -> str:
 
 
 def _print_group(title: str, entries: Sequence[Finding], verbose: bool) -> None:
+    from onnx_preflight.checks import grouped
+
     if not entries:
         return
     output.say(f"{title}: {len(entries):,}")
-    shown = entries if verbose else entries[:_SHOWN]
+    groups = entries if verbose else grouped(entries)
+    shown = groups if verbose else groups[:_SHOWN]
     for entry in shown:
-        output.say(f"{entry.node}: {entry.message}", indent=2, hang=2)
-    if len(shown) < len(entries):
-        output.say(f"and {len(entries) - len(shown):,} more; --verbose lists them", indent=2)
+        others = f" and {len(entry.also):,} more" if entry.also and not verbose else ""
+        output.say(f"{entry.node}{others}: {entry.message}", indent=2, hang=2)
+        if entry.also and verbose:
+            output.say(f"also {', '.join(entry.also)}", indent=4, hang=2)
+    if len(shown) < len(groups):
+        output.say(f"and {len(groups) - len(shown):,} more; --verbose lists them", indent=2)
     distinct_fixes = list(dict.fromkeys(entry.fix for entry in entries if entry.fix))
     for fix in distinct_fixes[:_SHOWN]:
         output.say(f"Fix: {fix}", indent=2, hang=5)

@@ -45,6 +45,11 @@ def say(text: str = "", indent: int = 0, hang: int = 0) -> None:
     _print_result("\n".join(lines) + "\n")
 
 
+def verbatim(text: str) -> None:
+    """Print a line that is meant to be copied, and so is never wrapped."""
+    _print_result(plain(text) + "\n")
+
+
 def table(
     rows: Sequence[Sequence[str]], *, right: Sequence[int] = (), indent: int = 2, wrap: bool = True
 ) -> None:

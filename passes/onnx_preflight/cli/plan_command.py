@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--fit", metavar="DIM", help="find the largest DIM within the budget")
     parser.add_argument(
-        "--measure", action="store_true", help="also run ONNX Runtime, and print its real peak"
+        "--measure", action="store_true", help="also run ONNX Runtime, and go by its real peak"
     )
     parser.add_argument(
         "--plot", metavar="FILE", help="draw memory over the node order, as .png, .svg or .pdf"
@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
         _print_runtime_parts(result)
         _print_peak(result)
         _print_growth(result)
+        _print_left_out(result)
         _print_unbounded(result)
         _print_budget(result, args.fit)
     if result.measure_error:
@@ -131,31 +132,43 @@ def _print_growth(plan: Plan) -> None:
     output.say("Growth of the live peak")
     for growth in plan.growth:
         bounds = plan.bounds[growth.dim]
-        is_linear = abs(growth.exponent - 1) < 0.1
-        law = "linear" if is_linear else f"as {growth.dim}^{growth.exponent:.1f}"
+        law = f"as {growth.dim}^{growth.exponent:.1f}, "
+        if growth.exponent < 1.1:  # below 1, most of the peak does not depend on this dim
+            law = "linear, " if growth.exponent > 0.9 else ""
         if not growth.bytes_per_unit:
             cost = "flat"
         elif bounds.rate:
-            cost = f"{law}, {show_bytes(growth.bytes_per_unit * bounds.rate)} per second"
+            cost = f"{law}{show_bytes(growth.bytes_per_unit * bounds.rate)} per second"
         else:
-            cost = f"{law}, {show_bytes(growth.bytes_per_unit)} per unit"
+            cost = f"{law}{show_bytes(growth.bytes_per_unit)} per unit"
         output.say(f"{growth.dim}: {cost}", indent=2, hang=2)
         there = f"{show_bytes(growth.ort_peak_bytes)} at {bounds.show(growth.other_size)}"
         output.say(f"ONNX Runtime needs {there}", indent=4, hang=2)
+
+
+def _print_left_out(plan: Plan) -> None:
+    if plan.unmodelled_ops or plan.failing_branches:
+        output.say()
+    if plan.unmodelled_ops:
+        advice = "" if plan.measured_bytes else "; --measure includes it"
+        ops = ", ".join(plan.unmodelled_ops)
+        output.say(f"The estimate leaves out the scratch memory of {ops}{advice}.")
+    for reason in plan.failing_branches[:_SHOWN]:
+        output.say(f"A branch cannot run at these sizes, and is left out: {reason}.")
 
 
 def _print_unbounded(plan: Plan) -> None:
     if not plan.unbounded:
         return
     output.say()
-    output.say("Unbounded, so the figures above are lower limits")
+    output.say("Unbounded, so the figures above are lower limits. Give your own bounds, as in:")
     for name in plan.unbounded[:_SHOWN]:
         if name in plan.opaque:
-            what, bound = "a value of unknown size", "BYTES"
+            what, bound = "the bytes of {}, whose shape is unknown", 1_000_000
         else:
-            what, bound = "a length that depends on data", "HIGH"
-        option = shlex.quote(f"{name}=..{bound}")
-        output.say(f"{what}: add --dim {option}", indent=2, hang=2)
+            what, bound = "{}, which depends on data", 1000
+        output.verbatim(f"  --dim {shlex.quote(f'{name}=..{bound}')}")
+        output.say(f"for {what.format(plan.sources[name])}", indent=4)
     if len(plan.unbounded) > _SHOWN:
         output.say(f"and {len(plan.unbounded) - _SHOWN:,} more; --json lists them", indent=2)
 
@@ -165,7 +178,8 @@ def _print_budget(plan: Plan, fit: str | None) -> None:
         return
     output.say()
     budget = show_bytes(plan.budget_bytes)
-    spare = plan.budget_bytes - plan.ort_peak_bytes
+    spare = plan.budget_bytes - plan.peak_bytes
+    measured = ", as measured" if plan.measured_bytes else ""
     if plan.within_budget and fit is not None:
         [(name, size)] = plan.fit.items()  # `fit` may be another spelling of this name
         capped = ", its upper bound" if size == plan.bounds[name].high else ""
@@ -175,12 +189,14 @@ def _print_budget(plan: Plan, fit: str | None) -> None:
     elif spare >= 0:
         output.say(f"The budget of {budget} cannot pass while anything is unbounded.")
     else:
-        output.say(f"Over the budget of {budget} by {show_bytes(-spare)}.")
+        output.say(f"Over the budget of {budget} by {show_bytes(-spare)}{measured}.")
         if advice := _way_into_budget(plan, plan.budget_bytes, fit):
             output.say(advice)
 
 
 def _way_into_budget(plan: Plan, budget_bytes: int, fit: str | None) -> str | None:
+    if plan.ort_peak_bytes <= budget_bytes:
+        return "The estimate is too low for this model; lower a dim, and measure again."
     if plan.fit:
         choices = [f"{name} to {plan.show(name, size)}" for name, size in plan.fit.items()]
         return f"Lower {', or '.join(choices)}."

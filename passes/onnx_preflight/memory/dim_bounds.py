@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -17,6 +18,7 @@ from onnx_preflight.dims import (
     parse_dims,
     stored_besides,
     stored_dims,
+    unread_ranges,
 )
 from onnx_preflight.errors import InputError
 
@@ -53,7 +55,7 @@ def resolve_bounds(model: ir.Model, facts: Analysis, specs: DimSpecs, fit: str |
     bounded = {name for name, limits in ranges.items() if limits.high is not None}
     if fit is not None:  # the budget bounds it
         bounded |= {fit, equal_dim(facts, fit) or fit}
-    _require_bounds(list(facts.input_dims), bounded, facts)
+    _require_bounds(model, bounded, facts)
     return DimBounds(ranges, fit)
 
 
@@ -79,13 +81,15 @@ def _dynamic_dim(model: ir.Model, written: str) -> str:
     return dim
 
 
-def _require_bounds(inputs: list[str], bounded: set[str], facts: Analysis) -> None:
+def _require_bounds(model: ir.Model, bounded: set[str], facts: Analysis) -> None:
+    inputs = list(facts.input_dims)
     missing = [n for n in inputs if n not in bounded and not follows_other_dims(facts, n)]
     if not missing:
         return
-    advice = f"add --dim {missing[0]}=SIZE or --dim {missing[0]}=..HIGH"
-    if len(missing) > 1:
-        advice += ", and likewise for the rest"
+    flags = " ".join(f"--dim {shlex.quote(f'{name}=..16')}" for name in missing)
+    advice = f"add {flags} with your own limits in place of 16"
+    if unread_ranges(model):
+        advice += ", since the ranges that PyTorch stored match no input dims"
     raise InputError(
         f"no upper bound for {', '.join(missing)}; {advice}. "
         f"The model's dims are {', '.join(inputs)}"

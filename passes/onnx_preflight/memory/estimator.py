@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
@@ -11,15 +11,17 @@ from onnx_preflight.analysis import MAX_DIM, Analysis, Direction, evaluate, find
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
 from onnx_preflight.memory.bisection import largest_within
+from onnx_preflight.memory.branch_limits import BranchLimits, failing_branches
 from onnx_preflight.memory.dim_bounds import equal_dim, follows_other_dims
 from onnx_preflight.memory.lifetimes import Timeline
 from onnx_preflight.memory.offsets import Request, assign_offsets
-from onnx_preflight.memory.ort import Session
+from onnx_preflight.memory.ort import Session, unmodelled_ops
 from onnx_preflight.memory.program import Tensor, build_program
 from onnx_preflight.memory.report import Growth, LiveTensor, Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes, Unbounded
 
 _LARGEST_TENSORS = 5
+_SOURCES = 16  # unbounded names whose node is looked up
 _LEADING_DIMS = 8  # each costs a few more passes over the model
 
 
@@ -29,20 +31,38 @@ class Estimator:
         program = build_program(model, facts)
         self._timeline = Timeline(program)  # before the session rewrites the program
         self._session = Session(program)
+        self._branches = BranchLimits(facts)
+        self._unmodelled_ops = unmodelled_ops(program)
 
-    def at(self, dims: Mapping[str, int], floors: Mapping[str, int]) -> TensorSizes:
-        """These sizes, or the nearest below that run, lowering only the dims in `floors`."""
+    def at(
+        self, dims: Mapping[str, int], floors: Mapping[str, int], varied: Collection[str] = ()
+    ) -> TensorSizes:
+        """These sizes, or the nearest below that run, lowering only the dims in `floors`.
+
+        Every branch must accept the size of a `varied` dim, if it can.
+        """
         wanted = dict(dims)
         for name, dim in self._facts.input_dims.items():
             _, most = self._facts.range(dim)
             if name in floors and most is not None and floors[name] <= most < wanted[name]:
                 wanted[name] = most
-        for name, dim in self._facts.input_dims.items():  # those that follow from the others
-            if name not in wanted and all(symbol.name in wanted for symbol in symbols_of([dim])):
-                wanted[name] = evaluate(dim, wanted)
         free = {n: range(min(floor, wanted[n]), wanted[n] + 1) for n, floor in floors.items()}
-        lowered = find_sizes(self._facts.requirements, wanted, free, Direction.DOWN)
-        return TensorSizes(self._facts, lowered or wanted)
+        derived = {
+            name: dim
+            for name, dim in self._facts.input_dims.items()
+            if name not in wanted and all(symbol.name in wanted for symbol in symbols_of([dim]))
+        }
+        for name, dim in derived.items():  # they go down with the dims that they follow from
+            wanted[name] = evaluate(dim, wanted)
+            high = self._bounds.get(name, DimRange()).high
+            free[name] = range(MAX_DIM + 1 if high is None else high + 1)
+        always = self._facts.requirements
+        in_branches = self._branches.on({*varied, *self._branches.private_dims})
+        lowered = find_sizes([*always, *in_branches], wanted, free, Direction.DOWN)
+        if lowered is None and in_branches:
+            lowered = find_sizes(always, wanted, free, Direction.DOWN)
+        sizes = lowered or wanted
+        return TensorSizes(self._facts, sizes | {n: evaluate(x, sizes) for n, x in derived.items()})
 
     def report(self, sizes: TensorSizes) -> Plan:
         buffers = self._timeline.buffer_bytes(sizes)
@@ -68,6 +88,9 @@ class Estimator:
             peak_tensors=[_live_tensor(b.tensor, buffers[b], sizes) for b in largest],
             growth=[found for found in growth if found],
             curve=curve,
+            unmodelled_ops=self._unmodelled_ops,
+            failing_branches=failing_branches(sizes.concrete) if self._branches.exist else [],
+            sources={name: _source_of(name, sizes) for name in list(sizes.unbounded)[:_SOURCES]},
         )
 
     def leading_dims(self, sizes: TensorSizes) -> list[str]:
@@ -108,7 +131,8 @@ class Estimator:
         """With one dim changed, and with it the dims that the model ties to it."""
         independent = {n: s for n, s in dims.items() if not follows_other_dims(self._facts, n)}
         changed = (equal_dim(self._facts, name) or name, name)
-        return self.at(independent | dict.fromkeys(changed, size), dict.fromkeys(changed, floor))
+        wanted = independent | dict.fromkeys(changed, size)
+        return self.at(wanted, dict.fromkeys(changed, floor), varied=changed)
 
     def _growth(self, name: str, sizes: TensorSizes, live_peak: int) -> Growth | None:
         """The trend towards half the size, or else towards double, if the model runs there."""
@@ -121,6 +145,8 @@ class Estimator:
             if other_size == size or other.failure():
                 continue
             other_peak = max(self._timeline.curve(self._timeline.buffer_bytes(other)))
+            if (other_peak - live_peak) * (other_size - size) < 0:
+                continue  # other nodes run there, so it shows no trend
             exponent = 0.0
             if other_peak and live_peak:
                 exponent = math.log(other_peak / live_peak, other_size / size)
@@ -132,6 +158,19 @@ class Estimator:
                 ort_peak_bytes=self._session.memory(other).peak_bytes,
             )
         return None
+
+
+def _source_of(name: str, sizes: TensorSizes) -> str:
+    """Where a size that needs a bound first shows."""
+    for visit in sizes.concrete.visits:
+        node = visit.node
+        for value in node.outputs:
+            for axis, dim in enumerate(sizes.concrete[value].dims or ()):
+                if any(symbol.name == name for symbol in symbols_of([dim])):
+                    return f"axis {axis} of the result of {node.op_type} {label(node)}"
+            if value.name == name:
+                return f"the result of {node.op_type} {label(node)}"
+    return name
 
 
 def _live_tensor(tensor: Tensor, size: int, sizes: TensorSizes) -> LiveTensor:

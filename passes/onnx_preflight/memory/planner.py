@@ -17,6 +17,9 @@ from onnx_preflight.memory.report import Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 from onnx_preflight.units import parse_bytes
 
+_REFITS = 3  # further measurements, where a fitted size is measured to be over the budget
+_REFIT_MARGIN = 0.95
+
 
 def plan(
     model: ModelSource,
@@ -34,9 +37,9 @@ def plan(
         model: A path, an `ir.Model` or a `ModelProto`. It is not changed.
         dims: Pins and ranges, which override those stored in the model.
         set: Values that take the place of inputs, such as `{"sr": 16000}`.
-        budget: Bytes, or text such as `256MiB`, to compare `ort_peak_bytes` with.
+        budget: Bytes, or text such as `256MiB`, to compare the peak with.
         fit: A dim to make as large as the budget and its range allow. The plan is for that size.
-        measure: Also run ONNX Runtime in a worker process, for `measured_bytes`.
+        measure: Also run ONNX Runtime in a worker process, and judge the budget by that.
         plot: An image file in which to draw memory over the node order. Needs matplotlib.
 
     Raises:
@@ -61,6 +64,17 @@ def plan(
         result = _plan_at_bounds(estimator, ranges, limit)
     if measure:
         result = _measured(result, model, dim_names(loaded))
+        for _ in range(_REFITS):
+            if fit is None or limit is None or result.peak_bytes <= limit or not result.fit:
+                break
+            # The estimate was too low by this ratio, so fit it to a budget as much lower.
+            lower = int(result.ort_peak_bytes * limit / result.peak_bytes * _REFIT_MARGIN)
+            refitted = _plan_to_fit(estimator, ranges, fit, lower)
+            refitted = dataclasses.replace(refitted, budget_bytes=limit)
+            result = _measured(refitted, model, dim_names(loaded))
+        if fit is not None:
+            fitted = {fit: result.sizes[fit]} if result.within_budget else {}
+            result = dataclasses.replace(result, fit=fitted)
     if plot is not None:
         draw_chart(result, plot)
     return result

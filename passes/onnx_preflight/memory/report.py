@@ -53,6 +53,9 @@ class Plan:
         bounds: The ranges given. `sizes` is below one where the model rejects its upper end.
         curve: The live bytes at each node.
         measure_error: Why there is no `measured_bytes`, although it was asked for.
+        unmodelled_ops: The ops whose scratch memory the estimate leaves out.
+        failing_branches: Why a branch cannot run at `sizes`, for each that is thus left out.
+        sources: The node that each of the first `unbounded` names comes from.
     """
 
     live_peak_bytes: int
@@ -71,13 +74,21 @@ class Plan:
     budget_bytes: int | None = None
     measured_bytes: int | None = None
     measure_error: str | None = None
+    unmodelled_ops: list[str] = field(default_factory=list)
+    failing_branches: list[str] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def peak_bytes(self) -> int:
+        """What the budget is held against: the measurement if there is one, else the estimate."""
+        return self.ort_peak_bytes if self.measured_bytes is None else self.measured_bytes
 
     @property
     def within_budget(self) -> bool | None:
         """None without a budget. Never true while anything is unbounded."""
         if self.budget_bytes is None:
             return None
-        return not self.unbounded and self.ort_peak_bytes <= self.budget_bytes
+        return not self.unbounded and self.peak_bytes <= self.budget_bytes
 
     def show(self, dim: str, size: int) -> str:
         """A size of a dim, also as a duration if the dim was given a rate."""

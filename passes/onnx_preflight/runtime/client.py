@@ -89,6 +89,11 @@ class Runtime:
         """Number a .ort file's nodes. A random op with no seed uses `seed` plus its number."""
         return dict(self._ask("node_numbers", (str(path),), _LOAD_SECONDS))
 
+    def spec_error(self, path: Path) -> str | None:
+        """The first thing that ONNX's checker and its strict inference object to."""
+        error: str | None = self._ask("spec_error", (str(path),), self._load_limit)
+        return error
+
     def start_worker(self) -> None:
         """Start it ahead of the first request, so that its imports overlap with our own work."""
         self._running_worker()

@@ -85,6 +85,15 @@ class Worker:
         nodes = map(graph.Nodes, range(graph.NodesLength()))
         return {node.Outputs(0).decode(): node.Index() for node in nodes if node.OutputsLength()}
 
+    def spec_error(self, source: str) -> str | None:
+        import onnx  # few requests need it, and it is slow to import
+
+        try:
+            onnx.checker.check_model(source, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            return str(error)
+        return None
+
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         feed = {name: _wrap(v) if isinstance(v, tuple) else v for name, v in feed.items()}
         outputs = self._session.get_outputs()

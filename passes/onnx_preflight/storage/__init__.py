@@ -1,9 +1,10 @@
 """Reading and writing model files, in flat memory and without ever losing one.
 
-Imports run down this list: `writing`, `reading`, `conversion`, `tensors`, `protos`.
+Imports run down this list: `writing`, `reading`, `outline`, `conversion`, `tensors`, `protos`.
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
+from onnx_preflight.storage.outline import outline
 from onnx_preflight.storage.protos import is_map_or_opaque
 from onnx_preflight.storage.reading import (
     TEXT_SUFFIXES,
@@ -65,6 +66,7 @@ __all__ = [
     "is_usual_for",
     "load",
     "load_with_size",
+    "outline",
     "prefer_external_data",
     "save",
     "staged",

@@ -4,6 +4,7 @@ The graph is rewritten as its optimizer would, ordered and given buffers as its 
 and then played against models of its arena and of the C allocator.
 """
 
+from onnx_preflight.memory.ort.kernels import unmodelled_ops
 from onnx_preflight.memory.ort.session import OrtMemory, Session
 
-__all__ = ["OrtMemory", "Session"]
+__all__ = ["OrtMemory", "Session", "unmodelled_ops"]

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 import onnx_ir as ir
 
-from onnx_preflight.memory.program import Step, Tensor
+from onnx_preflight.memory.program import Block, Step, Tensor
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 
 # The input that a kernel may overwrite with its result. Binary arithmetic never does.
@@ -46,6 +46,23 @@ _RESULT_COPIES = {
 }
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4, "DynamicQuantizeLSTM": 4}
 _FLOAT = 4  # bytes
+# Standard ops whose kernels take working memory that grows with their input, and is left out here.
+_UNMODELLED = frozenset(
+    {"TopK", "Unique", "NonMaxSuppression", "DFT", "STFT", "Det", "Multinomial", "RoiAlign"}
+    | {"ScatterND", "GatherND", "DeformConv", "TfIdfVectorizer", "ImageDecoder", "Scan"}
+    | {"SoftmaxCrossEntropyLoss", "MeanVarianceNormalization", "SequenceMap"}
+)
+
+
+def unmodelled_ops(program: Block) -> list[str]:
+    """The ops whose scratch memory is not in the estimate. Of other domains, few are known."""
+    found = set()
+    for step in (step for block in program.walk() for step in block.steps):
+        op = _kernel(step)
+        is_known = op in _PACKED or op in _RESULT_COPIES or "Attention" in op or "Conv" in op
+        if step.op in _UNMODELLED or (step.node.domain and not is_known):
+            found.add(step.op)
+    return sorted(found)
 
 
 def packed_weights(step: Step) -> list[Tensor]:

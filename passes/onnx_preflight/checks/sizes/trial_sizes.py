@@ -16,7 +16,7 @@ _LONGEST = 2**24  # for a dim with no range
 _SMALLEST = 70  # so many sizes in a row show each remainder of a stride up to 64
 _ROUND_SIZES = (*(2**power for power in range(25)), 1000)
 _MAX_VARIED = 8  # dims of one requirement
-_RESTING_SIZES = (2, 64)  # not 1, which broadcasts
+RESTING_SIZES = (2, 64)  # not 1, which broadcasts
 
 
 def span(symbol: Symbol) -> range:
@@ -52,17 +52,17 @@ def assignments(symbols: Sequence[Symbol], expressions: Sequence[Int]) -> Iterat
     """Sizes for some dims: all alike, and then one varied while the others stay put."""
     if not symbols:
         yield {}
-    varied = {symbol: candidates(symbol, expressions) for symbol in _some_of(symbols)}
+    varied = {symbol: candidates(symbol, expressions) for symbol in some_of(symbols)}
     for size in sorted({size for sizes in varied.values() for size in sizes}):
         yield alike(symbols, size)
     if len(symbols) > 1:
-        for others in _RESTING_SIZES:
+        for others in RESTING_SIZES:
             resting = alike(symbols, others)
             for symbol, sizes in varied.items():
                 yield from (resting | {symbol.name: size} for size in sizes)
 
 
-def _some_of(symbols: Sequence[Symbol]) -> Sequence[Symbol]:
+def some_of(symbols: Sequence[Symbol]) -> Sequence[Symbol]:
     """Few enough dims to vary each in turn, spread over all."""
     return symbols[:: len(symbols) // (_MAX_VARIED + 1) + 1]
 

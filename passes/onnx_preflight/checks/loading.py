@@ -1,0 +1,263 @@
+"""Whether a model loads, by asking ONNX Runtime and ONNX's checker about its outline.
+
+Each stops at the first fault. So the node at fault is taken out, with inputs in place of its
+results, and the rest is asked about again.
+"""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis, annotated_values, fault
+from onnx_preflight.checks.findings import MODEL, CheckReport, Finding, Kind, finding_at
+from onnx_preflight.graph import all_nodes, label, nested_graphs, subgraphs
+from onnx_preflight.runtime import (
+    FailureKind,
+    Libraries,
+    Mode,
+    RunError,
+    Runtime,
+    Settings,
+    using_scratch,
+)
+from onnx_preflight.storage import outline
+
+_MAX_FAULTS = 8
+_KEPT_ELEMENTS = 1024  # a tensor up to this size may be a shape, a bound or a scale
+_MEMORY_LIMIT = 2**30  # a load that takes more is folding huge constants
+_SECONDS, _SECONDS_PER_NODE = 4.0, 0.004
+_RUNTIME_DOMAINS = ("ai.onnx", "com.microsoft")
+_TAG = re.compile(r"node#(\d+)#")
+_CHECKER_CLUTTER = re.compile(r"\[\w+Error\] |Inference error\(s\): |\(op_type:[^)]*\): ")
+_UNREGISTERED = re.compile(r"(\S*):(\S+)\(-?\d+\) is not a registered function/op")
+
+
+def load_settings(model: ir.Model, custom_ops: Libraries) -> Settings:
+    seconds = _SECONDS + _SECONDS_PER_NODE * sum(1 for _ in all_nodes(model))
+    return Settings(custom_ops=custom_ops, time_limit=seconds, memory_limit=_MEMORY_LIMIT)
+
+
+def check_loading(
+    model: ir.Model, facts: Analysis, runtime: Runtime, report: CheckReport
+) -> list[ir.Node]:
+    """Report what does not load, and return the nodes that are refused even unoptimized."""
+    loader = _Loader(model, facts, runtime, report)
+    try:
+        if loader.ask_runtime():
+            loader.ask_checker()
+    except RunError as error:
+        message = f"whether it loads was not settled, since the trial was stopped: {error}"
+        report.unproven.append(Finding(Kind.LOAD.value, MODEL, message))
+    except ir.serde.SerdeError as error:
+        message = f"it cannot be written as ONNX: {error.__cause__ or error}"
+        report.findings.append(Finding(Kind.LOAD.value, MODEL, message))
+    return loader.refused
+
+
+class _Loader:
+    """The outline of one model, less the nodes that have been dealt with."""
+
+    def __init__(
+        self, model: ir.Model, facts: Analysis, runtime: Runtime, report: CheckReport
+    ) -> None:
+        self.refused: list[ir.Node] = []
+        self._model, self._facts, self._runtime, self._report = model, facts, runtime, report
+        self._nodes = list(all_nodes(model))
+        # Messages name a node by a tag. Namesakes share one, since the runtime refuses them.
+        self._tags: dict[ir.Node, str] = {}
+        first: dict[object, int] = {}
+        for index, node in enumerate(self._nodes):
+            key = (node.graph, node.name) if node.name else node
+            self._tags[node] = f"node#{first.setdefault(key, index)}#"
+        # These are findings already, and would hide the faults behind them.
+        self._untrue = {value for value in annotated_values(facts) if fault(value, facts)}
+        self._kept = list(model.graph)
+
+    def ask_runtime(self) -> bool:
+        """Returns whether what is left of the model loads."""
+        for _ in range(_MAX_FAULTS):
+            error = self._load_error(self._kept, Mode.OPTIMIZED)
+            if error is None:
+                return True
+            plain_error = self._load_error(self._kept, Mode.PLAIN)
+            mode = Mode.OPTIMIZED if plain_error is None else Mode.PLAIN
+            error = plain_error or error
+            if custom := self._custom_ops(error):
+                self._take_out(custom)
+                continue
+            node = self._named_in(error) or self._first_refused(mode)
+            if node is None:
+                message = f"ONNX Runtime refuses it: {self._readable(error)}"
+                self._report.findings.append(Finding(Kind.LOAD.value, MODEL, message))
+                return False
+            self._take_out(self._refusal(node, error, mode))
+        return False
+
+    def ask_checker(self) -> None:
+        """What the runtime lets pass, but the spec does not."""
+        for _ in range(_MAX_FAULTS):
+            error = self._runtime.spec_error(self._write(self._kept, annotated=False))
+            node = None if error is None else self._named_in(error)
+            if error is None or node is None:
+                return
+            alike = self._alike(node)
+            if "No Op registered" in error:  # one of the runtime's own, in the standard domain
+                alike = [n for n in self._nodes if n.op_identifier() == node.op_identifier()]
+            else:
+                reason = self._readable(_CHECKER_CLUTTER.sub("", error.partition("\n")[0]))
+                message = f"ONNX Runtime loads it, but ONNX's checker says: {reason}"
+                found = finding_at(node, Kind.SPEC, message, "Other runtimes may refuse it.")
+                self._report.warnings.append(found)
+            self._take_out(alike)
+
+    def _refusal(self, node: ir.Node, error: str, mode: Mode) -> list[ir.Node]:
+        """Report a node, and return it with those that would fail in the same way."""
+        types = [self._facts[value].dtype for value in node.inputs if value is not None]
+        shown = ", ".join("?" if dtype is None else dtype.name.lower() for dtype in types)
+        call, reason = f"{node.op_type}({shown})", self._readable(error)
+        if mode is Mode.OPTIMIZED:
+            message = f"{call} loads only with optimizations off: {reason}"
+            fix = "Set graph_optimization_level to ORT_DISABLE_ALL, or export these ops otherwise."
+        elif "Could not find an implementation" in error:
+            message = f"ONNX Runtime has no CPU kernel for {call}"
+            fix = "Export this op in a type that has a kernel, such as float."
+        else:
+            message = f"ONNX Runtime refuses {call}: {reason}"
+            fix = "Mend the node in the exporter or converter that made it."
+        is_about_types = "Could not find an implementation" in error or "Type Error" in error
+        alike = self._alike(node) if is_about_types else [node]
+        finding = finding_at(node, Kind.LOAD, message, fix)
+        finding.also.extend(label(other) for other in alike if other is not node)
+        self._report.findings.append(finding)
+        if mode is Mode.PLAIN:
+            self.refused += alike
+        return alike
+
+    def _alike(self, node: ir.Node) -> list[ir.Node]:
+        def signature(each: ir.Node) -> tuple[object, ...]:
+            return tuple(self._facts[value].dtype for value in (*each.inputs, *each.outputs))
+
+        same_op = [other for other in self._nodes if other.op_identifier() == node.op_identifier()]
+        wanted = signature(node)
+        return [node] if None in wanted else [n for n in same_op if signature(n) == wanted]
+
+    def _custom_ops(self, error: str) -> list[ir.Node]:
+        """The nodes of a domain that needs a library. That is no fault of the model."""
+        match = _UNREGISTERED.search(error)
+        if match is None or not match[1] or match[1].startswith(_RUNTIME_DOMAINS):
+            return []
+        functions = self._model.functions
+        nodes = [
+            n for n in self._nodes if n.domain == match[1] and n.op_identifier() not in functions
+        ]
+        if nodes:
+            ops = ", ".join(dict.fromkeys(node.op_type for node in nodes))
+            message = f"it loads only with a library for {match[1]} ({ops})"
+            fix = "Give the library with --custom-ops."
+            self._report.unproven.append(finding_at(nodes[0], Kind.LOAD, message, fix))
+        return nodes
+
+    def _named_in(self, error: str) -> ir.Node | None:
+        """The innermost node that a message names."""
+        if match := _UNREGISTERED.search(error):
+            return next((n for n in self._nodes if (n.domain, n.op_type) == match.groups()), None)
+        named = [self._nodes[int(number)] for number in _TAG.findall(error)]
+        inner = [node for node in named if not subgraphs(node)]
+        return next(iter(inner or named[::-1]), None)
+
+    def _first_refused(self, mode: Mode) -> ir.Node | None:
+        """The node that ends the shortest start of the graph to fail. None if no node is needed."""
+        count = bisect.bisect_left(
+            range(len(self._kept)),
+            True,
+            key=lambda count: self._load_error(self._kept[:count], mode) is not None,
+        )
+        return self._kept[count - 1] if count else None
+
+    def _readable(self, error: str) -> str:
+        text = _TAG.sub(lambda match: label(self._nodes[int(match[1])]), " ".join(error.split()))
+        return text.removeprefix("Exception during initialization: ").rstrip(".")
+
+    def _take_out(self, nodes: Sequence[ir.Node]) -> None:
+        """Drop the main graph's nodes that are or hold these, and what needs an untyped result."""
+        gone = set(nodes)
+        untyped: set[ir.Value | None] = set()
+        kept = []
+        for node in self._kept:
+            inside = _nodes_within(node, self._model)
+            is_cut_off = any(value in untyped for each in inside for value in each.inputs)
+            if is_cut_off or not gone.isdisjoint(inside):
+                untyped.update(value for value in node.outputs if self._type_of(value) is None)
+            else:
+                kept.append(node)
+        self._kept = kept
+
+    def _type_of(self, value: ir.Value) -> ir.DataType | None:
+        fact = self._facts[value]
+        is_tensor = fact.container is None and isinstance(value.type, ir.TensorType | None)
+        return (fact.dtype or value.dtype or None) if is_tensor else None
+
+    def _load_error(self, nodes: Sequence[ir.Node], mode: Mode) -> str | None:
+        try:
+            self._runtime.load(self._write(nodes, annotated=True), mode)
+        except RunError as error:
+            if error.kind.is_limit:
+                raise
+            return f"it crashes: {error}" if error.kind is FailureKind.CRASH else str(error)
+        return None
+
+    def _write(self, nodes: Sequence[ir.Node], *, annotated: bool) -> Path:
+        graph, present = self._model.graph, set(nodes)
+        is_whole = len(nodes) == len(graph)
+        outputs = list(graph.outputs) if is_whole else _loose_ends(nodes, present)
+        proto = outline(
+            self._model,
+            nodes,
+            outputs or graph.inputs[:1],
+            keeps_data=lambda tensor: tensor.size <= _KEPT_ELEMENTS,
+            keeps_annotation=lambda value: annotated and value not in self._untrue,
+            node_name=self._tags.__getitem__,
+        )
+        if not annotated:  # the checker wants a shape on each port, which runtimes do without
+            proto.graph.ClearField("output")
+        missing = () if is_whole else (v for n in graph if n not in present for v in n.outputs)
+        for value in missing:
+            if value.name and (dtype := self._type_of(value)):
+                dims = self._facts[value].dims
+                shape = dims and [dim if isinstance(dim, int) else None for dim in dims]
+                proto.graph.input.append(
+                    onnx.helper.make_tensor_value_info(value.name, dtype, shape)
+                )
+        path = self._runtime.scratch / "outline.onnx"
+        with using_scratch():
+            path.write_bytes(proto.SerializeToString())
+        return path
+
+
+def _loose_ends(nodes: Sequence[ir.Node], present: set[ir.Node]) -> list[ir.Value]:
+    """The results that nothing among these nodes reads, or that the whole model returns."""
+    return [
+        value
+        for node in nodes
+        for value in node.outputs
+        if value.name and (value.is_graph_output() or present.isdisjoint(value.consumers()))
+    ]
+
+
+def _nodes_within(node: ir.Node, model: ir.Model) -> set[ir.Node]:
+    """A node, with those in its subgraphs and in the functions that they call."""
+    found, pending = {node}, [node]
+    while pending:
+        outer = pending.pop()
+        function = model.functions.get(outer.op_identifier())
+        for root in (*subgraphs(outer), *([function.graph] if function is not None else [])):
+            inner = {each for graph in nested_graphs(root) for each in graph} - found
+            found |= inner
+            pending += inner
+    return found

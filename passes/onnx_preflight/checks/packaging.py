@@ -1,0 +1,156 @@
+"""What an exporter left in a model that works, but should not ship so."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis, Origin, distinct_requirements, symbols_of
+from onnx_preflight.checks.findings import MODEL, Finding, Kind
+from onnx_preflight.dims import InputAxis
+from onnx_preflight.graph import all_graphs, is_op, label, stored_tensor
+from onnx_preflight.storage import equal_tensors, is_transpose_of
+from onnx_preflight.units import show_bytes
+
+_LEAST_WEIGHT = 1024  # bytes; exporters repeat smaller constants freely
+_MAX_TRANSPOSE_PAIRS = 256
+_SEARCHED = 4096  # characters of each text
+_LAYER_NUMBER = re.compile(r"(?<=[._])\d+(?=[._])")
+_SOURCE_PATH = re.compile(
+    r"(?<![\w:/.\\-])(?:[A-Za-z]:[\\/]|/)(?:[\w.+@-]+[\\/])+[\w.+-]+\.(?:py|ipynb)\b"
+    r"|(?<![\w:/.\\-])(?:/home/|/Users/|[A-Za-z]:\\Users\\)[\w.+@/\\-]+"
+)
+
+
+def shared_dim_names(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
+    """Axes with one name that no chain of nodes holds against each other."""
+    leaders = {name: name for name in facts.input_dims}
+
+    def leader(name: str) -> str:
+        while leaders.setdefault(name, name) != name:
+            leaders[name] = leaders[leaders[name]]
+            name = leaders[name]
+        return name
+
+    related = [(r.left, r.right) for r in distinct_requirements(facts.requirements)]
+    groups = [[s.name for s in symbols_of(sides) if s.origin is Origin.INPUT] for sides in related]
+    groups += [[name, *(s.name for s in symbols_of([x]))] for name, x in facts.input_dims.items()]
+    for group in groups:
+        for a, b in itertools.pairwise(group):
+            leaders[leader(a)] = leader(b)
+
+    inputs = {value.name: value for value in model.graph.inputs}
+    by_name: dict[str, dict[str, InputAxis]] = {}
+    for axis in facts.input_axes:
+        if axis.declared is not None and axis.default is None and _is_data(inputs[axis.input]):
+            by_name.setdefault(axis.declared, {}).setdefault(leader(axis.dim), axis)
+    for name, unrelated in by_name.items():
+        first, *others = unrelated.values()
+        second = next(
+            (a for a in others if _may_differ(inputs[first.input], inputs[a.input])), None
+        )
+        if second is not None:
+            yield Finding(
+                Kind.SHARED_DIM_NAME.value,
+                first.input,
+                f"{first.label} and {second.label} are both named {name}, but no node needs them "
+                "to be equal; where they differ, ONNX Runtime can reuse a buffer of the wrong size",
+                "If their sizes can differ, export them with names of their own.",
+            )
+
+
+def _may_differ(a: ir.Value, b: ir.Value) -> bool:
+    """Not the caches of two layers, nor inputs that only different branches read."""
+    unnumbered = {_LAYER_NUMBER.sub("", str(value.name)) for value in (a, b)}
+    if a is not b and len(unnumbered) == 1 and a.shape == b.shape:
+        return False
+    readers = [{use.node.graph for use in value.uses()} for value in (a, b)]
+    return a.graph in readers[0] | readers[1] or not readers[0].isdisjoint(readers[1])
+
+
+def _is_data(value: ir.Value) -> bool:
+    """Not an input that goes unread, nor a vector such as the lengths of a batch's rows."""
+    is_integer_vector = (
+        value.dtype is not None and value.dtype.is_integer() and len(value.shape or ()) == 1
+    )
+    return bool(value.uses()) and not is_integer_vector
+
+
+def weights_as_inputs(model: ir.Model) -> Iterator[Finding]:
+    """A default that is one number may be meant as an option, so it takes more than that."""
+    defaults = [v for v in model.graph.inputs if v.is_initializer() and v.const_value is not None]
+    weights = [v for v in defaults if v.const_value is not None and v.const_value.size > 1]
+    if model.ir_version >= 4 and weights:
+        yield Finding(
+            Kind.WEIGHTS_AS_INPUTS.value,
+            str(weights[0].name),
+            "it is stored but also listed as an input, so no tool may fold, fuse or prepack it",
+            "Unless callers override them, run `onnx-preflight rewrite --freeze-defaults`.",
+            also=[str(value.name) for value in defaults if value is not weights[0]],
+        )
+
+
+def duplicate_weights(model: ir.Model) -> Iterator[Finding]:
+    weights = {}
+    for graph in all_graphs(model):
+        constants = (node.outputs[0] for node in graph if is_op(node, "Constant") and node.outputs)
+        for value in (*graph.initializers.values(), *constants):
+            tensor = stored_tensor(value, model)
+            if tensor is not None and tensor.dtype != ir.DataType.STRING:
+                if tensor.nbytes >= _LEAST_WEIGHT:
+                    weights[value] = tensor
+    for first, *copies in equal_tensors(weights):
+        yield _stored_twice(first, copies, weights[first], "the same")
+        for copy in copies:
+            del weights[copy]
+    for first, second in itertools.islice(_mirrored_pairs(weights), _MAX_TRANSPOSE_PAIRS):
+        if is_transpose_of(weights[first], weights[second]):
+            yield _stored_twice(first, [second], weights[first], "its transpose")
+
+
+def _mirrored_pairs(
+    weights: Mapping[ir.Value, ir.TensorProtocol],
+) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """Matrices of one type whose shapes are each other's reverse, the largest first."""
+    seen: dict[tuple[ir.DataType, tuple[int, ...]], list[ir.Value]] = {}
+    for value, tensor in sorted(weights.items(), key=lambda item: -item[1].nbytes):
+        dims = tuple(tensor.shape.numpy())
+        if len(dims) == 2:
+            yield from ((earlier, value) for earlier in seen.get((tensor.dtype, dims[::-1]), ()))
+            seen.setdefault((tensor.dtype, dims), []).append(value)
+
+
+def _stored_twice(
+    first: ir.Value, copies: list[ir.Value], tensor: ir.TensorProtocol, relation: str
+) -> Finding:
+    others = f" and {len(copies) - 1:,} more" if len(copies) > 1 else ""
+    return Finding(
+        Kind.DUPLICATE_WEIGHTS.value,
+        str(first.name),
+        f"{relation} is stored again as {copies[0].name}{others}, "
+        f"which takes {show_bytes(tensor.nbytes * len(copies))}",
+        "Store it once, for all the nodes that read it.",
+    )
+
+
+def source_paths(model: ir.Model) -> Iterator[Finding]:
+    holders: list[tuple[str, ir.Model | ir.Graph | ir.Node]] = [(MODEL, model)]
+    for graph in all_graphs(model):
+        holders += [(MODEL, graph), *((label(node), node) for node in graph)]
+    paths = {}
+    for name, holder in holders:
+        for text in (holder.doc_string or "", *holder.metadata_props.values()):
+            if name not in paths and (match := _SOURCE_PATH.search(text[:_SEARCHED])):
+                paths[name] = match[0]
+    if paths:
+        first, *others = paths
+        yield Finding(
+            Kind.SOURCE_PATHS.value,
+            first,
+            f"its metadata holds paths of the machine that exported it, such as {paths[first]}",
+            "Run `onnx-preflight rewrite --strip`.",
+            also=others,
+        )

@@ -1,0 +1,105 @@
+"""The sizes of one dim that meet some conditions, as far as samples show."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from onnx_preflight.analysis import Symbol, find_sizes
+from onnx_preflight.checks.sizes import trial_sizes
+from onnx_preflight.checks.sizes.conditions import Condition
+
+_USUAL_STEPS = frozenset({*range(2, 65), 128, 256, 512, 1024, 2048, 4096})
+_EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class WorkingSizes:
+    """The sizes from `low` to `high` that leave `offset` when divided by `step`.
+
+    Attributes:
+        examples: Some that work, where they follow no such rule.
+    """
+
+    low: int
+    high: int | None
+    step: int = 1
+    offset: int = 0
+    examples: tuple[int, ...] = ()
+
+    @property
+    def is_range(self) -> bool:
+        return self.step == 1 and not self.examples
+
+    def __str__(self) -> str:
+        if self.examples:
+            return f"some sizes only, such as {', '.join(map(str, self.examples))}"
+        if self.is_range:
+            return f"at least {self.low}" if self.high is None else f"{self.low}..{self.high}"
+        text = f"multiples of {self.step}" + (f" plus {self.offset}" if self.offset else "")
+        if self.low > self.step:
+            text += f" from {self.low}"
+        return text if self.high is None else f"{text} up to {self.high}"
+
+
+def working_sizes(conditions: Sequence[Condition]) -> WorkingSizes | None:
+    """For conditions that are all on one dim. None if no size is found that works."""
+    first = conditions[0].symbols[0]  # later mentions are narrowed by the nodes in between
+    name = first.name
+    tried = sizes_to_try(first, conditions, {})
+    for holds in (Condition.holds_in_full, Condition.holds):
+
+        def works(size: int, holds: Callable[..., bool] = holds) -> bool:
+            return all(holds(condition, {name: size}) for condition in conditions)
+
+        if good := [size for size in tried if works(size)]:
+            return _described(tried, good, works, conditions)
+    return None
+
+
+def sizes_to_try(dim: Symbol, conditions: Sequence[Condition], others: dict[str, int]) -> list[int]:
+    """The trial sizes of a dim, and those around the first few that the conditions accept."""
+    span = trial_sizes.span(dim)
+    sizes = set(trial_sizes.candidates(dim, [x for c in conditions for x in c.expressions]))
+    in_full = [condition.in_full for condition in conditions]
+    start = span.start
+    for _ in range(3):
+        free = {dim.name: range(start, span.stop)}
+        found = find_sizes(in_full, others | {dim.name: start}, free) if start in span else None
+        if found is None:
+            break
+        sizes.update(found[dim.name] + step for step in (-1, 0, 1))
+        start = found[dim.name] + 1
+    return sorted(size for size in sizes if size in span)
+
+
+def _described(
+    tried: list[int], good: list[int], works: Callable[[int], bool], conditions: Sequence[Condition]
+) -> WorkingSizes:
+    first, last = tried.index(good[0]), tried.index(good[-1])
+    if last - first + 1 == len(good):
+        below = range(tried[max(first - 1, 0)], good[0] + 1)
+        low = below[bisect.bisect_left(below, True, key=works)]
+        if good[-1] == tried[-1]:
+            return WorkingSizes(low, None)
+        return WorkingSizes(low, _last(range(good[-1], tried[last + 1]), works))
+    constants = trial_sizes.constants_in(x for c in conditions for x in c.expressions)
+    steps = sorted(step for step in {*_USUAL_STEPS, *constants, good[1] - good[0]} if step > 1)
+    for is_offset in (False, True):
+        for step in steps:
+            offset = good[0] % step if is_offset else 0
+            sizes = range(good[0] + (offset - good[0]) % step, tried[-1] + 1, step)
+            if len(sizes) < 2 or not works(sizes[0]):
+                continue
+            high = None if works(sizes[-1]) else _last(sizes, works)
+            within = sizes if high is None else sizes[: sizes.index(high) + 1]
+            covers = high is None or high + step > good[-1]
+            if covers and len(within) > 1 and all(map(works, within[:64])):
+                return WorkingSizes(sizes[0], high, step, offset)
+    return WorkingSizes(good[0], None, examples=tuple(good[:_EXAMPLES]))
+
+
+def _last(sizes: range, works: Callable[[int], bool]) -> int:
+    """The end of the run of working sizes that `sizes` begins with."""
+    return sizes[bisect.bisect_left(sizes, True, key=lambda size: not works(size)) - 1]

@@ -1,0 +1,65 @@
+"""What `check` says about loading is what ONNX Runtime does."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+import onnx_preflight as pf
+from onnx_preflight.storage import outline
+from support import ROOT, parse, session
+
+
+def test_each_fault_is_named_and_a_custom_op_is_none():
+    model = parse("""g (float[1,1,N] x, double[1,1,N] d, bool c) => (y)
+        <int64[6] pads = {0, 0, 0, 0, 0, 0}> {
+        [custom] own = lab.Op(x)
+        unknown = Neg(own)
+        [conv1] a = Conv(d, d)
+        [conv2] b = Conv(a, d)
+        [attribute] r = Relu<alpha=1.0>(x)
+        [unnamed_by_runtime] p = Pad<mode="none">(r, pads)
+        y = If(c) <then_branch = t () => (float[?,?,?] u) { [clash] u = Add(p, b) },
+                   else_branch = e () => (float[?,?,?] v) { v = Neg(p) }> }""")
+    report = pf.check(model)
+    found = {f.node: f.also for f in report.findings if f.kind == "load"}
+    assert found == {"conv1": ["conv2"], "attribute": [], "unnamed_by_runtime": [], "clash": []}
+    assert [entry.node for entry in report.unproven if entry.kind == "load"] == ["custom"]
+
+
+def test_rewrite_is_not_advised_for_a_type_clash():
+    report = pf.check(ROOT / "tests" / "graphs" / "check" / "stale_cast_type.onnxtxt")
+    assert report.findings and not any("rewrite" in finding.fix for finding in report.findings)
+
+
+def test_an_opset_that_the_runtime_lacks_is_about_no_node():
+    (finding,) = pf.check(parse("g (float[N] x) => (float[N] y) { y = Neg(x) }", opset=99)).findings
+    assert (finding.kind, finding.node) == ("load", "the model")
+
+
+def weighted():
+    model = parse("""g (float[N,64] x, bool c) => (float[N,64] y) <float[1] w = {0}> {
+        m = MatMul(x, w)
+        n = SimplifiedLayerNormalization(m, w)
+        y = If(c) <then_branch = t () => (float[N,64] u) <float[1] k = {0}> { u = MatMul(m, k) },
+                   else_branch = e () => (float[N,64] v) <float[1] k = {0}> { v = MatMul(n, k) }> }""")
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            value.const_value = ir.tensor(np.ones((64, 64), np.float32), name=value.name)
+            value.shape = value.const_value.shape
+    return model
+
+
+def test_a_model_that_loads_has_no_finding():
+    report = pf.check(weighted(), ignore=["duplicate-weights"])
+    assert report.findings == report.warnings == report.unproven == []
+
+
+def test_an_outline_loads_without_the_weights():
+    model = weighted()
+    proto = outline(model, model.graph, model.graph.outputs, keeps_data=lambda tensor: False)
+    assert proto.ByteSize() < 2000 and len(session(proto).get_inputs()) == 5
+
+
+def test_a_missing_library_is_refused():
+    with pytest.raises(pf.InputError, match="does not exist"):
+        pf.check(weighted(), custom_ops="absent.so")
