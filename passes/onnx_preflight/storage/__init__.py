@@ -1,10 +1,9 @@
 """Reading and writing model files, in flat memory and without ever losing one.
 
-Imports run down this list: `writing`, `reading`, `outline`, `conversion`, `tensors`, `protos`.
+Imports run down this list: `writing`, `reading`, `weightless`, `conversion`, `tensors`, `protos`.
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
-from onnx_preflight.storage.outline import outline
 from onnx_preflight.storage.protos import is_map_or_opaque
 from onnx_preflight.storage.reading import (
     TEXT_SUFFIXES,
@@ -23,6 +22,7 @@ from onnx_preflight.storage.tensors import (
     is_transpose_of,
     tensor_slots,
 )
+from onnx_preflight.storage.weightless import outline
 from onnx_preflight.storage.writing import (
     ARRAYS,
     MODEL_PLACEHOLDER,

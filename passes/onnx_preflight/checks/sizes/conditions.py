@@ -28,7 +28,6 @@ from onnx_preflight.analysis import (
     distinct_requirements,
     equal,
     evaluate,
-    select,
     substitute,
     symbol,
     symbols_in,
@@ -99,12 +98,14 @@ class Condition:
 
     @cached_property
     def with_data(self) -> list[Requirement]:
-        """The requirement, and that it is not met by a 1 that broadcasts against nothing."""
+        """The requirement, and for a broadcast that its result is not empty."""
         simple = self.simple
         if simple.need is not Need.BROADCAST:
             return [simple]
-        is_empty = select(simple.left * simple.right, 0, 1)
-        return [simple, replace(self.in_full, guards=(*simple.guards, is_empty))]
+        return [
+            simple,
+            replace(simple, need=Need.AT_LEAST, left=simple.left * simple.right, right=1),
+        ]
 
     @cached_property
     def can_fail(self) -> bool:

@@ -205,12 +205,17 @@ class _Search:
         """Whether it holds at some size, together with the earlier conditions on the same dims."""
         position = self._conditions.index(condition)
         so_far = self._conditions[: position + 1]
-        same = [r for c in so_far if c.names == condition.names for r in c.with_data]
+        same = [r for c in so_far if c.names == condition.names for r in self._needs(c)]
         for sizes in trial_sizes.assignments(condition.symbols, condition.expressions):
             if all(is_met(requirement, sizes) for requirement in same):
                 return True
         free = {s.name: self._allowed(s) for s in condition.symbols}
         return find_sizes(same, dict.fromkeys(free, 1), free) is not None
+
+    def _needs(self, condition: Condition) -> list[Requirement]:
+        """A run that only gives an empty result does not work, unless an input is pinned to 0."""
+        is_meant_empty = any(given.high == 0 for given in self._given.values())
+        return [condition.simple] if is_meant_empty else condition.with_data
 
     def _allowed(self, dim: Symbol) -> range:
         """With 0, unless a node or a range rules it out. A cache starts empty."""
@@ -239,7 +244,7 @@ class _Search:
                 free[dim.name] = self._allowed(dim)
             elif condition.simple.need is Need.AT_LEAST and self._given[dim.name].low <= 1:
                 free[dim.name] = range(sizes[dim.name], dim.hi + 1)
-        return find_sizes(condition.with_data, sizes, free) is None
+        return find_sizes(self._needs(condition), sizes, free) is None
 
     def _is_in_ranges(self, sizes: _Sizes) -> bool:
         return all(

@@ -77,8 +77,9 @@ def sentence(condition: Condition) -> str:
 
 
 def where(condition: Condition) -> str:
-    """A clause for a condition that only some sizes reach."""
-    guards = condition.simple.guards
+    """A clause for a condition that only some sizes reach. That it is not empty goes unsaid."""
+    simple = condition.simple
+    guards = [guard for guard in simple.guards if guard not in (simple.left, simple.right)]
     return f", where {' and '.join(f'({guard}) != 0' for guard in guards)}" if guards else ""
 
 

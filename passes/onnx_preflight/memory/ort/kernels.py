@@ -48,7 +48,7 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4, "DynamicQuantizeLSTM": 4}
 _FLOAT = 4  # bytes
 # Standard ops whose kernels take working memory that grows with their input, and is left out here.
 _UNMODELLED = frozenset(
-    {"TopK", "Unique", "NonMaxSuppression", "DFT", "STFT", "Det", "Multinomial", "RoiAlign"}
+    {"TopK", "Unique", "NonMaxSuppression", "DFT", "Det", "Multinomial", "RoiAlign"}
     | {"ScatterND", "GatherND", "DeformConv", "TfIdfVectorizer", "ImageDecoder", "Scan"}
     | {"SoftmaxCrossEntropyLoss", "MeanVarianceNormalization", "SequenceMap"}
 )
