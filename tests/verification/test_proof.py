@@ -216,3 +216,50 @@ def test_no_mutant_that_differs_is_proven(caplog):
                     f"seed {seed}:\n{ir.to_onnx_text(mutant)}"
                 )
     assert proven > SEEDS and refused > SEEDS
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "a = Flatten<axis=5>(x)",
+        "d = Concat<axis=0>(zero, zero)  a = Unsqueeze(x, d)",
+        'd = Concat<axis=0>(zero, zero)  a = Pad<mode="other">(i, d)',
+        "d = Concat<axis=0>(zero, zero)  a = Pad(i, d, d)",
+        "a = Identity(nowhere)",
+        "a = If(o) <then_branch = p () => (float[] u) { u = Identity(x) },"
+        " else_branch = q () => (float[] v) { v = Identity(x) }>",
+        "a = If(c) <then_branch = p () => (float[] u) { u = Identity(x) },"
+        " else_branch = q () => (int64[] v) { v = Shape(x) }>",
+    ],
+)
+def test_an_invalid_node_in_b_is_not_proven(node):
+    assert not prove(model("y = Neg(x)"), model(f"{node}  y = Neg(x)")).proven
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (optional(float[%s]) x) => (float[?] y) { y = OptionalGetElement(x) }",
+        "g (seq(float[%s]) x, int64 i) => (int64[1] y) { a = SequenceAt(x, i)  y = Shape(a) }",
+        """g (float[N] x, int64 i) => (int64[1] y) <seq(float[%s]) s>
+            { s = SequenceConstruct(x)  a = SequenceAt(s, i)  y = Shape(a) }""",
+    ],
+)
+def test_a_shape_inside_a_container_must_be_true(text):
+    assert prove(parse(text % "N"), parse(text % "N")).proven
+    assert not prove(parse(text % "N"), parse(text % 2)).proven
+
+
+def test_b_may_not_measure_a_value_whose_annotation_is_false_in_both():
+    text = """g (float[N] x) => (float[?] u, int64[1] y) <float[5] t>
+        { t = Neg(x)  u = Abs(t)  y = Shape(%s) }"""
+    assert prove(parse(text % "x"), parse(text % "x")).proven
+    assert not prove(parse(text % "x"), parse(text % "t")).proven
+
+
+def test_the_body_of_a_function_that_a_kernel_replaces_proves_nothing():
+    a = parse("""<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[N] x) => (float[N] y) { y = com.microsoft.Gelu(x) }
+        <domain: "com.microsoft", opset_import: ["": 18]> Gelu (a) => (b) { b = Relu(a) }""")
+    b = parse("g (float[N] x) => (float[N] y) { y = Relu(x) }")
+    assert not pf.verify(a, b, prove_only=True).proven

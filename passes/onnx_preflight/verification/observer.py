@@ -53,6 +53,7 @@ from onnx_preflight.verification.runs import (
 from onnx_preflight.verification.verdict import Observations, decide
 
 _LISTED_OBSTACLES = 3
+_KERNEL_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 _LIMIT_FLAGS = {FailureKind.TIME: "--time-limit", FailureKind.MEMORY: "--memory-limit"}
 
 
@@ -93,6 +94,9 @@ class Observer:
     def _prove(self) -> Proof:
         if self._a.opaque or self._b.opaque:
             return Proof(obstacles=("a .ort file has no graph",))
+        for domain, name, _ in (*self._a.model.functions, *self._b.model.functions):
+            if domain in _KERNEL_DOMAINS:
+                return Proof(obstacles=(f"a kernel may run in the place of the function {name}",))
         # A mere range is left out: the proof is for every size of a dim that stays open.
         pins = {name: bounds for name, bounds in self._ranges.items() if bounds.pinned}
         self._report.pins = {name: bounds.low for name, bounds in pins.items()}

@@ -99,6 +99,7 @@ def _inferred(call: Call, dims: Sequence[Int], others: Sequence[Int]) -> Int | N
 @register_rule("Flatten")
 def _flatten(call: Call) -> Fact:
     dims, axis = call.shape(), call.int_attr("axis", 1)
+    expect(-len(dims) <= axis <= len(dims))
     return call.result((product(dims[:axis]), product(dims[axis:])))
 
 
@@ -119,7 +120,9 @@ def _squeeze(call: Call) -> Fact:
 @register_rule("Unsqueeze")
 def _unsqueeze(call: Call) -> Fact:
     dims, axes = list(call.shape()), call.axes(1, "axes") or ()
-    for axis in sorted([normalized(axis, len(dims) + len(axes)) for axis in axes]):
+    added = {normalized(axis, len(dims) + len(axes)) for axis in axes}
+    expect(len(added) == len(axes))
+    for axis in sorted(added):
         dims.insert(axis, 1)
     return call.result(dims)
 

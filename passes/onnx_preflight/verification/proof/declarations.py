@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnx_preflight.analysis import Expr, Fact, Origin
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import is_fixed_initializer
+from onnx_preflight.graph import is_fixed_initializer, is_op, subgraphs
 from onnx_preflight.verification.proof.table import Table
 from onnx_preflight.verification.proof.terms import Term
 
@@ -51,6 +52,10 @@ def annotation_obstacles(
         for value, term in ours.items()
         for claim in _claims(value, term, table)
     }
+    # The runtime folds a Shape to the stated numbers, so one of A's that is false does more harm
+    # in a B that measures other values.
+    if not _measured(theirs) <= _measured(ours):
+        inherited = {claim for claim in inherited if not _is_doubtful_number(claim)}
     new: list[tuple[ir.Value, _Claim]] = []
     meanings: dict[Hashable, set[Hashable]] = defaultdict(set)
     for value, term in theirs.items():
@@ -63,10 +68,45 @@ def annotation_obstacles(
             yield f"B annotates {value.name} as {value.dtype}{value.shape}, which is not proven"
 
 
+def structure_obstacles(terms: _Terms) -> Iterator[str]:
+    """What keeps B from loading, even in a part that never runs. `terms` are B's."""
+    for value in terms:
+        node = value.producer()
+        if node is None and not value.is_graph_input() and not value.is_initializer():
+            yield f"B reads {value.name}, which nothing defines"
+        if node is None or not is_op(node, "If") or node.inputs[0] is None:
+            continue
+        if terms[node.inputs[0]].fact.dtype not in (None, ir.DataType.BOOL):
+            yield f"the If that gives {value.name} in B has a condition that is not bool"
+        for sides in zip(*(branch.outputs for branch in subgraphs(node))):
+            if len({terms[side].fact.dtype for side in sides} - {None}) > 1:
+                yield f"the If that gives {value.name} in B has branches of different types"
+
+
+def _measured(terms: _Terms) -> set[tuple[str | None, Term]]:
+    """The values that a Shape or a Size reads."""
+    return {
+        (value.name, term)
+        for value, term in terms.items()
+        if any(is_op(node, "Shape") or is_op(node, "Size") for node in value.consumers())
+    }
+
+
+def _is_doubtful_number(claim: _Claim) -> bool:
+    """Whether a number is stated for a dim that is another number, or follows an input's dim."""
+    if not isinstance(claim.stated, int) or claim.stated == claim.actual:
+        return False
+    if isinstance(claim.actual, Expr):
+        return all(symbol.origin is Origin.INPUT for symbol in claim.actual.symbols)
+    return isinstance(claim.actual, int)
+
+
 def _claims(value: ir.Value, term: Term, table: Table) -> Iterator[_Claim]:
     """Where the truth is not known, a claim is about the term itself."""
     fact = term.fact
-    if value.is_initializer() or not isinstance(value.type, ir.TensorType):
+    if isinstance(value.type, (ir.SequenceType, ir.OptionalType)):  # the claim is of each member
+        fact = fact.item or Fact()
+    elif value.is_initializer() or not isinstance(value.type, ir.TensorType):
         return
     yield _Claim(("type", value.dtype), ("type", fact.dtype or term))
     if value.shape is None:
@@ -91,7 +131,7 @@ def _callable_inputs(model: ir.Model) -> dict[str, ir.Value]:
 
 def _takes(declared: ir.Value, fed: Term) -> bool:
     if declared.shape is None or not isinstance(declared.type, ir.TensorType):
-        return True  # runtimes do not check the shapes inside a container
+        return True  # the shape inside a container counts as an annotation
     dims = fed.fact.dims
     if dims is None or len(dims) != len(declared.shape):
         return False

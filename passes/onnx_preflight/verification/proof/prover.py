@@ -10,7 +10,11 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, analyze
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
-from onnx_preflight.verification.proof.declarations import annotation_obstacles, input_obstacles
+from onnx_preflight.verification.proof.declarations import (
+    annotation_obstacles,
+    input_obstacles,
+    structure_obstacles,
+)
 from onnx_preflight.verification.proof.mismatches import Mismatch, find_mismatches
 from onnx_preflight.verification.proof.numbering import OriginalNumbering, RewriteNumbering
 from onnx_preflight.verification.proof.table import Table
@@ -59,6 +63,7 @@ def prove(a: ir.Model, b: ir.Model, ranges: Mapping[str, DimRange] | None = None
     obstacles += [f"{_named(m.a.value)} is not proven equal in B" for m in mismatches]
     obstacles += [f"output {x.name} is not proven equal in B" for x, _ in unequal]
     obstacles += [f"B's node {label(node)} may fail where A runs" for node in theirs.unproven]
+    obstacles += structure_obstacles(theirs.terms)
     pins = {name: bounds.low for name, bounds in (ranges or {}).items() if bounds.pinned}
     obstacles += annotation_obstacles(ours.terms, theirs.terms, table, pins)
     return Proof(tuple(mismatches), tuple(theirs.unproven), tuple(dict.fromkeys(obstacles)))

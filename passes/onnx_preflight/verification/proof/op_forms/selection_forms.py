@@ -18,6 +18,7 @@ from onnx_preflight.verification.proof.terms import Head, Term
 SLICE, GATHER = "slice", "gather"
 # Keys for what a node that ran has shown about its operands.
 HAS_AXIS, IN_RANGE = "has axis", "in range"
+_PAD_MODES = ("constant", "edge", "reflect", "wrap")
 
 
 def slice_(step: Step) -> Form | None:
@@ -58,7 +59,9 @@ def pad(step: Step) -> Form | None:
     """A Pad that adds nothing is its data, or a Slice of it."""
     given = step.vector(1, "pads")
     if given is not None and all(amount == 0 for amount in given):
-        return Form(step.data, runs_if(step.is_determined))
+        value, mode = step.operand(2), step.node.attributes.get_string("mode", "constant")
+        is_valid = mode in _PAD_MODES and (value is None or value.fact.count == 1)
+        return Form(step.data, runs_if(is_valid and step.is_determined))
     pads = padding_forms.amounts(step)
     if pads is None:
         return None
