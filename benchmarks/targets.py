@@ -27,8 +27,8 @@ VARIANTS = ("original", "default", "target", "onnxsim", "onnxslim")
 RESULTS = real_models.CACHE / "targets"
 # Three more front ends from the wheel of nemo_mel, which take the same inputs.
 FRONT_ENDS = {"kaldi_fbank": "kaldi", "gigaam_mel": "gigaam_v3", "nemo_mel_conv": "nemo128_conv"}
-# Kokoro turns rounding into another waveform, so there only the length and the level can be judged.
-LOOSE = {"kokoro": 1.0}
+# Kokoro turns rounding into another waveform, so only its length is judged. Its cells say "runs".
+AMPLIFIES_ROUNDING = {"kokoro"}
 
 
 def fetch(name):
@@ -76,7 +76,7 @@ def measure(name, variant, target, scratch):
             runtime,
             comparable(path, scratch),
             runs(name, scratch),
-            LOOSE.get(name, max(RTOL, TARGETS[target].precision)),
+            max(RTOL, TARGETS[target].precision),
         )
     cell = {"fault": found}
     if variant == "target":
@@ -98,6 +98,12 @@ def cell_file(name, variant, target):
     return RESULTS / f"{name}.{variant}.{target}.json"
 
 
+def word_for(name, found):
+    if name in AMPLIFIES_ROUNDING and (found is None or " is off by " in found):
+        return "runs"
+    return (found or "right").split(":")[0]
+
+
 def print_matrix(target, names):
     print(f"\n| {target} | {' | '.join(VARIANTS)} | `check` on the third |\n|" + "---|" * 7)
     right, tried = dict.fromkeys(VARIANTS, 0), dict.fromkeys(VARIANTS, 0)
@@ -109,9 +115,9 @@ def print_matrix(target, names):
                 words.append("")
                 continue
             cell = json.loads(file.read_text())
-            words.append((cell["fault"] or "right").split(":")[0])
+            words.append(word_for(name, cell["fault"]))
             foretold = cell.get("check", foretold)
-            right[variant] += cell["fault"] is None
+            right[variant] += words[-1] == "right"
             tried[variant] += 1
         print(f"| {name} | {' | '.join(words)} | {foretold} |")
     print(f"| right | {' | '.join(f'{right[v]}/{tried[v]}' for v in VARIANTS)} | |")
