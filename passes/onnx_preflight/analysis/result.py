@@ -103,7 +103,7 @@ class Analysis:
         self._sums: Collection[str] = sums
         for _ in range(_MAX_WALKS):
             has_tied = self._solve(given or {})
-            # A length that was given up before a tie may follow from the inputs after all.
+            # What was given up before a tie, such as a length, may follow after all.
             if not has_tied or not self._walk.knowledge.tied_late:
                 break
         self.requirements: list[Requirement] = self._walk.requirements

@@ -55,7 +55,7 @@ class Knowledge:
     it ties are equal until it ends.
 
     Attributes:
-        tied_late: Whether dims were tied after a length had been given up as unknown.
+        tied_late: Whether dims were tied after a length or another tie had been given up.
     """
 
     def __init__(self, ranges: Mapping[str, DimRange]) -> None:
@@ -71,7 +71,7 @@ class Knowledge:
         self._refreshed: dict[Fact, Fact] = {}
         self._claims: dict[str, Sequence[Int]] = {}  # what each input dim's name says it equals
         self._scope_ties: Ties = {}
-        self._has_unknown_length = False
+        self._has_given_up = False
         self.tied_late = False
 
     def fork(self) -> Knowledge:
@@ -97,7 +97,7 @@ class Knowledge:
             self._repeats[stem] += 1
             name = f"{stem}#{self._repeats[stem] + 1}"
         self._order[name] = len(self._order)
-        self._has_unknown_length |= origin is not Origin.VALUE
+        self._has_given_up |= origin is not Origin.VALUE
         wanted = self._ranges.get(name)
         if wanted is not None and origin is not Origin.VALUE:
             lo = min(max(lo, wanted.low), hi)
@@ -241,6 +241,10 @@ class Knowledge:
                     return True
         return False
 
+    def pass_over_ties(self) -> None:
+        """Note a requirement whose guards may only look open for want of a later tie."""
+        self._has_given_up = True
+
     def learn_common_ties(self, first: Ties, *others: Ties) -> None:
         """Take what several scopes all tied as tied here, where one of them has run."""
         for dim, size in first.items():
@@ -253,7 +257,7 @@ class Knowledge:
                 if not self._unify(old, new):  # it is from an outer scope
                     self._scope_ties[old] = new
                     self._set(old, new)
-                self.tied_late |= self._has_unknown_length
+                self.tied_late |= self._has_given_up
                 return True
         return False
 

@@ -212,6 +212,8 @@ class Walk:
         # ONNX Runtime lets an empty operand of a Concat have any dims, but the standard does not.
         if not guards or (is_op(node, "Concat") and is_about_empty_inputs(guards)):
             self.knowledge.learn_ties(requirement)
+        elif is_op(node, "Concat"):
+            self.knowledge.pass_over_ties()
         if guards:  # the node can succeed without it
             return
         if never_met and node.graph is not None:
