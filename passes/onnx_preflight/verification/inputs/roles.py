@@ -118,6 +118,15 @@ def _note(
         found._replace(number=path.source_of(found.number))
         for found in thresholds(node, constraints)
     ]
+    if use == ("Loop", 0):
+        # The counter stops one short of the trip count. Also go well past its thresholds, since a
+        # sum over all iterations hides a few wrong ones.
+        for counter in (value for body in subgraphs(node) for value in body.inputs[:1]):
+            role.thresholds += [
+                found._replace(number=path.source_of(times * found.number + 1))
+                for found in find_role(counter, constraints).thresholds
+                for times in (1, 2)
+            ]
     is_integer = _is_integer(path.value, constraints)
     if use in _INDICES and _INDICES[use] < len(node.inputs) and is_integer:
         role.tables += [(size, path) for size in _table_sizes(node, _INDICES[use], constraints)]

@@ -18,6 +18,7 @@ _BY_OP = {
     "Round": (0.5, 1.5, 2.5, -0.5),
     "Floor": (1, -1),
     "Ceil": (1, -1),
+    "Exp": (89,),  # overflows fp32
     "IsNaN": (math.nan,),
     "IsInf": (math.inf, -math.inf),
 }
@@ -41,7 +42,9 @@ def thresholds(node: ir.Node, constraints: InputConstraints) -> list[Threshold]:
     source = constraints.fact(node.inputs[0]).dtype
     is_integer = source is not None and source.is_integer()
     numbers: list[float] = list(_BY_OP.get(node.op_type, ()))
-    if is_op(node, *COMPARISONS, "Min", "Max", "Clip", "Mod") or (
+    if is_op(node, "Equal") and len(set(node.inputs)) == 1 and not is_integer:
+        numbers = [math.nan]  # the one value that differs from itself
+    elif is_op(node, *COMPARISONS, "Min", "Max", "Clip", "Mod") or (
         is_op(node, "Div") and is_integer
     ):
         numbers = [x for value in node.inputs for x in constraints.constant(value, 8) or ()]
