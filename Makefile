@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get -q
 
-.PHONY: demo test test-targets lint node-tests real-models
+.PHONY: demo test test-targets browser lint node-tests real-models
 
 demo: $(VENV)/.installed
 	$(BIN)/onnx-preflight rewrite models/streaming_encoder.onnxtxt -o build/streaming_encoder.onnx
@@ -10,8 +11,15 @@ demo: $(VENV)/.installed
 test: lint
 	$(BIN)/pytest -q -n 2
 
-test-targets: $(VENV)/.installed-dev $(VENV)/.installed-openvino $(VENV)/.installed-tract $(VENV)/.installed-mnn
+test-targets: $(VENV)/.installed-dev $(VENV)/.installed-openvino $(VENV)/.installed-tract $(VENV)/.installed-mnn browser
 	$(BIN)/pytest -q -n 2 tests/targets
+
+browser:
+	command -v npm || ($(APT) update && $(APT) install -y nodejs npm)
+	command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| ($(APT) update && $(APT) install -y chromium)
+	test -d node_modules/onnxruntime-web \
+		|| npm install --prefix . --no-save --no-package-lock --ignore-scripts --no-audit --no-fund onnxruntime-web
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

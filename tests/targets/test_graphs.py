@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 import onnx_preflight as pf
+from onnx_preflight.targets import TARGETS
 from support import CASES, ROOT, load_case, make_feed, parse, session
 
-NATIVE = ("openvino", "tract", "mnn")
 PORTABLE = sorted((ROOT / "tests" / "graphs" / "portable").glob("*.onnxtxt"))
 
 
@@ -22,7 +22,7 @@ def rewritten_for(target, model):
 
 
 @pytest.mark.parametrize("path", PORTABLE, ids=lambda path: path.stem)
-@pytest.mark.parametrize("target", NATIVE)
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_portable_graph_is_right(target, path, fault_in):
     model, feeds = load_case(path)
     after = rewritten_for(target, model)
@@ -34,7 +34,7 @@ def test_a_portable_graph_is_right(target, path, fault_in):
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
-@pytest.mark.parametrize("target", NATIVE)
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_case_is_right_or_foretold(target, path, fault_in):
     model, feeds = load_case(path)
     feeds, after = ordinary(model, feeds), rewritten_for(target, model)
@@ -45,7 +45,7 @@ def test_a_case_is_right_or_foretold(target, path, fault_in):
 
 
 @pytest.mark.parametrize(("dim", "step"), list(itertools.product(["N", 8], [1, 2, 3, -1, -2])))
-@pytest.mark.parametrize("target", NATIVE)
+@pytest.mark.parametrize("target", TARGETS)
 def test_open_slices(target, dim, step, fault_in):
     """`x[:, start::step]`, for several starts in one model."""
     starts, end = [0, 1, 3, -1, -3], "MAX" if step > 0 else "MIN"

@@ -13,8 +13,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.targets import TARGETS
-from support import command, make_feed, parse, run
-from target_runs import fault, started
+from support import command, make_feed, parse
 from web_fallbacks import cpu_nodes, webgpu_runner
 
 MATRIX = "g (float[A,B] x) => (float[?,?] y)"
@@ -37,6 +36,7 @@ BROKEN = [
     ("reversal", sliced("1, -2", "MAX, MIN", "0, 1", "1, -2"), [3, 7]),
     ("slice-axes", sliced("1, 0", "3, 2", "1, 0"), [4, 5]),
     ("crossed-slice", sliced("4", "2", "1"), [2, 7]),
+    ("slice-attributes", f'<ir_version: 4, opset_import: ["": 9]> {MATRIX} {{ y = Slice<starts=[1], ends=[MAX], axes=[1]>(x) }}', [2, 5]),
     ("conv-defaults", f"{CONV} {{ y = Conv<strides=[2]>(x, w) }}", [1, 1, 9]),
     ("conv-defaults", f'{CONV} {{ y = Conv<strides=[2], dilations=[1], auto_pad="SAME_UPPER">(x, w) }}', [1, 1, 8]),
     ("ceil-mode", f"{IMAGE} {{ y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x) }}", [1, 1, 3, 5]),
@@ -56,45 +56,39 @@ POSITIONS = """g (float[N] x) => (float[N] y) <int64 zero = {0}, int64 one = {1}
     { s = Shape(x)  n = Squeeze(s)  r = Range(zero, n, one)  m = Mul(r, k)  c = Cast<to=1>(m)  y = Add(x, c) }"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with started("webgpu") as runtime:
-        yield runtime
-
-
 def hazards_in(model):
     facts = pf.analyze(model)
     return {h.name for node in model.graph for h in TARGETS["webgpu"].hazards_at(node, facts)}
 
 
-def fault_of(runtime, model, shape, folder):
-    feed = make_feed(model, {"x": shape})
-    return fault(runtime, pf.save(model, folder / "model.onnx")[0], [(feed, run(model, feed))])
+def feeds(model, shape):
+    return [make_feed(model, {"x": shape})]
 
 
 def test_each_hazard_is_tried():
-    tried = {name for name, *_ in BROKEN} | {"int64", "no-kernel"}
+    tried = {name for name, *_ in BROKEN} | {"int64", "no-kernel", "default-input"}
     assert tried == {hazard.name for hazard in TARGETS["webgpu"].hazards}
 
 
 @pytest.mark.parametrize(("name", "text", "shape"), BROKEN, ids=[name for name, *_ in BROKEN])
-def test_a_hazard_is_real_and_its_rewrite_mends_it(browser, tmp_path, name, text, shape):
+def test_a_hazard_is_real_and_its_rewrite_mends_it(fault_in, name, text, shape):
     model = parse(text)
     assert name in hazards_in(model)
-    assert fault_of(browser, model, shape, tmp_path), "onnxruntime-web has mended this"
+    assert fault_in("webgpu", model, feeds(model, shape)), "onnxruntime-web has mended this"
     if next(hazard for hazard in TARGETS["webgpu"].hazards if hazard.name == name).rewrite:
         pf.pipeline(target="webgpu")(model)
         assert name not in hazards_in(model)
-        assert fault_of(browser, model, shape, tmp_path) is None
+        assert fault_in("webgpu", model, feeds(model, shape)) is None
 
 
 @pytest.mark.parametrize(("text", "shape"), SOUND)
-def test_what_has_no_hazard_is_right(browser, tmp_path, text, shape):
-    assert hazards_in(parse(text)) == set()
-    assert fault_of(browser, parse(text), shape, tmp_path) is None
+def test_what_has_no_hazard_is_right(fault_in, text, shape):
+    model = parse(text)
+    assert hazards_in(model) == set()
+    assert fault_in("webgpu", model, feeds(model, shape)) is None
 
 
-def test_fallbacks_are_foretold_and_narrowing_ends_them(browser, tmp_path):
+def test_fallbacks_are_foretold_and_narrowing_ends_them(fault_in, tmp_path):
     model = parse(POSITIONS.replace("y = Add(x, c)", "a = Add(x, c)  y = Round(a)"))
     assert hazards_in(model) == {"int64", "no-kernel"}
     with webgpu_runner() as runner:
@@ -103,12 +97,22 @@ def test_fallbacks_are_foretold_and_narrowing_ends_them(browser, tmp_path):
         after = cpu_nodes(runner, pf.save(model, tmp_path / "b.onnx")[0])
     assert {"Range", "Mul", "Round"} <= set(before)
     assert set(after) & {"Range", "Mul", "Round"} == {"Round"}
-    assert fault_of(browser, model, [5], tmp_path) is None
+    assert fault_in("webgpu", model, feeds(model, [5])) is None
 
 
-def test_node_cannot_give_a_sequence_either(tmp_path):
-    with started("web") as runtime:
-        assert fault_of(runtime, parse(BROKEN[0][1]), [2, 3], tmp_path).startswith("fails")
+def test_node_cannot_give_a_sequence_either(fault_in):
+    model = parse(BROKEN[0][1])
+    assert fault_in("web", model, feeds(model, [2, 3])).startswith("fails")
+
+
+@pytest.mark.parametrize("target", ["web", "webgpu"])
+def test_a_default_cannot_be_overridden(fault_in, target):
+    model = parse(
+        "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {5, 7}> { y = Mul(x, w) }"
+    )
+    assert hazards_in(model) == {"default-input"}
+    assert fault_in(target, model, [make_feed(model, {"x": [2]})]) is None
+    assert fault_in(target, model, [make_feed(model, {"x": [2], "w": [2]})])
 
 
 def with_data_file(folder):
@@ -152,7 +156,7 @@ def test_the_browser_ends_when_the_command_is_killed(tmp_path, tmp_path_factory)
     assert soon(lambda: not programs_using(scratch))
 
 
-def test_a_difference_names_its_node(tmp_path):
+def test_a_difference_names_its_node():
     text = sliced("3", "1", "1", "-1").replace("y = Slice", "[flip] t = Slice").removesuffix("}")
     model = parse(text.replace("A,B", "2,7") + " y = Neg(t) }")
     report = pf.verify(model, model, target="webgpu")

@@ -22,6 +22,16 @@ def missing_ops(title: str, names: str) -> Hazard:
     )
 
 
+def default_inputs(title: str) -> Hazard:
+    return Hazard(
+        name="default-input",
+        spot=_reads_a_default,
+        message=f"it reads an input that has a default, which {title} takes for a constant",
+        certain=False,
+        fix="If callers feed that input, export it without a default.",
+    )
+
+
 def beyond_plain_graphs(title: str) -> tuple[Hazard, ...]:
     """Of a runtime that takes one graph of standard ops, with fixed weights."""
     return (
@@ -40,13 +50,7 @@ def beyond_plain_graphs(title: str) -> tuple[Hazard, ...]:
             rewrite="inline-functions",
             fix="It inlines functions; a custom op needs a kernel there.",
         ),
-        Hazard(
-            name="default-input",
-            spot=_reads_a_default,
-            message=f"it reads an input that has a default, which {title} takes for a constant",
-            certain=False,
-            fix="If callers feed that input, export it without a default.",
-        ),
+        default_inputs(title),
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Call
+from onnx_preflight.targets.common_hazards import default_inputs
 from onnx_preflight.targets.hosts import NODE
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target
 
@@ -36,6 +37,7 @@ def external_data_line(names: Sequence[str]) -> str:
 
 
 WEB_HAZARDS = (
+    default_inputs("onnxruntime-web"),
     Hazard(
         name="port-type",
         spot=_has_foreign_port,

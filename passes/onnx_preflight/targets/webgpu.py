@@ -5,11 +5,13 @@ A node that JSEP has no kernel for runs on the CPU, and rightly. Most hazards sp
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
+    Analysis,
     Call,
     Origin,
     at_least,
@@ -19,6 +21,8 @@ from onnx_preflight.analysis import (
     slice_bounds,
     symbols_of,
 )
+from onnx_preflight.dims import INT32_MAX
+from onnx_preflight.graph import is_op
 from onnx_preflight.targets.hosts import CHROMIUM
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, op_name
 from onnx_preflight.targets.web import WEB_HAZARDS, external_data_line
@@ -137,21 +141,29 @@ def _may_have_no_indices(call: Call) -> bool:
     )
 
 
-def _shares_a_shader(call: Call) -> bool:
-    """Whether another GatherND may differ in the rank of its result, which a shader's key omits.
+def _shares_a_shader(node: ir.Node, facts: Analysis) -> bool:
+    """Whether an earlier GatherND differs only in the rank of its result, which a key omits."""
 
-    Those that give vectors agree with each other, so they are spared.
-    """
-    data, indices = call.shape(0), call.shape(1, min_rank=1)
-    rank = len(indices) - 1 + len(data) - indices[-1] - call.int_attr("batch_dims", 0)
-    return rank != 1 and sum(node.op_type == "GatherND" for node in call.node.graph or ()) > 1
+    def ranks(gather: ir.Node) -> list[int]:
+        return [len(facts[value].dims or ()) for value in (gather.inputs[0], gather.outputs[0])]
+
+    data, result = ranks(node)
+    earlier = itertools.takewhile(lambda other: other is not node, node.graph or ())
+    others = [ranks(n) for n in earlier if is_op(n, "GatherND") and _is_on_device(facts.call(n))]
+    return any(rank == data and other != result for rank, other in others)
+
+
+def _has_wide_attribute(call: Call) -> bool:
+    return any(abs(x) > INT32_MAX for x in call.ints_attr("starts") + call.ints_attr("ends"))
 
 
 def _uses_float16(call: Call) -> bool:
     if call.node.op_type == "Cast" and call.dtype_attr("to") == _Type.FLOAT16:
         return True
     # A weight's Cast is done once, as the model loads, and on the CPU.
-    is_folded = all(value is None or value.is_initializer() for value in call.node.inputs)
+    is_folded = all(
+        v is None or (v.is_initializer() and not v.is_graph_input()) for v in call.node.inputs
+    )
     return call.dtype(1 if call.node.op_type == "Where" else 0) == _Type.FLOAT16 and not is_folded
 
 
@@ -177,6 +189,14 @@ _HAZARDS = (
         spot=_on_device(_has_crossed_bounds),
         message="on WebGPU a Slice that ends before it starts fails, where it should be empty",
         fix="End it at its start.",
+    ),
+    Hazard(
+        name="slice-attributes",
+        ops=("Slice",),
+        spot=_on_device(_has_wide_attribute),
+        message="on WebGPU a Slice before opset 10 has its bounds cut to 32 bits, so that "
+        "INT64_MAX means -1",
+        fix="Export at opset 10 or later.",
     ),
     Hazard(
         name="conv-defaults",
@@ -210,7 +230,8 @@ _HAZARDS = (
     Hazard(
         name="shared-shader",
         ops=("GatherND",),
-        spot=_on_device(_shares_a_shader),
+        spot=_is_on_device,
+        confirm=_shares_a_shader,
         message="on WebGPU a GatherND fails if it follows one whose result has another rank",
         certain=False,
         rewrite="through-double",
