@@ -165,6 +165,12 @@ def test_slice_axes_are_sorted(ends):
     assert analyze(after)[after.graph[-1].inputs[3]].constant == (0, -1)
 
 
+def test_omitted_slice_axes_are_written_out():
+    text = "g (float[A,B] x) => (float[?,?] y) <int32[1] s = {1}, int32[1] e = {3}> { y = Slice(x, s, e) }"
+    after, _ = mended("sort-slice-axes", text)
+    assert analyze(after)[after.graph[-1].inputs[3]].constant == (0,)
+
+
 def test_indices_that_the_data_choose_are_used_on_doubles():
     text = GATHER_ND.format("g = GatherND(x, i)  m = Neg(g)  s = ScatterND(x, i, m)  y = GatherND(s, i)")  # fmt: skip
     feeds = [{"x": np.array(x, np.float32)} for x in ([[0, 0]], [[0, 1e-45], [np.nan, -np.inf]])]

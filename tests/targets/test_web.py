@@ -35,6 +35,8 @@ BROKEN = [
     ("reversal", sliced("3", "1", "1", "-1"), [2, 7]),
     ("reversal", sliced("1, -2", "MAX, MIN", "0, 1", "1, -2"), [3, 7]),
     ("slice-axes", sliced("1, 0", "3, 2", "1, 0"), [4, 5]),
+    ("no-axes", sliced("2", "MAX"), [5, 4]),
+    ("reshaped-target", "g (float[6] x) => (float[2,3] y) <int64[1,2] i = {1,2}, int64[1] a = {2}> { f = Gather(x, i)  p = Cast<to=7>(f)  t = Reshape(p, a)  y = Reshape(x, t) }", [6]),
     ("crossed-slice", sliced("4", "2", "1"), [2, 7]),
     ("slice-attributes", f'<ir_version: 4, opset_import: ["": 9]> {MATRIX} {{ y = Slice<starts=[1], ends=[MAX], axes=[1]>(x) }}', [2, 5]),
     ("conv-defaults", f"{CONV} {{ y = Conv<strides=[2]>(x, w) }}", [1, 1, 9]),

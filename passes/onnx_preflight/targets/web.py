@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Call
+from onnx_preflight.graph import is_op
 from onnx_preflight.targets.common_hazards import default_inputs
 from onnx_preflight.targets.hosts import NODE
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target
@@ -31,6 +32,13 @@ def _has_foreign_port(call: Call) -> bool:
     )
 
 
+def _is_fused_with_its_target(call: Call) -> bool:
+    target = call.node.inputs[1] if call.has(1) else None
+    if target is None or call.fact(1).elements is not None:
+        return False
+    return is_op(target.producer(), "Reshape") and len(target.uses()) == 1
+
+
 def external_data_line(names: Sequence[str]) -> str:
     quoted = [json.dumps(name, ensure_ascii=False) for name in names]
     return f"externalData: [{', '.join(f'{{ path: {name}, data: {name} }}' for name in quoted)}]"
@@ -38,6 +46,15 @@ def external_data_line(names: Sequence[str]) -> str:
 
 WEB_HAZARDS = (
     default_inputs("onnxruntime-web"),
+    Hazard(
+        name="reshaped-target",
+        ops=("Reshape",),
+        spot=_is_fused_with_its_target,
+        message="onnxruntime-web may fuse this Reshape with the one that makes its target, and "
+        "then refuses the model",
+        certain=False,
+        fix='Create the session with `graphOptimizationLevel: "disabled"`.',
+    ),
     Hazard(
         name="port-type",
         spot=_has_foreign_port,

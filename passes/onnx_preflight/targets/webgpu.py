@@ -117,6 +117,10 @@ def _has_unsorted_axes(call: Call) -> bool:
     return axes != sorted(axes)
 
 
+def _lacks_axes(call: Call) -> bool:
+    return call.axes(3, "axes") is None and len(slice_bounds(call)) < len(call.shape())
+
+
 def _has_crossed_bounds(call: Call) -> bool:
     return any(
         bound.forward and at_least(bound.end, 0) and at_least(bound.start, bound.end + 1)
@@ -181,6 +185,13 @@ _HAZARDS = (
         ops=("Slice",),
         spot=_on_device(_has_unsorted_axes),
         message="on WebGPU a Slice whose axes are not in rising order mixes up their bounds",
+        rewrite="sort-slice-axes",
+    ),
+    Hazard(
+        name="no-axes",
+        ops=("Slice",),
+        spot=_on_device(_lacks_axes),
+        message="on WebGPU a Slice of the first few axes fails unless it names them",
         rewrite="sort-slice-axes",
     ),
     Hazard(
