@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -176,8 +177,26 @@ def rewrite(
         bytes_before=size,
     )
 
-    with collect_remarks() as remarks:
+    with collect_remarks() as remarks, ExitStack() as workers:
         report.remarks = remarks
+        if verify:
+            from onnx_preflight.verification import Verifier, VerifyOptions
+
+            options = VerifyOptions(
+                dims=ranges,
+                condition=condition,
+                inputs=inputs,
+                rtol=rtol,
+                atol=atol,
+                exact=exact,
+                seed=seed,
+                provider=provider,
+                custom_ops=custom_ops,
+                time_limit=time_limit,
+                memory_limit=memory_limit,
+                prove_only=prove_only,
+            )
+            verifier = workers.enter_context(Verifier(source, options))
         notify("rewriting", 0, 0)
         store_dims(model, ranges)
         model = manager(model).model
@@ -190,24 +209,10 @@ def rewrite(
             report.files_before = staged.files_before
             report.packed_for = staged.packed_for
             if verify:
-                from onnx_preflight.verification import VerifyOptions
-
                 notify("verifying", 0, 0)
-                options = VerifyOptions(
-                    dims=ranges,
-                    condition=condition,
-                    inputs=inputs,
-                    rtol=rtol,
-                    atol=atol,
-                    exact=exact,
-                    seed=seed,
-                    provider=provider,
-                    custom_ops=custom_ops,
-                    time_limit=time_limit,
-                    memory_limit=memory_limit,
-                    prove_only=prove_only,
-                )
-                _verify_or_raise(source, staged.path, manager, report, options)
+                with workers:
+                    report.verification = verifier.verify(staged.path)
+                _raise_unless_verified(source, manager, report, options)
                 if runtime is not None:
                     _verify_in_target(source, staged.path, runtime, report, options)
             notify("publishing", 0, 0)
@@ -217,18 +222,17 @@ def rewrite(
     return report
 
 
-def _verify_or_raise(
+def _raise_unless_verified(
     source: str | os.PathLike[str],
-    staged: Path,
     manager: ir.passes.PassManager,
     report: RewriteReport,
     options: VerifyOptions,
 ) -> None:
-    """Put the verification in the report, and raise unless the staged model may be published."""
-    from onnx_preflight.verification import VerificationError, blame, verify_with
+    """Raise, with the way out, unless the staged model may be published."""
+    from onnx_preflight.verification import VerificationError, blame
 
-    verification = verify_with(source, staged, options)
-    report.verification = verification
+    verification = report.verification
+    assert verification is not None
     if verification.ok:
         return
     if verification.verdict == "unverified":

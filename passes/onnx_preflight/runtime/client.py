@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.runtime.failures import RunError, plain_reason, using_scratch
+from onnx_preflight.runtime.ahead import LoadsAhead
+from onnx_preflight.runtime.failures import FailureKind, RunError, plain_reason, using_scratch
 from onnx_preflight.runtime.process import WorkerProcess
 from onnx_preflight.runtime.settings import Mode, Settings
-from onnx_preflight.runtime.wire import Feed, Port, Ports, decode, encode
+from onnx_preflight.runtime.wire import Feed, Port, Ports, Reply, decode, encode
 from onnx_preflight.units import parse_bytes
 
 _CPU = "CPUExecutionProvider"
@@ -28,6 +30,7 @@ class Runtime:
 
     Attributes:
         scratch: A folder that lives as long as the runtime.
+        ahead: Spare workers. There are none on a chosen provider, or under a chosen memory limit.
         seconds: The processor time of the latest request.
         peak: The most memory that the worker was seen to hold.
     """
@@ -48,6 +51,10 @@ class Runtime:
         self._provider = _CPU if settings.provider is None else None
         self._worker: WorkerProcess | None = None
         self._loaded: tuple[Path, Mode] | None = None
+        self._has_run = False
+        # Two sessions wait beside the one in use. Together they get what the default limit leaves.
+        may_overlap = settings.memory_limit is None and settings.provider is None
+        self.ahead = LoadsAhead(self._new_worker, self.memory_limit // 6 if may_overlap else 0)
 
     def __enter__(self) -> Runtime:
         with using_scratch():
@@ -60,25 +67,31 @@ class Runtime:
     def __exit__(self, *_: object) -> None:
         try:
             self.stop_worker()
+            self.ahead.close()
         finally:
             self._folder.cleanup()
 
     def load(self, path: Path, mode: Mode = Mode.PLAIN) -> Ports:
         """Open a new session in place of the last."""
         self._loaded = None
-        provider = self._find_provider()
-        arguments = (str(path), mode.value, provider, self.settings.libraries, self.seed)
-        described = self._ask("load", arguments, self._load_limit)
-        self._loaded = path, mode
+        described = self._take_over(path, mode) or self._ask(
+            "load", self._load_arguments(path, mode), self._load_limit
+        )
+        self._loaded, self._has_run = (path, mode), False
         return Ports(**{kind: [Port(*port) for port in ports] for kind, ports in described.items()})
 
-    def open(self, path: Path, mode: Mode = Mode.PLAIN) -> None:
-        """Load a model unless its session is the open one."""
-        if self._loaded != (path, mode):
+    def load_ahead(self, path: Path, mode: Mode) -> None:
+        """Have a spare worker open the session that a later `load` will take."""
+        self.ahead.open((path, mode), self._load_arguments(path, mode), self._load_limit)
+
+    def open(self, path: Path, mode: Mode = Mode.PLAIN, *, unused: bool = False) -> None:
+        """Load a model unless its session is the open one and, with `unused`, has not yet run."""
+        if self._loaded != (path, mode) or (unused and self._has_run):
             self.load(path, mode)
 
     def run(self, feed: Mapping[str, Any], time_limit: float | None = None) -> Feed:
         limit = min(time_limit or self.time_limit, self.time_limit)
+        self._has_run = True
         return decode(self._ask("run", (encode(feed),), limit))
 
     def measure(self, feed: Mapping[str, Any]) -> int:
@@ -107,10 +120,28 @@ class Runtime:
 
     def _running_worker(self) -> WorkerProcess:
         if self._worker is None:
-            self._worker = WorkerProcess(
-                self.scratch, self.memory_limit, starts_programs=self._starts_programs
-            )
+            self._worker = self._new_worker()
         return self._worker
+
+    def _new_worker(self) -> WorkerProcess:
+        return WorkerProcess(self.scratch, starts_programs=self._starts_programs)
+
+    def _load_arguments(self, path: Path, mode: Mode) -> tuple[object, ...]:
+        return str(path), mode.value, self._find_provider(), self.settings.libraries, self.seed
+
+    def _take_over(self, path: Path, mode: Mode) -> Any:
+        """Go on with the spare worker that loads this model, if one does, and give its result."""
+        opening = self.ahead.take((path, mode))
+        if opening is None:
+            return None
+        self.stop_worker()
+        self._worker = opening.worker
+        try:
+            return self._result(opening.worker, opening.reply.result)
+        except RunError as error:
+            if error.kind is FailureKind.MEMORY:  # it had only a share of the limit
+                return None
+            raise
 
     def _find_provider(self) -> str:
         if self._provider is None:
@@ -129,9 +160,12 @@ class Runtime:
         """Call a method of `worker.Worker`."""
         worker = self._running_worker()
         worker.send(method, arguments)
+        return self._result(worker, partial(worker.receive, time_limit, self.memory_limit))
+
+    def _result(self, worker: WorkerProcess, receive: Callable[[], Reply]) -> Any:
         started = time.monotonic()
         try:
-            reply = worker.receive(time_limit)
+            reply = receive()
             self.seconds = reply.seconds
         except BaseException:
             self.seconds = time.monotonic() - started

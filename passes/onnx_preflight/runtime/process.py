@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import pickle
 import queue
@@ -32,6 +33,7 @@ _BOOT = (
     "import sys; path = sys.argv.pop(1); sys.path[:] = sys.argv[2:]; "
     "import runpy; runpy.run_path(path, run_name='__main__')"
 )
+_numbers = itertools.count()
 
 
 class WorkerProcess:
@@ -41,12 +43,11 @@ class WorkerProcess:
         peak: The most memory that it was seen to hold.
     """
 
-    def __init__(self, scratch: Path, memory_limit: int, *, starts_programs: bool = False) -> None:
+    def __init__(self, scratch: Path, *, starts_programs: bool = False) -> None:
         self._has_children = starts_programs or sys.platform == "win32"
         self._poll_seconds = _SLOW_POLL_SECONDS if starts_programs else _POLL_SECONDS
         self.peak = 0
-        self._memory_limit = memory_limit
-        self._log = scratch / "worker.log"
+        self._log = scratch / f"worker{next(_numbers)}.log"
         program = Path(__file__).with_name("worker.py")
         with using_scratch():
             log = self._log.open("wb")
@@ -69,7 +70,7 @@ class WorkerProcess:
             pickle.dump((method, arguments), self._requests, protocol=5)
             self._requests.flush()
 
-    def receive(self, time_limit: float) -> Reply:
+    def receive(self, time_limit: float, memory_limit: int) -> Reply:
         """Wait for the reply. After an error the process is of no more use.
 
         The limit is on the worker's processor time, which a busy or suspended machine does not use.
@@ -88,7 +89,7 @@ class WorkerProcess:
             if now - started > time_limit:
                 message = f"it did not finish within the time limit of {time_limit:.3g} s"
                 raise RunError(message, FailureKind.TIME)
-            self._check_memory()
+            self._check_memory(memory_limit)
         raise MachineError(
             "ONNX Runtime gave no answer and hardly used the processor, so the machine or a "
             "device has stalled; try again, or raise --time-limit"
@@ -123,14 +124,14 @@ class WorkerProcess:
                 times.append(member.cpu_times())
         return float(sum(each.user + each.system for each in times))
 
-    def _check_memory(self) -> None:
+    def _check_memory(self, limit: int) -> None:
         try:
             held = sum(member.memory_info().rss for member in self._family())
         except psutil.Error:
             return
         self.peak = max(self.peak, held)
-        if held > self._memory_limit:
-            message = f"it passed the memory limit of {show_bytes(self._memory_limit)}"
+        if held > limit:
+            message = f"it passed the memory limit of {show_bytes(limit)}"
             raise RunError(message, FailureKind.MEMORY)
 
     def _crash_message(self) -> str:

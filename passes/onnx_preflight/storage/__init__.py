@@ -4,13 +4,14 @@ Imports run down this list: `writing`, `reading`, `weightless`, `conversion`, `t
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
-from onnx_preflight.storage.protos import is_map_or_opaque
+from onnx_preflight.storage.protos import bodies_in, is_map_or_opaque
 from onnx_preflight.storage.reading import (
     TEXT_SUFFIXES,
     LoadedModel,
     data_locations,
     load,
     load_with_size,
+    origins,
 )
 from onnx_preflight.storage.tensors import (
     Chunk,
@@ -31,6 +32,7 @@ from onnx_preflight.storage.writing import (
     OutputLayout,
     StagedModel,
     check_not_a_sample,
+    copy_edited,
     copy_file,
     data_files_of,
     is_one_of,
@@ -53,8 +55,10 @@ __all__ = [
     "SparseTensor",
     "StagedModel",
     "WidenedTensor",
+    "bodies_in",
     "check_not_a_sample",
     "chunks_of",
+    "copy_edited",
     "copy_file",
     "data_files_of",
     "data_locations",
@@ -66,6 +70,7 @@ __all__ = [
     "is_usual_for",
     "load",
     "load_with_size",
+    "origins",
     "outline",
     "prefer_external_data",
     "save",

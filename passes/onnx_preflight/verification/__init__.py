@@ -18,7 +18,7 @@ from onnx_preflight.verification.report import (
     VerificationError,
 )
 from onnx_preflight.verification.verified import Verified, blame
-from onnx_preflight.verification.verifier import verify, verify_with
+from onnx_preflight.verification.verifier import Verifier, verify, verify_with
 
 __all__ = [
     "Cause",
@@ -31,6 +31,7 @@ __all__ = [
     "Verification",
     "VerificationError",
     "Verified",
+    "Verifier",
     "VerifyOptions",
     "blame",
     "verify",

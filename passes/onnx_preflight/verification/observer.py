@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +16,7 @@ from onnx_preflight.dims import (
     stored_dims,
 )
 from onnx_preflight.errors import InputError
-from onnx_preflight.runtime import FailureKind, RunError
+from onnx_preflight.runtime import FailureKind, Mode, RunError
 from onnx_preflight.storage import is_map_or_opaque
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose import (
@@ -74,12 +75,16 @@ class Observer:
             self._note(f"skipped {skipped} of the samples for another value of a fixed input")
         if mismatch := interface_difference(self._a.model, self._b.model):
             return Observations(interface=mismatch)
-        proof = self._prove()
         if self._options.prove_only:
+            proof = self._prove()
             obstacle = None if proof.proven else f"not proven: {_obstacles(proof)}"
             return Observations(proven=proof.proven, prove_only=True, obstacle=obstacle)
+        pairings = seed_alike(self._a, self._b, self._options.seed)
+        next(pairings)
+        self._load_ahead()
+        proof = self._prove()
         try:
-            seen = self._run(samples, proof)
+            seen = self._run(samples, proof, pairings)
         except RunError as error:
             obstacle = f"{_with_advice(error)}. {_proof_as_way_out(proof)}"
             return Observations(proven=proof.proven, obstacle=obstacle)
@@ -90,6 +95,12 @@ class Observer:
             )
             return seen
         return replace(seen, proven=proof.proven)
+
+    def _load_ahead(self) -> None:
+        """Have the sessions of a passing comparison opened while the proof is made."""
+        self._b.load_ahead(Mode.OPTIMIZED)
+        round_fp16_alike(self._comparison, self._a)
+        self._b.load_ahead()
 
     def _prove(self) -> Proof:
         if self._a.opaque or self._b.opaque:
@@ -115,11 +126,10 @@ class Observer:
             self._report.proven_within = show_ranges(bounded)
         return within if within.proven else proof
 
-    def _run(self, samples: list[Sample], proof: Proof) -> Observations:
+    def _run(self, samples: list[Sample], proof: Proof, pairings: Iterator[None]) -> Observations:
         comparison = self._comparison
-        pairings = seed_alike(self._a, self._b, self._options.seed)
-        next(pairings)
-        round_fp16_alike(comparison, proven=proof.proven)
+        if not proof.proven:
+            round_fp16_alike(comparison, self._b)
         load_a(comparison)
         if self._a.bare:
             self._note("A ran without its stored shapes and types, with which it does not load")

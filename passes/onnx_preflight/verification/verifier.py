@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 
 from onnx_preflight.analysis import ModelSource
@@ -17,7 +18,13 @@ from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.observer import Observer
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Verification
-from onnx_preflight.verification.runs import Comparison, ModelUnderTest, is_ort_file, restrict_alike
+from onnx_preflight.verification.runs import (
+    Comparison,
+    ModelUnderTest,
+    is_ort_file,
+    restrict_alike,
+    seed_original,
+)
 from onnx_preflight.verification.verdict import Observations, decide
 
 
@@ -89,28 +96,73 @@ def verify(
 
 def verify_with(a: ModelSource, b: ModelSource, options: VerifyOptions) -> Verification:
     """`verify`, with its keywords in one object."""
-    settings, tolerance = options.settings, options.tolerance
-    report = Verification(exact=options.exact, seed=options.seed)
-    if options.prove_only and options.inputs is not None:
-        raise InputError("--prove-only runs nothing, so it takes no --inputs; drop one of them")
-    if options.prove_only and (is_ort_file(a) or is_ort_file(b)):
-        return replace(report, reason="a .ort file has no graph to prove; drop --prove-only")
-    try:
-        with Runtime(settings) as runtime:
-            if not options.prove_only:
-                runtime.start_worker()
-            ours, theirs = ModelUnderTest(a, runtime), ModelUnderTest(b, runtime)
-            report.condition = str(restrict_alike(ours, theirs, options.condition)) or None
-            comparison = Comparison(ours, theirs, tolerance, options.exact)
-            observations = Observer(comparison, options, report).observe()
-    except MachineError as error:
-        observations = Observations(obstacle=str(error))
-    decision = decide(observations)
-    return replace(
-        report,
-        verdict=decision.verdict,
-        proven=observations.proven and decision.difference is None,
-        unobserved=list(dict.fromkeys(spot.node for spot in observations.blind_spots)),
-        first_difference=decision.difference,
-        reason=decision.reason,
-    )
+    with Verifier(a, options) as verifier:
+        return verifier.verify(b)
+
+
+class Verifier:
+    """A verification in two steps, so that the runtime can load A while B is being made.
+
+    Entering the `with` block reads A. Call `verify` once, inside it.
+    """
+
+    def __init__(self, a: ModelSource, options: VerifyOptions) -> None:
+        self._source, self._options = a, options
+        self._runtime, self._tolerance = Runtime(options.settings), options.tolerance
+        if options.prove_only and options.inputs is not None:
+            raise InputError("--prove-only runs nothing, so it takes no --inputs; drop one of them")
+        self._cleanup = ExitStack()
+        self._a: ModelUnderTest | Observations  # the latter if A is an obstacle already
+
+    def __enter__(self) -> Verifier:
+        with ExitStack() as cleanup:
+            try:
+                cleanup.enter_context(self._runtime)
+                self._a = self._no_graph_to_prove(self._source) or self._start()
+            except MachineError as error:
+                self._a = Observations(obstacle=str(error))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def verify(self, b: ModelSource) -> Verification:
+        report = Verification(exact=self._options.exact, seed=self._options.seed)
+        try:
+            observations = self._no_graph_to_prove(b) or self._observe(b, report)
+        except MachineError as error:
+            observations = Observations(obstacle=str(error))
+        decision = decide(observations)
+        return replace(
+            report,
+            verdict=decision.verdict,
+            proven=observations.proven and decision.difference is None,
+            unobserved=list(dict.fromkeys(spot.node for spot in observations.blind_spots)),
+            first_difference=decision.difference,
+            reason=decision.reason,
+        )
+
+    def _start(self) -> ModelUnderTest:
+        a = ModelUnderTest(self._source, self._runtime)
+        if self._options.prove_only:
+            return a
+        if a.path and self._runtime.ahead.start_for(a.size):
+            seed_original(a, self._options.seed)
+            a.load_ahead()
+        else:
+            self._runtime.start_worker()
+        return a
+
+    def _no_graph_to_prove(self, source: ModelSource) -> Observations | None:
+        if self._options.prove_only and is_ort_file(source):
+            return Observations(obstacle="a .ort file has no graph to prove; drop --prove-only")
+        return None
+
+    def _observe(self, b: ModelSource, report: Verification) -> Observations:
+        if isinstance(self._a, Observations):
+            return self._a
+        ours, theirs = self._a, ModelUnderTest(b, self._runtime)
+        report.condition = str(restrict_alike(ours, theirs, self._options.condition)) or None
+        comparison = Comparison(ours, theirs, self._tolerance, self._options.exact)
+        return Observer(comparison, self._options, report).observe()

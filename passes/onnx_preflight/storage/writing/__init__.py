@@ -6,6 +6,7 @@ from onnx_preflight.storage.writing.layout import MODEL_PLACEHOLDER, OutputForma
 from onnx_preflight.storage.writing.neighbours import data_files_of
 from onnx_preflight.storage.writing.placement import prefer_external_data
 from onnx_preflight.storage.writing.saver import StagedModel, save, staged
+from onnx_preflight.storage.writing.serializer import copy_edited
 from onnx_preflight.storage.writing.side_files import ARRAYS, PICTURE, copy_file
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "OutputLayout",
     "StagedModel",
     "check_not_a_sample",
+    "copy_edited",
     "copy_file",
     "data_files_of",
     "is_one_of",

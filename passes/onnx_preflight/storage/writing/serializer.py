@@ -6,7 +6,7 @@ file, and a token if it stays inline. The data then takes the token's place on t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -68,12 +68,21 @@ def write_files(
 
 def copy_with_locations(model: Path, copy: Path, locations: Mapping[str, str]) -> None:
     """Copy a model file, and have the copy call its data files by other names."""
+
+    def relocate(proto: onnx.ModelProto) -> None:
+        for tensor in tensors_in(proto):
+            for entry in tensor.external_data:
+                if entry.key == "location":
+                    entry.value = locations[entry.value]
+
+    copy_edited(model, copy, relocate)
+
+
+def copy_edited(model: Path, copy: Path, edit: Callable[[onnx.ModelProto], None]) -> None:
+    """Copy a binary model file with an edit, which sees a token for each large tensor's data."""
     spans = Tokens[Span]()
     proto = parse(model, spans)
-    for tensor in tensors_in(proto):
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                entry.value = locations[entry.value]
+    edit(proto)
     pieces = wire.splice(proto.SerializeToString(), spans, length=lambda span: span.length)
     with copy.open("wb") as file:
         for piece in pieces:

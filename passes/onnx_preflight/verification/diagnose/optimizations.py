@@ -81,9 +81,9 @@ def _is_broken(outcome: _Outcome) -> bool:
 
 
 def _shipped_file_error(comparison: Comparison) -> RunError | None:
-    """If the runs used a seeded copy of B, load the file itself, which is what will ship."""
+    """If the runs used an edited copy of B, load the file itself, which is what will ship."""
     b = comparison.b
-    if b.path is None or b.file(Mode.OPTIMIZED) == b.path or comparison.a.path is None:
+    if b.path is None or b.runs_as_stored(Mode.OPTIMIZED) or comparison.a.path is None:
         return None
     try:
         comparison.runtime.load(b.path, Mode.OPTIMIZED)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 from onnx_preflight.storage import Chunk, chunks_of
 
 _BLOCK_BYTES = 32 << 20  # how much of a transposed weight is put together at a time
+_HEAD_BYTES = 256
+_PIECE_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,15 @@ class Contents:
         for chunk in self.chunks():
             state.update(chunk)
         return state.digest()
+
+    def head(self) -> bytes:
+        """The first bytes, which tell most tensors apart."""
+        return next(_in_pieces(self.chunks(), _HEAD_BYTES), b"")
+
+    def has_bytes_of(self, other: Contents) -> bool:
+        """Several times faster than hashing both."""
+        ours, theirs = (_in_pieces(side.chunks(), _PIECE_BYTES) for side in (self, other))
+        return all(x == y for x, y in itertools.zip_longest(ours, theirs))
 
     def array(self) -> NDArray[np.generic]:
         return np.frombuffer(b"".join(self.chunks()), self.dtype.numpy()).reshape(self.dims)
@@ -104,3 +116,20 @@ class Contents:
         """A type of the elements' width whose copies keep every bit."""
         width = int(self.dtype.itemsize)
         return np.dtype(f"u{width}" if width <= 8 else f"V{width}")
+
+
+def _in_pieces(chunks: Iterable[Chunk], size: int) -> Iterator[bytes]:
+    """The same bytes in pieces of one size, and then the rest."""
+    pending = b""
+    for chunk in chunks:
+        if not pending and len(chunk) == size:
+            yield bytes(chunk)
+            continue
+        rest = memoryview(chunk)
+        while len(pending) + len(rest) >= size:
+            missing = size - len(pending)
+            yield pending + rest[:missing]
+            pending, rest = b"", rest[missing:]
+        pending += rest
+    if pending:
+        yield pending

@@ -53,7 +53,11 @@ class Table:
         return self._by_value[key]
 
     def _of_bytes(self, contents: Contents, fact: Fact) -> Term:
-        key = contents.dtype, contents.dims, contents.digest()
+        """A weight is compared with the first that starts like it, and hashed if they differ."""
+        key: Hashable = contents.dtype, contents.dims, contents.head()
+        first = self._by_value.get(key)
+        if first is not None and not (first.contents and first.contents.has_bytes_of(contents)):
+            key = key, contents.digest()
         if key not in self._by_value:
             self._by_value[key] = Term(Head(CONSTANT, key), (), fact, contents)
         return self._by_value[key]

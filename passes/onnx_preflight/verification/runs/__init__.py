@@ -1,4 +1,4 @@
-"""Running the two models in the worker, one at a time, on the same inputs and seeds."""
+"""Running the two models in the worker, on the same inputs and seeds."""
 
 from onnx_preflight.verification.runs.branches import (
     Branch,
@@ -12,7 +12,7 @@ from onnx_preflight.verification.runs.model_under_test import (
     is_ort_file,
     restrict_alike,
 )
-from onnx_preflight.verification.runs.seeds import seed_alike
+from onnx_preflight.verification.runs.seeds import seed_alike, seed_original
 from onnx_preflight.verification.runs.stages import (
     drop_unrepeatable,
     excuse_unwritten,
@@ -43,4 +43,5 @@ __all__ = [
     "run_b",
     "run_more",
     "seed_alike",
+    "seed_original",
 ]

@@ -93,10 +93,7 @@ def branches_not_run(tested: ModelUnderTest, samples: Iterable[Sample]) -> list[
         if taken.all():
             break
         with contextlib.suppress(RunError):
-            if tested.stateful:
-                tested.runtime.load(file)
-            else:
-                tested.runtime.open(file)
+            tested.runtime.open(file, unused=tested.stateful)
             (counts,) = tested.runtime.run(sample.feed()).values()
             taken |= counts > 0
     ruled_out = _ruled_out(tested)

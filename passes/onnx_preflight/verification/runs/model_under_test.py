@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 import os
@@ -25,6 +26,7 @@ from onnx_preflight.verification.copies import convert_tensors, inlined, snapsho
 from onnx_preflight.verification.restriction import restrict, still_open
 from onnx_preflight.verification.runs.float16 import round_every_op
 from onnx_preflight.verification.runs.ort_format import interface_model
+from onnx_preflight.verification.runs.random_ops import Seeding
 from onnx_preflight.verification.runs.weight_file import WeightFile
 
 _numbers = itertools.count()
@@ -36,6 +38,7 @@ class ModelUnderTest:
     Attributes:
         model: The graph. For a `.ort` file it has inputs and outputs only, and `opaque` is set.
         path: The user's file, if ONNX Runtime reads its format.
+        size: The bytes of its files, or 0 for a model in memory.
         stateful: Whether every run needs a new session, because random ops remember their past.
         unseeded: Whether its random ops could not be seeded like the other model's.
         bare: Whether it runs without its stored shapes and types.
@@ -45,10 +48,12 @@ class ModelUnderTest:
     def __init__(self, source: ModelSource, runtime: Runtime) -> None:
         self.runtime = runtime
         self.path: Path | None = None
+        self.size = 0
         self.opaque = self.stateful = self.unseeded = self.bare = False
         self.rounds_every_op = False
         self.edit: Callable[[ir.Model], None] | None = None
         self._files: dict[bool, Path] = {}  # by whether every op is rounded
+        self._seeded_files: set[Path] = set()
         self._weights = WeightFile(runtime.scratch / f"{next(_numbers)}.data")
         self.model = self._read(source)
         self.restriction = restrict(self.model, Condition())
@@ -56,8 +61,12 @@ class ModelUnderTest:
 
     def restrict(self, condition: Condition) -> None:
         """Be the model under a condition. The user's file still runs, and is fed the values."""
+        if not condition:
+            return
         self.restriction = restrict(self.model, condition)
         self.model = self.restriction.model
+        self._files.clear()
+        vars(self).pop("inlined", None)
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
     def _read(self, source: ModelSource) -> ir.Model:
@@ -85,7 +94,7 @@ class ModelUnderTest:
                 return interface_model(self.runtime.load(path))
             except RunError as error:
                 raise InputError(f"ONNX Runtime cannot load {source}: {error}") from None
-        model = storage.load(source)
+        model, self.size = storage.load_with_size(source)
         if _head(path)[:1] == b"\x08" and path.suffix.lower() != ".ort":  # the tag of ir_version
             self.path = path
         return model
@@ -112,7 +121,7 @@ class ModelUnderTest:
 
     def prepare(self, edit: Callable[[ir.Model], None] | None) -> None:
         """From now on, run copies with this edit."""
-        if edit is not self.edit:
+        if edit != self.edit:
             self.edit = edit
             self._files.clear()
 
@@ -132,14 +141,36 @@ class ModelUnderTest:
             if rounded:
                 round_every_op(model)
 
-        if self.path and not (self.edit or self._widened or rounded):
-            return self.path
+        path = None if self._widened or rounded else self.path
+        if path and not self.edit:
+            return path
         if rounded not in self._files:
-            self._files[rounded] = self.write(self.copy(edit))
+            seeded = self._seeded_file(path) if path else None
+            self._files[rounded] = seeded or self.write(self.copy(edit))
         return self._files[rounded]
+
+    def runs_as_stored(self, mode: Mode) -> bool:
+        """Whether the runtime opens the user's file, or one that differs from it in seeds only."""
+        return self.file(mode) in (self.path, *self._seeded_files)
+
+    def _seeded_file(self, source: Path) -> Path | None:
+        if not isinstance(self.edit, Seeding) or self.model is not self.restriction.whole:
+            return None
+        path = self.runtime.scratch / f"{next(_numbers)}.onnx"
+        with using_scratch():
+            if not self.edit.copy_file(self.model, source, path):
+                return None
+        self._seeded_files.add(path)
+        return path
 
     def load(self, mode: Mode = Mode.PLAIN) -> None:
         self.runtime.open(self.file(mode), mode)
+
+    def load_ahead(self, mode: Mode = Mode.PLAIN) -> None:
+        """Have the session ready for its first use, which will also report any error."""
+        if self.path and self.runtime.ahead.has_room_for(self.size):
+            with contextlib.suppress(RunError):
+                self.runtime.load_ahead(self.file(mode), mode)
 
     def run(
         self,
@@ -149,10 +180,7 @@ class ModelUnderTest:
         resume: bool = False,
     ) -> Feed:
         """With `resume`, random ops go on from the run before instead of starting anew."""
-        if self.stateful and not resume:
-            self.runtime.load(self.file(mode), mode)
-        else:
-            self.load(mode)
+        self.runtime.open(self.file(mode), mode, unused=self.stateful and not resume)
         if self.file(mode) == self.path:
             results = self.runtime.run({**feed, **self.restriction.feed}, time_limit)
             results = self.restriction.chosen(results)

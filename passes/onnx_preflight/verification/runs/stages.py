@@ -75,12 +75,12 @@ def excuse_unwritten(comparison: Comparison) -> None:
             return
 
 
-def round_fp16_alike(comparison: Comparison, *, proven: bool) -> None:
-    """If either model computes in fp16, have both round every op. A .ort file cannot be edited."""
+def round_fp16_alike(comparison: Comparison, tested: ModelUnderTest) -> None:
+    """If this model computes in fp16, have both round every op. A .ort file cannot be edited."""
     a, b = comparison.a, comparison.b
     if a.opaque or b.opaque:
         return
-    if rounded_values(a.inlined) or (not proven and rounded_values(b.inlined)):
+    if not a.rounds_every_op and rounded_values(tested.inlined):
         a.rounds_every_op = b.rounds_every_op = True
 
 

@@ -1,0 +1,90 @@
+"""Models large enough that spare workers load them while the main process is at work."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import psutil
+import pytest
+
+from onnx_preflight import rewrite
+from onnx_preflight.runtime.process import WorkerProcess
+from onnx_preflight.verification import verify
+from support import parse
+
+TABLE = """g (int64[N] i) => (float[N, 1024] y) <float[1] w = {0}> {
+  rows = Gather(w, i)  same = Identity(rows)  y = %s }"""
+
+
+def large(path, last="Neg(same)"):
+    model = parse(TABLE % last)
+    weight = model.graph.initializers["w"]
+    weight.const_value = ir.tensor(np.arange(2**22 + 1024, dtype="f").reshape(-1, 1024), name="w")
+    weight.shape = weight.const_value.shape
+    ir.save(model, path)
+    return path
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The worker and the mode of each load."""
+    seen, send = [], WorkerProcess.send
+
+    def recording(worker, method, arguments):
+        if method == "load":
+            seen.append((worker, arguments[1]))
+        send(worker, method, arguments)
+
+    monkeypatch.setattr(WorkerProcess, "send", recording)
+    return seen
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    return tmp_path / "tmp"
+
+
+def workers():
+    return [p for p in psutil.Process().children() if "worker.py" in " ".join(p.cmdline())]
+
+
+@pytest.mark.parametrize("last", ["Neg(same)", "RandomNormalLike(same)"])
+def test_a_rewrite_loads_three_sessions_and_the_first_before_the_passes(tmp_path, loads, last):
+    loaded_before = {}
+    report = rewrite(
+        large(tmp_path / "a.onnx", last),
+        tmp_path / "b.onnx",
+        progress=lambda step, *_: loaded_before.setdefault(step, len(loads)),
+    )
+    assert report.verification.verdict == "identical" and report.verification.optimized_runs
+    assert loaded_before["rewriting"] == 1
+    assert [mode for _, mode in loads[:3]] == ["plain", "optimized", "plain"]
+    assert len({worker for worker, _ in loads}) == 3
+    assert len(loads) == 3 or "Random" in last  # random ops start anew after a rejected input
+    assert "seed" not in str(onnx.load(tmp_path / "b.onnx").graph.node)
+
+
+def test_a_memory_limit_means_one_worker_and_the_same_report(tmp_path, loads):
+    a, b = large(tmp_path / "a.onnx"), large(tmp_path / "b.onnx", "Abs(same)")
+    alone = verify(a, b, memory_limit="4GiB")
+    assert len({worker for worker, _ in loads}) == 1
+    assert alone.verdict == "different" and verify(a, b).to_json() == alone.to_json()
+
+
+def test_a_load_that_failed_ahead_is_reported(tmp_path):
+    report = verify(large(tmp_path / "a.onnx"), large(tmp_path / "b.onnx", "NoSuchOp(same)"))
+    assert report.verdict == "different" and "NoSuchOp" in report.first_difference.message
+
+
+@pytest.mark.parametrize("step", ["rewriting", "verifying"])
+def test_an_interrupt_leaves_no_worker_and_no_file(tmp_path, scratch, step):
+    def interrupt(name, *_):
+        if name == step:
+            assert len(workers()) == 3
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        rewrite(large(tmp_path / "a.onnx"), tmp_path / "b.onnx", progress=interrupt)
+    assert not workers() and not list(scratch.iterdir())
+    assert {path.name for path in tmp_path.iterdir()} == {"a.onnx", "tmp"}
