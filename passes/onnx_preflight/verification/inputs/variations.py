@@ -1,0 +1,152 @@
+"""Plans that vary an input that runs, in its sizes or its values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from onnx_preflight.verification.inputs.aim import Aim, Edge
+from onnx_preflight.verification.inputs.attempts import BUDGET, PROVEN_BUDGET, Attempts, Plan
+from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
+from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
+from onnx_preflight.verification.inputs.sizes import SizeSpace
+
+_GROWTH = (37, 131, 261, 521, 2053, 16411, 80021)
+_VARIED_STYLES = (Style.LEFT_PADDED, Style.WIDE, Style.SILENT, Style.NEGATIVE, Style.FAINT)
+
+
+class Variations:
+    """Each plan starts from `base`, and makes its attempts as it is iterated."""
+
+    def __init__(
+        self,
+        generator: InputGenerator,
+        constraints: InputConstraints,
+        space: SizeSpace,
+        attempts: Attempts,
+    ) -> None:
+        self._generator, self._constraints = generator, constraints
+        self._space, self._attempts = space, attempts
+
+    def essentials(self, base: Recipe) -> Plan:
+        """What always runs: a decoder's step at a long cache and its prefill; else sizes of 1."""
+        space, padded = self._space, _styled(base, Style.LEFT_PADDED, 1)
+        if not space.cache:
+            yield self._attempts.move(base, dict.fromkeys(space.free, 1))
+            return
+        step = dict.fromkeys(space.new, 1)
+        most = max(PROVEN_BUDGET, 8 * self._attempts.seconds(base.sizes))
+        grown = self._grow(padded, space.cache, _GROWTH[:3], most, step)
+        yield grown or self._attempts.move(base, step)
+        yield self._attempts.move(padded, dict.fromkeys(space.cache, 0))
+
+    def basics(self, base: Recipe) -> Plan:
+        """Long, single and empty inputs, and different sizes for dims that only share a name."""
+        space, twins = self._space, list(self._constraints.twins)
+        twins = twins[:2] + twins[2:][-2:]  # a decoder has dozens, which are used alike
+        seconds = self._attempts.seconds(base.sizes)
+        most = min(max(PROVEN_BUDGET / 16, 3 * seconds), PROVEN_BUDGET / 2)
+        is_light = seconds < PROVEN_BUDGET / 50
+        rows = {name: 3 for name in space.free if name in space.rows and is_light}
+        yield self._roomy(_styled(base.at(rows), Style.LEFT_PADDED, 2), most)
+        yield self._attempts.move(base, dict.fromkeys(space.free, 1))
+        yield self._attempts.move(base, dict.fromkeys(space.new or space.long[-1:], 0))
+        sizes = self._constraints.with_twins(base.sizes)
+        apart = {twin: sizes[twin] + 1 + n for n, twin in enumerate(twins) if twin in sizes}
+        apart = {twin: size for twin, size in apart.items() if space.allows({twin: size})}
+        yield self._attempts.move(base.at(apart), {})
+        yield self._attempts.run(_styled(base, Style.WIDE, 1))
+        yield self._attempts.move(base, dict.fromkeys(space.free, 0))
+        for size, name in itertools.product((1, 0), space.free[:8]):
+            yield self._attempts.move(base, {name: size})
+        for twin in apart:
+            for size in (apart[twin], max(sizes[twin] - 1, 1)):
+                yield self._attempts.move(base, {twin: size})
+
+    def overrides(self, base: Recipe) -> Plan:
+        every, steering = self._generator.overridable, self._generator.steering()
+        for names in filter(None, ([name for name in every if name not in steering], every)):
+            yield self._attempts.run(replace(base, overrides=tuple(names)))
+        for (draw, style), name in itertools.product(enumerate(Style), steering[:16]):
+            yield self._attempts.run(replace(base, overrides=(name,), style=style, draw=draw))
+
+    def edges(self, base: Recipe, edges: Iterable[Edge]) -> Plan:
+        for edge in edges:
+            names = [edge.name] if edge.name else self._space.long[:4]
+            for name, size in itertools.product(names, (edge.size + 1, edge.size, edge.size - 1)):
+                if name in base.sizes and size > 1:
+                    start = self.lean(replace(base, draw=size), {name: size})
+                    yield self._attempts.move(start, {name: size}, or_above=size > edge.size)
+
+    def marks(self, aim: Aim, base: Recipe, *, shared: bool = False) -> Plan:
+        """Values around the thresholds: among ordinary ones, and then each in every element."""
+        marks = {name: aim.marks(name, shared=shared) for name in self._constraints.axes}
+        if not any(marks.values()):
+            return
+        base = self._roomy(base, self._attempts.seconds(base.sizes) * 1.1) or base
+        values = {n: self._generator.around(n, found, base.sizes) for n, found in marks.items()}
+        for is_kind in (math.isfinite, math.isinf, math.isnan):  # a NaN would hide the rest
+            chosen = {name: list(filter(is_kind, found)) for name, found in values.items()}
+            if any(chosen.values()):
+                yield self._attempts.run(replace(base, marks=chosen))
+        picks = ([{name: value} for value in found] for name, found in values.items())
+        for pick in filter(None, itertools.chain(*itertools.zip_longest(*picks))):
+            yield self._attempts.run(replace(base, picks=base.picks | pick))
+
+    def scaled(self, base: Recipe, scales: Iterable[float]) -> Plan:
+        for scale, style in itertools.product(scales, (Style.WIDE, Style.POSITIVE)):
+            yield self._attempts.run(replace(_styled(base, style, 3), scale=scale))
+
+    def values(self, base: Recipe, rounds: int = 1) -> Plan:
+        roomy = self._roomy(base, 2 * self._attempts.seconds(base.sizes)) or base
+        for draw, start in enumerate([roomy, base] * rounds, base.draw + 4):
+            for style in (*_VARIED_STYLES, Style.POSITIVE, Style.PLAIN):
+                yield self._attempts.run(replace(start, style=style, draw=draw))
+
+    def growth(self, base: Recipe) -> Plan:
+        space = self._space
+        for size, name in itertools.product(_GROWTH, space.long[:4]):
+            start = self.lean(replace(base, draw=base.draw + size), {name: size})
+            yield self._attempts.move(start, {name: size}, or_above=True)
+        for size, name in itertools.product((2, 3, 4), space.free[:8]):
+            yield self._attempts.move(replace(base, draw=base.draw + size), {name: size})
+
+    def lean(self, base: Recipe, change: Sizes) -> Recipe:
+        """The input with a single row, if the change makes it slow."""
+        rows = {n: 1 for n in self._space.free if n in self._space.rows and n not in change}
+        is_slow = self._attempts.seconds(base.sizes | change) > BUDGET / 20
+        return base.at(rows) if is_slow else base
+
+    def _roomy(self, base: Recipe, seconds: float) -> Recipe | None:
+        return self._grow(base, self._space.long, _GROWTH[:-1], seconds, {})
+
+    def _grow(
+        self, base: Recipe, names: list[str], sizes: Sequence[int], seconds: float, fixed: Sizes
+    ) -> Recipe | None:
+        """Run with some dims near the largest of `sizes` that takes at most so long."""
+        known = self._generator.symbols(base.picks)
+        tries = 0
+        for size in reversed(sizes):
+            wanted = (
+                base.sizes
+                | {name: size + size * (n % 4) // 3 for n, name in enumerate(names)}
+                | fixed
+            )
+            if not names or self._attempts.seconds(wanted) > seconds:
+                continue
+            for found in self._space.solutions(wanted, fixed, known):
+                is_quick = self._attempts.seconds(found) <= 2 * seconds
+                if is_quick and self._attempts.fits(found, base.sizes):
+                    if self._attempts.run(base.at(found)):
+                        return base.at(found)
+                    tries += 1
+            if tries > 8:
+                break
+        return None
+
+
+def _styled(base: Recipe, style: Style, draw: int) -> Recipe:
+    """Another draw, in another style unless the model has rejected ordinary values."""
+    return replace(base, style=style if base.style is Style.PLAIN else base.style, draw=draw)
