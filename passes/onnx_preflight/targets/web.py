@@ -34,7 +34,8 @@ def _has_foreign_port(call: Call) -> bool:
 
 def _is_fused_with_its_target(call: Call) -> bool:
     target = call.node.inputs[1] if call.has(1) else None
-    if target is None or call.fact(1).elements is not None:
+    stated = call.node.outputs[0].shape  # the optimizer fuses only where that is known
+    if target is None or call.fact(1).constant is not None or not (stated and stated.is_static()):
         return False
     return is_op(target.producer(), "Reshape") and len(target.uses()) == 1
 
