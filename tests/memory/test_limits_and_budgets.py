@@ -66,3 +66,11 @@ def test_hints_can_be_pasted(tmp_path, capsys):
     printed = capsys.readouterr().out
     (hint,) = (line for line in printed.splitlines() if "--dim" in line)
     assert "Range" in printed and main([*args, *shlex.split(hint)]) == 0
+
+
+def test_a_mask_that_grows_with_the_cache_passes_its_limit_on():
+    model = parse(f"""g (float[P] past, float[S] mask) => (y, w) {CONSTANTS} {{
+        s = Size(mask)  zero = Sub(s, s)  r = Range(zero, s, one)
+        w = Gather(table, r)  y = Gather(past, r) }}""")
+    result = pf.plan(model, dims=["S=..1000"], fit="P", budget="1GiB")
+    assert result.sizes == {"P": 16, "S": 16}

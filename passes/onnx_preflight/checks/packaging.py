@@ -18,6 +18,7 @@ from onnx_preflight.units import show_bytes
 _LEAST_WEIGHT = 1024  # bytes; exporters repeat smaller constants freely
 _MAX_TRANSPOSE_PAIRS = 256
 _SEARCHED = 4096  # characters of each text
+_MERGE = "Run `onnx-preflight rewrite`, which keeps only copies that a quantizer or fusion needs."
 _LAYER_NUMBER = re.compile(r"(?<=[._])\d+(?=[._])")
 _SOURCE_PATH = re.compile(
     r"(?<![\w:/.\\-])(?:[A-Za-z]:[\\/]|/)(?:[\w.+@-]+[\\/])+[\w.+-]+\.(?:py|ipynb)\b"
@@ -103,12 +104,18 @@ def duplicate_weights(model: ir.Model) -> Iterator[Finding]:
                 if tensor.nbytes >= _LEAST_WEIGHT:
                     weights[value] = tensor
     for first, *copies in equal_tensors(weights):
-        yield _stored_twice(first, copies, weights[first], "the same")
+        yield _stored_twice(first, copies, weights[first], "the same", _MERGE)
         for copy in copies:
             del weights[copy]
     for first, second in itertools.islice(_mirrored_pairs(weights), _MAX_TRANSPOSE_PAIRS):
         if is_transpose_of(weights[first], weights[second]):
-            yield _stored_twice(first, [second], weights[first], "its transpose")
+            is_table = any(map(_is_only_looked_up, (first, second)))
+            fix = _MERGE if is_table else "Store one of them, and transpose it where it is read."
+            yield _stored_twice(first, [second], weights[first], "its transpose", fix)
+
+
+def _is_only_looked_up(value: ir.Value) -> bool:
+    return all(is_op(node, "Gather") and index == 0 for node, index in value.uses())
 
 
 def _mirrored_pairs(
@@ -124,7 +131,7 @@ def _mirrored_pairs(
 
 
 def _stored_twice(
-    first: ir.Value, copies: list[ir.Value], tensor: ir.TensorProtocol, relation: str
+    first: ir.Value, copies: list[ir.Value], tensor: ir.TensorProtocol, relation: str, fix: str
 ) -> Finding:
     others = f" and {len(copies) - 1:,} more" if len(copies) > 1 else ""
     return Finding(
@@ -132,7 +139,7 @@ def _stored_twice(
         str(first.name),
         f"{relation} is stored again as {copies[0].name}{others}, "
         f"which takes {show_bytes(tensor.nbytes * len(copies))}",
-        "Store it once, for all the nodes that read it.",
+        fix,
     )
 
 

@@ -27,7 +27,7 @@ _LEADING_DIMS = 8  # each costs a few more passes over the model
 
 class Estimator:
     def __init__(self, model: ir.Model, facts: Analysis, bounds: Mapping[str, DimRange]) -> None:
-        self._facts, self._bounds = facts, dict(bounds)
+        self.facts, self._bounds = facts, dict(bounds)
         program = build_program(model, facts)
         self._timeline = Timeline(program)  # before the session rewrites the program
         self._session = Session(program)
@@ -42,27 +42,27 @@ class Estimator:
         Every branch must accept the size of a `varied` dim, if it can.
         """
         wanted = dict(dims)
-        for name, dim in self._facts.input_dims.items():
-            _, most = self._facts.range(dim)
+        for name, dim in self.facts.input_dims.items():
+            _, most = self.facts.range(dim)
             if name in floors and most is not None and floors[name] <= most < wanted[name]:
                 wanted[name] = most
         free = {n: range(min(floor, wanted[n]), wanted[n] + 1) for n, floor in floors.items()}
         derived = {
             name: dim
-            for name, dim in self._facts.input_dims.items()
+            for name, dim in self.facts.input_dims.items()
             if name not in wanted and all(symbol.name in wanted for symbol in symbols_of([dim]))
         }
         for name, dim in derived.items():  # they go down with the dims that they follow from
             wanted[name] = evaluate(dim, wanted)
             high = self._bounds.get(name, DimRange()).high
             free[name] = range(MAX_DIM + 1 if high is None else high + 1)
-        always = self._facts.requirements
+        always = self.facts.requirements
         in_branches = self._branches.on({*varied, *self._branches.private_dims})
         lowered = find_sizes([*always, *in_branches], wanted, free, Direction.DOWN)
         if lowered is None and in_branches:
             lowered = find_sizes(always, wanted, free, Direction.DOWN)
         sizes = lowered or wanted
-        return TensorSizes(self._facts, sizes | {n: evaluate(x, sizes) for n, x in derived.items()})
+        return TensorSizes(self.facts, sizes | {n: evaluate(x, sizes) for n, x in derived.items()})
 
     def report(self, sizes: TensorSizes) -> Plan:
         buffers = self._timeline.buffer_bytes(sizes)
@@ -100,7 +100,7 @@ class Estimator:
 
     def smallest(self, name: str, dims: Mapping[str, int], low: int, high: int) -> TensorSizes:
         """The sizes with one dim about as small as the model accepts."""
-        least, _ = self._facts.range(self._facts.input_dims.get(name, 0))
+        least, _ = self.facts.range(self.facts.input_dims.get(name, 0))
         low = min(max(low, least), high)
         doubling = {min(low * 2**power, high) for power in range(MAX_DIM.bit_length())}
         for size in sorted(doubling):
@@ -110,14 +110,25 @@ class Estimator:
         return self._resized(dims, name, low, floor=low)
 
     def largest(
-        self, name: str, dims: Mapping[str, int], budget: int, low: int, high: int
+        self,
+        name: str,
+        dims: Mapping[str, int],
+        budget: int,
+        low: int,
+        high: int,
+        followers: Mapping[str, int] | None = None,
     ) -> TensorSizes | None:
-        """The sizes with one dim as large as the budget and the model allow."""
-        low = self.smallest(name, dims, low, high).dims[name]
+        """The sizes with one dim as large as the budget and the model allow.
+
+        Args:
+            followers: Dims that the model holds down to this one, each with its floor.
+        """
+        lowest = self.at({**dims, name: low}, followers).dims if followers else dims
+        low = self.smallest(name, lowest, low, high).dims[name]
         verdicts: dict[int, bool] = {}  # many sizes are lowered to the same one that runs
 
         def fits(size: int) -> bool:
-            trial = self._resized(dims, name, size, floor=low)
+            trial = self._resized(dims, name, size, low, followers)
             lowered = trial.dims[name]
             if lowered not in verdicts:
                 is_within = self._session.memory(trial).peak_bytes <= budget
@@ -125,14 +136,21 @@ class Estimator:
             return verdicts[lowered]
 
         found = largest_within(fits, low, high)
-        return None if found is None else self._resized(dims, name, found, floor=low)
+        return None if found is None else self._resized(dims, name, found, low, followers)
 
-    def _resized(self, dims: Mapping[str, int], name: str, size: int, floor: int) -> TensorSizes:
+    def _resized(
+        self,
+        dims: Mapping[str, int],
+        name: str,
+        size: int,
+        floor: int,
+        followers: Mapping[str, int] | None = None,
+    ) -> TensorSizes:
         """With one dim changed, and with it the dims that the model ties to it."""
-        independent = {n: s for n, s in dims.items() if not follows_other_dims(self._facts, n)}
-        changed = (equal_dim(self._facts, name) or name, name)
+        independent = {n: s for n, s in dims.items() if not follows_other_dims(self.facts, n)}
+        changed = (equal_dim(self.facts, name) or name, name)
         wanted = independent | dict.fromkeys(changed, size)
-        return self.at(wanted, dict.fromkeys(changed, floor), varied=changed)
+        return self.at(wanted, {**(followers or {}), **dict.fromkeys(changed, floor)}, changed)
 
     def _growth(self, name: str, sizes: TensorSizes, live_peak: int) -> Growth | None:
         """The trend towards half the size, or else towards double, if the model runs there."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import os
 
@@ -10,7 +11,7 @@ from onnx_preflight.conditions import InputValues, with_values
 from onnx_preflight.dims import DimRange, DimSpecs, dim_names, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.chart import check_chart_path, draw_chart
-from onnx_preflight.memory.dim_bounds import named_dims, resolve_bounds
+from onnx_preflight.memory.dim_bounds import follows_other_dims, named_dims, resolve_bounds
 from onnx_preflight.memory.estimator import Estimator
 from onnx_preflight.memory.functions import without_functions
 from onnx_preflight.memory.report import Plan
@@ -99,7 +100,22 @@ def _plan_to_fit(estimator: Estimator, ranges: dict[str, DimRange], name: str, b
     highs = _highs(ranges)
     least = estimator.smallest(name, highs, low, high).dims[name]
     others = estimator.at(highs | {name: least}, _floors(ranges)).dims
-    fitted = estimator.largest(name, others, budget, low, high)
+    # A mask that may not be longer than the cache grows with it, and sets its limit in turn.
+    floors = {n: floor for n, floor in _floors(ranges).items() if n != name}
+
+    def beside(size: int) -> dict[str, int]:
+        return estimator.at(highs | {name: size}, floors).dims
+
+    top = beside(high)
+    followers = {n: floor for n, floor in floors.items() if top[n] > others[n]}
+    followers = {n: f for n, f in followers.items() if not follows_other_dims(estimator.facts, n)}
+    tops = {n: top[n] for n in followers}
+    if followers:
+        sizes = range(low, high)
+        high = low + bisect.bisect_left(
+            sizes, True, key=lambda n: tops.items() <= beside(n).items()
+        )
+    fitted = estimator.largest(name, others | tops, budget, low, high, followers)
     if fitted is None:
         return _report(estimator, estimator.smallest(name, others, low, high), budget)
     return dataclasses.replace(_report(estimator, fitted, budget), fit={name: fitted.dims[name]})

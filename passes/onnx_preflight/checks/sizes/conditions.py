@@ -35,6 +35,7 @@ from onnx_preflight.analysis import (
 from onnx_preflight.checks.sizes import trial_sizes
 
 _MAX_CASES = 8
+_USUALLY_IDLE = ("broadcast", "int32", "int64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Condition:
 
     Attributes:
         exact: As the node has it.
-        simple: The same where no input is empty and earlier broadcasts met equal sizes.
+        simple: The same where no input is empty, nothing overflows, and broadcasts met equal sizes.
     """
 
     exact: Requirement
@@ -162,21 +163,22 @@ def _simplified(requirement: Requirement) -> Requirement:
         if s.lo == 0 and s.origin is not Origin.VALUE
     }
     simple = _substituted(requirement, above_zero)
-    return replace(simple, left=_unbroadcast(simple.left), right=_unbroadcast(simple.right))
+    return replace(simple, left=_ordinary(simple.left), right=_ordinary(simple.right))
 
 
-def _unbroadcast(x: Int) -> Int:
-    """`x` with the simplest operand of each broadcast in its place."""
+def _ordinary(x: Int) -> Int:
+    """`x` with the simplest operand in place of each broadcast, and no integer wrapping."""
     while isinstance(x, Expr):
-        found = [p for p in (x, *x.nested) if isinstance(p, Atom) and p.op.name == "broadcast"]
+        found = [p for p in (x, *x.nested) if isinstance(p, Atom) and p.op.name in _USUALLY_IDLE]
         if not found:
             break
-        x = substitute(x, {part: min(part.args, key=_complexity) for part in found})
+        x = substitute(x, {part: _operand(part) for part in found})
     return x
 
 
-def _complexity(x: Int) -> int:
-    return x.size if isinstance(x, Expr) else 0
+def _operand(part: Atom) -> Int:
+    operands: Sequence[Int] = part.args if part.op.name == "broadcast" else part.args[:1]
+    return min(operands, key=lambda x: x.size if isinstance(x, Expr) else 0)
 
 
 def _substituted(requirement: Requirement, values: Mapping[Expr, Int]) -> Requirement:
