@@ -90,3 +90,18 @@ def test_mobile_usability_checker_finds_one_partition(tmp_path):
     assert op_types(ir.from_proto(model)) == ["Relu", "Resize", "Sigmoid"]
     partitions = usability_checker.check_nnapi_partitions(model, require_fixed_input_sizes=True)
     assert (partitions.num_partitions, partitions.num_supported_nodes) == (1, 3)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_quantize_dynamic_takes_a_tied_embedding(tmp_path, per_channel):
+    table = np.random.default_rng(0).uniform(-1, 1, (40, 16)).round(2)
+    rows, columns = (str(array.ravel().tolist())[1:-1] for array in (table, table.T))
+    text = f"""g (int64[B,T] ids) => (float[B,T,40] y)
+        <float[40,16] table = {{{rows}}}, float[16,40] head = {{{columns}}}>
+        {{ found = Gather(table, ids)  y = MatMul(found, head) }}"""
+    original, result = both(tmp_path, text)
+    assert list(ir.load(result).graph.initializers) == ["head"]
+    quantize_dynamic(result, tmp_path / "int8.onnx", per_channel=per_channel)
+    assert "MatMulInteger" in op_types(ir.load(tmp_path / "int8.onnx"))
+    feed = {"ids": np.int64([[3, 39, 0]])}
+    np.testing.assert_allclose(run(tmp_path / "int8.onnx", feed), run(original, feed), atol=0.1)

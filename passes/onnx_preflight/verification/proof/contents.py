@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from onnx_preflight.storage import Chunk, chunks_of
 
-_BLOCK_BYTES = 32 << 20  # how much of a transposed weight is put together at a time
+_BLOCK_BYTES = 16 << 20  # how much of a transposed weight is put together at a time
+_CHUNK_BYTES = 1 << 19
 _HEAD_BYTES = 256
 _PIECE_BYTES = 1 << 19
 
@@ -88,17 +89,20 @@ class Contents:
         if axis == 0:
             yield from (rows.transpose(perm).tobytes() for rows in self._rows())
             return
+        shape = (min(block_rows, self.dims[axis]), *(self.dims[other] for other in perm[1:]))
+        buffer = np.empty(shape, self._carrier)
         for first in range(0, self.dims[axis], block_rows):
             last = min(first + block_rows, self.dims[axis])
-            shape = (last - first, *(self.dims[other] for other in perm[1:]))
-            block = np.empty(shape, self._carrier)
+            block = buffer[: last - first]
             in_source_order = block.transpose(np.argsort(perm))
             done = 0
             for rows in self._rows():
                 wanted = rows.swapaxes(0, axis)[first:last].swapaxes(0, axis)
                 in_source_order[done : done + len(rows)] = wanted
                 done += len(rows)
-            yield block.reshape(-1).view(np.uint8).data
+            flat = block.reshape(-1).view(np.uint8)
+            for start in range(0, flat.size, _CHUNK_BYTES):
+                yield flat[start : start + _CHUNK_BYTES].tobytes()
 
     def _rows(self) -> Iterator[NDArray[np.generic]]:
         """The tensor in pieces of whole rows of its first axis."""
