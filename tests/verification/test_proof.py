@@ -90,6 +90,22 @@ def test_equal_forms_are_proven(name):
     assert prove(*map(model, EQUAL[name])).obstacles == ()
 
 
+@pytest.mark.parametrize("dims", [(3, 400_001), (400_001, 3)])
+def test_large_weights_are_compared_to_their_last_bit(tmp_path, dims):
+    def saved(name, body, array):
+        made = parse(f"g () => (float[] y) <float[1] w = {{0}}> {{ {body} }}")
+        made.graph.initializers["w"].const_value = ir.tensor(np.ascontiguousarray(array), name="w")
+        ir.save(made, tmp_path / name)
+        return pf.load(tmp_path / name)
+
+    table = np.random.default_rng(0).random(dims, np.float32)
+    near = table.T.copy()
+    near[-1, -1] = np.nextafter(near[-1, -1], 2, dtype=np.float32)
+    a = saved("a.onnx", "y = Transpose(w)", table)
+    assert prove(a, saved("b.onnx", "y = Identity(w)", table.T)).proven
+    assert not prove(a, saved("c.onnx", "y = Identity(w)", near)).proven
+
+
 @pytest.mark.parametrize("name", UNEQUAL)
 def test_unequal_forms_are_not(name):
     a, b = UNEQUAL[name]

@@ -60,6 +60,10 @@ class LoadsAhead:
     def take(self, key: Hashable) -> Opening | None:
         return self._openings.pop(key, None)
 
+    def dismiss(self, worker: WorkerProcess) -> None:
+        """Stop a worker without waiting for it to give its memory back."""
+        self._threads.submit(worker.stop)
+
     def close(self) -> None:
         for worker in self._workers:
             worker.stop()

@@ -134,7 +134,8 @@ class Runtime:
         opening = self.ahead.take((path, mode))
         if opening is None:
             return None
-        self.stop_worker()
+        if self._worker is not None:
+            self.ahead.dismiss(self._worker)
         self._worker = opening.worker
         try:
             return self._result(opening.worker, opening.reply.result)

@@ -18,7 +18,8 @@ from onnx_preflight.runtime import Feed
 Masks = dict[str, NDArray[np.bool_]]  # some elements of each output
 
 _RTOL = {"float64": 1e-10, "float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}
-_CHUNK = 2**20
+_CHUNK = 2**16  # elements at a time, so that their errors stay in the processor's cache
+_SAMPLE = 2**20  # the most elements that magnitudes are taken from
 _LEAST_MASK = 900.0  # -1e3, with a logit added
 _MASK_RATIO = 20
 
@@ -176,17 +177,19 @@ class Magnitudes(NamedTuple):
 def magnitudes(array: NDArray[Any]) -> Magnitudes:
     if array.dtype == object:
         return Magnitudes()
-    stride = (array.size // _CHUNK + 1) | 1  # odd, so as not to fall in step with an even axis
+    stride = (array.size // _SAMPLE + 1) | 1  # odd, so as not to fall in step with an even axis
     with np.errstate(invalid="ignore"):
-        values = array.flat[::stride].astype(np.float64)
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
+        values = array.reshape(-1)[::stride].astype(dtype, copy=False)
         sizes = _unmasked_sizes(values[np.abs(values) < 1e30])
     sizes = sizes[sizes > 0]
     if not sizes.size:
         return Magnitudes()
-    return Magnitudes(*np.quantile(sizes, [0.5, 0.99, 1], method="lower").tolist())
+    sizes.sort()  # much faster than np.quantile
+    return Magnitudes(*(float(sizes[int(share * (sizes.size - 1))]) for share in (0.5, 0.99, 1)))
 
 
-def _unmasked_sizes(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _unmasked_sizes(values: NDArray[Any]) -> NDArray[Any]:
     """Leave out stand-ins for infinity, such as -1e4 or -1e9: of one sign, far above the rest."""
     sizes = np.abs(values)
     if sizes.max(initial=0) < _LEAST_MASK:
@@ -241,13 +244,14 @@ def _compare_values(a: NDArray[Any], b: NDArray[Any], tolerance: Tolerance) -> G
     if not spans:
         return Gap()
     scale = magnitudes(a)
+    flat_a, flat_b = a.reshape(-1), b.reshape(-1)
     grade = Grade.CLOSE
     error = 0.0
     count = 0  # of the elements past the tolerance
     example_error, example_index = -1.0, 0
     for span in spans:
         with np.errstate(all="ignore"):
-            errors = _errors(a.flat[span], b.flat[span], scale, tolerance)
+            errors = _errors(flat_a[span], flat_b[span], scale, tolerance)
         outside = errors.absolute > errors.close
         count += int(outside.sum())
         error = max(error, float(errors.absolute.max()))

@@ -9,8 +9,11 @@ from onnx_preflight.storage.tensors.streams import (
     FileTensor,
     StreamedTensor,
     chunks_of,
+    in_pieces,
+    same_bytes,
     streamed,
 )
+from onnx_preflight.storage.tensors.wide_matrices import is_wide, transposed_chunks
 from onnx_preflight.storage.tensors.widened import WidenedTensor
 
 __all__ = [
@@ -26,8 +29,12 @@ __all__ = [
     "equal_tensors",
     "hide_sparse",
     "hold_sources",
+    "in_pieces",
     "is_transpose_of",
+    "is_wide",
     "restore_sparse",
+    "same_bytes",
     "streamed",
     "tensor_slots",
+    "transposed_chunks",
 ]

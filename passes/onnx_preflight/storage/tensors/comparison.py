@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.tensors.sources import CHUNK
 from onnx_preflight.storage.tensors.sparse import SparseTensor
-from onnx_preflight.storage.tensors.streams import FileTensor, chunks_of, streamed
+from onnx_preflight.storage.tensors.streams import FileTensor, chunks_of, same_bytes, streamed
+from onnx_preflight.storage.tensors.wide_matrices import is_wide, transposed_chunks
 from onnx_preflight.storage.tensors.widened import WidenedTensor
 
 Key = TypeVar("Key")
@@ -47,7 +48,9 @@ def is_transpose_of(a: ir.TensorProtocol, b: ir.TensorProtocol) -> bool:
     if not (_has_bytes(a) and _has_bytes(b) and a.size and a.dtype.bitwidth in (8, 16, 32, 64)):
         return False
     try:
-        return _corners(a) == _corners(b) and _digest(a) == _hash(_transposed_blocks(b))
+        tall, wide = (a, b) if dims[0] > dims[1] else (b, a)
+        blocks = transposed_chunks(wide) if is_wide(wide) else _transposed_blocks(wide)
+        return _corners(a) == _corners(b) and same_bytes(chunks_of(tall), blocks)
     except _UNREADABLE:
         return False
 
@@ -107,12 +110,8 @@ def _corners(matrix: ir.TensorProtocol) -> tuple[bytes, bytes]:
 
 
 def _digest(tensor: ir.TensorProtocol) -> bytes:
-    return _hash(chunks_of(tensor))
-
-
-def _hash(chunks: Iterable[bytes | memoryview]) -> bytes:
     state = hashlib.sha256()
-    for chunk in chunks:
+    for chunk in chunks_of(tensor):
         state.update(chunk)
     return state.digest()
 

@@ -8,7 +8,8 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -34,23 +35,24 @@ class Source:
         _live.add(self)
 
     def read(self, offset: int, length: int) -> bytes:
+        return self.read_each([offset], length)
+
+    def read_each(self, offsets: Iterable[int], length: int) -> bytes:
+        """So many bytes from each offset, one after the other."""
+        pieces = []
         try:
-            if self._held is None:
-                with self._open() as file:
+            with self._open() if self._held is None else _borrowed(self._held) as file:
+                for offset in offsets:
                     file.seek(offset)
-                    data = file.read(length)
-            else:
-                with _seek_lock:
-                    self._held.seek(offset)
-                    data = self._held.read(length)
+                    pieces.append(file.read(length))
         except OSError as error:
             raise InputError(
                 f"cannot read weights from {self.path}: {error.strerror}; "
                 "keep a model's files in place until it is saved"
             ) from None
-        if len(data) != length:
+        if any(len(piece) != length for piece in pieces):
             raise InputError(f"{self.path} is too short for the weights it should hold")
-        return data
+        return b"".join(pieces)
 
     def hold(self) -> None:
         """Keep the content readable although the file is about to be replaced or deleted."""
@@ -77,6 +79,12 @@ class Source:
 
     def __deepcopy__(self, memo: object) -> Source:
         return self  # a copy of a model reads the same file, and must be held with it
+
+
+@contextmanager
+def _borrowed(held: IO[bytes]) -> Iterator[IO[bytes]]:
+    with _seek_lock:
+        yield held
 
 
 def _version_of(status: os.stat_result) -> tuple[int, int]:

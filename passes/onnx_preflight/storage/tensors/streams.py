@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import abc
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -116,3 +117,25 @@ def chunks_of(tensor: ir.TensorProtocol) -> Iterator[Chunk]:
         )
     for start in range(0, len(data), CHUNK):
         yield data[start : start + CHUNK]
+
+
+def same_bytes(a: Iterable[Chunk], b: Iterable[Chunk]) -> bool:
+    """Whether two streams agree, however each is cut. Several times faster than hashing both."""
+    return all(x == y for x, y in itertools.zip_longest(in_pieces(a, CHUNK), in_pieces(b, CHUNK)))
+
+
+def in_pieces(chunks: Iterable[Chunk], size: int) -> Iterator[bytes]:
+    """The same bytes in pieces of one size, and then the rest."""
+    pending = b""
+    for chunk in chunks:
+        if not pending and len(chunk) == size:
+            yield bytes(chunk)
+            continue
+        rest = memoryview(chunk)
+        while len(pending) + len(rest) >= size:
+            missing = size - len(pending)
+            yield pending + rest[:missing]
+            pending, rest = b"", rest[missing:]
+        pending += rest
+    if pending:
+        yield pending

@@ -132,6 +132,8 @@ class Attempts:
 
     def move(self, base: Recipe, change: Sizes, *, or_above: bool = False) -> Recipe | None:
         """The first input that runs with these sizes, and other dims following as they must."""
+        if self.spent + self.seconds(dict.fromkeys(base.sizes, 0)) > self._deadline:
+            return None  # the budget has no room for any run, and solving for sizes takes time
         recipes = self.moves(base, change, or_above=or_above)
         return next((r for r in recipes if self.fits(r.sizes, base.sizes) and self.run(r)), None)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.storage import Chunk, chunks_of
+from onnx_preflight.storage import Chunk, chunks_of, in_pieces, is_wide, transposed_chunks
 
 _BLOCK_BYTES = 16 << 20  # how much of a transposed weight is put together at a time
 _CHUNK_BYTES = 1 << 19
 _HEAD_BYTES = 256
-_PIECE_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -28,13 +26,14 @@ class Contents:
     dtype: ir.DataType
     dims: tuple[int, ...]
     chunks: Callable[[], Iterable[Chunk]]
+    stored: ir.TensorProtocol | None = None  # if it is a tensor of a model, as it is
 
     @classmethod
     def of(cls, tensor: ir.TensorProtocol) -> Contents:
         dims = tuple(tensor.shape.numpy())
         if tensor.dtype == ir.DataType.STRING:
             return cls(tensor.dtype, dims, lambda: [repr(tensor.numpy().tolist()).encode()])
-        return cls(tensor.dtype, dims, partial(chunks_of, tensor))
+        return cls(tensor.dtype, dims, partial(chunks_of, tensor), tensor)
 
     @property
     def is_array(self) -> bool:
@@ -53,12 +52,7 @@ class Contents:
 
     def head(self) -> bytes:
         """The first bytes, which tell most tensors apart."""
-        return next(_in_pieces(self.chunks(), _HEAD_BYTES), b"")
-
-    def has_bytes_of(self, other: Contents) -> bool:
-        """Several times faster than hashing both."""
-        ours, theirs = (_in_pieces(side.chunks(), _PIECE_BYTES) for side in (self, other))
-        return all(x == y for x, y in itertools.zip_longest(ours, theirs))
+        return next(in_pieces(self.chunks(), _HEAD_BYTES), b"")
 
     def array(self) -> NDArray[np.generic]:
         return np.frombuffer(b"".join(self.chunks()), self.dtype.numpy()).reshape(self.dims)
@@ -77,6 +71,8 @@ class Contents:
 
     def transposed(self, perm: Sequence[int]) -> Contents:
         dims = tuple(self.dims[axis] for axis in perm)
+        if self.stored is not None and is_wide(self.stored) and tuple(perm) == (1, 0):
+            return Contents(self.dtype, dims, partial(transposed_chunks, self.stored))
         return Contents(self.dtype, dims, partial(self._transposed_chunks, tuple(perm)))
 
     def _transposed_chunks(self, perm: tuple[int, ...]) -> Iterator[Chunk]:
@@ -120,20 +116,3 @@ class Contents:
         """A type of the elements' width whose copies keep every bit."""
         width = int(self.dtype.itemsize)
         return np.dtype(f"u{width}" if width <= 8 else f"V{width}")
-
-
-def _in_pieces(chunks: Iterable[Chunk], size: int) -> Iterator[bytes]:
-    """The same bytes in pieces of one size, and then the rest."""
-    pending = b""
-    for chunk in chunks:
-        if not pending and len(chunk) == size:
-            yield bytes(chunk)
-            continue
-        rest = memoryview(chunk)
-        while len(pending) + len(rest) >= size:
-            missing = size - len(pending)
-            yield pending + rest[:missing]
-            pending, rest = b"", rest[missing:]
-        pending += rest
-    if pending:
-        yield pending

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Fact, tensor_fact
+from onnx_preflight.storage import same_bytes
 from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.sizes import Sizes
 from onnx_preflight.verification.proof.terms import Head, Scope, Term
@@ -55,9 +56,11 @@ class Table:
     def _of_bytes(self, contents: Contents, fact: Fact) -> Term:
         """A weight is compared with the first that starts like it, and hashed if they differ."""
         key: Hashable = contents.dtype, contents.dims, contents.head()
-        first = self._by_value.get(key)
-        if first is not None and not (first.contents and first.contents.has_bytes_of(contents)):
-            key = key, contents.digest()
+        if key in self._by_value:
+            first = self._by_value[key].contents
+            assert first is not None
+            if not same_bytes(first.chunks(), contents.chunks()):
+                key = key, contents.digest()
         if key not in self._by_value:
             self._by_value[key] = Term(Head(CONSTANT, key), (), fact, contents)
         return self._by_value[key]
