@@ -24,6 +24,9 @@ from onnx_preflight.analysis.symbolic.expr import (
     substitute,
 )
 
+# Above this many symbols and operators, an expression is built without a search through its cases.
+_MAX_SEARCHED = 12
+
 
 def product(factors: Iterable[Int]) -> Int:
     result: Int = 1
@@ -71,7 +74,7 @@ def _extremum(op: Op, args: tuple[Int, ...]) -> Int:
     kept.sort(key=lambda x: (0, str(x - x.const)) if isinstance(x, Expr) else (1, ""))
     offset = kept[0].const if isinstance(kept[0], Expr) else kept[0]
     kept = [case - offset for case in kept]
-    lo, hi = op.compute(*map(lower, kept)), op.compute(*map(upper, kept))
+    lo, hi = (op.compute(*ends) for ends in zip(*map(_bounds, kept)))
     return (lo if lo == hi else atom(op, tuple(kept), lo, hi)) + offset
 
 
@@ -123,13 +126,38 @@ def _divide_rest(a: Expr, k: int) -> Int:
         return -floordiv(k - 1 - a, k)
     if inner := _scaled_extremum(a):  # division keeps the order of the cases
         return _extremum(inner.op, tuple(floordiv(case, k) for case in inner.cases))
+    if (quotient := _divide_cases(a, k)) is not None:
+        return quotient
     for (part, *others), weight in a.terms:
         if weight == 1 and not others and isinstance(part, Atom) and part.op is _FLOORDIV:
             top, m = part.args
             if isinstance(m, int):  # (N//2 + r)//3 is (N + 2*r)//6
                 return floordiv(top + m * (a - part), m * k)
-    lo, hi = lower(a) // k, upper(a) // k
+    lo, hi = (bound // k for bound in _bounds(a))
     return lo if lo == hi else atom(_FLOORDIV, (a, k), lo, hi)
+
+
+def _divide_cases(a: Expr, k: int) -> Int | None:
+    """The quotient of a sum with a min or max in it, if one case decides it at every size.
+
+    `(N + max(N, 1))//2` is the max of `2*N//2` and `(N + 1)//2`, which is N.
+    """
+    if a.size > _MAX_SEARCHED:
+        return None
+    extrema = [(m[0], weight) for m, weight in a.terms if len(m) == 1 and is_extremum(m[0])]
+    if len(extrema) != 1:
+        return None
+    ((part, weight),) = extrema
+    inner, rest = _scaled_extremum(weight * part), a - weight * part
+    assert inner is not None
+    cases = [floordiv(rest + case, k) for case in inner.cases]
+    quotient = _extremum(inner.op, tuple(cases))
+    return quotient if quotient in cases else None
+
+
+def _bounds(x: Int) -> tuple[int, int]:
+    """The range to keep with an atom over `x`. A later proof can still split it into cases."""
+    return (lower(x), upper(x)) if complexity(x) <= _MAX_SEARCHED else interval(x)
 
 
 def exact_quotient(a: Int, b: Int) -> Int | None:
