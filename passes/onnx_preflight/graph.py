@@ -44,16 +44,17 @@ def label(node: ir.Node) -> str:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     """The graphs in a node's own attributes."""
-    return _held_by((node,))
+    return _held_by((node,)) if node.attributes.data else []
 
 
 def _held_by(nodes: Iterable[ir.Node]) -> list[ir.Graph]:
     found = []
     for node in nodes:
         for attr in node.attributes.data.values():
-            if attr.type is _GRAPH and not attr.is_ref():
+            kind = attr.type
+            if kind is _GRAPH and not attr.is_ref():
                 found.append(attr.value)
-            elif attr.type is _GRAPHS and not attr.is_ref():
+            elif kind is _GRAPHS and not attr.is_ref():
                 found.extend(attr.value)
     return found
 

@@ -267,6 +267,7 @@ class _IndexInputs:
     def _from_dim(self, axis: int, form: _FromDim) -> ir.Value:
         data = self._node.inputs[0]
         assert data is not None
+        data, axis = self._edit.first_measured(self._node.graph, data, axis)
         value = self._op("Shape", data)
         if len(self._facts[data].dims or ()) != 1:
             value = self._op("Gather", value, self._integers(axis))

@@ -60,6 +60,8 @@ def rename_dims(walk: Walk, names: Mapping[str, str]) -> None:
             outputs=[output.mapped(size) for output in old.outputs],
             frame=frame(old.frame),
         )
+        if old.callers  # the table has all others, in current terms
+        else old
         for old in walk.visits
     ]
 

@@ -47,10 +47,15 @@ def differ(a: Int, b: Int) -> bool:
 
 def lower(x: Int) -> int:
     """The best lower bound that we can prove."""
-    return _proven(x, x.hi) if isinstance(x, Expr) else x
+    if not isinstance(x, Expr):
+        return x
+    reached = min(samples(x), default=x.hi)  # no search can prove more than this
+    return x.lo if reached == x.lo else _proven(x, reached)
 
 
 def upper(x: Int) -> int:
+    if isinstance(x, Expr) and x.hi in samples(x):
+        return x.hi
     return -lower(-x)
 
 

@@ -39,7 +39,6 @@ class Expr:
     size: int = 1  # the number of symbols and operators
     widest: int = 0  # the largest coefficient or constant inside, without its sign
     symbols: frozenset[Symbol]
-    nested: frozenset[Expr] = frozenset()  # the atoms and symbols inside this one
     sampled: tuple[int, ...] | None = None  # kept by `samples`
 
     def __add__(self, other: Int) -> Int:
@@ -48,7 +47,7 @@ class Expr:
     __radd__ = __add__
 
     def __sub__(self, other: Int) -> Int:
-        return _add(self, -other)
+        return _subtract(self, other)
 
     def __rsub__(self, other: int) -> Int:
         return -self + other
@@ -75,6 +74,15 @@ class Expr:
 
     def __repr__(self) -> str:
         return self.text
+
+    @cached_property
+    def nested(self) -> frozenset[Expr]:
+        """The atoms and symbols inside this one."""
+        parts = self._parts()
+        return frozenset(parts).union(*(part.nested for part in parts))
+
+    def _parts(self) -> list[Expr]:
+        return []
 
     @cached_property
     def text(self) -> str:
@@ -119,6 +127,9 @@ class Atom(Expr):
     op: Op
     args: tuple[Any, ...]
 
+    def _parts(self) -> list[Expr]:
+        return [arg for arg in self.args if isinstance(arg, Expr)]
+
     def _show(self) -> str:
         if self.op.template:
             return self.op.template.format(*map(_operand, self.args))
@@ -127,6 +138,9 @@ class Atom(Expr):
 
 class Sum(Expr):
     """A polynomial that is more than a single symbol or atom."""
+
+    def _parts(self) -> list[Expr]:
+        return [factor for monomial, _ in self.terms for factor in monomial]
 
     def _show(self) -> str:
         (first, coefficient), *others = self.terms
@@ -160,7 +174,8 @@ def atom(op: Op, args: tuple[Any, ...], lo: Any, hi: Any) -> Atom:
     if made is None:
         made = Atom()
         made.op, made.args, made.lo, made.hi, made.terms = op, args, lo, hi, (((made,), 1),)
-        _summarize(made, args)
+        parts = [arg for arg in args if isinstance(arg, Expr)]
+        _summarize(made, parts, [arg for arg in args if not isinstance(arg, Expr)])
         _interned[op, args] = made
     return made
 
@@ -172,23 +187,28 @@ def polynomial(terms: Iterable[tuple[Monomial, int]], const: int = 0) -> Int:
         merged[monomial] = merged.get(monomial, 0) + coefficient
     const += merged.pop((), 0)
     kept = [term for term in merged.items() if term[1]]
-    if not kept:
-        return const
     if len(kept) > 1:
         kept.sort(key=lambda term: (-len(term[0]), [factor.text for factor in term[0]]))
-    elif const == 0 and kept[0][1] == len(kept[0][0]) == 1:
-        return kept[0][0][0]
-    key = (tuple(kept), const)
+    return _sum_of(tuple(kept), const)
+
+
+def _sum_of(terms: Terms, const: int) -> Int:
+    """The sum of terms that are merged and in order already."""
+    if not terms:
+        return const
+    if const == 0 and len(terms) == terms[0][1] == len(terms[0][0]) == 1:
+        return terms[0][0][0]
+    key = (terms, const)
     made: Sum | None = _interned.get(key)
     if made is None:
         made = Sum()
         made.terms, made.const = key
         made.lo = made.hi = const
-        for monomial, coefficient in kept:
+        for monomial, coefficient in terms:
             lo, hi = _product_range(monomial, coefficient)
             made.lo, made.hi = made.lo + lo, made.hi + hi
-        factors = [factor for monomial, _ in kept for factor in monomial]
-        _summarize(made, [const, *(coefficient for _, coefficient in kept), *factors])
+        factors = [factor for monomial, _ in terms for factor in monomial]
+        _summarize(made, factors, [const, *[coefficient for _, coefficient in terms]])
         _interned[key] = made
     return made
 
@@ -231,9 +251,9 @@ def evaluate(x: Any, sizes: Mapping[str, int]) -> Any:
 
 
 def samples(x: Int) -> tuple[int, ...]:
-    """What `x` is with every symbol at its least, and at an ordinary size. Empty if undefined."""
+    """What `x` is with every symbol least, ordinary, and greatest. Empty if undefined."""
     if not isinstance(x, Expr):
-        return x, x
+        return x, x, x
     if x.sampled is None:
         found = _sample(x)
         x.sampled = found if found and x.lo <= min(found) and max(found) <= x.hi else ()
@@ -243,18 +263,18 @@ def samples(x: Int) -> tuple[int, ...]:
 def _sample(x: Expr) -> tuple[int, ...]:
     if isinstance(x, Symbol):
         ordinary = 64 + zlib.crc32(x.name.encode(errors="replace")) % 1024
-        return x.lo, min(max(x.lo, 0) + ordinary, x.hi)
+        return x.lo, min(max(x.lo, 0) + ordinary, x.hi), x.hi
     try:
         if isinstance(x, Atom):
             return tuple(x.op.compute(*args) for args in zip(*map(samples, x.args)))
-        least = usual = x.const
+        least = usual = most = x.const
         for monomial, coefficient in x.terms:
-            a = b = coefficient
+            a = b = c = coefficient
             for factor in monomial:
-                at_least, at_usual = samples(factor)
-                a, b = a * at_least, b * at_usual
-            least, usual = least + a, usual + b
-        return least, usual
+                at_least, at_usual, at_most = samples(factor)
+                a, b, c = a * at_least, b * at_usual, c * at_most
+            least, usual, most = least + a, usual + b, most + c
+        return least, usual, most
     except (ArithmeticError, ValueError):
         return ()
 
@@ -276,11 +296,22 @@ def substitute(x: Any, values: Mapping[Any, Int]) -> Any:
 
 @lru_cache(maxsize=4096)
 def _add(a: Expr, b: Int) -> Int:
+    if type(b) is int:
+        return _sum_of(a.terms, a.const + b)
     return polynomial((*a.terms, *all_terms(b)), a.const)
 
 
 @lru_cache(maxsize=4096)
+def _subtract(a: Expr, b: Int) -> Int:
+    if not isinstance(b, Expr):
+        return _add(a, -b)
+    return polynomial((*a.terms, *[(m, -c) for m, c in b.terms]), a.const - b.const)
+
+
+@lru_cache(maxsize=4096)
 def _multiply(a: Expr, b: Int) -> Int:
+    if type(b) is int and b != 0:
+        return _sum_of(tuple((m, c * b) for m, c in a.terms), a.const * b)
     left, right = all_terms(a), all_terms(b)
     if isinstance(b, Expr) and len(left) * len(right) > _MAX_TERMS:
         return atom(_PRODUCT, tuple(sorted((a, b), key=str)), *_product_range((a, b), 1))
@@ -298,12 +329,14 @@ def _product_range(factors: Monomial, coefficient: int) -> tuple[int, int]:
     return lo, hi
 
 
-def _summarize(made: Expr, inside: Sequence[Int]) -> None:
-    parts = [x for x in inside if isinstance(x, Expr)]
-    made.widest = max(x.widest if isinstance(x, Expr) else abs(x) for x in inside)
-    made.size = 1 + sum(part.size for part in parts)
-    made.symbols = frozenset().union(*(part.symbols for part in parts))
-    made.nested = frozenset(parts).union(*(part.nested for part in parts))
+def _summarize(made: Expr, parts: Sequence[Expr], numbers: Sequence[int]) -> None:
+    widest, size = max(map(abs, numbers), default=0), 1
+    symbols: frozenset[Symbol] = frozenset()
+    for part in parts:
+        widest, size = max(widest, part.widest), size + part.size
+        if not part.symbols <= symbols:  # most expressions can share the set of a part
+            symbols = part.symbols if symbols <= part.symbols else symbols | part.symbols
+    made.widest, made.size, made.symbols = widest, size, symbols
 
 
 def _inner(x: object) -> str:

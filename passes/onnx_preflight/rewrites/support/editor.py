@@ -51,6 +51,7 @@ class Editor:
         self._facts: Overlay | None = None
         self._constants: dict[Hashable, ir.Value] = {}
         self._reusable: dict[Hashable, ir.Value] = {}
+        self._measured: dict[Hashable, tuple[ir.Value, int]] = {}
         self._released: dict[ir.Value, None] = {}
 
     @property
@@ -137,6 +138,15 @@ class Editor:
         """Let `insert_once` use a standard node of the model, if it has no attributes."""
         if not node.attributes:
             self._reusable.setdefault((node.graph, node.op_type, *node.inputs), node.outputs[0])
+
+    def first_measured(
+        self, graph: ir.Graph | None, tensor: ir.Value, axis: int
+    ) -> tuple[ir.Value, int]:
+        """The first tensor and axis of this length that were asked about, for `insert_once`."""
+        dims = self.facts[tensor].dims
+        if dims is None:
+            return tensor, axis
+        return self._measured.setdefault((graph, dims[axis]), (tensor, axis))
 
     def insert_copy(
         self, before: ir.Node, node: ir.Node, inputs: Sequence[ir.Value | None]
@@ -352,6 +362,7 @@ class Editor:
                 self._delete_if_unused(value)
         self._constants.clear()
         self._reusable.clear()
+        self._measured.clear()
         self.names.hand_over()
 
     def _delete_if_unused(self, value: ir.Value) -> None:
