@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
@@ -81,6 +82,33 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     """Every node of the model. The current node may be changed or removed meanwhile."""
     for graph in all_graphs(model):
         yield from graph
+
+
+class GraphList:
+    """A model's graphs, without a search through all nodes each time that they are wanted."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._nested: dict[ir.Graph, list[ir.Graph]] = {}
+
+    def __iter__(self) -> Iterator[ir.Graph]:
+        """As `all_graphs`."""
+        for root in (self._model.graph, *(f.graph for f in self._model.functions.values())):
+            yield from self.within(root)
+
+    def within(self, root: ir.Graph) -> list[ir.Graph]:
+        """As `nested_graphs`."""
+        if root not in self._nested:
+            self._nested[root] = list(nested_graphs(root))
+        return self._nested[root]
+
+    def nodes(self) -> Iterator[ir.Node]:
+        """As `all_nodes`."""
+        return itertools.chain.from_iterable(self)
+
+    def refresh(self) -> None:
+        """Call this when a node with a subgraph has come or gone."""
+        self._nested.clear()
 
 
 def opset_versions(graph: ir.Graph | ir.Function) -> dict[str, int]:

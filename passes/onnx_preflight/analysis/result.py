@@ -124,11 +124,12 @@ class Analysis:
         return bool(merged)
 
     def __getitem__(self, value: ir.Value | str | None) -> Fact:
-        if value is None:
-            return UNKNOWN
+        walk = self._walk
+        if value in walk.facts:
+            return walk.knowledge.read(walk.facts[value])
         if isinstance(value, str):
-            value = self._by_name[value]
-        return self._walk.knowledge.read(self._walk.facts.get(value, UNKNOWN))
+            return self[self._by_name[value]]
+        return UNKNOWN
 
     @property
     def maybe_empty_loops(self) -> list[ir.Node]:

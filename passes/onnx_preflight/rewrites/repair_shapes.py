@@ -5,7 +5,6 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Expr, Int, Stated, annotated_values, fault
-from onnx_preflight.graph import nested_graphs
 from onnx_preflight.rewrites.support import (
     DimNaming,
     PassContext,
@@ -19,6 +18,8 @@ from onnx_preflight.rewrites.support import (
 )
 
 _MAX_ROUNDS = 64  # deeper than a file can nest Loops
+
+_Withheld = dict[Expr, set[ir.Node]]
 
 
 class RepairShapesPass(RewritePass):
@@ -45,26 +46,33 @@ class RepairShapesPass(RewritePass):
 
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)  # first, since it needs the poisoned annotations
+        withheld = self._withheld(context)
         for _ in range(_MAX_ROUNDS):
             changes_before = context.changes
-            has_withheld = _repair_all(
-                context, expressions=self._expressions, complete=self._complete
-            )
-            if context.changes == changes_before:
-                break
+            _repair_all(context, withheld, expressions=self._expressions, complete=self._complete)
             # The only annotation that the facts depend on is a scan output's: it is the shape
             # of the Loop's result after zero iterations.
-            if context.facts.maybe_empty_loops:
+            has_loops = bool(context.facts.maybe_empty_loops)
+            if context.changes == changes_before or not (has_loops or withheld):
+                break
+            if has_loops:
                 context.reanalyze()
-            elif not has_withheld:
+            # The new annotations may show the runtime what was withheld from it.
+            earlier, withheld = withheld, self._withheld(context)
+            if withheld == earlier and not has_loops:
                 break
 
+    def _withheld(self, context: PassContext) -> _Withheld:
+        only_input_dims = not self._expressions
+        return unfused_residuals(context.model, context.facts, only_input_dims=only_input_dims)
 
-def _repair_all(context: PassContext, *, expressions: bool, complete: bool) -> bool:
-    """Returns whether names were withheld, which the new annotations may make needless."""
+
+def _repair_all(
+    context: PassContext, withheld: _Withheld, *, expressions: bool, complete: bool
+) -> None:
     model = context.model
     values = _writable_values(context)
-    shapes = _TrueShapes(context, values, expressions=expressions)
+    shapes = _TrueShapes(context, values, withheld, expressions=expressions)
     completed = 0
     for value in values:
         if shapes.is_in_function(value) and model.ir_version < 10 and value.type is None:
@@ -83,7 +91,6 @@ def _repair_all(context: PassContext, *, expressions: bool, complete: bool) -> b
             completed += 1
     if completed:
         context.applied(model.graph.name or "graph", f"completed {completed:,} annotations")
-    return bool(shapes.withheld)
 
 
 def _writable_values(context: PassContext) -> list[ir.Value]:
@@ -102,11 +109,18 @@ def _writable_values(context: PassContext) -> list[ir.Value]:
 class _TrueShapes:
     """The dims to state for each value."""
 
-    def __init__(self, context: PassContext, values: list[ir.Value], *, expressions: bool) -> None:
+    def __init__(
+        self,
+        context: PassContext,
+        values: list[ir.Value],
+        withheld: _Withheld,
+        *,
+        expressions: bool,
+    ) -> None:
         self._model, self._facts = context.model, context.facts
         self._naming = DimNaming(self._model, self._facts, values, expressions=expressions)
-        self.withheld = unfused_residuals(self._model, self._facts)
-        self._outside_functions = set(nested_graphs(self._model.graph))
+        self._withheld = withheld
+        self._outside_functions = set(context.edit.graphs.within(self._model.graph))
 
     def is_in_function(self, value: ir.Value) -> bool:
         return value.graph not in self._outside_functions
@@ -124,7 +138,7 @@ class _TrueShapes:
         # A name inside a function would claim that all its calls have the same size.
         if stated is not None or not isinstance(size, Expr) or self.is_in_function(value):
             return stated
-        is_withheld = value.producer() in self.withheld.get(size, ())
+        is_withheld = value.producer() in self._withheld.get(size, ())
         return self._naming.new_name(value, size, only_if_needed=is_withheld)  # case 3
 
 

@@ -11,7 +11,6 @@ from onnx_preflight.analysis import INTEGER_RANGES, Fact, is_wait
 from onnx_preflight.graph import (
     RANDOM_OPS,
     is_op,
-    nested_graphs,
     producer_of,
     stored_tensor,
     subgraphs,
@@ -73,8 +72,8 @@ class _Simplifier:
         # For case 5: how many nodes ahead read each value's data, and when one last did.
         # Time is counted in the nodes so far that work on data.
         self._readers_ahead: Counter[ir.Value | None] = Counter()
-        for graph in nested_graphs(root):
-            self._readers_ahead.update(v for n in graph if n.op_type != "Shape" for v in n.inputs)
+        for graph in context.edit.graphs.within(root):
+            self._readers_ahead.update([v for n in graph if n.op_type != "Shape" for v in n.inputs])
         self._last_read: dict[ir.Value | None, int] = {}
         self._time = 0
 
@@ -211,4 +210,7 @@ class _Simplifier:
         has_waited = self._last_read.get(tensor, self._time) < self._time
         if has_waited and not is_needed_later and shape not in self._context.fragile:
             self._edit.move_after(shape, producer)
-            self._context.applied(shape, "moved next to the tensor that it measures")
+            # Ahead, only an equal shape could use several sizes, and it would have replaced this.
+            is_inert = len(self._facts[shape.outputs[0]].elements or ()) > 1
+            message = "moved next to the tensor that it measures"
+            self._context.applied(shape, message, inert=is_inert)

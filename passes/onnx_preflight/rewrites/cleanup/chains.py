@@ -12,6 +12,7 @@ from onnx_preflight.rewrites.cleanup.recognized import spreads_mask
 from onnx_preflight.rewrites.support import PassContext, may_round, reshape_target
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_LINKS = frozenset({"Cast", "CastLike", "Concat", "Transpose", *_RESHAPES})
 _MAX_CHAIN = 8  # how far back a value of the same shape is looked for
 _MAX_JOINED = 7  # WebGPU binds 8 buffers to one kernel, the result included
 _MAX_JOINED_INTEGERS = 64
@@ -32,7 +33,7 @@ class Chains:
         self._shared: set[ir.Value] = set()
 
     def shorten(self, node: ir.Node) -> None:
-        if not _is_plain(node):
+        if node.op_type not in _LINKS or not _is_plain(node):
             return
         if is_op(node, "Cast", "CastLike"):
             self._undo_cast(node)

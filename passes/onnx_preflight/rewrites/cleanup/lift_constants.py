@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import all_graphs, constant_tensor
+from onnx_preflight.graph import constant_tensor
 from onnx_preflight.rewrites.support import PassContext, RewritePass
 
 
@@ -19,7 +19,7 @@ class LiftConstantsPass(RewritePass):
     shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
-        for graph in all_graphs(context.model):
+        for graph in context.edit.graphs:
             if context.edit.holds_initializers(graph):
                 for node in graph:
                     if node.op_type == "Constant":

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import is_op, nested_graphs, stored_tensor
+from onnx_preflight.graph import is_op, stored_tensor
 from onnx_preflight.rewrites.cleanup.recognized import is_changed_in_place, is_fused_embedding
-from onnx_preflight.rewrites.support import PassContext, RewritePass, copy_notes
+from onnx_preflight.rewrites.support import MAX_COMPARED_BYTES, PassContext, RewritePass, copy_notes
 from onnx_preflight.storage import equal_tensors, is_transpose_of
 from onnx_preflight.units import show_bytes
 
@@ -37,7 +37,7 @@ class MergeWeightsPass(RewritePass):
     def rewrite(self, context: PassContext) -> None:
         tensors = _mergeable(context)
         for group in equal_tensors(tensors):  # case 1
-            _merge_equal(context, group, tensors[group[0]].nbytes)
+            _merge_equal(context, {value: tensors[value] for value in group})
         _merge_transposed(context, {v: t for v, t in tensors.items() if _is_matrix(t) and v.uses()})
 
 
@@ -45,7 +45,7 @@ def _mergeable(context: PassContext) -> _Tensors:
     """The stored tensors that only nodes refer to, those of outer graphs first."""
     model = context.model
     found = {}
-    for graph in nested_graphs(model.graph):
+    for graph in context.edit.graphs.within(model.graph):
         for value in graph.initializers.values():
             tensor = stored_tensor(value, model)
             if tensor is not None and not context.edit.must_stay(value) and value.uses():
@@ -53,10 +53,11 @@ def _mergeable(context: PassContext) -> _Tensors:
     return found
 
 
-def _merge_equal(context: PassContext, values: Sequence[ir.Value], size: int) -> None:
+def _merge_equal(context: PassContext, equal: _Tensors) -> None:
+    size = next(iter(equal.values())).nbytes
     is_weight = size >= _WEIGHT_BYTES
     kept_in: dict[ir.Graph | None, ir.Value] = {}
-    for value in values:
+    for value, tensor in equal.items():
         if any(is_changed_in_place(*use) for use in value.uses()):
             if is_weight:
                 context.left(str(value.name), "it has an equal, but quantizers change it in place")
@@ -66,9 +67,25 @@ def _merge_equal(context: PassContext, values: Sequence[ir.Value], size: int) ->
             continue
         if kept.graph is not value.graph:
             context.edit.hoist(kept)
-        context.applied(str(value.name), f"stored once: it equals {kept.name}")
+        # Nodes are compared by the contents of small constants, so those are equal already.
+        makes_twins = size > MAX_COMPARED_BYTES and _may_make_twins(context, value, kept)
+        is_inert = not makes_twins and not tensor.metadata_props  # or it may refund some growth
+        context.applied(str(value.name), f"stored once: it equals {kept.name}", inert=is_inert)
         copy_notes(kept, value)
         context.edit.replace(value, kept)
+
+
+def _may_make_twins(context: PassContext, value: ir.Value, kept: ir.Value) -> bool:
+    """Whether a user of `value` may equal a user of `kept`, once the two are one."""
+    for user in value.consumers():
+        data = next((v for v in filter(None, user.inputs) if _only_equals_itself(context, v)), None)
+        if data is None or any(kept in other.inputs for other in data.consumers()):
+            return True
+    return False
+
+
+def _only_equals_itself(context: PassContext, value: ir.Value) -> bool:
+    return stored_tensor(value, context.model) is None and context.facts[value].elements is None
 
 
 def _is_matrix(tensor: ir.TensorProtocol) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import all_graphs, all_nodes, is_fixed_initializer, nested_graphs
+from onnx_preflight.graph import all_nodes, is_fixed_initializer, nested_graphs
 from onnx_preflight.rewrites.support import PassContext, RewritePass, mend_oversized_constants
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -25,11 +25,11 @@ class RemoveUnusedPass(RewritePass):
 
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)  # from nodes that an earlier tool has left unused
-        graphs = list(all_graphs(context.model))
+        graphs = list(context.edit.graphs)
         # Inner graphs first, since they may be the last to read a value of an outer one.
         for graph in reversed(graphs):
             _remove_nodes(context, graph)
-        for graph in all_graphs(context.model):
+        for graph in context.edit.graphs:
             _remove_weights(context, graph)
         _remove_functions(context)
         _remove_opsets(context)

@@ -14,7 +14,12 @@ from onnx_preflight.rewrites.support.narrow_weights import (
     repeat_move,
 )
 from onnx_preflight.rewrites.support.no_ops import constant_target, does_nothing, reshape_target
-from onnx_preflight.rewrites.support.node_keys import NEVER_SHARED, is_size, node_key
+from onnx_preflight.rewrites.support.node_keys import (
+    MAX_COMPARED_BYTES,
+    NEVER_SHARED,
+    is_size,
+    node_key,
+)
 from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.ort_quirks import (
     may_round,
@@ -31,6 +36,7 @@ from onnx_preflight.rewrites.support.size_table import SizeTable
 from onnx_preflight.rewrites.support.veils import veil_inputs
 
 __all__ = [
+    "MAX_COMPARED_BYTES",
     "NEVER_SHARED",
     "DimNaming",
     "Editor",

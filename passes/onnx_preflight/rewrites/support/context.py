@@ -8,7 +8,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Overlay
-from onnx_preflight.graph import all_nodes, is_op, label, subgraphs
+from onnx_preflight.graph import is_op, label, subgraphs
 from onnx_preflight.remarks import Remark
 from onnx_preflight.rewrites.support.editor import Editor
 from onnx_preflight.rewrites.support.ort_quirks import disputes, fragile_nodes
@@ -20,6 +20,7 @@ class PassContext:
     Attributes:
         edit: The way to change the model. `reanalyze` replaces it, so do not keep it.
         changes: How many rewrites the current pass has applied.
+        is_inert: Whether none of them can have given any pass new work.
         once: Whether the current pass is to make one round only, since its caller repeats it.
     """
 
@@ -27,6 +28,7 @@ class PassContext:
         self.model = model
         self.edit = Editor(model)
         self.changes = 0
+        self.is_inert = True
         self.once = False
         self._pass_name = ""
         self._remarks: list[Remark] = []
@@ -57,12 +59,12 @@ class PassContext:
 
     @cached_property
     def _op_types(self) -> set[str]:
-        return {node.op_type for node in all_nodes(self.model)}
+        return {node.op_type for node in self.edit.graphs.nodes()}
 
     @cached_property
     def literal_constants(self) -> list[ir.Node]:
         """The Constants that held plain numbers at first, not a tensor. Some may be gone."""
-        nodes = all_nodes(self.model) if self.had_op("Constant") else ()
+        nodes = self.edit.graphs.nodes() if self.had_op("Constant") else ()
         return [n for n in nodes if is_op(n, "Constant") and "value" not in n.attributes.data]
 
     def reanalyze(self) -> None:
@@ -93,9 +95,12 @@ class PassContext:
             if self.may_edit(graph):
                 yield from (node for node in graph if node not in fragile)
 
-    def applied(self, where: ir.Node | str, message: str, *, warning: bool = False) -> None:
-        """Remark on a change to the model. Every change needs one."""
+    def applied(
+        self, where: ir.Node | str, message: str, *, warning: bool = False, inert: bool = False
+    ) -> None:
+        """Remark on a change. Every change needs one. An `inert` one gives no pass new work."""
         self.changes += 1
+        self.is_inert &= inert
         self._remarks.append(Remark(self._pass_name, _place(where), True, message, warning))
 
     def left(self, where: ir.Node | str, reason: str, *, warning: bool = False) -> None:
@@ -112,6 +117,7 @@ class PassContext:
         self.once = once
         self._remarks = []
         self.changes = 0
+        self.is_inert = True
         return self._remarks
 
 

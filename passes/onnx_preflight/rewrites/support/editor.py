@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Analysis, Fact, Overlay
 from onnx_preflight.graph import (
+    GraphList,
     is_fixed_initializer,
     is_op,
     nested_graphs,
@@ -47,7 +48,8 @@ class Editor:
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
-        self.names = NamePool(model)
+        self.graphs = GraphList(model)
+        self.names = NamePool(self.graphs)
         self._facts: Overlay | None = None
         self._constants: dict[Hashable, ir.Value] = {}
         self._reusable: dict[Hashable, ir.Value] = {}
@@ -105,7 +107,7 @@ class Editor:
 
     @cached_property
     def _quantization_parameters(self) -> set[str]:
-        return quantization_parameters(self.model)
+        return quantization_parameters(self.graphs)
 
     # Making values
 
@@ -228,6 +230,8 @@ class Editor:
 
     def _add(self, before: ir.Node, node: ir.Node) -> None:
         before.prepend(node)
+        if subgraphs(node):
+            self.graphs.refresh()
         assert node.graph is not None
         for value in node.inputs:
             if value is not None and value.graph is not node.graph:
@@ -342,6 +346,7 @@ class Editor:
         members = [node]
         for body in subgraphs(node):
             members += [inner for graph in nested_graphs(body) for inner in graph]
+            self.graphs.refresh()
         for member in members:
             for index in range(len(member.inputs)):
                 self.set_input(member, index, None)

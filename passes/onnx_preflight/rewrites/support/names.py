@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter, defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import all_graphs, nested_graphs
+from onnx_preflight.graph import GraphList
 
 
 class _Names(NamedTuple):
@@ -22,8 +21,8 @@ class _Names(NamedTuple):
 class NamePool:
     """One pool for the whole model: onnx-ir's own names can collide with a subgraph's."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self._model = model
+    def __init__(self, graphs: GraphList) -> None:
+        self._graphs = graphs
         self._last_suffix: Counter[str] = Counter()
         self._heirs: dict[ir.Value, _Names] = {}
 
@@ -31,7 +30,7 @@ class NamePool:
     def _holders(self) -> Counter[str | None]:
         """How many things have each name. A node and its own output count as one."""
         names: list[str | None] = []
-        for graph in all_graphs(self._model):
+        for graph in self._graphs:
             names += {*graph.initializers, *(value.name for value in graph.inputs)}
             for node in graph:
                 names += {node.name, *(value.name for value in node.outputs)}
@@ -60,8 +59,8 @@ class NamePool:
     def _inner_values(self) -> dict[tuple[ir.Graph | None, str | None], list[ir.Value]]:
         """By a graph and a name, the values so named in its subgraphs at any depth."""
         found: dict[tuple[ir.Graph | None, str | None], list[ir.Value]] = defaultdict(list)
-        for outer in all_graphs(self._model):
-            for graph in itertools.islice(nested_graphs(outer), 1, None):
+        for outer in self._graphs:
+            for graph in self._graphs.within(outer)[1:]:
                 made = (value for node in graph for value in node.outputs if value.name)
                 for value in (*graph.inputs, *graph.initializers.values(), *made):
                     found[outer, value.name].append(value)
@@ -78,7 +77,7 @@ class NamePool:
             return
         value_names: set[str | None] = set()
         node_names: set[str | None] = set()
-        for graph in all_graphs(self._model):
+        for graph in self._graphs:
             value_names.update(graph.initializers)
             value_names.update(value.name for value in graph.inputs)
             value_names.update(value.name for node in graph for value in node.outputs)

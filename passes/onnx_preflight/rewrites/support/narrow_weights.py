@@ -38,7 +38,7 @@ def find_weight_casts(context: PassContext) -> list[WeightCast]:
     """
     _take_casts_out_of_functions(context)
     found = []
-    for node in all_nodes(context.model):
+    for node in context.edit.graphs.nodes():
         if is_op(node, "Cast", "CastLike") and (cast := _match(context, node)):
             found.append(cast)
     return found
@@ -67,7 +67,7 @@ def cast_whole_tables(context: PassContext) -> None:
     """Turn Cast(Gather(table)) into Gather(Cast(table)), where the 16-bit table can then go."""
     edit = context.edit
     only_widened: dict[ir.Value, bool] = {}
-    for gather in [node for node in all_nodes(context.model) if is_op(node, "Gather")]:
+    for gather in [node for node in edit.graphs.nodes() if is_op(node, "Gather")]:
         table, _ = behind_moves(gather.inputs[0] if len(gather.inputs) == 2 else None)
         tensor = stored_tensor(table, context.model)
         if table is None or tensor is None or tensor.dtype not in NARROW_FLOATS:

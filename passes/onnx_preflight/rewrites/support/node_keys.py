@@ -12,15 +12,15 @@ from onnx_preflight.graph import RANDOM_OPS, stored_tensor
 # Runtimes match each of these with one neighbour, so exporters repeat them on purpose.
 _QUANTIZERS = {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
 NEVER_SHARED = RANDOM_OPS | _QUANTIZERS | {"Constant"}
-_MAX_COMPARED_BYTES = 256  # a larger constant only equals itself
+MAX_COMPARED_BYTES = 256  # a larger constant only equals itself
 
 
 def node_key(node: ir.Node, facts: Analysis, model: ir.Model) -> Hashable:
     """What equal standard nodes have in common."""
-    present_outputs = tuple(bool(value.name) for value in node.outputs)
-    operands = tuple(_operand_key(value, facts, model) for value in node.inputs)
-    attributes = frozenset((a.name, _attribute_key(a)) for a in node.attributes.data.values())
-    return node.op_type, present_outputs, operands, attributes
+    present_outputs = [bool(value.name) for value in node.outputs]
+    operands = [_operand_key(value, facts, model) for value in node.inputs]
+    attributes = [(a.name, _attribute_key(a)) for a in node.attributes.data.values()]
+    return node.op_type, tuple(present_outputs), tuple(operands), frozenset(attributes)
 
 
 def is_size(fact: Fact) -> bool:
@@ -33,11 +33,15 @@ def _operand_key(value: ir.Value | None, facts: Analysis, model: ir.Model) -> Ha
     if is_size(fact):
         return fact
     tensor = stored_tensor(value, model)
-    return value if tensor is None else _tensor_key(tensor)
+    if tensor is None:
+        return value
+    # A loaded tensor is slow to tell its size.
+    is_large = fact.dtype == ir.DataType.FLOAT and 4 * (fact.count or 0) > MAX_COMPARED_BYTES
+    return id(tensor) if is_large else _tensor_key(tensor)
 
 
 def _tensor_key(tensor: ir.TensorProtocol) -> Hashable:
-    if tensor.dtype == ir.DataType.STRING or tensor.nbytes > _MAX_COMPARED_BYTES:
+    if tensor.dtype == ir.DataType.STRING or tensor.nbytes > MAX_COMPARED_BYTES:
         return id(tensor)
     try:
         return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()

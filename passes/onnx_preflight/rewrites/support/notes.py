@@ -5,12 +5,10 @@ That is doc strings, metadata, quantization annotations and device configuration
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
-
-from onnx_preflight.graph import all_graphs
 
 # Where in a value's `meta` onnx-ir keeps its entry of the graph's `quantization_annotation`.
 _QUANTIZATION = "quant_parameter_tensor_names"
@@ -38,10 +36,10 @@ def copy_quantization(new: ir.Value, old: ir.Value) -> None:
         new.meta.setdefault(_QUANTIZATION, old.meta[_QUANTIZATION])
 
 
-def quantization_parameters(model: ir.Model) -> set[str]:
+def quantization_parameters(graphs: Iterable[ir.Graph]) -> set[str]:
     """The scales and zero points that quantization annotations name."""
     names: set[str] = set()
-    for graph in all_graphs(model):
+    for graph in graphs:
         made = (value for node in graph for value in node.outputs)
         for value in (*graph.inputs, *graph.initializers.values(), *made):
             if is_quantized(value):

@@ -65,12 +65,11 @@ class _Schedule:
     def _run(self, step: RewritePass) -> None:
         context, editor = self._context, self._context.edit
         try:
-            changed = step.run(context, once=step.shares_facts)
+            self.modified |= step.run(context, once=step.shares_facts)
         except Exception as error:
             raise ir.passes.PassError(f"the pass {step.name} failed") from error
         self._report(step)
-        self.modified |= changed
-        if not changed:
+        if context.is_inert:
             self._idle.add(step)
         elif step.only_annotates and context.edit is editor and not context.heeds_annotations:
             self._idle = {step, *(other for other in self._idle if other.shares_facts)}

@@ -15,7 +15,9 @@ _NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalizatio
 _FUSED_RANK = 3
 
 
-def unfused_residuals(model: ir.Model, facts: Analysis) -> dict[Expr, set[ir.Node]]:
+def unfused_residuals(
+    model: ir.Model, facts: Analysis, *, only_input_dims: bool
+) -> dict[Expr, set[ir.Node]]:
     """The dims that must stay unnamed, each with the nodes on whose results.
 
     Once ONNX Runtime sees that the operands of a residual Add have one shape, it fuses the Add and
@@ -23,6 +25,9 @@ def unfused_residuals(model: ir.Model, facts: Analysis) -> dict[Expr, set[ir.Nod
     dim without a name prevents that, if the runtime cannot get the name from an earlier value.
     """
     adds = [node for node in model.graph if _is_residual(node, facts) and _lacks_name(node, facts)]
+    if only_input_dims:  # since no other would get a name
+        input_dims = {dim for dim in facts.input_dims.values() if isinstance(dim, Expr)}
+        adds = [add for add in adds if not input_dims.isdisjoint(facts[add.inputs[0]].dims or ())]
     if not adds:
         return {}
     shapes = inferred_shapes(model, upstream(add.outputs[0] for add in adds))
