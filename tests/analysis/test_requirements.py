@@ -21,7 +21,8 @@ def outcomes(model, choices):
             value.name: np.ones([sizes.get(d, d) for d in input_axes(value)], value.dtype.numpy())
             for value in model.graph.inputs
         }
-        met = all(requirement.holds(sizes) for requirement in analysis.requirements)
+        dims = {axis.dim: feed[axis.input].shape[axis.axis] for axis in analysis.input_axes}
+        met = all(requirement.holds(dims) for requirement in analysis.requirements)
         try:
             values = all_values(session, feed)
         except Exception:

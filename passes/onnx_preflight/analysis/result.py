@@ -7,32 +7,31 @@ import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from onnx_preflight.analysis.cache import fingerprint
 from onnx_preflight.analysis.call import Call, Detached
-from onnx_preflight.analysis.dim_names import read_expression
+from onnx_preflight.analysis.declared_names import DeclaredNames, reach_other_axes
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
-from onnx_preflight.analysis.rules import tensor_fact
 from onnx_preflight.analysis.solver import (
     Inference,
     InputSymbols,
     Visit,
+    declared_fact,
+    given_fact,
     infer,
     new_walk,
     rename_dims,
     revisit,
     solve,
 )
-from onnx_preflight.analysis.symbolic import Int, Origin, evaluate, lower, symbol, symbols_of, upper
+from onnx_preflight.analysis.symbolic import Int, lower, upper
 from onnx_preflight.dims import (
     DimRange,
     DimSpecs,
     InputAxis,
-    axis_ranges,
     dynamic_axes,
     input_axes,
     resolve_dims,
@@ -96,7 +95,7 @@ class Analysis:
         self._ranges = dict(ranges or {})
         if axes is None:
             axes = dynamic_axes(model)
-            if _reach_other_axes(axes, self._ranges):
+            if reach_other_axes(axes, self._ranges):
                 unbounded = analyze(model)
                 axes, sums = unbounded.input_axes, unbounded.implied_sizes(self._ranges)
         self.input_axes: list[InputAxis] = list(axes)
@@ -114,7 +113,9 @@ class Analysis:
         symbols = InputSymbols(walk.knowledge, self.input_axes, self._ranges, self._sums)
         sizes = {(axis.input, axis.axis): symbols.sizes[axis.label] for axis in self.input_axes}
         inputs = self._model.graph.inputs
-        solve(walk, [given.get(value.name or "") or _declared(value, sizes) for value in inputs])
+        solve(
+            walk, [given.get(value.name or "") or declared_fact(value, sizes) for value in inputs]
+        )
         self.input_axes, merged = symbols.settled()
         self.input_dims = {a.dim: walk.current(symbols.sizes[a.label]) for a in self.input_axes}
         starts = {axis: symbols.sizes[axis.label] for axis in self.input_axes}
@@ -176,13 +177,7 @@ class Analysis:
             apart: Names and labels with a size of their own. Such a label's dim stays separate,
                 and such a name is not taken for an expression.
         """
-        own = {a.dim: a.label for a in self.input_axes if a.label in apart or a.default is not None}
-        named = {axis.declared for axis in self.input_axes if axis.dim not in own}
-        axes = []
-        for axis in self.input_axes:
-            is_apart = axis.dim in own and (axis.declared in named or own[axis.dim] in apart)
-            axes.append(axis._replace(dim=own[axis.dim] if is_apart else axis.declared or axis.dim))
-        sums = {a.dim for a in axes if a.dim not in apart and a.declared in self.expression_names}
+        axes, sums = self._names.taken_as_true(apart)
         if axes == self.input_axes and not sums:
             return self
         return Analysis(self._model, self._ranges, axes=axes, sums=sums)
@@ -193,55 +188,22 @@ class Analysis:
         shape = input_axes(value)
         return shape and tuple(dims.get(index, dim) for index, dim in enumerate(shape))
 
-    @cached_property
+    @property
     def expression_names(self) -> dict[str, Int]:
-        """The input dim names that spell an expression over others, where the graph agrees.
-
-        It agrees if what its nodes need of such a dim holds at ordinary sizes. So a mask named
-        `P + 1` that meets `P + T` keys does not count. Nothing is proven by this.
-        """
-        sizes = self.sizes_as_declared(12)
-
-        def agrees(name: str, expression: Int) -> bool:
-            dims = {axis.dim for axis in self.input_axes if axis.declared == name}
-            involved = dims | {s.name for s in symbols_of([expression])}
-            for requirement in self.requirements:
-                sides = {s.name for s in symbols_of((requirement.left, requirement.right))}
-                is_relevant = len(sides) > 1 and sides & dims and sides & (involved - dims)
-                if is_relevant and sides <= sizes.keys():
-                    a, b = evaluate(requirement.left, sizes), evaluate(requirement.right, sizes)
-                    if not requirement.met_by(a, b):
-                        return False
-            return True
-
-        return {name: x for name, x in self._spelled.items() if agrees(name, x)}
+        """The input dim names that spell an expression over others, where the graph agrees."""
+        return self._names.expression_names
 
     def sizes_as_declared(self, unit: int) -> dict[str, int]:
         """Sizes of `input_dims` as their names say, and else different multiples of `unit`."""
-        names = dict.fromkeys(axis.declared or axis.label for axis in self.input_axes)
-        sizes = {name: unit * (index + 1) for index, name in enumerate(names)}
-        sizes |= {name: evaluate(x, sizes) for name, x in self._spelled.items()}
-        return {axis.dim: sizes[axis.declared or axis.label] for axis in self.input_axes}
-
-    @cached_property
-    def _spelled(self) -> dict[str, Int]:
-        names = [axis.declared for axis in self.input_axes if axis.declared is not None]
-        symbols = {name: symbol(name, 0, MAX_DIM, Origin.INPUT) for name in names}
-        found = {name: read_expression(name, symbols) for name in symbols}
-        return {name: x for name, x in found.items() if x is not None}
+        return self._names.sizes_as_declared(unit)
 
     def implied_sizes(self, ranges: Mapping[str, DimRange]) -> dict[str, int]:
         """The dims with no range of their own whose names spell an expression over pinned dims."""
-        bounds = axis_ranges(self.input_axes, ranges)
-        bounded = [(axis, bounds[axis.label]) for axis in self.input_axes if axis.label in bounds]
-        pins = {axis.dim: given.low for axis, given in bounded if given.pinned}
-        sizes = {}
-        for axis in self.input_axes:
-            spelled = self.expression_names.get(axis.declared or "")
-            if spelled is not None and axis.label not in bounds:
-                if all(s.name in pins for s in symbols_of([spelled])):
-                    sizes[axis.dim] = evaluate(spelled, pins)
-        return {dim: size for dim, size in sizes.items() if size >= 0}
+        return self._names.implied_sizes(ranges)
+
+    @cached_property
+    def _names(self) -> DeclaredNames:
+        return DeclaredNames(self.input_axes, self.requirements)
 
     def shapes_at(
         self, shapes: Mapping[str, Sequence[int]], values: Mapping[str, ArrayLike] | None = None
@@ -317,20 +279,7 @@ class Analysis:
                 f"the model has no input {name}; its inputs are {', '.join(map(str, inputs))}"
             )
         value = inputs[name]
-        if not isinstance(value.type, ir.TensorType | None):
-            return _container(value.type)
-        if data is not None and value.dtype is not None:
-            fact = tensor_fact(ir.tensor(np.asarray(data, value.dtype.numpy())))
-        else:
-            fact = Fact(value.dtype, tuple(map(int, shape or ())))
-        axes, dims = self.axes_of(value), fact.dims or ()
-        if axes is not None and (
-            len(axes) != len(dims) or any(isinstance(a, int) and a != d for a, d in zip(axes, dims))
-        ):
-            raise InputError(
-                f"input {name} has the shape {list(axes)}, so it cannot be {list(dims)}"
-            )
-        return fact
+        return given_fact(value, self.axes_of(value), shape, data)
 
 
 class Overlay(Analysis):
@@ -375,35 +324,3 @@ class Overlay(Analysis):
 
     def _forget_names(self) -> None:
         vars(self).pop("_by_name", None)
-
-
-def _reach_other_axes(axes: Sequence[InputAxis], ranges: Mapping[str, DimRange]) -> bool:
-    """Whether ranges may bear on axes that they do not name: tied ones, or one named `P + T`."""
-    named = [axis for axis in axes if axis.declared is not None]
-    pinned = {name: bounds.low for name, bounds in ranges.items() if bounds.pinned}
-    return any(
-        axis.label in ranges or read_expression(axis.declared or "", pinned) is not None
-        for axis in named
-    )
-
-
-def _declared(value: ir.Value, sizes: Mapping[tuple[str, int], Int]) -> Fact:
-    """What the runtime checks of an input. It does not hold a default against the declaration."""
-    if not isinstance(value.type, ir.TensorType | None):
-        return _container(value.type)
-    default = value.const_value if value.is_initializer() else None
-    if value.shape is None or (default is not None and len(default.shape) != len(value.shape)):
-        return Fact(value.dtype)
-    declared = (dim if isinstance(dim, int) else 0 for dim in value.shape)
-    name = str(value.name)
-    return Fact(value.dtype, tuple(sizes.get((name, i), dim) for i, dim in enumerate(declared)))
-
-
-def _container(declared: ir.TypeProtocol | None) -> Fact:
-    """Runtimes do not check the shapes declared inside a container, so only types count."""
-    if isinstance(declared, ir.TensorType):
-        return Fact(declared.dtype)
-    if isinstance(declared, ir.SequenceType | ir.OptionalType):
-        kind = "sequence" if isinstance(declared, ir.SequenceType) else "optional"
-        return Fact(container=kind, item=_container(declared.elem_type))
-    return UNKNOWN

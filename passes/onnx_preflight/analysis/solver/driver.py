@@ -54,16 +54,13 @@ def rename_dims(walk: Walk, names: Mapping[str, str]) -> None:
     walk.requirements = [requirement for requirement in requirements if requirement is not None]
     walk.unwrapped = {node: tuple(map(size, sizes)) for node, sizes in walk.unwrapped.items()}
     walk.frames = {graph: frame(old) for graph, old in walk.frames.items()}
-    walk.visits = [
-        old._replace(
-            inputs=[*map(fact, old.inputs)],
-            outputs=[output.mapped(size) for output in old.outputs],
-            frame=frame(old.frame),
-        )
-        if old.callers  # the table has all others, in current terms
-        else old
-        for old in walk.visits
-    ]
+    for index, old in enumerate(walk.visits):
+        if old.callers:  # for any other node, the table has the facts in current terms
+            walk.visits[index] = old._replace(
+                inputs=[*map(fact, old.inputs)],
+                outputs=[output.mapped(size) for output in old.outputs],
+                frame=frame(old.frame),
+            )
 
 
 def revisit(walk: Walk, node: ir.Node) -> None:

@@ -1,0 +1,89 @@
+"""What the names of input dims say. No runtime checks it, so none of this is proven."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from onnx_preflight.analysis.dim_names import read_expression
+from onnx_preflight.analysis.facts import MAX_DIM, Requirement
+from onnx_preflight.analysis.symbolic import Int, Origin, evaluate, symbol, symbols_of
+from onnx_preflight.dims import DimRange, InputAxis, axis_ranges
+
+
+class DeclaredNames:
+    """The names of a model's input axes, beside what its nodes need of them."""
+
+    def __init__(self, axes: Sequence[InputAxis], requirements: Sequence[Requirement]) -> None:
+        self.input_axes, self.requirements = axes, requirements
+
+    @cached_property
+    def expression_names(self) -> dict[str, Int]:
+        """The input dim names that spell an expression over others, where the graph agrees.
+
+        It agrees if what its nodes need of such a dim holds at ordinary sizes. So a mask named
+        `P + 1` that meets `P + T` keys does not count.
+        """
+        sizes = self.sizes_as_declared(12)
+
+        def agrees(name: str, expression: Int) -> bool:
+            dims = {axis.dim for axis in self.input_axes if axis.declared == name}
+            involved = dims | {s.name for s in symbols_of([expression])}
+            for requirement in self.requirements:
+                sides = {s.name for s in symbols_of((requirement.left, requirement.right))}
+                is_relevant = len(sides) > 1 and sides & dims and sides & (involved - dims)
+                if is_relevant and sides <= sizes.keys():
+                    a, b = evaluate(requirement.left, sizes), evaluate(requirement.right, sizes)
+                    if not requirement.met_by(a, b):
+                        return False
+            return True
+
+        return {name: x for name, x in self._spelled.items() if agrees(name, x)}
+
+    def sizes_as_declared(self, unit: int) -> dict[str, int]:
+        """Sizes of `input_dims` as their names say, and else different multiples of `unit`."""
+        names = dict.fromkeys(axis.declared or axis.label for axis in self.input_axes)
+        sizes = {name: unit * (index + 1) for index, name in enumerate(names)}
+        sizes |= {name: evaluate(x, sizes) for name, x in self._spelled.items()}
+        return {axis.dim: sizes[axis.declared or axis.label] for axis in self.input_axes}
+
+    @cached_property
+    def _spelled(self) -> dict[str, Int]:
+        names = [axis.declared for axis in self.input_axes if axis.declared is not None]
+        symbols = {name: symbol(name, 0, MAX_DIM, Origin.INPUT) for name in names}
+        found = {name: read_expression(name, symbols) for name in symbols}
+        return {name: x for name, x in found.items() if x is not None}
+
+    def implied_sizes(self, ranges: Mapping[str, DimRange]) -> dict[str, int]:
+        """The dims with no range of their own whose names spell an expression over pinned dims."""
+        bounds = axis_ranges(self.input_axes, ranges)
+        bounded = [(axis, bounds[axis.label]) for axis in self.input_axes if axis.label in bounds]
+        pins = {axis.dim: given.low for axis, given in bounded if given.pinned}
+        sizes = {}
+        for axis in self.input_axes:
+            spelled = self.expression_names.get(axis.declared or "")
+            if spelled is not None and axis.label not in bounds:
+                if all(s.name in pins for s in symbols_of([spelled])):
+                    sizes[axis.dim] = evaluate(spelled, pins)
+        return {dim: size for dim, size in sizes.items() if size >= 0}
+
+    def taken_as_true(self, apart: Collection[str]) -> tuple[list[InputAxis], set[str]]:
+        """The axes with one dim for each name, and the dims that are the sums which they spell."""
+        own = {a.dim: a.label for a in self.input_axes if a.label in apart or a.default is not None}
+        named = {axis.declared for axis in self.input_axes if axis.dim not in own}
+        axes = []
+        for axis in self.input_axes:
+            is_apart = axis.dim in own and (axis.declared in named or own[axis.dim] in apart)
+            axes.append(axis._replace(dim=own[axis.dim] if is_apart else axis.declared or axis.dim))
+        sums = {a.dim for a in axes if a.dim not in apart and a.declared in self.expression_names}
+        return axes, sums
+
+
+def reach_other_axes(axes: Sequence[InputAxis], ranges: Mapping[str, DimRange]) -> bool:
+    """Whether ranges may bear on axes that they do not name: tied ones, or one named `P + T`."""
+    named = [axis for axis in axes if axis.declared is not None]
+    pinned = {name: bounds.low for name, bounds in ranges.items() if bounds.pinned}
+    return any(
+        axis.label in ranges or read_expression(axis.declared or "", pinned) is not None
+        for axis in named
+    )
