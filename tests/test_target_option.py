@@ -71,7 +71,7 @@ def test_a_warning_fails_only_a_strict_check(stft, absent):
 
 def test_a_missing_runtime_is_no_pass_but_rewrite_still_writes(stft, absent, tmp_path):
     report = pf.verify(stft, stft, target="absent")
-    assert report.exit_status == 3 and "pip install 'onnx-preflight[absent]'" in report.reason
+    assert report.exit_status == 3 and "pip install '.[absent]'" in report.reason
 
     result = pf.rewrite(stft, tmp_path / "out.onnx", target="absent")
     assert result.files[0].exists() and "pip install" in result.verification.notes[-1]

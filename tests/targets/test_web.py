@@ -141,7 +141,7 @@ def soon(condition):
 
 @pytest.mark.parametrize("target", ["web", "webgpu"])
 def test_a_data_file_is_read_and_nothing_is_left_behind(tmp_path, tmp_path_factory, target):
-    path, scratch = with_data_file(tmp_path), tmp_path_factory.mktemp("t")
+    path, scratch = with_data_file(tmp_path), tmp_path_factory.mktemp("long" * 30)
     places = {"TMPDIR": str(scratch), "HOME": str(scratch)}
     done = command("verify", path, path, "--target", target, env=os.environ | places)
     assert done.returncode == 0 and f"{target}: close" in done.stdout, done.stdout + done.stderr

@@ -87,5 +87,5 @@ def op_name(node: ir.Node) -> str:
 
 def needs_module(module: str, extra: str) -> Callable[[], str | None]:
     """`Target.missing` for a runtime that is one of our extras."""
-    advice = f"pip install 'onnx-preflight[{extra}]'"
+    advice = f"run `pip install '.[{extra}]'` in the checkout of onnx-preflight"
     return lambda: None if importlib.util.find_spec(module) else advice

@@ -50,12 +50,14 @@ class Runner:
         self._log = folder / "host.log"
         # Whatever its profile, Chromium keeps crash reports and caches in the user's own folders.
         homes = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), str(folder))
+        homes["TMPDIR"] = "."  # it makes a socket there, whose path must fit in about 100 bytes
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [program, *self._host.arguments(server.address, package, folder)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                cwd=folder if self._host.has_page else None,
                 env=os.environ | (homes if self._host.has_page else {}),
             )
         self._resources.callback(_kill, self._process)
