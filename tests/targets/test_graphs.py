@@ -40,7 +40,7 @@ def test_a_case_is_right_or_foretold(target, path, fault_in):
     feeds, after = ordinary(model, feeds), rewritten_for(target, model)
     if found := fault_in(target, after, feeds):
         assert fault_in(target, model, feeds), f"only the original is right; ours {found}"
-        report = pf.check(after, target=target)
+        report = pf.check(after, target=target, ignore=["load", "spec"])
         assert report.findings or report.warnings, found
 
 
