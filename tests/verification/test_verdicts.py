@@ -269,3 +269,11 @@ def test_a_pad_in_a_branch_not_taken_rules_no_size_out():
         y = If(long) <then_branch = t () => (float[?] a) { a = Pad<mode="reflect">(x, pads) },
                       else_branch = e () => (float[?] b) { b = Neg(x) }> }""")
     assert verify(model, model, dims={"N": 3}).verdict == "identical"
+
+
+def test_a_difference_in_the_last_of_many_large_outputs():
+    text = """g (float[600000] x) => (float[600000] p, float[600000] q, float[600000] r)
+        { p = Neg(x)  q = Abs(x)  r = %s(x) }"""
+    a, b = parse(text % "Relu"), parse(text % "Abs")
+    assert verify(a, a).verdict == "identical"
+    assert verify(a, b).first_difference.output == "r"

@@ -12,7 +12,7 @@ from onnx_preflight.runtime.in_process import (
     save_prepacked,
 )
 from onnx_preflight.runtime.settings import Libraries, Mode, Settings
-from onnx_preflight.runtime.wire import Feed, Port, Ports
+from onnx_preflight.runtime.wire import Feed, Port, Ports, Results
 
 __all__ = [
     "DrivenRuntime",
@@ -23,6 +23,7 @@ __all__ = [
     "Mode",
     "Port",
     "Ports",
+    "Results",
     "RunError",
     "Runtime",
     "SaveError",

@@ -17,7 +17,7 @@ from onnx_preflight.runtime.ahead import LoadsAhead
 from onnx_preflight.runtime.failures import FailureKind, RunError, plain_reason, using_scratch
 from onnx_preflight.runtime.process import WorkerProcess
 from onnx_preflight.runtime.settings import Mode, Settings
-from onnx_preflight.runtime.wire import Feed, Port, Ports, Reply, decode, encode
+from onnx_preflight.runtime.wire import Feed, Port, Ports, Reply, Results, decode, encode
 from onnx_preflight.units import parse_bytes
 
 _CPU = "CPUExecutionProvider"
@@ -31,7 +31,7 @@ class Runtime:
     Attributes:
         scratch: A folder that lives as long as the runtime.
         ahead: Spare workers. There are none on a chosen provider, or under a chosen memory limit.
-        seconds: The processor time of the latest request.
+        seconds: The processor time of the latest load or run.
         peak: The most memory that the worker was seen to hold.
     """
 
@@ -90,9 +90,13 @@ class Runtime:
             self.load(path, mode)
 
     def run(self, feed: Mapping[str, Any], time_limit: float | None = None) -> Feed:
+        return dict(self.results(feed, time_limit))
+
+    def results(self, feed: Mapping[str, Any], time_limit: float | None = None) -> Results:
+        """Run, and fetch the results as they are read, which must be before the next request."""
         limit = min(time_limit or self.time_limit, self.time_limit)
         self._has_run = True
-        return decode(self._ask("run", (encode(feed),), limit))
+        return self._fetch(*self._ask("run", (encode(feed),), limit))
 
     def measure(self, feed: Mapping[str, Any]) -> int:
         """Peak resident bytes through the load and this run, above those before the load."""
@@ -117,6 +121,14 @@ class Runtime:
         self._worker = self._loaded = None
         if worker is not None:
             worker.stop()
+
+    def _fetch(self, batch: Feed, has_more: bool) -> Results:
+        seconds = self.seconds
+        yield from decode(batch).items()
+        while has_more:
+            batch, has_more = self._ask("more_results", (), _LOAD_SECONDS)
+            self.seconds = seconds
+            yield from decode(batch).items()
 
     def _running_worker(self) -> WorkerProcess:
         if self._worker is None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 Feed = dict[str, Any]  # arrays, lists of arrays (sequences), or None (an absent optional)
+Results = Iterator[tuple[str, Any]]  # a run's outputs, one at a time
 
 _USER_DEFINED = 2  # `dtype.isbuiltin` of the types that NumPy lacks, such as bf16 and int4
 

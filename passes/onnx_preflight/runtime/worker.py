@@ -7,6 +7,7 @@ of the tensor's shape whose buffer starts with the raw bytes)`.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -27,6 +28,9 @@ import onnxruntime as ort
 _FOREIGN = ("bfloat16", "float8", "float6", "float4", "int4", "int2")  # types that NumPy lacks
 _FILLS = {"filled positive": 0x47, "filled negative": 0xC6}  # finite in every float type
 _M_PERTURB = -6  # of glibc's mallopt
+_BATCH_BYTES = 2 << 20
+
+_Batch = tuple[dict[str, Any], bool]  # some results, and whether there are more
 
 _read_driver = functools.cache(runpy.run_path)
 
@@ -36,6 +40,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._session: Any = None
+        self._unsent: collections.deque[tuple[str, Any]] = collections.deque()
         self._bytes_before_load = 0
         self._driven: Any = None
         self._driven_outputs: list[str] = []
@@ -49,6 +54,7 @@ class Worker:
         """Open a session in a mode of `settings.Mode`, and describe its ports."""
         _fill_new_memory(None)
         self._session = None
+        self._unsent.clear()
         self._bytes_before_load = _memory().now
         ort.set_seed(seed)
         options = ort.SessionOptions()
@@ -94,7 +100,21 @@ class Worker:
             return str(error)
         return None
 
-    def run(self, feed: dict[str, Any]) -> dict[str, Any]:
+    def run(self, feed: dict[str, Any]) -> _Batch:
+        """The first results. The parent asks for the others, so that it need not hold them all."""
+        self._unsent.clear()
+        self._unsent.extend(self._results(feed).items())
+        return self.more_results()
+
+    def more_results(self) -> _Batch:
+        batch, size = {}, 0
+        while self._unsent and size < _BATCH_BYTES:
+            name, value = self._unsent.popleft()
+            batch[name] = value
+            size += getattr(value, "nbytes", 0)
+        return batch, bool(self._unsent)
+
+    def _results(self, feed: dict[str, Any]) -> dict[str, Any]:
         feed = {name: _wrap(v) if isinstance(v, tuple) else v for name, v in feed.items()}
         outputs = self._session.get_outputs()
         foreign = [o.name for o in outputs if any(kind in o.type for kind in _FOREIGN)]
@@ -122,7 +142,7 @@ class Worker:
 
     def measure(self, feed: dict[str, Any]) -> int:
         """Peak resident bytes through the load and this run, above those before the load."""
-        self.run(feed)
+        self._results(feed)
         return _memory().peak - self._bytes_before_load
 
 

@@ -69,7 +69,11 @@ def is_float(array: NDArray[Any]) -> bool:
 
 
 def compare_runs(a: Feed, b: Feed, tolerance: Tolerance) -> Gap:
-    return _worst([replace(compare(a[name], b[name], tolerance), output=name) for name in a])
+    return worst_output({name: compare(a[name], b[name], tolerance) for name in a})
+
+
+def worst_output(gaps: dict[str, Gap]) -> Gap:
+    return _worst([replace(gap, output=name) for name, gap in gaps.items()])
 
 
 def unequal_elements(a: Feed, b: Feed) -> Masks:
@@ -83,13 +87,12 @@ def unequal_elements(a: Feed, b: Feed) -> Masks:
     return {name: mask for name, mask in masks.items() if mask.any()}
 
 
-def zeroed(results: Feed, masks: Masks) -> Feed:
-    """The results with 0 in these elements."""
-    changed = dict(results)
-    for name, mask in masks.items():
-        if isinstance(value := results[name], np.ndarray) and value.shape == mask.shape:
-            changed[name] = value.copy()
-            changed[name][mask] = 0
+def zeroed(result: object, mask: NDArray[np.bool_] | None) -> object:
+    """The result with 0 in these elements."""
+    if mask is None or not isinstance(result, np.ndarray) or result.shape != mask.shape:
+        return result
+    changed = result.copy()
+    changed[mask] = 0
     return changed
 
 

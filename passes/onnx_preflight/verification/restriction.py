@@ -18,7 +18,7 @@ from onnx_preflight.conditions import (
     settable_inputs,
 )
 from onnx_preflight.errors import InputError
-from onnx_preflight.runtime import Feed
+from onnx_preflight.runtime import Feed, Results
 from onnx_preflight.verification.copies import snapshot
 from onnx_preflight.verification.inputs import Inputs, Sample, read_samples
 
@@ -39,11 +39,12 @@ class Restriction:
     feed: Mapping[str, NDArray[np.generic]]
     frozen: Mapping[str, ir.TensorProtocol]
 
-    def chosen(self, results: Feed) -> Feed:
+    def chosen(self, results: Results) -> Results:
         """Of the whole model's results, those that count."""
         if self.model is self.whole:
             return results
-        return {str(value.name): results[str(value.name)] for value in self.model.graph.outputs}
+        names = {value.name for value in self.model.graph.outputs}
+        return ((name, value) for name, value in results if name in names)
 
     def samples(self, inputs: Inputs) -> tuple[list[Sample], int]:
         """The user's samples without the fixed inputs, and how many had other values for them."""

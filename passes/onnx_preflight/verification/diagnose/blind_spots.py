@@ -77,7 +77,7 @@ class BlindSpotSearch:
                 recorded.append(inner.run_a(trial.sample))
         differing = []
         for trial in recorded:
-            ours = trial.expected().results
+            ours = trial.expected()
             with contextlib.suppress(RunError):
                 theirs = inner.b.run(trial.sample.feed(), time_limit=inner.time_limit(trial))
                 names = [name for name in ours if self._differ(ours[name], theirs[name])]
@@ -124,10 +124,10 @@ class BlindSpotSearch:
     def _outputs_react(self, name: str, witnesses: list[_Witness]) -> bool:
         """Feed A gross errors in the elements that differ. If they show, B makes up for its own."""
         value = self._inner.mismatches[name].a.value
-        dtype = ir.DataType.from_numpy(witnesses[0].inner.expected().results[name].dtype)
+        dtype = ir.DataType.from_numpy(witnesses[0].inner.expected()[name].dtype)
         fed = self._comparison.a.variant(partial(_make_input, name=value.name, dtype=dtype))
         for trial, elements in witnesses:
-            feed, true = trial.sample.feed(), trial.expected().results[name]
+            feed, true = trial.sample.feed(), trial.expected()[name]
             try:
                 expected = fed.run(feed | {_STAND_IN: true})
                 for wrong in _gross_errors(true):

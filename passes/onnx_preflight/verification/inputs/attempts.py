@@ -92,6 +92,9 @@ class Attempts:
     def seconds(self, sizes: Sizes) -> float:
         return self._costs.at(sizes).seconds
 
+    def input_bytes(self, sizes: Sizes) -> float:
+        return self._costs.at(sizes).input_bytes
+
     def fits(self, sizes: Sizes, base: Sizes) -> bool:
         """Whether the tensors are of a modest size, or not much larger than they have to be."""
         most = max(self._most_bytes, 1.5 * self._costs.at(base).live_bytes)

@@ -69,9 +69,10 @@ class InputSearch:
         if base is None:
             return
         bases, vary = [base], self._vary
-        for _ in vary.essentials(base):
+        proven = proof is not None and proof.proven
+        for _ in vary.essentials(base, proven=proven):
             pass
-        if proof is not None and proof.proven:
+        if proven:
             plans = [self._other_paths(paths, bases), vary.basics(base), vary.overrides(base)]
             runs = _PROVEN_RUNS - self._attempts.accepted
             self._attempts.spend(PROVEN_BUDGET, _in_turns(plans), runs)

@@ -14,6 +14,7 @@ from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe,
 from onnx_preflight.verification.inputs.sizes import SizeSpace
 
 _GROWTH = (37, 131, 261, 521, 2053, 16411, 80021)
+_HEAVY_BYTES = 2**24  # after a proof, a cache that is larger runs with a single row
 _VARIED_STYLES = (Style.LEFT_PADDED, Style.WIDE, Style.SILENT, Style.NEGATIVE, Style.FAINT)
 
 
@@ -30,13 +31,16 @@ class Variations:
         self._generator, self._constraints = generator, constraints
         self._space, self._attempts = space, attempts
 
-    def essentials(self, base: Recipe) -> Plan:
+    def essentials(self, base: Recipe, *, proven: bool = False) -> Plan:
         """What always runs: a decoder's step at a long cache and its prefill; else sizes of 1."""
         space, padded = self._space, _styled(base, Style.LEFT_PADDED, 1)
         if not space.cache:
             yield self._attempts.move(base, dict.fromkeys(space.free, 1))
             return
         step = dict.fromkeys(space.new, 1)
+        longest = base.sizes | dict.fromkeys(space.cache, _GROWTH[2])
+        if proven and self._attempts.input_bytes(longest) > _HEAVY_BYTES:
+            step |= {name: 1 for name in space.free if name in space.rows}
         most = max(PROVEN_BUDGET, 8 * self._attempts.seconds(base.sizes))
         grown = self._grow(padded, space.cache, _GROWTH[:3], most, step)
         yield grown or self._attempts.move(base, step)

@@ -12,8 +12,9 @@ from onnx_preflight.verification.compare import (
     Gap,
     Grade,
     Tolerance,
-    compare_runs,
+    compare,
     unequal_elements,
+    worst_output,
     zeroed,
 )
 from onnx_preflight.verification.inputs import Sample
@@ -76,7 +77,7 @@ class Comparison:
         resume: bool = False,
         mode: Mode = Mode.PLAIN,
     ) -> Trial:
-        results = self.a.run(sample.feed(), mode, time_limit, resume)
+        results = self.a.results(sample.feed(), mode, time_limit, resume)
         file = self.runtime.scratch / f"{next(_file_numbers)}.results"
         trial = Trial(sample, self.runtime.seconds, file, resume)
         trial.keep(results)
@@ -87,9 +88,13 @@ class Comparison:
 
     def gap(self, tested: ModelUnderTest, trial: Trial, mode: Mode = Mode.PLAIN) -> Gap:
         """Run a model on the trial's input, and compare with what A gave."""
-        results = tested.run(trial.sample.feed(), mode, self.time_limit(trial), trial.resumes)
-        expected, unwritten = trial.expected()
-        return compare_runs(expected, zeroed(results, unwritten), self.tolerance)
+        gaps = dict.fromkeys(trial.outputs, Gap(Grade.APART))
+        limit = self.time_limit(trial)
+        for name, result in tested.results(trial.sample.feed(), mode, limit, trial.resumes):
+            if name in gaps:
+                expected, unwritten = trial.output(name)
+                gaps[name] = compare(expected, zeroed(result, unwritten), self.tolerance)
+        return worst_output(gaps)
 
     def grade(self, trials: Iterable[Trial]) -> list[Trial]:
         """Run B, smallest first, and return the trials that it got to. It stops at a limit."""
@@ -142,8 +147,8 @@ class Comparison:
         for trial, other in filled.items():
             with contextlib.suppress(RunError):
                 results = self.a.run(trial.sample.feed(), Mode.FILLED_NEGATIVE)
-                if masks := unequal_elements(results, other.expected().results):
-                    trial.keep(zeroed(results, masks), masks)
+                if masks := unequal_elements(results, other.expected()):
+                    trial.keep(((n, zeroed(v, masks.get(n))) for n, v in results.items()), masks)
                     trial.resumes = False
                     self.unwritten.update(masks)
                     masked.append(trial)

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import itertools
 import os
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from onnx_preflight.analysis import ModelSource, analyze
 from onnx_preflight.conditions import Condition
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
-from onnx_preflight.runtime import Feed, Mode, RunError, Runtime, using_scratch
+from onnx_preflight.runtime import Feed, Mode, Results, RunError, Runtime, using_scratch
 from onnx_preflight.verification.copies import convert_tensors, inlined, snapshot
 from onnx_preflight.verification.restriction import restrict, still_open
 from onnx_preflight.verification.runs.float16 import round_every_op
@@ -172,24 +172,18 @@ class ModelUnderTest:
             with contextlib.suppress(RunError):
                 self.runtime.load_ahead(self.file(mode), mode)
 
-    def run(
-        self,
-        feed: Feed,
-        mode: Mode = Mode.PLAIN,
-        time_limit: float | None = None,
-        resume: bool = False,
-    ) -> Feed:
+    def run(self, feed: Feed, mode: Mode = Mode.PLAIN, time_limit: float | None = None) -> Feed:
+        return dict(self.results(feed, mode, time_limit))
+
+    def results(
+        self, feed: Feed, mode: Mode, time_limit: float | None, resume: bool = False
+    ) -> Results:
         """With `resume`, random ops go on from the run before instead of starting anew."""
         self.runtime.open(self.file(mode), mode, unused=self.stateful and not resume)
         if self.file(mode) == self.path:
-            results = self.runtime.run({**feed, **self.restriction.feed}, time_limit)
-            results = self.restriction.chosen(results)
-        else:
-            results = self.runtime.run(feed, time_limit)
-        with np.errstate(invalid="ignore"):
-            for name, dtype in self._widened.items():
-                results[name] = results.pop(_widened_name(name)).astype(dtype.numpy())
-        return results
+            results = self.runtime.results({**feed, **self.restriction.feed}, time_limit)
+            return self.restriction.chosen(results)
+        return _narrowed(self.runtime.results(feed, time_limit), self._widened)
 
     def copy(self, edit: Callable[[ir.Model], None] | None = None) -> ir.Model:
         """An edited copy to `write`. All copies share one file of weights."""
@@ -287,6 +281,17 @@ def _widen(model: ir.Model, names: Container[str]) -> None:
             wide = ir.val(_widened_name(value.name), ir.DataType.FLOAT)
             model.graph.append(ir.node("Cast", [value], {"to": ir.DataType.FLOAT}, outputs=[wide]))
             model.graph.outputs[index] = wide
+
+
+def _narrowed(results: Results, dtypes: Mapping[str, ir.DataType]) -> Results:
+    """Undo `_widen`."""
+    names = {_widened_name(name): name for name in dtypes}
+    for name, value in results:
+        if name in names:
+            name = names[name]
+            with np.errstate(invalid="ignore"):
+                value = value.astype(dtypes[name].numpy())
+        yield name, value
 
 
 def _widened_name(name: str) -> str:
