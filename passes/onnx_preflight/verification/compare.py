@@ -194,7 +194,7 @@ def magnitudes(array: NDArray[Any]) -> Magnitudes:
 
 def _unmasked_sizes(values: NDArray[Any]) -> NDArray[Any]:
     """Leave out stand-ins for infinity, such as -1e4 or -1e9: of one sign, far above the rest."""
-    sizes = np.abs(values)
+    sizes: NDArray[Any] = np.abs(values)
     if sizes.max(initial=0) < _LEAST_MASK:
         return sizes
     ranked = np.sort(sizes)
