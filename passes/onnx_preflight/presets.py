@@ -104,6 +104,7 @@ def pipeline(
     outputs: Iterable[str] | None = None,
     strip: bool = False,
     fold_floats: bool = False,
+    max_growth: int | str | None = None,
 ) -> ir.passes.PassManager:
     """Our passes, repeated until none changes the model.
 
@@ -119,14 +120,18 @@ def pipeline(
         outputs: Keep only these outputs.
         strip: Drop doc strings and exporter traces.
         fold_floats: Also fold float math whose bits depend on the kernel, with ONNX Runtime's.
+        max_growth: The most that folding may add to the model, such as `2MiB`. 64 KiB by default.
     """
     strategy = Weights.named(weights)
     chosen = _default_passes(strategy) if passes is None else _passes_named(passes)
     skipped = _passes_named(skip)
     ranges = parse_dims(dims)
 
-    if fold_floats and GuardedFoldConstantsPass not in {*chosen} - {*skipped}:
-        raise InputError("--fold-floats is an option of fold-constants; let that pass run too")
+    has_folding_options = fold_floats or max_growth is not None
+    if has_folding_options and GuardedFoldConstantsPass not in {*chosen} - {*skipped}:
+        raise InputError(
+            "--fold-floats and --max-growth are options of fold-constants; let that pass run too"
+        )
 
     requested = _requested(Condition.parse(set, freeze_defaults, outputs), strip)
     steps: list[ir.passes.PassBase] = [step for step in requested if type(step) not in skipped]
@@ -137,7 +142,7 @@ def pipeline(
         wanted = {hazard.rewrite for hazard in runtime.hazards}
         chosen += [kind for kind in TARGET_PASSES if kind.name in wanted and kind not in chosen]
     steps += [
-        _instance(kind, runtime, ranges, fold_floats)
+        _instance(kind, runtime, ranges, fold_floats, max_growth)
         for kind in chosen
         if kind not in _NEED_ARGUMENTS and kind not in skipped
     ]
@@ -157,10 +162,16 @@ def _requested(condition: Condition, strip: bool) -> Iterator[RewritePass]:
 
 
 def _instance(
-    kind: type[RewritePass], target: Target | None, dims: DimSpecs, fold_floats: bool
+    kind: type[RewritePass],
+    target: Target | None,
+    dims: DimSpecs,
+    fold_floats: bool,
+    max_growth: int | str | None,
 ) -> RewritePass:
     if kind is GuardedFoldConstantsPass:
-        return GuardedFoldConstantsPass(fold_floats=fold_floats)
+        if max_growth is None:
+            return GuardedFoldConstantsPass(fold_floats=fold_floats)
+        return GuardedFoldConstantsPass(max_growth, fold_floats=fold_floats)
     if kind is RepairShapesPass and target is not None:
         return RepairShapesPass(complete=target.takes_shapes)
     if not issubclass(kind, TargetPass):

@@ -108,6 +108,7 @@ def rewrite(
     outputs: Iterable[str] | None = None,
     strip: bool = False,
     fold_floats: bool = False,
+    max_growth: int | str | None = None,
 ) -> RewriteReport:
     """Rewrite a model file, and write the result only if it gives the same bits.
 
@@ -131,7 +132,7 @@ def rewrite(
             result must also be right there.
         set: As in `pipeline`, like `freeze_defaults`, `outputs` and `strip`. The result is
             verified against the original under the same condition.
-        fold_floats: As in `pipeline`.
+        fold_floats: As in `pipeline`, like `max_growth`.
 
     Raises:
         InputError: A file or an argument cannot be used.
@@ -169,6 +170,7 @@ def rewrite(
         outputs=condition.outputs,
         strip=strip,
         fold_floats=fold_floats,
+        max_growth=max_growth,
     )
     report = RewriteReport(
         weights=strategy.value,

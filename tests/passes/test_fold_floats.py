@@ -84,3 +84,17 @@ def test_rewrite_verifies_what_the_runtime_folded(tmp_path):
     pf.save(parse(text), tmp_path / "in.onnx")
     report = pf.rewrite(tmp_path / "in.onnx", tmp_path / "out.onnx", fold_floats=True)
     assert report.nodes_after == 1 and report.verification.to_json()["verdict"] == "identical"
+
+
+SINC = """g (float[N,200] x) => (float[N,100] y)
+    <float a = {1}, float b = {101}, float c = {201}, int64[1] last = {1}>
+    { i = Range(a, c, a)  j = Range(a, b, a)  column = Unsqueeze(i, last)  t = Add(column, j)
+      s = Sin(t)  filter = Div(s, t)  y = MatMul(x, filter) }"""
+
+
+@pytest.mark.parametrize(("max_growth", "is_stored"), [(None, False), ("0", False), ("1MiB", True)])
+def test_a_computed_filter_is_stored_if_there_is_room(max_growth, is_stored):
+    after = rewritten(pf.pipeline(fold_floats=True, max_growth=max_growth), SINC)
+    assert (op_types(after) == ["MatMul"]) == is_stored
+    stored = sum(value.const_value.nbytes for value in after.graph.initializers.values())
+    assert stored == 80_000 if is_stored else stored < 2_000

@@ -82,6 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also fold Exp and the like, as ONNX Runtime does",
     )
+    add("--max-growth", metavar="SIZE", help="the most that folding may add (default: 64KiB)")
     add("--strip", action="store_true", help="drop doc strings and exporter traces")
     options.add_target(parser, "also rewrite for it, and run the result there if it is installed")
     add("--no-verify", action="store_true", help="write the result without running it")
@@ -112,6 +113,7 @@ def run(args: argparse.Namespace) -> int:
                 outputs=args.outputs,
                 strip=args.strip,
                 fold_floats=args.fold_floats,
+                max_growth=args.max_growth,
                 target=args.target,
                 verify=not args.no_verify,
                 progress=notify,

@@ -34,7 +34,7 @@ from onnx_preflight.rewrites.support import (
     oversized_constants,
     repeat_until_stable,
 )
-from onnx_preflight.units import show_bytes
+from onnx_preflight.units import parse_bytes, show_bytes
 
 _MAX_OPERAND_BYTES = 2**20  # anything larger is a weight, and stays on disk
 _MAX_HELD_BYTES = 32 * 2**20  # of all results, which stay in memory until the model is saved
@@ -58,7 +58,7 @@ class GuardedFoldConstantsPass(RewritePass):
     overridable initializers; tensors above 1 MiB; moves that would copy a shared weight.
 
     Args:
-        max_growth: The most bytes that all folds together may add to the model.
+        max_growth: The most bytes that all folds together may add to the model, such as `2MiB`.
         fold_floats: Fold the other float32 and float64 math too, with ONNX Runtime's kernels.
             Another runtime or processor might have rounded it otherwise.
     """
@@ -66,8 +66,10 @@ class GuardedFoldConstantsPass(RewritePass):
     name = "fold-constants"
     shares_facts = True
 
-    def __init__(self, max_growth: int = 64 * 1024, *, fold_floats: bool = False) -> None:
+    def __init__(self, max_growth: int | str = 64 * 1024, *, fold_floats: bool = False) -> None:
         super().__init__()
+        if isinstance(max_growth, str):
+            max_growth = 0 if max_growth == "0" else parse_bytes(max_growth, "a limit on growth")
         self.max_growth = max_growth
         self.fold_floats = fold_floats
 
@@ -240,13 +242,15 @@ class _Folder:
             return None
         # The other operands of a move are indices and shapes, which the result does not repeat.
         data = operands[:1] if _moves_data(node) and not is_op(node, "Concat") else operands
+        # A formula such as sin(t) / t reads a table twice. The budget alone limits that.
+        may_keep_operands = self._fold_floats and not _moves_data(node)
         freed = []
         for value in dict.fromkeys(data):
             if value not in stored or stored[value].nbytes <= _TRIVIAL_BYTES:
                 continue
             if not self._is_shared(value, node):
                 freed.append(stored[value])
-            elif size > _TRIVIAL_BYTES:
+            elif size > _TRIVIAL_BYTES and not may_keep_operands:
                 context.left(node, f"folding would duplicate {value.name}, which has other users")
                 return None
         return freed
@@ -266,7 +270,8 @@ class _Folder:
     def _is_affordable(self, node: ir.Node, size: int, freed: list[ir.TensorProtocol]) -> bool:
         if self._budget.allows(node, size, freed):
             return True
-        self._context.left(node, f"its result of {show_bytes(size)} would grow the model too much")
+        reason = f"its result of {show_bytes(size)} would grow the model too much for --max-growth"
+        self._context.left(node, reason)
         return False
 
     def _store(
