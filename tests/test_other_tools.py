@@ -105,3 +105,36 @@ def test_quantize_dynamic_takes_a_tied_embedding(tmp_path, per_channel):
     assert "MatMulInteger" in op_types(ir.load(tmp_path / "int8.onnx"))
     feed = {"ids": np.int64([[3, 39, 0]])}
     np.testing.assert_allclose(run(tmp_path / "int8.onnx", feed), run(original, feed), atol=0.1)
+
+
+# Each has two nodes with the same weights: `w` and `r` for the first, `v` and `s` for the second.
+TWINS = {
+    "LSTM": ("5,1,16", "1,64,16", "a = LSTM<hidden_size=16>(x, w, r)  b = LSTM<hidden_size=16>(n, v, s)"),
+    "Gemm": ("5,16", "16,16", "p = Gemm<transB=1>(x, w)  a = MatMul(p, r)  q = Gemm<transB=1>(n, v)  b = MatMul(q, s)"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("op", "form"),  # the quantizer fails on the other two as they come
+    [("LSTM", "equal"), ("LSTM", "constant"), ("Gemm", "equal"), ("Gemm", "identity")],
+)
+def test_quantize_dynamic_takes_weights_that_two_nodes_use(tmp_path, op, form):
+    x_dims, dims, body = TWINS[op]
+    rng = np.random.default_rng(0)
+    arrays = rng.uniform(-0.3, 0.3, (2, *map(int, dims.split(",")))).round(2)
+    w, r = (f"{{{str(array.ravel().tolist())[1:-1]}}}" for array in arrays)
+    kind = f"float[{dims}]"
+    stored, copies = f"<{kind} w = {w}, {kind} r = {r}>", "v = Identity(w)  s = Identity(r)"
+    if form == "equal":
+        stored, copies = f"{stored[:-1]}, {kind} v = {w}, {kind} s = {r}>", ""
+    elif form == "constant":
+        stored, copies = "", f"w = Constant<value={kind} {w}>()  r = Constant<value={kind} {r}>()"
+        body = body.replace(", v", ", w").replace(", s", ", r")
+    text = f"g (float[{x_dims}] x) => (float[] y) {stored} {{ {copies} n = Abs(x) {body} y = Add(a, b) }}"
+    original, result = both(tmp_path, text)
+    feed = {"x": rng.uniform(-1, 1, [*map(int, x_dims.split(","))]).astype(np.float32)}
+    errors = []
+    for path in (original, result):
+        quantize_dynamic(path, tmp_path / "int8.onnx")
+        errors.append(np.abs(run(tmp_path / "int8.onnx", feed)[0] - run(original, feed)[0]).max())
+    assert errors[1] <= errors[0] + 0.03, errors

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact
 from onnx_preflight.graph import is_op
-from onnx_preflight.rewrites.cleanup.recognized import is_changed_in_place
+from onnx_preflight.rewrites.cleanup.recognized import is_transposed_in_place
 from onnx_preflight.rewrites.support import PassContext, may_round
 
 
@@ -47,7 +47,7 @@ def _separates_weight(source: ir.Value, copy: ir.Value) -> bool:
     """Whether the copy keeps a shared matrix from a quantizer that would transpose it."""
     if not source.is_initializer():
         return False
-    is_exposed = any(index == 1 and is_changed_in_place(user, index) for user, index in copy.uses())
+    is_exposed = any(is_transposed_in_place(*use) for use in copy.uses())
     return is_exposed and len(source.uses()) + len(copy.uses()) > 2
 
 

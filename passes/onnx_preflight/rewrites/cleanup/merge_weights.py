@@ -15,6 +15,11 @@ from onnx_preflight.units import show_bytes
 
 # A smaller constant may be a shape, which inference reads only in the graph that stores it.
 _WEIGHT_BYTES = 1024
+# ONNX Runtime's quantizers fail in these two modes on any tensor that a Gather and a MatMul share.
+_QUANTIZING_TIED = (
+    "If you will quantize this model statically per channel, or its Gathers to 4 bits, "
+    "do that first or give --skip merge-weights"
+)
 
 _Tensors = Mapping[ir.Value, ir.TensorProtocol]
 
@@ -118,8 +123,8 @@ def _merge_transposed(context: PassContext, matrices: _Tensors) -> None:  # case
                 context.edit.hoist(tied)
             for lookup in lookups:
                 _look_up_columns(context, lookup, tied)
-            saved = show_bytes(tensor.nbytes)
-            context.applied(str(table.name), f"saved {saved}: it is {tied.name} transposed")
+            saving = f"saved {show_bytes(tensor.nbytes)}: it is {tied.name} transposed"
+            context.applied(str(table.name), f"{saving}. {_QUANTIZING_TIED}", warning=True)
 
 
 def _looks_up_rows(model: ir.Model, node: ir.Node, index: int) -> bool:
