@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.dims import input_axes
+from onnx_preflight.dims import input_axes, record_set_sizes
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import is_fixed_initializer
 
@@ -19,8 +20,10 @@ from onnx_preflight.graph import is_fixed_initializer
 InputValues = Mapping[str, object] | Iterable[str] | None
 
 _KEY = "onnx_preflight.condition"  # in `model.meta`, which is not saved
+_LIST_OF_TEXTS = re.compile(r"""\[[\s\[]*['"\]]""")  # unlike a token such as [CLS]
 _WORDS = {"true": "True", "false": "False", "inf": "1e999"}
 _SHOWN_ELEMENTS = 8
+_MAX_FILLED_BYTES = 2**30
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +143,8 @@ def input_value(port: ir.Value, given: object) -> NDArray[np.generic]:
         return array
     static = [size for size in axes if isinstance(size, int)]
     if array.ndim == 0 and len(static) == len(axes):
+        if math.prod(static) * array.itemsize > _MAX_FILLED_BYTES:
+            raise InputError(f"cannot set {port.name}: {declared} is too large to store; feed it")
         return np.full(static, array, array.dtype)
     sizes_fit = all(isinstance(axis, str) or axis == n for axis, n in zip(axes, array.shape))
     if array.ndim != len(axes) or not sizes_fit:
@@ -151,7 +156,7 @@ def input_value(port: ir.Value, given: object) -> NDArray[np.generic]:
 def _typed(given: object, dtype: ir.DataType) -> NDArray[np.generic]:
     """Raises where the type would change a value, other than by rounding a float."""
     if dtype == ir.DataType.STRING:
-        is_list = isinstance(given, str) and given.startswith("[")
+        is_list = isinstance(given, str) and _LIST_OF_TEXTS.match(given)
         return np.array(ast.literal_eval(str(given)) if is_list else given, str).astype(object)
     if isinstance(given, str):
         text = re.sub(r"\b[a-z]+\b", lambda word: _WORDS.get(word[0], word[0]), given.lower())
@@ -199,6 +204,7 @@ def fix_inputs(model: ir.Model, values: Mapping[str, object]) -> dict[str, NDArr
     for name, given in values.items():
         port = find_input(model, name)
         arrays[name] = input_value(port, given)
+        record_set_sizes(model, port, arrays[name].shape)
         port.const_value = as_tensor(arrays[name], name)
         port.shape = ir.Shape(arrays[name].shape)
         graph.initializers.add(port)

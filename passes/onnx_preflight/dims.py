@@ -19,6 +19,7 @@ INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 METADATA_KEY = "onnx_preflight.dims"
 PINS_KEY = "onnx_preflight.pins"  # in `model.meta`, which is not saved: the dims pinned so far
+_SET_SIZES_KEY = "onnx_preflight.set_sizes"  # likewise: the dims of inputs that are now constant
 _FORMAT_VERSION = 1
 TORCH_RANGES_KEY = "pkg.torch.export.ExportedProgram.range_constraints"
 _TORCH_RANGE = re.compile(r"[{,]([^{,:]+): VR\[(\d{1,19}), (?:(\d{1,12})|\d+|int_oo)\]")
@@ -289,9 +290,22 @@ def find_dim(model: ir.Model, name: str, *, others: Collection[str] = ()) -> int
         if name == axis.label or (axis.input, axis.axis) == (input_name, position):
             is_shared = sum(other.declared == axis.declared for other in dynamic) > 1
             return axis.label if is_shared else axis.dim
+    set_sizes: dict[str, int] = model.meta.get(_SET_SIZES_KEY, {})
+    if name in set_sizes:
+        return set_sizes[name]
     known = ", ".join([*names, *others])
     hint = f"its dims are {known}" if known else "all its input dims are fixed"
     raise InputError(f"the model has no dim {name}; {hint}")
+
+
+def record_set_sizes(model: ir.Model, port: ir.Value, sizes: Sequence[int]) -> None:
+    """Note the sizes of an input that is about to become constant, so its dims keep a meaning."""
+    found = {}
+    for index, (axis, size) in enumerate(zip(input_axes(port) or (), sizes)):
+        found[f"{port.name}:{index}"] = size
+        if isinstance(axis, str):
+            found[axis] = size
+    model.meta[_SET_SIZES_KEY] = model.meta.get(_SET_SIZES_KEY, {}) | found
 
 
 def effective_dims(

@@ -72,6 +72,8 @@ def test_summary_lists_the_open_dims(tmp_path, capsys):
         ("float16[1,2]", "[[1, 2]]", [[1, 2]]),
         ("int64[K]", "[]", []),
         ("string[1]", "en=US", ["en=US"]),
+        ("string[1]", "[CLS]", ["[CLS]"]),
+        ("string[K]", "['a', 'b']", ["a", "b"]),
     ],
 )
 def test_value_takes_the_type_of_its_input(port, text, expected, ir_version):
@@ -99,6 +101,7 @@ def test_value_takes_the_type_of_its_input(port, text, expected, ir_version):
         ("float[2]", "v=[1,2,3]", r"float\[2\]"),
         ("float[K]", "v=1", "a list"),
         ("float[2,2]", "v=[[1,2],[3]]", "list"),
+        ("float[100000,100000,100]", "v=0", "too large"),
         ("seq(float)", "v=1", "not a tensor"),
     ],
 )
@@ -132,6 +135,18 @@ def test_verify_compares_at_the_value(rates, tmp_path, capsys):
     assert pf.verify(rates, narrow, set={"sr": 16000}).verdict == "different"
     assert "no input sr" in pf.verify(rates, narrow).first_difference.message
     assert pf.verify(rates, rates, set={"sr": 16000}, prove_only=True).proven
+
+
+@pytest.mark.parametrize("dim", ["K=2", "K=1..4", "s:0=2"])
+def test_a_dim_of_a_set_input_may_be_given_too(dim, tmp_path):
+    text = "g (float[N] x, float[K] s) => (float[?] y) { y = Concat<axis=0>(x, s) }"
+    pf.save(parse(text), source := tmp_path / "a.onnx")
+    both = {"set": ["s=[1,2]"], "dims": [dim, "N=3"]}
+    assert pf.rewrite(source, tmp_path / "b.onnx", **both).verification.proven
+    assert pf.verify(source, tmp_path / "b.onnx", prove_only=True, **both).proven
+    assert pf.check(source, ignore=["load", "spec"], **both).ok and pf.plan(source, **both)
+    with pytest.raises(pf.InputError, match="fixed at 5"):
+        pf.rewrite(source, tmp_path / "b.onnx", set=["s=[1,2,3,4,5]"], dims=[dim])
 
 
 def test_samples_may_hold_the_set_input(rates, tmp_path):

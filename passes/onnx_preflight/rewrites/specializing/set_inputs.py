@@ -14,6 +14,7 @@ from onnx_preflight.conditions import (
     same_value,
     show_value,
 )
+from onnx_preflight.dims import record_set_sizes
 from onnx_preflight.rewrites.specializing.constant_inputs import make_constant
 from onnx_preflight.rewrites.support import PassContext, RewritePass
 
@@ -48,6 +49,8 @@ class SetInputsPass(RewritePass):
         arrays = {name: input_value(port, self._values[name]) for name, port in ports.items()}
         condition = Condition(arrays)
         tensors = {ports[name]: as_tensor(array, name) for name, array in arrays.items()}
+        for name, array in arrays.items():
+            record_set_sizes(model, ports[name], array.shape)
         make_constant(context, tensors, str(condition))
         condition.record(model)
         for name, array in arrays.items():
