@@ -55,6 +55,19 @@ def test_output_that_the_run_reads(capsys, tmp_path, kind, target):
     assert "pick a new name" in refused(capsys, tmp_path, line)
 
 
+@pytest.mark.parametrize("flags", ["-o train.data", "-o train.onnx --data-file train.data"])
+def test_a_file_that_is_no_model_is_not_replaced(capsys, tmp_path, flags):
+    (tmp_path / "train.data").write_text("1, 2, 3")
+    assert "it exists" in refused(capsys, tmp_path, f"rewrite b.onnx {flags} --no-verify")
+
+
+def test_a_model_under_any_name_is_replaced(tmp_path):
+    (tmp_path / "empty.bin").touch()
+    for source in ("a.onnx", "b.onnx"):
+        pf.save(pf.load(source), "empty.bin")
+    assert result(tmp_path / "empty.bin") == NEW
+
+
 @pytest.mark.parametrize("reader", [pf.load, ir.load])
 def test_saving_over_the_data_file(reader, tmp_path):
     with pytest.raises(pf.InputError, match="input's data file"):

@@ -100,6 +100,7 @@ def test_names_apply_where_they_exist(capsys):
         ("rewrite repo -o out --outputs nothing", "output nothing"),
         ("rewrite repo -o out --skip nothing", "nothing"),
         ("rewrite repo -o out.onnx", "give a folder"),
+        ("rewrite repo --output=", "give a folder"),
         ("rewrite repo -o repo/config.json", "give a folder"),
         ("rewrite repo/.git -o out", "no .onnx file"),
         ("verify repo repo/gate.onnx", "two folders"),
@@ -112,6 +113,17 @@ def test_one_message_and_nothing_written(capsys, tmp_path, line, cause):
     status, printed, errors = command(capsys, line)
     (message,) = errors.splitlines()
     assert (status, printed) == (2, "") and cause in message and files(tmp_path) == before
+
+
+def test_an_axis_is_pinned_where_it_is_open(repo):
+    write(proto("g (float[1] x) => (float[1] y) { y = Neg(x) }"), repo / "one_step.onnx")
+    assert pf.rewrite(repo, "out", dims=["x:0=16"], verify=False).ok
+    assert onnx.load("out/gate.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_value == 16
+
+
+def test_a_file_that_only_has_a_models_stem_is_copied(repo):
+    (repo / "gate.data").write_text("1, 2, 3")
+    assert "gate.data" in pf.rewrite(repo, "out", verify=False).copied
 
 
 def test_in_place(repo):

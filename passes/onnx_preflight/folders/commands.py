@@ -70,6 +70,8 @@ def _verify(verify: _Command, a: str, b: str, *, keywords: Keywords) -> FolderRe
 def _rewrite(
     rewrite: _Command, source: str, output: str, *, keywords: Keywords
 ) -> FolderReport[Any]:
+    if not os.fspath(output):  # an unset shell variable, which a Path would take for "."
+        raise InputError("the output has an empty name; give a folder")
     target = Path(output)
     contents = Contents.of(Path(source), without=target)
     in_place = storage.is_one_of(target, [source])
@@ -122,7 +124,7 @@ def _run_each(
 
 
 def _check_output(contents: Contents, target: Path) -> None:
-    looks_like_a_model = target.suffix.lower() in (".onnx", ".ort", *storage.TEXT_SUFFIXES)
+    looks_like_a_model = target.suffix.lower() in storage.MODEL_SUFFIXES
     if not target.is_dir() and (os.path.lexists(target) or looks_like_a_model):
         raise InputError(f"cannot write {target}: the input is a folder, so give a folder")
     # Only the folders are resolved: a link in the output is replaced, and its target stays.

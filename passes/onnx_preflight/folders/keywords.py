@@ -77,8 +77,8 @@ def _dims_in(name: str, size: DimRange) -> list[str]:
 
 def _has_dims(model: ir.Model, name: str, size: DimRange) -> bool:
     try:
-        for dim in _dims_in(name, size):
-            find_dim(model, dim)
+        found, *_ = [find_dim(model, dim) for dim in _dims_in(name, size)]
     except InputError:
         return False
-    return True
+    # `input_ids:1` is open in a first-step decoder, and fixed at 1 in the one beside it.
+    return isinstance(found, str) or (size.equals is None and found in size)

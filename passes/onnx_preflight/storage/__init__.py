@@ -31,6 +31,7 @@ from onnx_preflight.storage.weightless import outline
 from onnx_preflight.storage.writing import (
     ARRAYS,
     MODEL_PLACEHOLDER,
+    MODEL_SUFFIXES,
     PICTURE,
     OutputFormat,
     OutputLayout,
@@ -49,6 +50,7 @@ from onnx_preflight.storage.writing import (
 __all__ = [
     "ARRAYS",
     "MODEL_PLACEHOLDER",
+    "MODEL_SUFFIXES",
     "PICTURE",
     "TEXT_SUFFIXES",
     "Chunk",

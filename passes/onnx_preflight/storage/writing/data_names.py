@@ -91,12 +91,16 @@ def fits(name: str) -> bool:
 
 
 def is_named_after(name: str, output: str) -> bool:
-    return name.startswith((output, shortened(output))) or is_usual_for(name, output)
+    by_stem = re.fullmatch(re.escape(PurePath(output).stem) + _USUAL, name)
+    return name.startswith((output, shortened(output))) or by_stem is not None
 
 
 def is_usual_for(name: str, output: str) -> bool:
-    """Whether a name says that it is this model's data file, as `model.onnx_data` does."""
-    owners = "|".join(map(re.escape, (output, shortened(output), PurePath(output).stem)))
+    """Whether a name says that it is this model's data file, as `model.onnx_data` does.
+
+    `train.data` beside `train.onnx` does not: it may be anything.
+    """
+    owners = "|".join(map(re.escape, (output, shortened(output))))
     return re.fullmatch(rf"({owners}){_USUAL}", name) is not None or is_ours(name, output)
 
 

@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.storage.reading import starts_like_a_model
+from onnx_preflight.storage.reading import TEXT_SUFFIXES, starts_like_a_model
 from onnx_preflight.storage.writing.neighbours import MAX_LINKS, used_by_others
 
+MODEL_SUFFIXES = (".onnx", ".ort", *TEXT_SUFFIXES)
 _SAMPLE_PATTERNS = ("*.npz", "input_*.pb", "*/input_*.pb")
 _OUTPUT_STREAMS = (1, 2)
 
@@ -30,6 +31,14 @@ def check_replaceable(output: Path) -> None:
         raise InputError(f"cannot write {output}: it is a pipe or a device; give a file name")
     if not starts_like_a_model(output) and used_by_others({output.name}, output):
         raise InputError(f"cannot write {output}: it is another model's data file; pick a new name")
+
+
+def check_holds_no_other_file(output: Path) -> None:
+    """Refuse to put a model in the place of a config or a checkpoint, which a slip may name."""
+    if output.suffix.lower() in MODEL_SUFFIXES or not output.is_file():
+        return
+    if output.stat().st_size and not starts_like_a_model(output):
+        raise InputError(f"cannot write {output}: it exists and is not a model; pick a new name")
 
 
 def check_not_a_sample(path: str | os.PathLike[str], inputs: object) -> None:

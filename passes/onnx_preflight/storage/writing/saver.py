@@ -19,7 +19,11 @@ from onnx_preflight.storage.reading import Origin, origins
 from onnx_preflight.storage.tensors import Slot, WidenedTensor, streamed, tensor_slots
 from onnx_preflight.storage.writing import placement
 from onnx_preflight.storage.writing.data_file import PackedWeights
-from onnx_preflight.storage.writing.destinations import is_one_of, write_errors
+from onnx_preflight.storage.writing.destinations import (
+    check_holds_no_other_file,
+    is_one_of,
+    write_errors,
+)
 from onnx_preflight.storage.writing.layout import OutputFormat, OutputLayout
 from onnx_preflight.storage.writing.output_file import Progress
 from onnx_preflight.storage.writing.runtime_formats import convert_to_ort, pack_weights
@@ -120,6 +124,8 @@ def staged(
     with staging(output, keep, replaced) as stage:
         writer = _Writer(model, slots, sources, layout, stage, progress)
         with write_errors(output):
+            if not is_one_of(output, [each.folder / each.name for each in sources if each.name]):
+                check_holds_no_other_file(output)
             writer.write()
         data_files = {file for origin in sources for file in origin.data_files}
         yield StagedModel(stage, slots, 1 + len(data_files), writer.packed_for)
