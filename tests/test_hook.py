@@ -181,7 +181,7 @@ def test_a_proto_argument_is_untouched(use):
     proto = ir.to_proto(
         parse(
             """g (float[N] x, bool c) => (float[N] y, float[1] v, float[1] u) <float[1] w = {2}> {
-            v = Identity(w)  u = Neg(w)
+            v = Identity(w)  u = Exp(w)
             y = If(c) <then_branch = a () => (float[N] p) <float[1] k = {3}> { p = Mul(x, k) },
                        else_branch = b () => (float[N] q) <float[1] k = {4}> { q = Add(x, k) }> }"""
         )

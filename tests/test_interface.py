@@ -18,7 +18,7 @@ from support import ROOT, parse
 
 MODELS = ROOT / "models"
 RUN = "seed provider custom_ops time_limit memory_limit"
-CLASSES = """Analysis Call CheckReport Fact Finding InputError Plan PreflightError Remark
+CLASSES = """Analysis Call CheckReport Fact Finding FolderReport InputError Plan PreflightError Remark
     RewriteReport Verification VerificationError"""
 # Positional parameters in their order, then `*` and the keywords.
 SIGNATURES = {

@@ -63,10 +63,10 @@ def test_check_finds_what_rewrite_mends(stft):
 
 
 def test_a_warning_fails_only_a_strict_check(stft, absent):
-    report = pf.check(stft, target="absent")
+    report = pf.check(stft, target="absent", ignore=["spec"])
     assert report.ok and [warning.message for warning in report.warnings] == ["STFT may be slow"]
-    assert not pf.check(stft, target="absent", strict=True).ok
-    assert pf.check(stft, target="absent", strict=True, ignore=["target"]).ok
+    assert not pf.check(stft, target="absent", strict=True, ignore=["spec"]).ok
+    assert pf.check(stft, target="absent", strict=True, ignore=["spec", "target"]).ok
 
 
 def test_a_missing_runtime_is_no_pass_but_rewrite_still_writes(stft, absent, tmp_path):

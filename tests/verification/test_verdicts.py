@@ -276,4 +276,4 @@ def test_a_difference_in_the_last_of_many_large_outputs():
         { p = Neg(x)  q = Abs(x)  r = %s(x) }"""
     a, b = parse(text % "Relu"), parse(text % "Abs")
     assert verify(a, a).verdict == "identical"
-    assert verify(a, b).first_difference.output == "r"
+    assert verify(a, b).first_difference.value == "r"

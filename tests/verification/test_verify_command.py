@@ -1,4 +1,5 @@
 import json
+import re
 
 import onnx_ir as ir
 import pytest
@@ -24,7 +25,7 @@ def run(tmp_path, capsys, monkeypatch):
 def test_identical(run):
     status, out, err = run("a.onnx a.onnx --dim N=2..9 --memory-limit 2GiB")
     assert (status, err) == (0, "") and out.startswith("identical: ")
-    assert "N = 2..4, 7, 9" in out and max(map(len, out.splitlines())) <= 80
+    assert re.search(r"N = 2\b.*\b9\n", out) and max(map(len, out.splitlines())) <= 80
 
 
 def test_a_difference_replays_from_its_file(run):

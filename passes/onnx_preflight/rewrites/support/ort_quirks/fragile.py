@@ -12,6 +12,7 @@ runtime infers of it just what it did before.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import onnx_ir as ir
@@ -21,6 +22,8 @@ from onnx_preflight.graph import all_nodes, is_op, subgraphs, upstream
 from onnx_preflight.rewrites.support.ort_quirks.disputes import Dispute, disputes
 from onnx_preflight.rewrites.support.ort_quirks.empty_loops import open_loops
 from onnx_preflight.rewrites.support.ort_quirks.inference import Shapes, inferred_shapes, is_hidden
+
+_MODEST_RANK = 32
 
 
 def fragile_nodes(model: ir.Model, facts: Analysis) -> dict[ir.Node, ir.Node]:
@@ -63,7 +66,7 @@ def why_fragile(reason: ir.Node) -> str:
 
 def _reasons(model: ir.Model, facts: Analysis) -> Iterator[Visit]:
     # The whole model is inferred only if some node is in doubt, which in most models none is.
-    seen_now = functools.cache(lambda: inferred_shapes(model, set(model.graph)))
+    seen_now = functools.cache(lambda: inferred_shapes(model, _of_modest_rank(model, facts)))
     yield from open_loops(facts, seen_now)
     for visit, dispute in disputes(facts):
         if visit.node.graph is None:  # an edit has removed it since
@@ -71,6 +74,15 @@ def _reasons(model: ir.Model, facts: Analysis) -> Iterator[Visit]:
         # Where the runtime has all its numbers already, there is nothing left to give away.
         if dispute is Dispute.CERTAIN or visit.callers or _hides_inputs(visit, facts, seen_now()):
             yield visit
+
+
+def _of_modest_rank(model: ir.Model, facts: Analysis) -> set[ir.Node]:
+    """The nodes before the first huge rank. ONNX has no cap, and each Gather can double one."""
+
+    def is_modest(node: ir.Node) -> bool:
+        return all(len(facts[value].dims or ()) <= _MODEST_RANK for value in node.outputs)
+
+    return set(itertools.takewhile(is_modest, model.graph))
 
 
 def _exposed_values(reason: ir.Node, facts: Analysis) -> list[ir.Value | None]:
