@@ -136,3 +136,67 @@ def test_stored_ranges_that_fit_no_dim_are_mentioned():
         "{s1: VR[2, 8]}"
     )
     assert "s1: VR[2, 8]" in static_check(model).unproven[-1].message
+
+
+COUNT = "t = Size(x) r = Range(zero, t, one)"
+ROTARY = f"""{COUNT} p = Unsqueeze(r, z) c = Unsqueeze(table, o) s = Constant<value_ints=[1,1,-1,1]>()
+    a = Reshape(x, s) b = Concat<axis=3>(a, a)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "limit"),
+    [
+        (f"{COUNT} two = Add(one, one) h = Div(r, two) y = Gather(table, h)", 32),
+        ("t = Shape(x) m = Expand(one, t) c = CumSum(m, zero) y = Gather(table, c)", 15),
+        (f"{COUNT} y = ScatterElements(table, r, x)", 16),
+        (f"{ROTARY} y = RotaryEmbedding(b, c, c, p)", 16),
+        (f"{ROTARY} y = com.microsoft.RotaryEmbedding(b, p, c, c)", 16),
+    ],
+    ids=["halved", "counted", "scattered", "rotary", "contrib rotary"],
+)
+def test_other_ways_to_reach_the_end_of_a_table(body, limit):
+    model = parse(f"g (float[T] x) => (y) {CONSTANTS} {{ {body} }}", opset=23)
+    assert static_check(model).contract == [f"T: 1..{limit}"]
+    assert runs(model, x=limit) and not runs(model, x=limit + 1)
+
+
+POOL = "p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)"
+
+
+@pytest.mark.parametrize(
+    ("body", "contract", "good", "bad"),
+    [
+        (
+            f"{POOL} s = Constant<value_floats=[1.,1.,2.,2.]>() u = Resize(p, , s)"
+            " y = Concat<axis=1>(u, x)",
+            ["H: multiples of 2", "W: multiples of 2"],
+            [4, 6],
+            [4, 5],
+        ),
+        (
+            f"{POOL} f = Flatten(p) y = MatMul(f, table)",
+            ["H, W: some sizes only, such as H = 8, W = 8"],
+            [8, 8],
+            [8, 10],
+        ),
+        (
+            "h = Shape<start=2, end=3>(x) s = Concat<axis=0>(h, all) y = Reshape(x, s)",
+            ["only W = 62"],
+            [3, 62],
+            [3, 61],
+        ),
+    ],
+    ids=["u-net", "flattened", "traced width"],
+)
+def test_limits_on_two_dims_are_readable(body, contract, good, bad):
+    model = model_of(body, "float[1,1,H,W] x")
+    assert static_check(model).contract == contract
+    session(model).run(None, make_feed(model, {"x": [1, 1, *good]}))
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        session(model).run(None, make_feed(model, {"x": [1, 1, *bad]}))
+
+
+def test_a_limit_inside_a_function_is_stated():
+    model = parse("""g (float[A,B] x, float[C,D] w) => (y) { y = lab.Join(x, w) }
+        <domain: "lab", opset_import: ["": 18]> Join (a, b) => (c) { c = Concat<axis=0>(a, b) }""")
+    assert static_check(model).contract == ["B = D"]

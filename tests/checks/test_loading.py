@@ -63,3 +63,17 @@ def test_an_outline_loads_without_the_weights():
 def test_a_missing_library_is_refused():
     with pytest.raises(pf.InputError, match="does not exist"):
         pf.check(weighted(), custom_ops="absent.so")
+
+
+def test_a_missing_kernel_is_not_blamed_on_float():
+    old = parse("g (float[N] x) => (float[N] y) { y = Add(x, x) }", opset=6, ir_version=3)
+    assert "opset 7" in pf.check(old).findings[0].fix
+    gpu_only = parse("""g (float[1,4,4,4] x, float[4] s) => (y) {
+        y = com.microsoft.GroupNorm<groups=2, activation=0>(x, s, s) }""")
+    assert "provider" in pf.check(gpu_only).findings[0].fix
+
+
+def test_a_list_of_refusals_that_is_cut_short_says_so():
+    body = " ".join(f"x{i + 1} = Relu<alpha=1.0>(x{i})" for i in range(9))
+    report = pf.check(parse(f"g (float[N] x0) => (x9) {{ {body} }}"))
+    assert "more nodes may not load" in report.unproven[0].message

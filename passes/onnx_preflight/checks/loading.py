@@ -29,6 +29,7 @@ from onnx_preflight.runtime import (
 from onnx_preflight.storage import outline
 
 _MAX_FAULTS = 8
+_FIRST_OPSET = 7  # ONNX Runtime has few kernels for older ones
 _KEPT_ELEMENTS = 1024  # a tensor up to this size may be a shape, a bound or a scale
 _MEMORY_LIMIT = 2**30  # a load that takes more is folding huge constants
 _SECONDS, _SECONDS_PER_NODE = 4.0, 0.004
@@ -97,6 +98,8 @@ class _Loader:
                 self._report.findings.append(Finding(Kind.LOAD.value, MODEL, message))
                 return False
             self._take_out(self._refusal(node, error, mode))
+        message = f"the trial ended after {_MAX_FAULTS} refusals, so more nodes may not load"
+        self._report.unproven.append(Finding(Kind.LOAD.value, MODEL, message))
         return False
 
     def ask_checker(self) -> None:
@@ -126,7 +129,7 @@ class _Loader:
             fix = "Set graph_optimization_level to ORT_DISABLE_ALL, or export these ops otherwise."
         elif "Could not find an implementation" in error:
             message = f"ONNX Runtime has no CPU kernel for {call}"
-            fix = "Export this op in a type that has a kernel, such as float."
+            fix = self._kernel_fix(node, types)
         else:
             message = f"ONNX Runtime refuses {call}: {reason}"
             fix = "Mend the node in the exporter or converter that made it."
@@ -138,6 +141,13 @@ class _Loader:
         if mode is Mode.PLAIN:
             self.refused += alike
         return alike
+
+    def _kernel_fix(self, node: ir.Node, types: Sequence[ir.DataType | None]) -> str:
+        if not node.domain and self._model.opset_imports.get("", _FIRST_OPSET) < _FIRST_OPSET:
+            return f"Convert the model to opset {_FIRST_OPSET} or later."
+        if set(types) == {ir.DataType.FLOAT}:
+            return "Export the model without this op, or run it on a provider that has it."
+        return "Export this op in a type that has a kernel, such as float."
 
     def _alike(self, node: ir.Node) -> list[ir.Node]:
         def signature(each: ir.Node) -> tuple[object, ...]:

@@ -51,10 +51,8 @@ _SAME_SHAPE = [
     "Reciprocal",
     "Relu",
     "ReverseSequence",
-    "RotaryEmbedding",
     "Round",
     "Scatter",
-    "ScatterElements",
     "ScatterND",
     "Selu",
     "Shrink",
@@ -86,7 +84,6 @@ _SAME_SHAPE_MICROSOFT = [
     "QLinearSoftmax",
     "QMoE",
     "QuickGelu",
-    "RotaryEmbedding",
     "Trilu",
 ]
 _ARITHMETIC = [

@@ -47,20 +47,24 @@ def _gather(call: Call) -> Fact:
     return call.result(replaced(dims, axis, *call.shape(1)))
 
 
-def _require_rows(call: Call, axis: int, indices: Span | None, only_if: Sequence[Int]) -> None:
-    """An axis of the first input must reach every index that is known to occur."""
+def _require_rows(
+    call: Call, axis: int, indices: Span | None, only_if: Sequence[Int], table: int = 0
+) -> None:
+    """An axis of the input `table` must reach every index that is known to occur."""
     if indices is None or not indices.attained:
         return
     ends = [indices.least, indices.most]
     if any(symbol.origin is Origin.VALUE for symbol in symbols_of(ends)):
         return  # that is a demand on data, and not on sizes
     if indices.wrapped:
+        if table:  # the indices are not input 1 then
+            return
         ends = [wrap(end, *INTEGER_RANGES[call.dtype(1)]) for end in ends]
     least, most = ends
-    dim = call.shape()[axis]
+    dim = call.shape(table)[axis]
     needed = most + 1 if at_least(least, 0) else maximum(most + 1, -least)
     if not at_least(dim, needed):
-        call.require(Need.AT_LEAST, dim, needed, (0, axis), only_if=only_if)
+        call.require(Need.AT_LEAST, dim, needed, (table, axis), only_if=only_if)
 
 
 @register_rule("GatherBlockQuantized", domain=MICROSOFT)
@@ -69,6 +73,7 @@ def _gather_quantized(call: Call) -> Fact:
     if call.dtype() == ir.DataType.UINT8:  # several values to a byte
         dims[-1] = dims[-1] * (8 // call.int_attr("bits", 4, least=1))
     axis = normalized(call.int_attr("gather_axis", 0), len(dims))
+    # ONNX Runtime accepts an index past the end here, so the table sets no limit.
     return Fact(call.dtype(2), replaced(dims, axis, *call.shape(1)))
 
 
@@ -82,6 +87,25 @@ def _gather_elements(call: Call) -> Fact:
             if other != axis and not at_least(dim, taken):
                 call.require(Need.AT_LEAST, dim, taken, (0, other), (1, other), only_if=indices)
     return call.result(indices)
+
+
+@register_rule("ScatterElements")
+def _scatter_elements(call: Call) -> Fact:
+    dims, indices = call.fact().dims, call.fact(1).dims
+    if dims and indices:
+        _require_rows(call, call.axis(len(dims)), span_of(call.fact(1)), (*indices, *dims))
+    return call.result(dims)
+
+
+@register_rule("RotaryEmbedding")
+@register_rule("RotaryEmbedding", domain=MICROSOFT)
+def _rotary(call: Call) -> Fact:
+    """With a position for each token, the cosines are a table that has a row for each position."""
+    cosines, positions = (2, 1) if call.node.domain else (1, 3)
+    dims, table, indices = (call.fact(index).dims for index in (0, cosines, positions))
+    if dims and table and indices and len(table) == len(indices) == 2:
+        _require_rows(call, 0, span_of(call.fact(positions)), (*dims, *indices), cosines)
+    return call.result(dims)
 
 
 @register_rule("GatherND")

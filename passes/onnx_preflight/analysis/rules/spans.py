@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, expect
+from onnx_preflight.analysis.call import Call, expect, normalized
 from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact, Span
 from onnx_preflight.analysis.rules.kernels import RESHAPES
 from onnx_preflight.analysis.rules.slices import slice_bounds
@@ -228,8 +228,20 @@ def _quotient(call: Call, result: Fact) -> Span:
     a, b, _ = _pair(call)
     expect(not a.wrapped and not b.wrapped and at_least(b.least, 1))
     if isinstance(b.least, int) and at_least(a.least, 0):
+        if b.least == b.most:
+            return Span(a.least // b.least, a.most // b.least, a.attained)
         return Span(0, a.most // b.least)
     return Span(minimum(a.least, 0), maximum(a.most, 0))
+
+
+def _running_sum(call: Call, result: Fact) -> Span:
+    """Of one number, as when positions are counted along a mask of ones."""
+    span, dims = _operand(call), call.shape(min_rank=1)
+    step, axis = span.least, call.size(1)
+    if not isinstance(step, int) or not isinstance(axis, int):
+        raise Unknown
+    expect(step == span.most and step >= 0 and not span.wrapped and not call.flag("exclusive"))
+    return _held(call, result, Span(step, step * dims[normalized(axis, len(dims))], attained=True))
 
 
 def _either(call: Call, result: Fact) -> Span:
@@ -246,6 +258,7 @@ _SPANS: dict[str, Callable[[Call, Fact], Span]] = {
     "CastLike": _cast,
     "Concat": _joined,
     "ConstantOfShape": _filled,
+    "CumSum": _running_sum,
     "Div": _quotient,
     "Max": functools.partial(_extremum, maximum),
     "Min": functools.partial(_extremum, minimum),

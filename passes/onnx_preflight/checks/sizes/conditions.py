@@ -28,9 +28,11 @@ from onnx_preflight.analysis import (
     distinct_requirements,
     equal,
     evaluate,
+    exact_quotient,
     substitute,
     symbol,
     symbols_in,
+    symbols_of,
 )
 from onnx_preflight.checks.sizes import trial_sizes
 
@@ -163,7 +165,13 @@ def _simplified(requirement: Requirement) -> Requirement:
         if s.lo == 0 and s.origin is not Origin.VALUE
     }
     simple = _substituted(requirement, above_zero)
-    return replace(simple, left=_ordinary(simple.left), right=_ordinary(simple.right))
+    left, right = _ordinary(simple.left), _ordinary(simple.right)
+    if simple.need is Need.EQUAL:  # `B*T = 8*B` is about T alone
+        for factor in symbols_of([left]):
+            a, b = exact_quotient(left, factor), exact_quotient(right, factor)
+            if factor.lo > 0 and a is not None and b is not None:
+                left, right = a, b
+    return replace(simple, left=left, right=right)
 
 
 def _ordinary(x: Int) -> Int:

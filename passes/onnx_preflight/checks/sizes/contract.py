@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -16,12 +18,15 @@ from onnx_preflight.analysis import (
     symbol,
     symbols_of,
 )
-from onnx_preflight.checks.sizes import wording
+from onnx_preflight.checks.sizes import trial_sizes, wording
 from onnx_preflight.checks.sizes.conditions import Case, Condition, cases_of
 from onnx_preflight.checks.sizes.conflicts import MAX_CONDITIONS
-from onnx_preflight.checks.sizes.working_sizes import working_sizes
+from onnx_preflight.checks.sizes.working_sizes import WorkingSizes, working_sizes
+from onnx_preflight.graph import is_op
 
 _NOT_EMPTY = "at least 1"
+_LONGEST_FORMULA = 60  # characters, with one for each name
+_NAME = re.compile(r"[A-Za-z_][\w.:]*")
 
 
 def contract_of(model: ir.Model, facts: Analysis) -> list[str]:
@@ -37,26 +42,58 @@ def contract_of(model: ir.Model, facts: Analysis) -> list[str]:
 
 def _lines(case: Case, facts: Analysis) -> list[str]:
     searched = case.conditions[:MAX_CONDITIONS]
-    conditions = [c for c in searched if c.is_about_inputs and c.can_fail]
+    conditions = [_when_filled(c, facts) for c in searched if c.is_about_inputs and c.can_fail]
     lines = []
+    stated: dict[str, WorkingSizes] = {}
     for name in facts.input_dims:
         own = [condition for condition in conditions if condition.names == {name}]
-        if own:
-            lines.append(_sizes_of(name, own))
+        if own and (sizes := working_sizes(own)):
+            stated[name] = sizes
+            is_one_size = sizes.low == sizes.high
+            lines.append(f"only {name} = {sizes.low}" if is_one_size else f"{name}: {sizes}")
+        elif own:
+            lines.append(f"{name}: no size was found to work")
         elif name in case.nonempty:
             lines.append(f"{name}: {_NOT_EMPTY}")
-    lines += _relations([c for c in conditions if len(c.names) > 1], facts)
+    shared = [c for c in conditions if len(c.names) > 1 and not _follows_from(stated, c)]
+    lines += _relations(shared, conditions, facts)
     return list(dict.fromkeys(lines))
 
 
-def _sizes_of(name: str, conditions: Sequence[Condition]) -> str:
-    sizes = working_sizes(conditions)
-    if sizes is None:
-        return f"{name}: no size was found to work"
-    return f"only {name} = {sizes.low}" if sizes.low == sizes.high else f"{name}: {sizes}"
+def _when_filled(condition: Condition, facts: Analysis) -> Condition:
+    """Concat skips an operand that is empty on another axis, which is no way to use a model."""
+    simple = condition.simple
+    node = simple.node
+    if not is_op(node, "Concat") or node.graph is None or not facts.covers(node.graph):
+        return condition
+    if facts.call(node).frame.guards:  # these choose a branch
+        return condition
+    sides = set(symbols_of((simple.left, simple.right)))
+    guards = tuple(guard for guard in simple.guards if sides.issuperset(symbols_of([guard])))
+    return Condition(condition.exact, replace(simple, guards=guards)) if sides else condition
 
 
-def _relations(conditions: Sequence[Condition], facts: Analysis) -> Iterator[str]:
+def _follows_from(stated: Mapping[str, WorkingSizes], condition: Condition) -> bool:
+    """Whether it holds at all trial sizes that the lines for single dims allow."""
+    return all(
+        condition.holds({n: stated[n].nearest(x) if n in stated else x for n, x in sizes.items()})
+        for sizes in trial_sizes.assignments(condition.symbols, condition.expressions)
+    )
+
+
+def _by_example(condition: Condition, conditions: Sequence[Condition]) -> str | None:
+    """For a relation that is too long to read."""
+    related = [other for other in conditions if other.names <= condition.names]
+    for sizes in trial_sizes.assignments(condition.symbols, condition.expressions):
+        if min(sizes.values()) > 1 and all(other.holds_in_full(sizes) for other in related):
+            example = ", ".join(f"{name} = {sizes[name]}" for name in sorted(sizes))
+            return f"{', '.join(sorted(sizes))}: some sizes only, such as {example}"
+    return None
+
+
+def _relations(
+    conditions: Sequence[Condition], everything: Sequence[Condition], facts: Analysis
+) -> Iterator[str]:
     """Equal dims are chained, as `a = b = c`, and of limits on one sum the lowest stays."""
     chains: list[list[str]] = []
     limits: dict[Int, wording.Rule] = {}
@@ -72,7 +109,9 @@ def _relations(conditions: Sequence[Condition], facts: Analysis) -> Iterator[str
             if rule.right not in limits or at_least(limits[rule.right].left, rule.left):
                 limits[rule.right] = rule
         else:
-            yield rule.formula() + clause
+            formula = rule.formula() + clause
+            is_long = len(_NAME.sub("x", formula)) > _LONGEST_FORMULA
+            yield (is_long and _by_example(condition, everything)) or formula
     yield from (rule.formula() for rule in limits.values())
     yield from (" = ".join(chain) for chain in chains)
 

@@ -32,6 +32,13 @@ class WorkingSizes:
     def is_range(self) -> bool:
         return self.step == 1 and not self.examples
 
+    def nearest(self, size: int) -> int:
+        """The greatest of them up to a size, or else the least."""
+        if self.examples:
+            return size
+        size = size if self.high is None else min(size, self.high)
+        return max(size - (size - self.offset) % self.step, self.low)
+
     def __str__(self) -> str:
         if self.examples:
             return f"some sizes only, such as {', '.join(map(str, self.examples))}"
