@@ -200,3 +200,19 @@ def test_a_limit_inside_a_function_is_stated():
     model = parse("""g (float[A,B] x, float[C,D] w) => (y) { y = lab.Join(x, w) }
         <domain: "lab", opset_import: ["": 18]> Join (a, b) => (c) { c = Concat<axis=0>(a, b) }""")
     assert static_check(model).contract == ["B = D"]
+
+
+@pytest.mark.parametrize(
+    ("name", "dims", "is_fault"),
+    [
+        ("6*U", [], False),
+        ("6*U", ["6*U=6..60"], False),
+        ("6*U", ["6*U=7"], True),
+        ("3*U", [], True),
+    ],
+)
+def test_a_derived_dim_takes_only_the_sizes_that_its_name_allows(name, dims, is_fault):
+    model = model_of("y = Reshape(x, rows)", f'float["{name}"] x')
+    report = static_check(model, dims=dims)
+    assert bool(report.findings) == is_fault
+    assert not any(runs(model, x=finding.dims[name]) for finding in report.findings)

@@ -74,3 +74,9 @@ def test_a_mask_that_grows_with_the_cache_passes_its_limit_on():
         w = Gather(table, r)  y = Gather(past, r) }}""")
     result = pf.plan(model, dims=["S=..1000"], fit="P", budget="1GiB")
     assert result.sizes == {"P": 16, "S": 16}
+
+
+def test_a_measurement_that_fails_does_not_read_as_a_pass(tmp_path, capsys):
+    pf.save(parse("g (bfloat16[4,4] x) => (y) { y = MatMul(x, x) }"), path := tmp_path / "m.onnx")
+    assert main(["plan", str(path), "--budget", "1GiB", "--measure"]) == 3
+    assert "no run confirms it" in capsys.readouterr().out

@@ -180,7 +180,9 @@ def _print_budget(plan: Plan, fit: str | None) -> None:
     budget = show_bytes(plan.budget_bytes)
     spare = plan.budget_bytes - plan.peak_bytes
     measured = ", as measured" if plan.measured_bytes else ""
-    if plan.within_budget and fit is not None:
+    if plan.within_budget and plan.measure_error:
+        output.say(f"The estimate is within the budget of {budget}, but no run confirms it.")
+    elif plan.within_budget and fit is not None:
         [(name, size)] = plan.fit.items()  # `fit` may be another spelling of this name
         capped = ", its upper bound" if size == plan.bounds[name].high else ""
         output.say(f"The largest {name} within {budget} is {plan.show(name, size)}{capped}.")

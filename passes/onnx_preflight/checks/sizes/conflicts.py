@@ -41,7 +41,7 @@ from onnx_preflight.checks.sizes.conditions import (
     is_met,
 )
 from onnx_preflight.checks.sizes.working_sizes import sizes_to_try, working_sizes
-from onnx_preflight.dims import DimRange, axis_ranges
+from onnx_preflight.dims import DimRange, DimSum, axis_ranges
 from onnx_preflight.graph import is_op, label
 
 MAX_CONDITIONS = 256  # distinct ones that are searched
@@ -161,6 +161,13 @@ class _Search:
             for axis in facts.input_axes
             if (given := by_label.get(axis.label)) and (given.low or given.high is not None)
         }
+        # PyTorch names a dim `4*U` if it takes only multiples of 4. Each has a step and an offset.
+        self._steps = {
+            axis.dim: (spelled.terms[0][1], spelled.constant)
+            for axis in facts.input_axes
+            if (spelled := DimSum.parse(axis.declared or "")) and len(spelled.terms) == 1
+            if spelled.terms[0][1] > 1 and not self._given.get(axis.dim, DimRange()).pinned
+        }
         # A range for a dim that follows from others, as `S = P + T` does, is a range for those.
         self._derived = []
         for name, given in list(self._given.items()):
@@ -175,7 +182,8 @@ class _Search:
         for reason, trials in self._trials(condition):
             others = [] if reason is _Reason.NEVER_MET else self._agreements
             kept = [*earlier, *(r for r in others if r is not condition.in_full)]
-            for failing in itertools.islice(filter(self._is_in_ranges, trials), _MAX_TRIES):
+            meant = (s for s in trials if self._is_in_ranges(s) and self._is_as_named(s))
+            for failing in itertools.islice(meant, _MAX_TRIES):
                 sizes = _completed(failing, kept, self._facts.input_dims)
                 if sizes is None or not self._is_in_ranges(sizes):
                     continue
@@ -245,6 +253,13 @@ class _Search:
             elif condition.simple.need is Need.AT_LEAST and self._given[dim.name].low <= 1:
                 free[dim.name] = range(sizes[dim.name], dim.hi + 1)
         return find_sizes(self._needs(condition), sizes, free) is None
+
+    def _is_as_named(self, sizes: _Sizes) -> bool:
+        return all(
+            (sizes[name] - offset) % step == 0
+            for name, (step, offset) in self._steps.items()
+            if name in sizes
+        )
 
     def _is_in_ranges(self, sizes: _Sizes) -> bool:
         return all(
