@@ -46,17 +46,30 @@ class PadThenSlicePass(TargetPass):
                 context.left(node, "no other form is certain to give the same")
             return
 
-        padded = node.inputs[0]
-        pads = [axis.before for axis in axes] + [axis.after for axis in axes]
-        if any(pads):
-            inputs = [padded, edit.integers(node.graph, pads), *node.inputs[2:]]
-            padded = edit.insert(node, "Pad", inputs, mode=call.str_attr("mode", "constant"))
-        assert padded is not None
+        padded = _padded(context, call, axes)
         cut = [axis for axis in axes if (axis.start, axis.end) != (0, INT64_MAX)]
-        columns = zip(*((axis.start, axis.end, axis.axis) for axis in cut))
-        bounds = [edit.integers(node.graph, column) for column in columns]
-        edit.become(node, "Slice" if cut else "Identity", [padded, *bounds])
+        columns = list(zip(*((axis.start, axis.end, axis.axis) for axis in cut)))
+        if not cut:
+            edit.become(node, "Identity", [padded])
+        elif call.opset < 10:
+            starts, ends, numbers = columns
+            edit.become(node, "Slice", [padded], starts=starts, ends=ends, axes=numbers)
+        else:
+            edit.become(node, "Slice", [padded, *(edit.integers(node.graph, c) for c in columns)])
         context.applied(node, "made it a Pad by constants and a Slice")
+
+
+def _padded(context: PassContext, call: Call, axes: list[_Axis]) -> ir.Value:
+    edit, node, data = context.edit, call.node, call.node.inputs[0]
+    assert data is not None
+    pads = [axis.before for axis in axes] + [axis.after for axis in axes]
+    if not any(pads):
+        return data
+    attributes = {name: call.attr(name) for name in ("mode", "value") if call.has_attr(name)}
+    if not call.has(1):  # before opset 11
+        return edit.insert(node, "Pad", [data], pads=pads, **attributes)
+    inputs = [data, edit.integers(node.graph, pads), *node.inputs[2:]]
+    return edit.insert(node, "Pad", inputs, **attributes)
 
 
 def _can_split(call: Call) -> bool:
@@ -86,9 +99,7 @@ def _split_amounts(context: PassContext, node: ir.Node, rank: int) -> None:
 
 
 def _plan(call: Call) -> list[_Axis]:
-    if not call.has(1):  # before opset 11 the amounts are an attribute
-        raise Unknown
-    dims, pads, mode = call.shape(), call.sizes(1), call.str_attr("mode", "constant")
+    dims, pads, mode = call.shape(), call.sizes(1, "pads"), call.str_attr("mode", "constant")
     axes = call.axes(3) or range(len(dims))
     if len(pads) != 2 * len(axes) or not all(-len(dims) <= axis < len(dims) for axis in axes):
         raise Unknown

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
@@ -21,6 +20,7 @@ from onnx_preflight.rewrites.support import PassContext
 from onnx_preflight.targets import may_start_before_the_axis
 
 _STARTS, _ENDS = 1, 2
+_FIRST_WITH_OPERANDS, _FIRST_WITH_RANGE = 10, 11  # opsets
 _MOST_LISTED = 2**16  # indices in a constant
 
 
@@ -32,8 +32,8 @@ class SliceAsGatherPass(TargetPass):
     1. Where the indices are the same in every run, they are a constant.
     2. Else they are `first + step * Range(0, count, 1)`. Runtimes disagree on any other Range.
 
-    Left alone: a step that is not constant, a bound of unknown sign, and a negative step that ends
-    at INT64_MAX or INT32_MAX.
+    Left alone: a step that is not constant, a bound of unknown sign, a negative step that ends at
+    INT64_MAX or INT32_MAX, case 2 before opset 11, and bounds that are attributes.
     """
 
     name = "slice-as-gather"
@@ -57,10 +57,13 @@ class SliceAsGatherPass(TargetPass):
             context.left(node, "its step, or the sign of a bound, is not certain before the run")
             return
 
-        *others, (last_axis, last_indices) = [
-            (bounds[position].axis, _Indices(context, call, bounds[position], position).build())
-            for position in stepped
-        ]
+        taken = [_Indices(context, call, bounds[position], position) for position in stepped]
+        needs_range = any(indices.listed() is None for indices in taken)
+        if call.opset < (_FIRST_WITH_RANGE if needs_range else _FIRST_WITH_OPERANDS):
+            context.left(node, f"its other form needs opset {_FIRST_WITH_RANGE} or later")
+            return
+
+        *others, (last_axis, last_indices) = [(each.axis, each.build()) for each in taken]
         data = _sliced(context, node, [i for i in range(len(bounds)) if i not in stepped], bounds)
         for axis, indices in others:
             data = context.edit.insert(node, "Gather", [data, indices], axis=axis)
@@ -108,14 +111,22 @@ class _Indices:
         self._context, self._node = context, call.node
         self._bound, self._position = bound, position
         self._length = axis_length(call, bound.axis)
+        self.axis = bound.axis
+
+    def listed(self) -> list[int] | None:
+        """The indices, if they are few and the same in every run."""
+        bound, step = self._bound, self._bound.step
+        assert isinstance(step, int)
+        origin, count = bound.first(self._length), bound.length(self._length)
+        if isinstance(origin, int) and isinstance(count, int) and count <= _MOST_LISTED:
+            return [origin + step * index for index in range(count)]
+        return None
 
     def build(self) -> ir.Value:
         bound, step = self._bound, self._bound.step
         assert isinstance(step, int)
-        origin, count = bound.first(self._length), bound.length(self._length)
-        if isinstance(origin, int) and isinstance(count, int) and count <= _MOST_LISTED:  # case 1
-            listed = origin + step * np.arange(count, dtype=np.int64)
-            return self._context.edit.constant(self._node.graph, listed)
+        if (listed := self.listed()) is not None:  # case 1
+            return self._context.edit.integers(self._node.graph, listed)
 
         dim = self._op("Gather", self._op("Shape", self._node.inputs[0]), bound.axis)
         # As `SliceBound` computes them, so that the proof finds the same expressions.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,17 +13,24 @@ from onnx_preflight.verification.proof.terms import Head, Term
 PAD = "pad"
 
 
+class _Filling(NamedTuple):
+    """A Pad's mode, and the bits of the attribute that holds its value before opset 11."""
+
+    mode: str
+    value: bytes
+
+
 class _Window(NamedTuple):
     """On each axis, the index that comes first, which may be negative, and how many follow."""
 
-    mode: str
+    filling: _Filling
     firsts: tuple[Int, ...]
     lengths: tuple[Int, ...]
 
 
 def amounts(step: Step) -> list[tuple[Int, Int]] | None:
     """What a Pad adds before and after each axis of its data."""
-    dims, pads = step.data.fact.dims, step.vector(1)
+    dims, pads = step.data.fact.dims, step.vector(1, "pads")
     if dims is None or pads is None:
         return None
     axes = range(len(dims)) if step.operand(3) is None else step.vector(3)
@@ -47,7 +55,8 @@ def padded(step: Step, pads: list[tuple[Int, Int]]) -> Form | None:
         pair == (0, 0) or at_least(dim, _needed(mode, *pair)) for dim, pair in zip(dims, pads)
     )
     runs = runs_if(only_adds and has_enough and (value is None or value.fact.count == 1))
-    return Form(_windowed(step, mode, firsts, lengths, (step.data, value)), runs)
+    filling = _Filling(mode, struct.pack("d", step.node.attributes.get_float("value", 0.0)))
+    return Form(_windowed(step, filling, firsts, lengths, (step.data, value)), runs)
 
 
 def narrowed(step: Step, source: Term, parts: Mapping[int, tuple[Int, Int]]) -> Form | None:
@@ -59,13 +68,17 @@ def narrowed(step: Step, source: Term, parts: Mapping[int, tuple[Int, Int]]) -> 
     for axis, (first, length) in parts.items():
         firsts[axis] += first
         lengths[axis] = length
-    return Form(_windowed(step, window.mode, firsts, lengths, source.operands), Runs.ALWAYS)
+    return Form(_windowed(step, window.filling, firsts, lengths, source.operands), Runs.ALWAYS)
 
 
 def _windowed(
-    step: Step, mode: str, firsts: list[Int], lengths: list[Int], operands: tuple[Term | None, ...]
+    step: Step,
+    filling: _Filling,
+    firsts: list[Int],
+    lengths: list[Int],
+    operands: tuple[Term | None, ...],
 ) -> Application:
-    window = _Window(mode, step.sizes.all_canonical(firsts), step.sizes.all_canonical(lengths))
+    window = _Window(filling, step.sizes.all_canonical(firsts), step.sizes.all_canonical(lengths))
     return Application(Head(PAD, window), operands)
 
 
