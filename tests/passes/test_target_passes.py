@@ -7,7 +7,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.verification.proof import prove
-from support import CASES, load_case, op_types, parse, rewritten
+from support import CASES, load_case, op_types, parse, rewritten, static_check
 
 SIZES = [0, 1, 2, 3, 4, 5, 8]
 
@@ -71,6 +71,34 @@ def test_a_pad_that_repeats_elements_needs_enough_of_them(mode):
         "Slice",
     ]
     assert op_types(mended(padding([0, 2, 0, -3], mode), [8])) == ["Pad"]
+
+
+@pytest.mark.parametrize("opset", [7, 9, 10])
+@pytest.mark.parametrize("pads", ["0, 2, 0, -1", "0, -2, 0, 1", "0, -1, 0, -1"])
+def test_a_pad_whose_amounts_are_an_attribute(opset, pads):
+    model = graph(f"y = Pad<pads=[{pads}], value=1.5>(x)", opset=opset)
+    assert op_types(mended(model, target="mnn"))[-1] == "Slice"
+
+
+def test_the_proof_reads_the_value_of_an_old_pad():
+    a = graph("y = Pad<pads=[0, 2, 0, -1], value=1.5>(x)", opset=9)
+    sliced = "y = Slice<starts=[0], ends=[-1], axes=[1]>(p)"
+    for value in (1.5, 0.0):
+        b = graph(f"p = Pad<pads=[0, 2, 0, 0], value={value}>(x)  {sliced}", opset=9)
+        assert prove(a, b).proven == (value == 1.5)
+
+
+def test_a_slice_is_left_where_the_opset_has_no_range():
+    assert op_types(mended(slicing([-1], ["MIN"], [-1], opset=10))) == ["Slice"]
+    assert op_types(mended(slicing([-1], ["MIN"], [-1], x="float[N,4]", opset=10), target="webgpu")) == ["Gather"]  # fmt: skip
+    for x in ("float[2,N]", "float[N,2]"):
+        model = graph("y = Slice<starts=[0, -3], ends=[1, 9], axes=[0, 1]>(x)", x=x, opset=9)
+        assert op_types(mended(model, target="mnn")) == ["Slice"]
+
+
+def test_a_hazard_that_nothing_reads_is_only_a_warning():
+    report = static_check(graph("unread = Bernoulli(x)  y = Neg(x)"), target="tract")
+    assert report.ok and "no Bernoulli" in report.warnings[0].message
 
 
 def test_a_pad_to_a_fixed_length():

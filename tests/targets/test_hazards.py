@@ -46,6 +46,11 @@ EXAMPLES = {
     ("tract", "flattened-dims"): example("y = Flatten<axis=2>(x)"),
     ("tract", "unlike-branches"): example("y = If(c) <then_branch = p () => (float[] u) { u = Neg(x) }, else_branch = q () => (float[] v) { v = Slice(x, one, top) }>", inputs="float[B,N] x, bool c", c={"v": True}),
     ("tract", "unnamed-dims"): example("y = Neg(x)", inputs="float[?,?] x"),
+    ("tract", "unreadable-name"): example("y = Neg(x)", inputs='float["batch size",N] x'),
+    ("tract", "operand-from-dims"): example("n = Shape<start=1>(x)  y, i = TopK(x, n)"),
+    ("tract", "attribute-slice"): ('<ir_version: 4, opset_import: ["": 9]> g (float[B,N] x) => (float[B,?] y) { y = Slice<starts=[1], ends=[-1], axes=[1]>(x) }', {"x": [2, 8]}),
+    ("tract", "recurrent-batch"): ("g (float[T,B,1] x) => (float[T,1,B,1] y) <float[1,3,1] w = {1, 2, 3}> { y = GRU<hidden_size=1>(x, w, w) }", {"x": [3, 2, 1]}),
+    ("mnn", "quantized"): ("g (float[B,N] x) => (float[B,N] y) <float s = {0.1}, uint8 z = {128}> { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Relu(d) }", {"x": [2, 5]}),
     ("tract", "stored-shape"): example("head = Slice(x, zero, one, one)  y = Neg(head)"),
     ("tract", "random-like"): example("r = RandomNormalLike(x)  y = Sub(r, r)"),
     ("tract", "shape-from-data"): example("y = Reshape(x, s)", inputs="float[B,N] x, int64[2] s", s={"v": [4, 4]}),
@@ -86,7 +91,7 @@ def test_missing_ops(tmp_path):
     """On the first of ONNX's own test cases for each op."""
     models = {}
     for case in collect_testcases(None):
-        if len(nodes := case.model.graph.node) == 1:
+        if len(nodes := case.model.graph.node) == 1 and case.name != "test_scan_sum":  # opset 8
             models.setdefault(nodes[0].op_type, case.model)
     for target in NATIVE:
         with started(target) as runtime:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.checks.findings import CheckReport, Finding, Kind, finding_at
-from onnx_preflight.graph import all_graphs
+from onnx_preflight.graph import all_graphs, upstream
 from onnx_preflight.storage import FileTensor
 from onnx_preflight.targets import Target
 
@@ -15,11 +15,12 @@ def check_target(model: ir.Model, facts: Analysis, target: Target, report: Check
     """Add what is certain to the findings, and what is likely to the warnings."""
     run_rewrite = f"Run `onnx-preflight rewrite --target {target.name}`."
     for graph in facts.graphs():
+        needed = upstream(graph.outputs)  # a runtime may drop the rest, hazards and all
         for node in graph:
             for hazard in target.hazards_at(node, facts):
                 message = hazard.message.replace("{op}", node.op_type)
                 fix = f"{run_rewrite} {hazard.fix}".strip() if hazard.rewrite else hazard.fix
-                entries = report.findings if hazard.certain else report.warnings
+                entries = report.findings if hazard.certain and node in needed else report.warnings
                 entries.append(finding_at(node, Kind.TARGET, message, fix))
     if target.single_file and (name := _external_weight(model)):
         message = f"{target.title} may fail on weights that are in a data file"

@@ -15,13 +15,23 @@ _MISSING_OPS = """
     DequantizePacked GeGLU GroupNormalization GroupedMatMul HammingWindow HannWindow Hardmax
     ImageDecoder IsInf IsNaN LinearAttention LogCumSumExp MatMulInteger MelWeightMatrix Mish
     OptionalGetElement OptionalHasElement Pack QLinearConv QLinearMatMul RMSNormalization
-    RegexFullMatch RotaryEmbedding SequenceMap StringConcat StringNormalizer StringSplit SwiGLU
-    Swish TensorScatter TfIdfVectorizer Unpack
+    RegexFullMatch RotaryEmbedding Scan SequenceMap StringConcat StringNormalizer StringSplit
+    SwiGLU Swish TensorScatter TfIdfVectorizer Unpack
 """
 
 
 def _may_stride_from_past_the_end(bound: SliceBound, dim: Int) -> bool:
     return at_least(bound.step, 2) and at_least(bound.start, 2) and not at_least(dim, bound.start)
+
+
+def _crops_an_end(call: Call) -> bool:
+    pads = call.sizes(1, "pads")
+    return any(isinstance(amount, int) and amount < 0 for amount in pads[len(pads) // 2 :])
+
+
+def _may_crop(call: Call) -> bool:
+    """A crop at the front alone is sometimes right."""
+    return spotting.may_crop(call) or (spotting.crops(call) and not _crops_an_end(call))
 
 
 def _starts_with_a_boxed_number(call: Call) -> bool:
@@ -43,15 +53,15 @@ _HAZARDS = (
     Hazard(
         name="cropping-pad",
         ops=("Pad",),
-        spot=spotting.crops,
+        spot=_crops_an_end,
         message="MNN silently gives wrong values for a Pad with a negative amount",
         rewrite="pad-then-slice",
     ),
     Hazard(
         name="maybe-cropping-pad",
         ops=("Pad",),
-        spot=spotting.may_crop,
-        message="at sizes where an amount of this Pad is negative, MNN is wrong or crashes",
+        spot=_may_crop,
+        message="where an amount of this Pad is negative, MNN may be wrong or crash",
         certain=False,
         rewrite="pad-then-slice",
     ),
@@ -63,6 +73,13 @@ _HAZARDS = (
         message="after a Conv, MNN may silently miscompute a {op} whose first operand is [[[n]]]",
         certain=False,
         rewrite="scalar-operands",
+    ),
+    Hazard(
+        name="quantized",
+        ops=("QuantizeLinear",),
+        message="MNN may refuse a QuantizeLinear, or give other values for it",
+        certain=False,
+        fix="Start from the float model, and quantize it with MNN's own tools.",
     ),
     Hazard(
         name="lone-conv",
@@ -79,6 +96,7 @@ _HAZARDS = (
         message="MNN takes too little where the axis is shorter than a negative start reaches",
         certain=False,
         rewrite="slice-as-gather",
+        fix="On a dynamic axis, that needs opset 11 or later.",
     ),
     Hazard(
         name="stride-past-the-end",
@@ -87,6 +105,7 @@ _HAZARDS = (
         message="where a strided Slice starts past the end of its axis, MNN gives one element",
         certain=False,
         rewrite="slice-as-gather",
+        fix="On a dynamic axis, that needs opset 11 or later.",
     ),
 )
 

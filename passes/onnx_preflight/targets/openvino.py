@@ -53,6 +53,7 @@ _HAZARDS = (
         message="OpenVINO may silently give nothing for a reversal whose end comes from a dim",
         certain=False,
         rewrite="slice-as-gather",
+        fix="On a dynamic axis, that needs opset 11 or later.",
     ),
 )
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
@@ -20,11 +22,13 @@ from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
 
 _BROADCASTS = ("Add", "Div", "Equal", "Greater", "Less", "Max", "Min", "Mul", "Pow", "Sub", "Where")
+_NOT_AN_EXPRESSION = re.compile(r":|\w +\w")
+_NUMBER_OPERAND = {"Resize": 3, "TopK": 1, "Trilu": 1}
 _MISSING_OPS = """
     AffineGrid Bernoulli BitCast CausalConvWithState CenterCropPad Col2Im CumProd DeformConv
     DequantizePacked Det Expm1 GeGLU GroupedMatMul ImageDecoder LinearAttention Log1p
     LogCumSumExp Loop LpPool MaxUnpool NegativeLogLikelihoodLoss Pack RegexFullMatch
-    ReverseSequence RoiAlign SoftmaxCrossEntropyLoss SplitToSequence StringConcat
+    ReverseSequence RoiAlign SequenceEmpty SoftmaxCrossEntropyLoss SplitToSequence StringConcat
     StringNormalizer StringSplit SwiGLU TensorScatter TfIdfVectorizer Unique Unpack Upsample
 """
 
@@ -48,6 +52,24 @@ def _pads_by_varying_amounts(call: Call) -> bool:
 
 def _reads_unnamed_dims(call: Call) -> bool:
     return any(spotting.unnamed_axes(value) for value in call.node.inputs if value is not None)
+
+
+def _reads_unreadable_names(call: Call) -> bool:
+    ports = (v for v in call.node.inputs if v and v.is_graph_input())
+    dims = (dim for v in ports if spotting.is_in_main_graph(v) for dim in v.shape or ())
+    return any(_NOT_AN_EXPRESSION.search(real_name(dim) or "") for dim in dims)
+
+
+def _has_operand_from_dims(call: Call) -> bool:
+    return not all(isinstance(x, int) for x in call.sizes(_NUMBER_OPERAND[call.node.op_type]))
+
+
+def _slices_by_attributes(call: Call) -> bool:
+    return not call.has(1) and spotting.on_some_axis(lambda _, dim: not isinstance(dim, int))(call)
+
+
+def _has_dynamic_batch(call: Call) -> bool:
+    return not isinstance(call.shape(rank=3)[0 if call.flag("layout") else 1], int)
 
 
 def _has_doubtful_shape(node: ir.Node, facts: Analysis) -> bool:
@@ -101,6 +123,36 @@ _HAZARDS = (
         spot=_reads_unnamed_dims,
         message="tract refuses the input that it reads, since a dynamic dim of it has no name",
         rewrite="name-dims",
+    ),
+    Hazard(
+        name="unreadable-name",
+        spot=_reads_unreadable_names,
+        message="tract refuses the input that it reads, since a dim's name has a space or a colon",
+        fix="Export it with plain names, such as batch_size, or pin the dims with --dim.",
+    ),
+    Hazard(
+        name="operand-from-dims",
+        ops=tuple(_NUMBER_OPERAND),
+        spot=_has_operand_from_dims,
+        message="tract may fail on a {op} whose sizes or k come from a dynamic dim",
+        certain=False,
+        fix="Pin the dims with --dim.",
+    ),
+    Hazard(
+        name="attribute-slice",
+        ops=("Slice",),
+        spot=_slices_by_attributes,
+        message="before opset 10, tract refuses most Slices of a dynamic axis",
+        certain=False,
+        fix="Export at opset 11 or later, or pin the dims with --dim.",
+    ),
+    Hazard(
+        name="recurrent-batch",
+        ops=("GRU", "LSTM", "RNN"),
+        spot=_has_dynamic_batch,
+        message="tract may fail on a {op} whose batch size changes between runs",
+        certain=False,
+        fix="Pin the batch size with --dim.",
     ),
     Hazard(
         name="stored-shape",
@@ -183,6 +235,7 @@ _HAZARDS = (
         message="tract refuses most Slices that reverse or stride a dynamic or too short axis",
         certain=False,
         rewrite="slice-as-gather",
+        fix="On a dynamic axis, that needs opset 11 or later.",
     ),
     Hazard(
         name="unclamped-slice",

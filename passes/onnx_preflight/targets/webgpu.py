@@ -179,6 +179,7 @@ _HAZARDS = (
         message="on WebGPU a Slice with a negative step always starts at the last element, and "
         "never takes the first",
         rewrite="slice-as-gather",
+        fix="On a dynamic axis, that needs opset 11 or later.",
     ),
     Hazard(
         name="slice-axes",
