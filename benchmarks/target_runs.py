@@ -12,8 +12,8 @@ RTOL = 1e-3  # of an output's largest value
 
 
 @contextmanager
-def started(target):
-    with DrivenRuntime(Settings(), TARGETS[target].driver) as runtime:
+def started(target, driver=None):
+    with DrivenRuntime(Settings(), driver or TARGETS[target].driver) as runtime:
         yield runtime
 
 

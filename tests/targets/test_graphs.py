@@ -6,7 +6,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.targets import TARGETS
-from support import CASES, ROOT, load_case, make_feed, parse, session
+from support import CASES, ROOT, load_case, make_feed, parse, session, static_check
 
 PORTABLE = sorted((ROOT / "tests" / "graphs" / "portable").glob("*.onnxtxt"))
 
@@ -27,10 +27,10 @@ def test_a_portable_graph_is_right(target, path, fault_in):
     model, feeds = load_case(path)
     after = rewritten_for(target, model)
     is_foretold = any(
-        finding.kind == "target" for finding in pf.check(after, target=target).findings
+        finding.kind == "target" for finding in static_check(after, target=target).findings
     )
     assert is_foretold == ((target, path.stem) == ("mnn", "conv_default_attrs"))
-    assert bool(fault_in(target, after, feeds)) == is_foretold
+    assert bool(fault_in(target, after, feeds, likely_right=True)) == is_foretold
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
@@ -38,9 +38,9 @@ def test_a_portable_graph_is_right(target, path, fault_in):
 def test_a_case_is_right_or_foretold(target, path, fault_in):
     model, feeds = load_case(path)
     feeds, after = ordinary(model, feeds), rewritten_for(target, model)
-    if found := fault_in(target, after, feeds):
+    if found := fault_in(target, after, feeds, likely_right=True):
         assert fault_in(target, model, feeds), f"only the original is right; ours {found}"
-        report = pf.check(after, target=target, ignore=["load", "spec"])
+        report = static_check(after, target=target)
         assert report.findings or report.warnings, found
 
 
@@ -57,4 +57,4 @@ def test_open_slices(target, dim, step, fault_in):
     model = parse(f"""g (float[2,{dim}] x) => ({outputs})
         <{constants}, int64[1] e = {{{end}}}, int64[1] a = {{1}}, int64[1] k = {{{step}}}> {{ {slices} }}""")
     feeds = [make_feed(model, {"x": [2, size]}) for size in ([4, 5, 8] if dim == "N" else [dim])]
-    assert fault_in(target, rewritten_for(target, model), feeds) is None
+    assert fault_in(target, rewritten_for(target, model), feeds, likely_right=True) is None

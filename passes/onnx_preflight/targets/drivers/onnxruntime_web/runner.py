@@ -26,13 +26,18 @@ _POLL_SECONDS = 0.2
 
 
 class Runner:
-    """onnxruntime-web in one host, with one model at a time. The host starts on first use."""
+    """onnxruntime-web in one host, with one model at a time. The host starts on first use.
 
-    def __init__(self, host: Host, provider: str) -> None:
-        self._host, self._provider = host, provider
+    Args:
+        shares_page: Keep a page until a model fails in it. That saves a second for each model,
+            but a fault may then be due to an earlier model's shaders.
+    """
+
+    def __init__(self, host: Host, provider: str, *, shares_page: bool = False) -> None:
+        self._host, self._provider, self._shares_page = host, provider, shares_page
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = contextlib.ExitStack()
-        self._is_used = False
+        self._needs_new_page = False
 
     def start(self) -> None:
         """Start the host unless it runs, and wait until onnxruntime-web is ready."""
@@ -69,7 +74,7 @@ class Runner:
 
     def stop(self) -> None:
         self._resources.close()
-        self._process, self._is_used = None, False
+        self._process, self._needs_new_page = None, False
 
     def load(
         self, path: str, inputs: list[str], outputs: list[str]
@@ -84,9 +89,9 @@ class Runner:
 
     def _open(self, path: Path, *, verbose: bool) -> Message:
         self.start()
-        if self._is_used and self._host.has_page:
+        if self._needs_new_page and self._host.has_page:
             self._reload()
-        self._is_used = True
+        self._needs_new_page = not self._shares_page
         self._server.files["model"] = path
         data = []
         for number, location in enumerate(storage.data_locations(path)):
@@ -130,6 +135,7 @@ class Runner:
             with contextlib.suppress(queue.Empty):
                 reply = self._server.replies.get(timeout=_POLL_SECONDS)
                 if "error" in reply:
+                    self._needs_new_page = True
                     raise RuntimeError(reply["error"])
                 return reply
             if ending := self._ending():

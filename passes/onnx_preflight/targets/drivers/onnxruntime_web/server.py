@@ -46,6 +46,7 @@ class Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: Server
+    disable_nagle_algorithm = True  # or a body waits until its headers are acknowledged
 
     def handle(self) -> None:
         with contextlib.suppress(ConnectionError):  # the runner was stopped
