@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis import is_wait
+from onnx_preflight.analysis import NARROW_FLOATS, is_wait
 from onnx_preflight.graph import is_fixed_initializer, is_op
 from onnx_preflight.rewrites.support import (
     Editor,
@@ -22,7 +22,7 @@ from onnx_preflight.rewrites.support import (
     find_weight_casts,
     repeat_move,
 )
-from onnx_preflight.storage import WidenedTensor
+from onnx_preflight.storage import WidenedTensor, tensor_slots
 from onnx_preflight.units import show_bytes
 
 _MAX_TRANSPOSED_BYTES = 64 << 20  # transposing holds the 16-bit weight in memory
@@ -58,6 +58,9 @@ class PrecastWeightsPass(RewritePass):
     """
 
     name = "precast-weights"
+
+    def goes_first(self, model: ir.Model) -> bool:
+        return any(slot.tensor.dtype in NARROW_FLOATS for slot in tensor_slots(model))
 
     def rewrite(self, context: PassContext) -> None:
         cast_whole_tables(context)  # case 1

@@ -189,7 +189,7 @@ class Observer:
             seen,
             blind_spots=tuple(spots),
             constant=not proof.proven and self._outputs_are_constant(),
-            optimization=check_optimized(self._comparison, self._report),
+            optimization=check_optimized(self._comparison, self._report, proven=proof.proven),
         )
 
     def _find_ranges(self) -> dict[str, DimRange]:

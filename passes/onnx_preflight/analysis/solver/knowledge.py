@@ -125,7 +125,10 @@ class Knowledge:
     def current(self, x: Int) -> Int:
         """`x` in the light of all that has been learned."""
         while isinstance(x, Expr) and not self._known.keys().isdisjoint(x.symbols):
-            x = substitute(x, {s: self._latest(s) for s in x.symbols if s in self._known})
+            if x in self._known:
+                x = self._latest(x)
+            else:
+                x = substitute(x, {s: self._latest(s) for s in x.symbols if s in self._known})
         return x
 
     def _latest(self, x: Int) -> Int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from functools import lru_cache
 
 from onnx_preflight.analysis.facts import Need, Requirement
 from onnx_preflight.analysis.symbolic import (
@@ -26,6 +27,7 @@ from onnx_preflight.analysis.symbolic import (
 )
 
 
+@lru_cache(maxsize=4096)  # each analysis of a decoder asks the same about its caches
 def forces_equal(need: Need, left: Int, right: Int, dim: Symbol, claimed: Int) -> bool:
     """Whether `left` and `right` only meet the need where `dim == claimed`, for sizes above 1.
 

@@ -62,6 +62,10 @@ class RewritePass(ir.passes.InPlacePass):
             _state_rows(context, rows)
         return context.changes > 0
 
+    def goes_first(self, model: ir.Model) -> bool:
+        """Whether the passes behind this one must wait for it. If not, they spare a round."""
+        return True
+
     @abc.abstractmethod
     def rewrite(self, context: PassContext) -> None:
         """Change the model through `context.edit`, and remark on each decision."""

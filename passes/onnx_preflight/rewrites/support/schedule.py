@@ -45,9 +45,12 @@ class _Schedule:
         for index, step in enumerate(self._passes):
             ahead = (other for other in self._passes[:index] if other.shares_facts)
             if not step.shares_facts and not self._idle.issuperset(ahead):
-                if not is_last:
+                if is_last:
+                    self._update_facts()
+                elif step.goes_first(self._context.model):
                     return
-                self._update_facts()
+                else:
+                    continue
             if step not in self._idle:
                 self._run(step)
 

@@ -11,6 +11,7 @@ from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Trial, 
 _Outcome = Gap | RunError
 
 _SECONDS = 1.5  # as estimated
+_PROVEN_SECONDS = 0.25  # a proof has been through the annotations, which these runs are to test
 _MOST_RUNS = 64
 _MOST_LOADS = 2  # a model with random ops is loaded for each run
 _GROSS = 0.05  # of the largest output: more than a fused kernel's rounding does to a steady model
@@ -21,7 +22,7 @@ def measure_noise(comparison: Comparison) -> float | None:
     trials = sorted(comparison.trials, key=lambda t: (t.failure is not None, -t.gap.error))
     errors = []
     for trial, outcome in _run_optimized(
-        comparison, comparison.a, _affordable(comparison, trials)
+        comparison, comparison.a, _affordable(comparison, trials, _SECONDS)
     ).items():
         if isinstance(outcome, Gap):
             trial.noise = outcome
@@ -29,9 +30,11 @@ def measure_noise(comparison: Comparison) -> float | None:
     return max(errors, default=None)
 
 
-def check_optimized(comparison: Comparison, report: Verification) -> Difference | None:
+def check_optimized(
+    comparison: Comparison, report: Verification, *, proven: bool
+) -> Difference | None:
     """How optimizations break B where they leave A alone. The report gets the runs and noise."""
-    trials = _choose_trials(comparison)
+    trials = _choose_trials(comparison, _PROVEN_SECONDS if proven else _SECONDS)
     of_b = _run_optimized(comparison, comparison.b, trials)
     if error := _shipped_file_error(comparison):
         of_b[trials[0]] = error
@@ -92,19 +95,17 @@ def _shipped_file_error(comparison: Comparison) -> RunError | None:
     return None
 
 
-def _choose_trials(comparison: Comparison) -> list[Trial]:
+def _choose_trials(comparison: Comparison, seconds: float) -> list[Trial]:
     """One trial with content, and then the smallest."""
     filled = [trial for trial in comparison.trials if trial.filled]
     by_size = sorted(comparison.trials, key=lambda trial: trial.size)
-    chosen = _affordable(comparison, filled[:1] + by_size)
+    chosen = _affordable(comparison, filled[:1] + by_size, seconds)
     return chosen or [comparison.run_a(comparison.trials[0].sample)]
 
 
-def _affordable(comparison: Comparison, trials: list[Trial]) -> list[Trial]:
+def _affordable(comparison: Comparison, trials: list[Trial], seconds: float) -> list[Trial]:
     standing_alone = [trial for trial in trials if not trial.resumes]
-    return affordable(
-        standing_alone, _SECONDS, _MOST_LOADS if comparison.a.stateful else _MOST_RUNS
-    )
+    return affordable(standing_alone, seconds, _MOST_LOADS if comparison.a.stateful else _MOST_RUNS)
 
 
 def _run_optimized(
