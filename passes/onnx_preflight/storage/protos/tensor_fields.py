@@ -15,6 +15,7 @@ from onnx_preflight.storage.protos.messages import EXPORT_AGAIN
 
 _MAX_RANK = 64  # NumPy's
 _MAX_ELEMENTS = 2**60
+_DATA_TYPES = frozenset(onnx.TensorProto.DataType.values()) - {onnx.TensorProto.UNDEFINED}
 
 
 def byte_count(dtype: ir.DataType, dims: Sequence[int]) -> int:
@@ -24,7 +25,7 @@ def byte_count(dtype: ir.DataType, dims: Sequence[int]) -> int:
 
 def declared_bytes(tensor: onnx.TensorProto) -> int:
     """The size of a tensor's raw data, going by its type and dims, which must be possible."""
-    if not tensor.data_type or tensor.data_type not in onnx.TensorProto.DataType.values():
+    if tensor.data_type not in _DATA_TYPES:
         raise InputError(
             f"tensor {tensor.name} has the unknown data type {tensor.data_type}; "
             f"upgrade onnx, or {EXPORT_AGAIN}"
