@@ -26,6 +26,13 @@ PEERS = {
     "onnxscript": "import sys, onnx_ir as ir, onnxscript.optimizer as o; "
     f"ir.save(o.optimize(ir.load(sys.argv[1])), {SAVE})",
 }
+# The workers hold the models. This gives the peak of the main process alone.
+OURS = """import pathlib, resource, sys
+from onnx_preflight.cli import run
+log, status = pathlib.Path(sys.argv.pop(1)), run()
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+log.write_text(str(peak / 2 ** (20 if sys.platform == "darwin" else 10)))
+sys.exit(status)"""
 COMMANDS = {"verified": [], "no-verify": ["--no-verify"]}
 # The most that each command may take, as a multiple of the fastest peer's time.
 TARGETS = {
@@ -47,8 +54,19 @@ def model_file(name, scratch):
     return real_models.fetch(name) if name in real_models.MODELS else Path(name).resolve()
 
 
+def run_once(tool, source, folder):
+    """Seconds, and the peak MiB of the main process and of the largest."""
+    output, log = folder / "out.onnx", folder / "peak"
+    if tool in PEERS:
+        seconds, peak = timed([sys.executable, "-c", PEERS[tool], source, output])
+        return seconds, peak, peak
+    arguments = ["rewrite", source, "-o", output, *COMMANDS[tool]]
+    seconds, largest = timed([sys.executable, "-c", OURS, log, *arguments])
+    return seconds, float(log.read_text()), largest
+
+
 def measure(source, scratch, peers, commands, rounds):
-    """Each tool's median seconds and peak MiB, which is that of its largest process."""
+    """The medians of `run_once` for each tool."""
     with source.open("rb") as file:  # so that the first tool does not pay for the disk
         while file.read(2**24):
             pass
@@ -56,13 +74,7 @@ def measure(source, scratch, peers, commands, rounds):
     for _ in range(rounds):
         for name, found in runs.items():
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                output = Path(folder, "out.onnx")
-                if name in PEERS:
-                    arguments = ["-c", PEERS[name], source, output]
-                else:
-                    arguments = ["-m", "onnx_preflight", "rewrite", source, "-o", output]
-                    arguments += COMMANDS[name]
-                found.append(timed([sys.executable, *arguments]))
+                found.append(run_once(name, source, Path(folder)))
     return {name: tuple(map(statistics.median, zip(*found))) for name, found in runs.items()}
 
 
@@ -81,7 +93,8 @@ def compare(name, args, scratch):
     for command in commands:
         cells = (shown.get(tool, "") for tool in (*PEERS, command))
         ratio = found[command][0] / fastest
-        print_row(name, command, *cells, f"{ratio:.2f}", targets.get(command, ""))
+        largest = f"{found[command][2]:,.0f} MiB"
+        print_row(name, command, *cells, largest, f"{ratio:.2f}", targets.get(command, ""))
 
 
 def main():
@@ -92,7 +105,8 @@ def main():
     parser.add_argument("--rounds", "--repeats", type=int, default=5)
     args = parser.parse_args()
     compileall.compile_dir(Path(onnx_preflight.__file__).parent, quiet=1)
-    print_row("Model", "Command", *PEERS, "Ours", "Time / fastest", "Target", header=True)
+    ours = "Ours", "Our largest process", "Time / fastest", "Target"
+    print_row("Model", "Command", *PEERS, *ours, header=True)
     for name in args.models:
         with tempfile.TemporaryDirectory() as scratch:
             compare(name, args, Path(scratch))

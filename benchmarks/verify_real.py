@@ -1,50 +1,44 @@
-"""Time `onnx-preflight verify`, with no flags, on each real model and on rewrites of it."""
+"""What `verify`, with no flags, says of our rewrite and of the peers' rewrites of real models."""
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+import onnx_preflight as pf
 import real_models
 from common import print_row
 
-
-def command(*args):
-    argv = [sys.executable, "-m", "onnx_preflight", *map(str, args)]
-    return subprocess.run(argv, capture_output=True, text=True, check=False)
+PEERS = ("onnxslim", "onnxsim")
 
 
-def cell(a, b):
-    started = time.perf_counter()
-    done = command("verify", a, b, "--json", "--save-input", b.parent / "failing.npz")
-    seconds = time.perf_counter() - started
-    if not done.stdout:
-        return done.stderr.strip().splitlines()[-1]
-    report = json.loads(done.stdout)
-    return f"{report['verdict']}, {report['runs']} runs, {seconds:.0f} s"
+def cell(original, result):
+    report = pf.verify(original, result)
+    if not report.ok:
+        print(f"{original.stem}, {result.stem}: {report}", file=sys.stderr)
+    verdict = "proven" if report.proven else report.verdict
+    return f"{verdict}, {report.runs} runs"
+
+
+def peer_cell(peer, original, folder):
+    result = folder / f"{peer}.onnx"
+    subprocess.run([sys.executable, "-m", peer, original, result], capture_output=True, cwd=folder)
+    return cell(original, result) if result.exists() else "no model"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(real_models.MODELS))
-    parser.add_argument("--onnxslim", action="store_true", help="also verify onnxslim's output")
+    parser.add_argument("models", nargs="*", default=list(real_models.MODELS), help="or files")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     args = parser.parse_args()
-    titles = ["Model", "Itself", "Our rewrite", *["onnxslim's"] * args.onnxslim]
-    print_row(*titles, header=True)
+    print_row("Model", "Ours", *args.peers, header=True)
     for name in args.models:
+        path = real_models.fetch(name) if name in real_models.MODELS else Path(name).resolve()
         with tempfile.TemporaryDirectory() as folder:
-            path = real_models.fetch(name)
-            copy, ours, slim = (Path(folder, f"{n}.onnx") for n in ("copy", "ours", "slim"))
-            copy.write_bytes(path.read_bytes())
-            command("rewrite", path, "-o", ours, "--no-verify")
-            if args.onnxslim:
-                argv = [sys.executable, "-m", "onnxslim", path, slim]
-                subprocess.run(argv, capture_output=True, check=True)
-            cells = [cell(path, other) for other in (copy, ours, *[slim] * args.onnxslim)]
-        print_row(name, *cells)
+            ours = pf.rewrite(path, Path(folder, "ours.onnx"), verify=False).files[0]
+            theirs = [peer_cell(peer, path, Path(folder)) for peer in args.peers]
+            print_row(name, cell(path, ours), *theirs)
 
 
 if __name__ == "__main__":
