@@ -50,6 +50,7 @@ EXAMPLES = {
     ("tract", "operand-from-dims"): example("n = Shape<start=1>(x)  y, i = TopK(x, n)"),
     ("tract", "attribute-slice"): ('<ir_version: 4, opset_import: ["": 9]> g (float[B,N] x) => (float[B,?] y) { y = Slice<starts=[1], ends=[-1], axes=[1]>(x) }', {"x": [2, 8]}),
     ("tract", "recurrent-batch"): ("g (float[T,B,1] x) => (float[T,1,B,1] y) <float[1,3,1] w = {1, 2, 3}> { y = GRU<hidden_size=1>(x, w, w) }", {"x": [3, 2, 1]}),
+    ("mnn", "pad-value"): ('<ir_version: 5, opset_import: ["": 10]> g (float[B,N] x) => (float[B,?] y) { y = Pad<pads=[0, 2, 0, 0], value=1.5>(x) }', {"x": [2, 5]}),
     ("mnn", "quantized"): ("g (float[B,N] x) => (float[B,N] y) <float s = {0.1}, uint8 z = {128}> { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Relu(d) }", {"x": [2, 5]}),
     ("tract", "stored-shape"): example("head = Slice(x, zero, one, one)  y = Neg(head)"),
     ("tract", "random-like"): example("r = RandomNormalLike(x)  y = Sub(r, r)"),

@@ -75,6 +75,14 @@ _HAZARDS = (
         rewrite="scalar-operands",
     ),
     Hazard(
+        name="pad-value",
+        ops=("Pad",),
+        spot=lambda call: call.attr("value", 0.0) != 0,
+        message="before opset 11, MNN may ignore the value that a Pad fills with",
+        certain=False,
+        fix="Export at opset 11 or later.",
+    ),
+    Hazard(
         name="quantized",
         ops=("QuantizeLinear",),
         message="MNN may refuse a QuantizeLinear, or give other values for it",
