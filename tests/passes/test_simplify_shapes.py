@@ -123,3 +123,12 @@ def test_a_bad_pin_is_refused_and_changes_nothing(dims, message):
 
 def test_a_range_changes_nothing():
     assert not pf.PinDimsPass(["T=4..4"])(encoder()).modified
+
+
+def test_a_constant_does_not_give_way_to_a_computed_size():
+    after = rewritten(
+        pf.SimplifyShapesPass(),
+        """g (float[1,N] x) => (int64[1] rows, float[?,?] y) <int64[1] z = {0}> {
+        rows = Shape<end=1>(x)  one = Constant<value=int64[1] {1}>()  y = Slice(x, z, one, one) }""",
+    )
+    assert after.graph[-1].inputs[2].producer().op_type == "Constant"

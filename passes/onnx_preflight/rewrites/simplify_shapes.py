@@ -117,6 +117,8 @@ class _Simplifier:
     def _reuse_size(self, node: ir.Node, fact: Fact) -> bool:
         sizes = self._sizes
         if fact in sizes.computed:
+            if is_op(node, "Constant") and not is_op(producer_of(sizes.computed[fact]), "Constant"):
+                return False  # load-time inference may misread a computed one
             self._bypass(node, sizes.computed[fact], "reused an equal size")
             return True
         if fact.constant is not None or not self._edit.can_store(node.graph, ir.DataType.INT64):
