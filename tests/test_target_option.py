@@ -11,7 +11,7 @@ import onnx_preflight as pf
 from onnx_preflight.rewrites import TARGET_PASSES
 from onnx_preflight.targets import TARGETS, Hazard
 from onnx_preflight.targets.target import needs_module
-from support import command, op_types, parse, rewritten
+from support import ROOT, command, op_types, parse, rewritten
 
 STFT = """g (float[B,N] x) => (float[B,?,5,2] y)
     <int64 hop = {4}, int64 n = {8}, float[8] w = {1, 1, 1, 1, 1, 1, 1, 1}> { y = STFT(x, hop, w, n) }"""
@@ -83,3 +83,11 @@ def test_bad_names_are_explained(stft):
         pf.check(stft, target="tvm")
     with pytest.raises(pf.InputError, match="give --target too"):
         pf.pipeline(passes=["stft-rank"])
+
+
+def test_a_missing_op_over_constants_is_advised_to_be_folded():
+    model = pf.load(ROOT / "models/mel_frontend.onnxtxt")
+    (finding,) = pf.check(model, target="openvino").findings
+    assert "--fold-floats" in finding.fix
+    pf.pipeline(fold_floats=True, max_growth="1MiB")(model)
+    assert pf.check(model, target="openvino").ok

@@ -6,9 +6,14 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.checks.findings import CheckReport, Finding, Kind, finding_at
-from onnx_preflight.graph import all_graphs, upstream
+from onnx_preflight.graph import RANDOM_OPS, all_graphs, stored_tensor, subgraphs, upstream
 from onnx_preflight.storage import FileTensor
 from onnx_preflight.targets import Target
+
+_FOLD_IT = (
+    "It reads only constants, so try `rewrite --fold-floats`, with room for its result in "
+    "--max-growth. Or else:"
+)
 
 
 def check_target(model: ir.Model, facts: Analysis, target: Target, report: CheckReport) -> None:
@@ -20,11 +25,19 @@ def check_target(model: ir.Model, facts: Analysis, target: Target, report: Check
             for hazard in target.hazards_at(node, facts):
                 message = hazard.message.replace("{op}", node.op_type)
                 fix = f"{run_rewrite} {hazard.fix}".strip() if hazard.rewrite else hazard.fix
+                if not hazard.rewrite and _reads_only_constants(node, model):
+                    fix = f"{_FOLD_IT} {fix}"
                 entries = report.findings if hazard.certain and node in needed else report.warnings
                 entries.append(finding_at(node, Kind.TARGET, message, fix))
     if target.single_file and (name := _external_weight(model)):
         message = f"{target.title} may fail on weights that are in a data file"
         report.warnings.append(Finding(Kind.TARGET.value, name, message, run_rewrite))
+
+
+def _reads_only_constants(node: ir.Node, model: ir.Model) -> bool:
+    if node.domain != "" or node.op_type in RANDOM_OPS or not node.inputs or subgraphs(node):
+        return False
+    return all(value is None or stored_tensor(value, model) is not None for value in node.inputs)
 
 
 def _external_weight(model: ir.Model) -> str | None:
