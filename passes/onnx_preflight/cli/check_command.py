@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser,
         "--ignore",
         metavar="KIND,...",
-        help="kinds of finding to leave out, such as cast-weights",
+        help="kinds of finding or warning to leave out, such as cast-weights",
     )
     options.add_target(parser, "also report what will fail or be wrong there")
     parser.add_argument("--strict", action="store_true", help="let warnings fail the check too")

@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import TypedDict
+from typing import Any, Protocol, TypedDict
+
+
+class Flags(Protocol):
+    """A parser, or one of its groups."""
+
+    def add_argument(self, *names: str, **settings: Any) -> argparse.Action: ...
 
 
 class RunOptions(TypedDict):
@@ -36,7 +42,7 @@ def add_target(parser: argparse.ArgumentParser, effect: str) -> None:
     parser.add_argument("--target", metavar="NAME", help=f"a runtime: {names}; {effect}")
 
 
-def add_set(parser: argparse.ArgumentParser, effect: str) -> None:
+def add_set(parser: Flags, effect: str) -> None:
     parser.add_argument(
         "--set",
         action="append",
@@ -45,7 +51,7 @@ def add_set(parser: argparse.ArgumentParser, effect: str) -> None:
     )
 
 
-def add_list(parser: argparse.ArgumentParser, flag: str, *, metavar: str, help: str) -> None:
+def add_list(parser: Flags, flag: str, *, metavar: str, help: str) -> None:
     """A repeatable flag that takes names with commas between them. It is None if not given."""
     parser.add_argument(flag, action="extend", type=_comma_list, metavar=metavar, help=help)
 
@@ -65,7 +71,12 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="for generated inputs and random ops")
     add("--provider", metavar="NAME", help="execution provider, such as CUDA (default: CPU)")
     add("--custom-ops", action="append", metavar="LIBRARY", help="custom-op library (repeatable)")
-    add("--time-limit", type=float, metavar="SECONDS", help="for one run (default: 60)")
+    add(
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="processor time for one run or load (default: 60 and 600)",
+    )
     add(
         "--memory-limit",
         metavar="SIZE",

@@ -20,7 +20,7 @@ _WORTH_NAMING = 1 << 20  # bytes of copies
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="IN", help="an .onnx or .onnxtxt file")
+    parser.add_argument("model", metavar="IN", help="a .onnx file, or ONNX text")
     options.add_dim(parser, "the plan is for the upper bound")
     options.add_set(parser, "plan with the input fixed at it")
     parser.add_argument(

@@ -54,8 +54,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="IN", help="a .onnx file, ONNX text, or a folder of models")
     add("-o", "--output", required=True, metavar="OUT", help=".onnx, .ort or folder; it may be IN")
-    options.add_list(parser, "--passes", metavar="A,B", help="run only these passes")
-    options.add_list(parser, "--skip", metavar="A,B", help="leave these passes out")
+    options.add_target(parser, "also rewrite for it, and run the result there if it is installed")
+    options.add_dim(parser, "a size fixes the dim, and a range is stored and guides verification")
+    add("--no-verify", action="store_true", help="write the result without verifying it")
+    add("-v", "--verbose", action="store_true", help="list every decision of every pass")
+
+    add = parser.add_argument_group("weights and files").add_argument
     add(
         "--weights",
         choices=("precast", "prepacked", "lazy", "keep"),
@@ -64,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "the least dirty memory at full speed; cast each at its use, for the least memory and "
         "disk; or leave them",
     )
-    add("--single-file", action="store_true", help="write no data file, although it saves memory")
+    add("--single-file", action="store_true", help="keep all weights inline, at a cost in memory")
     add("--external-data", action="store_true", help="put all large weights in a data file")
     add(
         "--data-file",
@@ -73,20 +77,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: as the input's, or OUT.data)",
     )
     add("--shard-size", metavar="SIZE", help="split it into files of at most SIZE, such as 2GB")
-    options.add_dim(parser, "a size fixes the dim, and a range is stored and guides verification")
-    options.add_set(parser, "it takes the place of the input")
+
+    specializing = parser.add_argument_group("specializing")
+    add = specializing.add_argument
+    options.add_set(specializing, "it takes the place of the input")
     add("--freeze-defaults", action="store_true", help="make overridable initializers constant")
-    options.add_list(parser, "--outputs", metavar="A,B", help="keep only these outputs")
+    options.add_list(specializing, "--outputs", metavar="A,B", help="keep only these outputs")
+    add("--strip", action="store_true", help="drop doc strings and exporter traces")
+
+    passes = parser.add_argument_group("passes")
+    add = passes.add_argument
+    options.add_list(passes, "--passes", metavar="A,B", help="run only these, in this order")
+    options.add_list(passes, "--skip", metavar="A,B", help="leave these out, such as merge-weights")
     add(
         "--fold-floats",
         action="store_true",
         help="also fold Exp and the like, as ONNX Runtime does",
     )
     add("--max-growth", metavar="SIZE", help="the most that folding may add (default: 64KiB)")
-    add("--strip", action="store_true", help="drop doc strings and exporter traces")
-    options.add_target(parser, "also rewrite for it, and run the result there if it is installed")
-    add("--no-verify", action="store_true", help="write the result without running it")
-    add("-v", "--verbose", action="store_true", help="list every decision of every pass")
     options.add_run_options(parser)
 
 

@@ -13,7 +13,9 @@ HELP = "compare model B with the original A under ONNX Runtime"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="the original model, or a folder of them")
     parser.add_argument("b", metavar="B", help="the model or folder to check against it")
-    options.add_dim(parser, "keeps generated inputs to those sizes")
+    options.add_dim(
+        parser, "keeps generated inputs to those sizes; give the pins that B was made with"
+    )
     options.add_set(parser, "compare only at that value; B need not have the input")
     parser.add_argument("--freeze-defaults", action="store_true", help="override no initializer")
     options.add_list(parser, "--outputs", metavar="A,B", help="compare only these outputs")
@@ -21,7 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--rtol", type=float, metavar="R", help="relative tolerance (default: by dtype)"
     )
     parser.add_argument(
-        "--atol", type=float, metavar="A", help="absolute tolerance (default: by dtype)"
+        "--atol",
+        type=float,
+        metavar="A",
+        help="absolute tolerance (default: R times the median magnitude)",
     )
     parser.add_argument("--exact", action="store_true", help="accept only identical bits")
     options.add_target(parser, "also run B there, against A under ONNX Runtime")

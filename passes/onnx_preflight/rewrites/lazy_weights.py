@@ -40,7 +40,8 @@ class LazyWeightsPass(RewritePass):
     values of the flag give the weight's own shape, for NaN and empty activations too.
 
     1. For Gather, the gathered rows are cast.
-    2. For each other user the weight is cast anew, with the constant nodes in between.
+    2. For each other user the weight is cast anew, in the branch or loop body that uses it. Up to
+       16 constant nodes in between, such as a weight norm, move with it.
 
     Left alone: small vectors such as biases, weights whose users have no activation, and those
     that PrecastWeightsPass leaves.

@@ -30,6 +30,8 @@ class RepairShapesPass(RewritePass):
     3. A dynamic dim with no name gets that of the input dim that it equals.
 
     Left alone: the model's inputs, and numbers that cannot be checked, as after an unknown op.
+    Not added: a name that stands for two sizes, a name that would set off a slower fusion, and a
+    number that comes of broadcasting a dynamic dim, which tract would refuse.
 
     Args:
         expressions: Name every other dynamic dim by its expression, such as `min(T, 512)`.

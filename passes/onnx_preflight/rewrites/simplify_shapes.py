@@ -32,7 +32,8 @@ from onnx_preflight.rewrites.support import (
 class SimplifyShapesPass(RewritePass):
     """Remove repeated and needless shape arithmetic.
 
-    1. A Reshape, Expand, Cast, Pad or Slice that is proven to do nothing goes.
+    1. A Reshape, Expand, Cast, Pad or Slice that is proven to do nothing goes, as does the Equal
+       and Where around an Expand where it is decided.
     2. Small integer tensors with the same proven contents are computed once. A dim of an input
        is read from that input, and any other from the first tensor that was asked for it.
     3. A computed Reshape or Expand target becomes a constant where one is exact at every size.

@@ -1,7 +1,13 @@
 """A model of ONNX Runtime on an x86-64 CPU with default options, from load to the first result.
 
-The graph is rewritten as its optimizer would, ordered and given buffers as its planner would,
-and then played against models of its arena and of the C allocator.
+1. Weights are mapped or copied as their layout demands. Casts of weights are folded, and MatMul,
+   Conv and recurrent weights are prepacked.
+2. The graph is changed as the optimizer would: constants folded, quantized ops (QDQ) fused,
+   convolutions put in blocked layout, and fp16 ops widened. Other fusions are left out.
+3. Nodes run in the runtime's depth-first order, with its rules for reusing a buffer and for
+   working in place, and with the kernels' scratch memory.
+4. The allocations are played against models of its arena and of glibc's allocator, which decide
+   how many pages are resident.
 """
 
 from onnx_preflight.memory.ort.kernels import unmodelled_ops

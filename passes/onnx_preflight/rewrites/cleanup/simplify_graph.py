@@ -27,11 +27,12 @@ class SimplifyGraphPass(RewritePass):
 
     1. An Identity, or a Dropout that is not training, goes.
     2. A chain of Transposes, of reshaping ops or of Concats becomes one node or none, and so does
-       a Cast to a wider type and back.
+       a Cast to a wider type and back. A Concat loses its empty operands.
     3. Of two equal nodes on the same operands, the second goes.
 
     Left alone: random ops, quantizers and what they match, custom ops, float16 math, the nodes
-    that delay lazy weights, and those by which ONNX Runtime recognizes a transformer.
+    that delay lazy weights, and those by which ONNX Runtime recognizes a transformer. Concats of
+    data are not joined past seven operands, which WebGPU cannot bind.
     """
 
     name = "simplify-graph"

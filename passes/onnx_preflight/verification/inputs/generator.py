@@ -1,4 +1,17 @@
-"""Make valid values for a model's inputs, at given sizes."""
+"""Make valid values for a model's inputs, at given sizes.
+
+An input's `Role` decides what it gets, over the runs:
+
+- An index (Gather, Scatter, OneHot): rows across the table, the first, the last and negative ones.
+- A mask: full rows, rows padded on the right and on the left, and causal ones.
+- A length, which is compared with a range or has one integer for each row of another input: full,
+  nearly full and short ones.
+- A flag, or a scalar that is compared with a constant: each side, and their combinations.
+- A few floats, a divisor or a scale: positive values near 1.
+- Other data: ordinary, large, faint and negative values, silence, and NaN if a node tests for it.
+- A sequence, an optional, or no stated rank: several lengths; present and absent; ranks 0 to 4.
+- An input with a default: that in most runs, and other values in some.
+"""
 
 from __future__ import annotations
 

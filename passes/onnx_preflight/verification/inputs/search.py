@@ -1,4 +1,15 @@
-"""Choose the inputs to run: the essential ones, those aimed at the difference, and then others."""
+"""Choose the inputs to run: the essential ones, those aimed at the difference, and then others.
+
+1. Always: small, distinct sizes; then a decoder's single step at a long cache and its prefill, or
+   else sizes of 1.
+2. A long input, sizes of 0 and 1, other branches, and different sizes for untied axes that share a
+   name. With a proof this is the last stage, and has `PROVEN_BUDGET`.
+3. Both sides of the bounds, divisors, type limits, rounding ties and branch conditions in the
+   difference, and sizes at which the two models' shapes part.
+4. Every kind of value, growing sizes, and the bounds that both models have.
+
+Without a proof each stage has `BUDGET`. The ends of the user's ranges run last, outside any budget.
+"""
 
 from __future__ import annotations
 
