@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+import onnx_preflight as pf
+from onnx_preflight.cli import main
 from support import ROOT, command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -70,3 +72,25 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def undocumented(words):
+    text = "".join(page.read_text() for page in PAGES)
+    return [word for word in words if not re.search(rf"(?<![\w-]){word}(?![\w-])", text)]
+
+
+@pytest.mark.parametrize("name", ["rewrite", "verify", "check", "plan"])
+def test_every_flag_is_documented(name, capsys):
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    # Of `-o OUT, --output OUT`, the first spelling is enough.
+    flags = re.findall(r"^  (--?[a-z][\w-]*)", capsys.readouterr().out, re.MULTILINE)
+    assert undocumented(flags) == ["-h"]
+
+
+def test_every_public_name_and_json_field_is_documented(checkout):
+    model = "models/sentinel_overflow.onnxtxt"
+    rewritten = pf.rewrite(model, "out.onnx")
+    reports = [rewritten, rewritten.verification, pf.check(model), pf.plan(model, dims={"T": 9})]
+    fields = [field for report in reports for field in report.to_json()]
+    assert undocumented(pf.__all__) == [] and undocumented(f"`{field}`" for field in fields) == []
