@@ -138,3 +138,41 @@ def test_quantize_dynamic_takes_weights_that_two_nodes_use(tmp_path, op, form):
         quantize_dynamic(path, tmp_path / "int8.onnx")
         errors.append(np.abs(run(tmp_path / "int8.onnx", feed)[0] - run(original, feed)[0]).max())
     assert errors[1] <= errors[0] + 0.03, errors
+
+
+# Ways in which the weights of two LSTMs become one initializer. `{0}` is `w`, and then `r`.
+BECOME_SHARED = {
+    "folded": ("float", "{0}1 = Neg({0})  {0}2 = Identity({0}1)"),
+    "folded twice": ("float", "{0}1 = Neg({0})  {0}2 = Neg({0}_again)"),
+    "repeated": ("float", "{0}1 = Neg({0})  {0}2 = Neg({0})"),
+    "no-op": ("float", "{0}1 = Cast<to=1>({0})  {0}2 = Cast<to=1>({0})"),
+    "undone": (
+        "float",
+        "{0}t = Transpose({0})  {0}1 = Transpose({0}t)  {0}2 = Transpose({0}t)",
+    ),
+    "precast": ("float16", "{0}1 = Cast<to=1>({0})  {0}2 = Cast<to=1>({0})"),
+}
+
+
+@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize("form", BECOME_SHARED)
+def test_quantize_dynamic_takes_lstm_weights_that_become_shared(tmp_path, form, width):
+    dtype, making = BECOME_SHARED[form]
+    rng, stored = np.random.default_rng(0), []
+    for name in "wr":
+        array = rng.uniform(-0.5, 0.5, 4 * width * width).round(2)
+        numbers = (array.astype("e").view("H") if dtype == "float16" else array).tolist()
+        tensor = f"{dtype}[1,{4 * width},{width}] %s = {{{str(numbers)[1:-1]}}}"
+        stored += [tensor % name, tensor % f"{name}_again"]
+    text = f"""g (float[5,1,{width}] x) => (float[] y) <{", ".join(stored)}>
+        {{ {making.format("w")}  {making.format("r")}  n = Abs(x)
+           a = LSTM<hidden_size={width}>(x, w1, r1)  b = LSTM<hidden_size={width}>(n, w2, r2)
+           y = Add(a, b) }}"""
+    original, result = both(tmp_path, text)
+    feed = {"x": rng.uniform(-1, 1, (5, 1, width)).astype(np.float32)}
+    for per_channel in (False, True):
+        quantize_dynamic(result, tmp_path / "int8.onnx", per_channel=per_channel)
+        np.testing.assert_allclose(
+            run(tmp_path / "int8.onnx", feed), run(original, feed), atol=0.03
+        )
+    assert not pf.pipeline()(ir.load(result)).modified

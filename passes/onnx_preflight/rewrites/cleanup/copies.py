@@ -6,8 +6,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact
 from onnx_preflight.graph import is_op
-from onnx_preflight.rewrites.cleanup.recognized import is_transposed_in_place
-from onnx_preflight.rewrites.support import PassContext, may_round
+from onnx_preflight.rewrites.support import PassContext, may_round, shields_weight
 
 
 def remove_copy(context: PassContext, node: ir.Node) -> None:
@@ -23,7 +22,7 @@ def remove_copy(context: PassContext, node: ir.Node) -> None:
         node.resize_outputs(1)
         edit.become(node, "Identity", [source])
         context.applied(node, "removed a Dropout that is not training")
-    elif len(node.outputs) != 1 or _separates_weight(source, output):
+    elif len(node.outputs) != 1 or shields_weight(node):
         return
     if not edit.must_stay(output):
         edit.bypass(node, source)
@@ -41,14 +40,6 @@ def _is_copy(context: PassContext, dropout: ir.Node) -> bool:
     training = dropout.inputs[2] if len(dropout.inputs) > 2 else None
     is_inference = training is None or context.facts[training].constant == (0,)
     return is_inference and context.edit.opset(dropout.graph) >= 7
-
-
-def _separates_weight(source: ir.Value, copy: ir.Value) -> bool:
-    """Whether the copy keeps a shared matrix from a quantizer that would transpose it."""
-    if not source.is_initializer():
-        return False
-    is_exposed = any(is_transposed_in_place(*use) for use in copy.uses())
-    return is_exposed and len(source.uses()) + len(copy.uses()) > 2
 
 
 def _can_be_output(context: PassContext, source: ir.Value, output: ir.Value) -> bool:

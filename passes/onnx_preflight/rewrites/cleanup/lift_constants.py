@@ -5,15 +5,14 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.graph import constant_tensor
-from onnx_preflight.rewrites.cleanup.recognized import is_transposed_in_place
 from onnx_preflight.rewrites.support import PassContext, RewritePass
 
 
 class LiftConstantsPass(RewritePass):
     """Turn each Constant node into an initializer of the same name. Reads no tensor.
 
-    Left alone: a graph's outputs; the Constants of functions and of models before IR 4, which
-    can hold no such initializer; a shared weight that quantizers would then transpose in place.
+    Left alone: a graph's outputs, and the Constants of functions and of models before IR 4,
+    which can hold no such initializer.
     """
 
     name = "lift-constants"
@@ -33,10 +32,6 @@ def _lift(context: PassContext, graph: ir.Graph, node: ir.Node) -> None:
         return
     (old,) = node.outputs
     if not old.name or old.is_graph_output() or old.name in graph.initializers:
-        return
-    uses = old.uses()
-    if len(uses) > 1 and any(is_transposed_in_place(*use) for use in uses):
-        context.left(node, "as an initializer, a quantizer would transpose it for all its users")
         return
     context.applied(node, "stored as an initializer")
     context.edit.lift(node, tensor)

@@ -8,8 +8,14 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, stored_tensor
-from onnx_preflight.rewrites.cleanup.recognized import is_changed_in_place, is_fused_embedding
-from onnx_preflight.rewrites.support import MAX_COMPARED_BYTES, PassContext, RewritePass, copy_notes
+from onnx_preflight.rewrites.cleanup.recognized import is_fused_embedding
+from onnx_preflight.rewrites.support import (
+    MAX_COMPARED_BYTES,
+    PassContext,
+    RewritePass,
+    copy_notes,
+    is_changed_in_place,
+)
 from onnx_preflight.storage import equal_tensors, is_transpose_of
 from onnx_preflight.units import show_bytes
 

@@ -11,23 +11,6 @@ from onnx_preflight.graph import is_op, producer_of
 _POSITION_OPS = ("Cast", "Expand", "Reshape", "Slice", "Unsqueeze")
 
 
-def is_changed_in_place(user: ir.Node, index: int) -> bool:
-    """Whether a quantizer takes this operand for the node's own, and would spoil it for others.
-
-    It transposes some weights, and scales a bias for the first node alone.
-    """
-    is_bias = index == 2 and is_op(user, "Conv", "ConvTranspose", "Gemm")
-    return is_bias or is_transposed_in_place(user, index)
-
-
-def is_transposed_in_place(user: ir.Node, index: int) -> bool:
-    """Whether this operand is a weight of an LSTM, or that of a Gemm with `transB`."""
-    if index == 1 and is_op(user, "Gemm"):
-        transposes = user.attributes.get("transB")
-        return transposes is not None and transposes.value != 0
-    return index in (1, 2) and is_op(user, "LSTM")
-
-
 def is_fused_embedding(lookup: ir.Node) -> bool:
     """Whether a Gather's rows are added to those of a position table, as in BERT and GPT-2."""
     for add in lookup.outputs[0].consumers():

@@ -33,6 +33,7 @@ from onnx_preflight.rewrites.support import (
     mend_oversized_constants,
     oversized_constants,
     repeat_until_stable,
+    shields_weight,
 )
 from onnx_preflight.units import parse_bytes, show_bytes
 
@@ -107,7 +108,7 @@ class _Folder:
             self._fold_proven(value)
 
     def _visit(self, node: ir.Node) -> None:
-        if is_op(node, "Constant"):
+        if is_op(node, "Constant") or shields_weight(node):
             return
         if is_op(node, "If") and self._fold_if(node):  # case 1
             return

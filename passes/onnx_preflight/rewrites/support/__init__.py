@@ -22,9 +22,11 @@ from onnx_preflight.rewrites.support.node_keys import (
 )
 from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.ort_quirks import (
+    is_changed_in_place,
     may_round,
     misinfers_slices,
     scan_outputs,
+    shields_weight,
     slice_annotations,
     unannotated_values,
     unfused_residuals,
@@ -52,6 +54,7 @@ __all__ = [
     "does_nothing",
     "find_weight_casts",
     "inline_branch",
+    "is_changed_in_place",
     "is_size",
     "looks_up_rows",
     "may_round",
@@ -65,6 +68,7 @@ __all__ = [
     "reshape_target",
     "run_together",
     "scan_outputs",
+    "shields_weight",
     "slice_annotations",
     "unannotated_values",
     "unfused_residuals",

@@ -29,7 +29,7 @@ from onnx_preflight.rewrites.support.notes import (
     quantization_parameters,
     replace_input,
 )
-from onnx_preflight.rewrites.support.ort_quirks import may_round
+from onnx_preflight.rewrites.support.ort_quirks import is_transposed_in_place, may_round
 
 AttributeValue = int | float | str | Sequence[int] | ir.TensorProtocol
 
@@ -55,6 +55,7 @@ class Editor:
         self._reusable: dict[Hashable, ir.Value] = {}
         self._measured: dict[Hashable, tuple[ir.Value, int]] = {}
         self._released: dict[ir.Value, None] = {}
+        self._exposed: dict[tuple[ir.Node, int], None] = {}  # weights that may now be shared
 
     @property
     def facts(self) -> Overlay:
@@ -330,6 +331,8 @@ class Editor:
         self.names.reveal(new)
         for user, index in old.uses():
             replace_input(user, index, new)
+            if is_transposed_in_place(user, index):
+                self._exposed[user, index] = None
 
     def replace_output(self, old: ir.Value, new: ir.Value) -> None:
         """Make `new` the graph output that `old` is, with its name, annotation and notes."""
@@ -365,10 +368,19 @@ class Editor:
             batch, self._released = self._released, {}
             for value in batch:
                 self._delete_if_unused(value)
+        self._shield_shared_weights()
         self._constants.clear()
         self._reusable.clear()
         self._measured.clear()
         self.names.hand_over()
+
+    def _shield_shared_weights(self) -> None:
+        """An Identity, which runtimes drop, keeps a quantizer from transposing it for all users."""
+        for user, index in self._exposed:
+            weight = user.inputs[index] if is_transposed_in_place(user, index) else None
+            if weight is not None and weight.is_initializer() and len(weight.uses()) > 1:
+                replace_input(user, index, self.insert(user, "Identity", [weight]))
+        self._exposed.clear()
 
     def _delete_if_unused(self, value: ir.Value) -> None:
         producer, graph = value.producer(), value.graph

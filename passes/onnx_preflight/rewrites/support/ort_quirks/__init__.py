@@ -13,13 +13,21 @@ from onnx_preflight.rewrites.support.ort_quirks.empty_loops import scan_outputs,
 from onnx_preflight.rewrites.support.ort_quirks.float16 import may_round
 from onnx_preflight.rewrites.support.ort_quirks.fragile import fragile_nodes, why_fragile
 from onnx_preflight.rewrites.support.ort_quirks.fusion import unfused_residuals
+from onnx_preflight.rewrites.support.ort_quirks.quantizers import (
+    is_changed_in_place,
+    is_transposed_in_place,
+    shields_weight,
+)
 
 __all__ = [
     "disputes",
     "fragile_nodes",
+    "is_changed_in_place",
+    "is_transposed_in_place",
     "may_round",
     "misinfers_slices",
     "scan_outputs",
+    "shields_weight",
     "slice_annotations",
     "unannotated_values",
     "unfused_residuals",

@@ -1,0 +1,33 @@
+"""ONNX Runtime's quantizers change some initializers in place, whoever else reads them."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_preflight.graph import is_op
+
+
+def is_changed_in_place(user: ir.Node, index: int) -> bool:
+    """Whether a quantizer takes this operand for the node's own, and would spoil it for others.
+
+    It transposes some weights, and scales a bias for the first node alone.
+    """
+    is_bias = index == 2 and is_op(user, "Conv", "ConvTranspose", "Gemm")
+    return is_bias or is_transposed_in_place(user, index)
+
+
+def is_transposed_in_place(user: ir.Node, index: int) -> bool:
+    """Whether this operand is a weight of an LSTM, or that of a Gemm with `transB`."""
+    if index == 1 and is_op(user, "Gemm"):
+        transposes = user.attributes.get("transB")
+        return transposes is not None and transposes.value != 0
+    return index in (1, 2) and is_op(user, "LSTM")
+
+
+def shields_weight(node: ir.Node) -> bool:
+    """Whether a node is an Identity that keeps a shared weight from being transposed in place."""
+    source = node.inputs[0] if is_op(node, "Identity") and node.inputs else None
+    if source is None or not source.is_initializer():
+        return False
+    uses = node.outputs[0].uses()
+    return any(is_transposed_in_place(*use) for use in uses) and len(source.uses()) + len(uses) > 2
