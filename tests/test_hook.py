@@ -92,7 +92,7 @@ def agrees(optimizer, proto, feeds):
 
 RESHAPE = "s = Shape(x) n = Slice(s, zero, one) t = Concat<axis=0>(n, {}) y = Reshape({}, t)"
 HALVES = "a = Slice(x, zero, two, one) b = Slice(x, two, end, one) y = Concat<axis=1>(b, a)"
-# Rules that match only once our passes have found a shape or a constant.
+# Wrong rules, which a shape or a constant that our passes find can set off.
 EXPOSED = {
     "reshape": (13, 4, RESHAPE.format("two, two", "x")),
     "empty reshape": (13, 4, "e = Slice(x, one, one, one) " + RESHAPE.format("zero", "e")),
@@ -100,6 +100,14 @@ EXPOSED = {
     "odd halves": (18, 5, HALVES),
     "empty misfit": (18, 0, "e = Slice(x, one, end) y = Concat<axis=1>(e, x)"),
 }
+# `n` is [4], but only to our folding. `a` is `x`, but only once its sentinel is gone.
+FOUR, WHOLE = "s = Shape(x) n = Slice(s, one, end)", "a = Slice(x, zero, end, one)"
+EXPOSED |= {
+    "clip": (18, 4, FOUR + " k = Div(n, n) t = Concat<axis=0>(k, k, k) c = ConstantOfShape(t) m = Min(x, c) y = Max(m, c)"),
+    "old softmax": (12, 4, "t = Concat<axis=0>(one, two, two) c = Expand(two, t) f = Cast<to=1>(c) y = Softmax(f)"),
+    "adding scatter": (18, 4, 'u = ReduceSum(x) i = Unsqueeze(zero, one) y = ScatterND<reduction="add">(u, i, u)'),
+    "old split": (17, 4, WHOLE + " k = Squeeze(two) i = Squeeze(one) q = SplitToSequence<axis=1>(a, k) y = SequenceAt(q, i)"),
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("name", EXPOSED)

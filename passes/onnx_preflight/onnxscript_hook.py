@@ -24,6 +24,7 @@ from onnx_preflight.analysis import (
 from onnx_preflight.graph import all_nodes, is_op, nested_graphs, opset_version, producer_of
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.presets import pipeline
+from onnx_preflight.rewrites import RepairShapesPass, ReplaceSliceSentinelsPass
 
 __all__ = ["optimize"]
 
@@ -77,13 +78,15 @@ class _GuardedOptimizer(ir.passes.InPlacePass):
         inspect.signature(optimize_ir).bind(model, **self._options)  # fail before any change
         if self._options.get("inline", True) and model.functions:
             InlinePass()(model)
-        # Repair first: onnxscript never asks before it folds a poisoned annotation.
-        pipeline(passes=["fold-constants", "slice-sentinels", "repair-shapes"])(model)
+        # Repair first: onnxscript never asks before it folds a poisoned annotation. But tell it
+        # nothing new, since each constant or shape of ours lets more of its wrong rules match.
+        ReplaceSliceSentinelsPass()(model)
+        RepairShapesPass(complete=False)(model)
         facts = analyze(model)
         with _hiding_hazards(model, facts), _proven_dim_names(model, facts):
             optimize_ir(model, **self._options)
         _drop_early_allowzero(model)
-        pipeline(passes=["slice-sentinels", "repair-shapes"])(model)
+        pipeline(passes=["fold-constants", "slice-sentinels", "repair-shapes"])(model)
         return ir.passes.PassResult(model, True)
 
 
@@ -164,8 +167,8 @@ def _hiding_hazards(model: ir.Model, facts: Analysis) -> Iterator[None]:
 def _is_hazard(node: ir.Node, facts: Analysis, opset: int) -> bool:
     """Whether onnxscript would get this node wrong.
 
-    Its rules ask neither for the model's opset nor whether a tensor is empty, and our constants and
-    annotations let them match where they would not in the original.
+    Its rules ask neither for the model's opset nor whether a tensor is empty, and a real dim in
+    place of a sentinel lets them match where they would not in the original.
     """
     if is_op(node, "Slice"):
         return _is_misread_slice(node, facts) or _becomes_a_bad_split(node, facts, opset)
@@ -175,6 +178,12 @@ def _is_hazard(node: ir.Node, facts: Analysis, opset: int) -> bool:
         return _joins_an_empty_misfit(node, facts)
     if is_op(node, "Min", "Max"):  # two become a Clip in the form of opset 12
         return opset < 12 and any(is_op(producer_of(v), "Min", "Max") for v in node.inputs)
+    if is_op(node, "Softmax", "LogSoftmax", "Hardmax"):  # folded as in opset 13
+        return opset < 13
+    if is_op(node, "ScatterND"):  # taken for a copy of the updates
+        return node.attributes.get_string("reduction", "none") != "none"
+    if is_op(node, "SplitToSequence") and len(node.inputs) > 1:  # becomes a Split of opset 18
+        return opset < 13 or (opset < 18 and not facts[node.inputs[1]].dims)
     if is_op(node, "Abs"):  # it takes any sum of dims and numbers for positive
         return any(lower(element) < 0 for element in facts[node.inputs[0]].elements or ())
     if not is_op(node, *_INEXACT) or facts[node.outputs[0]].dtype not in INTEGER_RANGES:
