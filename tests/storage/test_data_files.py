@@ -142,6 +142,14 @@ def test_a_model_in_the_folder_above_keeps_its_data(tmp_path):
     assert result(above) == result(path) == OLD
 
 
+def test_a_model_in_the_folder_above_keeps_data_that_is_named_after_the_output(tmp_path):
+    source = write(linear(seed=2), tmp_path / "in.onnx", "in.onnx.data")
+    (tmp_path / "sub").mkdir()
+    above = write(linear(seed=1), tmp_path / "m.onnx", "sub/m.onnx.data")
+    pf.save(pf.load(source), tmp_path / "sub" / "m.onnx")
+    assert result(above) == OLD != result(tmp_path / "sub" / "m.onnx")
+
+
 def test_links_into_a_cache_are_replaced_and_the_cache_stays(tmp_path):
     write(linear(seed=1), tmp_path / "blobs" / "m.onnx", "m.onnx_data")
     before = files(tmp_path / "blobs")

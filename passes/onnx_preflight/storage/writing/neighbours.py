@@ -34,17 +34,13 @@ def data_files_of(path: Path) -> set[str]:
     return locations
 
 
-def used_by_others(names: set[str], output: Path, *, look_above: bool = False) -> set[str]:
-    """Those of the files beside `output` that a model other than `output` needs.
-
-    Args:
-        look_above: Also ask the models in the folder above, which can reach into this one.
-    """
+def used_by_others(names: set[str], output: Path) -> set[str]:
+    """Those of the files beside `output` that another model there, or one folder up, needs."""
     if not names:
         return set()
     neighbours = [path for path in output.parent.iterdir() if path.name != output.name]
     above = output.parent.resolve().parent
-    if look_above and os.access(above, os.R_OK) and not above.samefile(output.parent):
+    if os.access(above, os.R_OK) and not above.samefile(output.parent):
         neighbours += above.iterdir()
     candidates = {_entry(output.with_name(name)) for name in names}
     needed: list[Path] = []

@@ -175,8 +175,7 @@ class Stage:
     def _still_needed(self, names: set[str]) -> set[str]:
         """Those of the files beside the output that the input or another model uses."""
         kept = on_the_way_to(self._keep, names, self.output.parent)
-        look_above = not all(data_names.is_named_after(name, self.output.name) for name in names)
-        return kept | used_by_others(names - kept, self.output, look_above=look_above)
+        return kept | used_by_others(names - kept, self.output)
 
     def _make_ready(self, file: Path) -> None:
         """Sync a new file, and give it the old model's mode, so that a private one stays so."""
