@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -75,7 +76,10 @@ class WorkerProcess:
 
         The limit is on the worker's processor time, which a busy or suspended machine does not use.
         """
-        started = None  # read at the first poll, which most replies do not wait for
+        # By process, from the poll that first sees it: one that a poll misses must not bring
+        # all its earlier time along at the next.
+        first: dict[int, float] = {}
+        used: dict[int, float] = {}
         waited = 0.0  # in polls, so that a pause of our own does not count either
         while waited < _STALL_FACTOR * time_limit + _STALL_GRACE:
             waited += self._poll_seconds
@@ -84,9 +88,9 @@ class WorkerProcess:
                 if reply is None:
                     raise RunError(self._crash_message(), FailureKind.CRASH)
                 return reply
-            now = self._processor_seconds()
-            started = now if started is None else started
-            if now - started > time_limit:
+            for pid, seconds in self._processor_seconds():
+                used[pid] = seconds - first.setdefault(pid, seconds)
+            if sum(used.values()) > time_limit:
                 message = f"it did not finish within the time limit of {time_limit:.3g} s"
                 raise RunError(message, FailureKind.TIME)
             self._check_memory(memory_limit)
@@ -117,12 +121,11 @@ class WorkerProcess:
                 self._replies.put(Reply(*pickle.load(stream)))
         self._replies.put(None)
 
-    def _processor_seconds(self) -> float:
-        times = []
+    def _processor_seconds(self) -> Iterator[tuple[int, float]]:
         for member in self._family():
             with contextlib.suppress(psutil.Error):
-                times.append(member.cpu_times())
-        return float(sum(each.user + each.system for each in times))
+                times = member.cpu_times()
+                yield member.pid, times.user + times.system
 
     def _check_memory(self, limit: int) -> None:
         try:
