@@ -18,6 +18,11 @@ def seen(report, name):
 
 # The model, and one edit that breaks it.
 BUGS = {
+    "a 0 in a target copies another dim": (
+        """g (float[2,6] x, int64[2] s) => (float[?,?] y) <int64[2] a = {3, 4}>
+        { t = Reshape(x, a) y = Reshape(t, s) }""",
+        ("Reshape(t, s)", "Reshape(x, s)"),
+    ),
     "padding mask dropped": (
         """g (float[B,T] x, int64[B,T] m) => (float[B,T] y) <float one = {1}, float big = {-10000}>
         { f = Cast<to=1>(m) i = Sub(one, f) p = Mul(i, big) s = Add(x, p) y = Softmax(s) }""",

@@ -213,7 +213,8 @@ class InputGenerator:
         if role.tables:
             return _indices(shape, role, recipe, rng)
         if math.prod(shape) > 1 and role.kinds == {"target"}:
-            target = rng.choice([1] if recipe.draw == 0 else [0, 1, 2, 3], shape)
+            entries = [1] if recipe.draw == 0 else [0, 1, 2, 3]
+            target = rng.choice([0] if style is Style.SILENT else entries, shape)  # 0 copies a dim
             target.flat[rng.integers(target.size)] = -1
             return target
         if len(role.constants) > _FEW:  # a one-hot encoding or a vocabulary
