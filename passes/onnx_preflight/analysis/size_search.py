@@ -22,6 +22,7 @@ from onnx_preflight.analysis.symbolic import Atom, Expr, Int, Symbol, evaluate, 
 
 _MOST_REPAIRS = 128  # broken requirements that one search works on
 _LONGEST_PERIOD = 1024  # sizes tried one by one, for a requirement such as `N == N // 32 * 32`
+_MOST_TRIED = 32 * _LONGEST_PERIOD  # in that way, in one search
 _NEVER_ROUND = ("min", "max", "broadcast", "if", "product")
 _AGAINST_PREFERENCE = 16  # how many times further a move counts in the other direction
 
@@ -54,7 +55,7 @@ def find_sizes(
     ]
     queue = [_Candidate(0.0, start, ranges)]
     seen = {tuple(start.values())}
-    repairs = 0
+    repairs, tries = 0, iter(range(_MOST_TRIED))
     while queue:
         nearest = heapq.heappop(queue)
         broken = [r for r in decidable if not _is_met(r, nearest.sizes)]
@@ -65,7 +66,7 @@ def find_sizes(
             continue  # what is in the queue may still work as it is
         # Fewest choices first: `past + new <= 448` is settled before `mask = past + new`.
         tightest = min(broken, key=lambda r: len(_free_dims(r, ranges)))
-        for sizes, narrowed in _repairs(tightest, nearest):
+        for sizes, narrowed in _repairs(tightest, nearest, tries):
             if tuple(sizes.values()) not in seen:
                 seen.add(tuple(sizes.values()))
                 heapq.heappush(queue, _Candidate(_distance(start, sizes, prefer), sizes, narrowed))
@@ -126,29 +127,29 @@ class _Path:
 
 
 def _repairs(
-    broken: Requirement, start: _Candidate
+    broken: Requirement, start: _Candidate, tries: Iterator[int]
 ) -> Iterator[tuple[dict[str, int], dict[str, range]]]:
     """The nearest sizes on each path that meet one requirement, with the ranges that are left."""
     names = _free_dims(broken, start.ranges)
     for direction in Direction:
         paths = [_Path(start, (name,), direction) for name in names]
-        stops = [(path, _steps_to_meet(broken, path)) for path in paths]
+        stops = [(path, _steps_to_meet(broken, path, tries)) for path in paths]
         # `past + new <= 448` needs both to move, if each is above that alone.
         if len(names) > 1 and all(steps is None for _, steps in stops):
             together = _Path(start, names, direction)
-            stops.append((together, _steps_to_meet(broken, together)))
+            stops.append((together, _steps_to_meet(broken, together, tries)))
         for path, steps in stops:
             if steps is not None:
                 sizes = path.sizes_after(steps)
                 yield sizes, path.ranges_ahead(sizes)
 
 
-def _steps_to_meet(broken: Requirement, path: _Path) -> int | None:
+def _steps_to_meet(broken: Requirement, path: _Path, tries: Iterator[int]) -> int | None:
     def is_met(steps: int) -> bool:
         return _is_met(broken, path.sizes_after(steps))
 
     if broken.need is Need.MULTIPLE or _may_oscillate(broken.left - broken.right, path.names):
-        for steps in range(1, min(path.length, _LONGEST_PERIOD) + 1):
+        for steps, _ in zip(range(1, min(path.length, _LONGEST_PERIOD) + 1), tries):
             if is_met(steps):
                 return steps
     crossing = _steps_to_cross(broken, path)
