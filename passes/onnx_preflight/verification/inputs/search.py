@@ -84,7 +84,11 @@ class InputSearch:
         for _ in vary.essentials(base, proven=proven):
             pass
         if proven:
-            plans = [self._other_paths(paths, bases), vary.basics(base), vary.overrides(base)]
+            # A model that has spent the budget on the essential runs gets one of the basic ones.
+            basics = itertools.takewhile(
+                lambda _: self._attempts.spent < PROVEN_BUDGET, vary.basics(base)
+            )
+            plans = [self._other_paths(paths, bases), basics, vary.overrides(base)]
             runs = _PROVEN_RUNS - self._attempts.accepted
             self._attempts.spend(PROVEN_BUDGET, _in_turns(plans), runs)
         else:

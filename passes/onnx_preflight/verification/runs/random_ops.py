@@ -11,7 +11,14 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight import storage
-from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_op, stored_tensor, subgraphs
+from onnx_preflight.graph import (
+    RANDOM_OPS,
+    all_nodes,
+    is_op,
+    nested_graphs,
+    stored_tensor,
+    subgraphs,
+)
 
 _SEEDED_OPS = frozenset({*RANDOM_OPS, "Dropout"})
 
@@ -81,14 +88,19 @@ def draws(node: ir.Node, model: ir.Model) -> bool:
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:
     """Random ops as a walk back from the outputs meets them, which node order does not change."""
-    seen: dict[ir.Node, None] = {}
+    drawing = [node for graph in nested_graphs(model.graph) for node in graph if draws(node, model)]
+    unmet = set(drawing)
+    met: list[ir.Node] = []
+    seen: set[ir.Node] = set()
     pending: list[ir.Value | None] = list(reversed(model.graph.outputs))
-    while pending:
+    while pending and len(unmet) > 1:  # the last one's place is settled
         value = pending.pop()
         node = value.producer() if value else None
         if node is not None and node not in seen:
-            seen[node] = None
+            seen.add(node)
+            if node in unmet:
+                unmet.remove(node)
+                met.append(node)
             inner = [v for g in sorted(subgraphs(node), key=len) for v in g.outputs]
             pending.extend(reversed([*node.inputs, *inner]))
-    seen.update(dict.fromkeys(model.graph.all_nodes()))
-    return [node for node in seen if draws(node, model)]
+    return met + [node for node in drawing if node in unmet]
