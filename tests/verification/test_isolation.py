@@ -94,3 +94,13 @@ def test_an_interrupt_leaves_no_process_and_no_file(tmp_path, name):
 
     wait_for(gone)
     assert not list(scratch.iterdir())
+
+
+def test_values_that_stall_the_model_are_tried_once():
+    text = """g (float[N] x) => (float[?] y) <float power = {16}>
+    { q = Neg(x)  m = ReduceMax<keepdims=0>(x)  p = Pow(m, power)  n = Cast<to=7>(p)  a = %s
+      y = Loop(n, "", a) <body = b (int64 i, bool c, float[?] s) => (bool d, float[?] t)
+          { d = Identity(c)  t = Sin(s) }> }"""
+    report = verify(parse(text % "Sub(x, q)"), parse(text % "Add(x, x)"))
+    assert report.verdict == "identical" and not report.proven and report.rejected == 1
+    assert max(sizes["N"] for sizes in report.sizes) > 2000

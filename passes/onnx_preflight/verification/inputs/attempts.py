@@ -12,7 +12,7 @@ from functools import partial
 from onnx_preflight.runtime import FailureKind, RunError, Runtime
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
 from onnx_preflight.verification.inputs.cost import CostModel
-from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe
+from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
 from onnx_preflight.verification.inputs.samples import Sample
 from onnx_preflight.verification.inputs.sizes import SizeSpace
 
@@ -23,7 +23,7 @@ Plan = Iterator[object]  # yields after every step, so that it can be stopped or
 BUDGET = 3.0  # for each stage of a search without a proof
 PROVEN_BUDGET = 0.5  # for all that follows the essential runs
 MOST_RUNS = 100  # in each stage
-_OPTIONAL_TIME_LIMIT = 15
+_OPTIONAL_SECONDS = 3  # for a run that may be left out, plus ten times what it should take
 _LIVE_BYTES = 2**28  # unless the user asks for more
 _MODEST_BYTES = 2**24  # for sizes that nothing in the difference asks for
 _COPIES = 4  # of the live bytes: as drawn, as fed, in the worker, and its allocator's slack
@@ -36,7 +36,7 @@ class Attempts:
         error: The most telling reason for which the original rejected an input.
         recipes: What each sample was made from.
         spent: The estimated seconds of all attempts.
-        stalls: How many attempts hit a limit.
+        stalls: How many attempts hit a limit, other than for their kind of values.
         trusts_analysis: Whether to leave out the sizes at which the analysis expects a failure.
     """
 
@@ -60,6 +60,9 @@ class Attempts:
         self._errors: dict[str, str] = {}
         self._deadline = math.inf
         self._crashes = 0
+        self._slowest = 0.0  # of the runs so far
+        self._ran_at: list[Sizes] = []
+        self._stalling_styles: set[Style] = set()
         self._most_bytes: float = _LIVE_BYTES
 
     @property
@@ -114,24 +117,37 @@ class Attempts:
             return key in self._scores
         if self.stalls >= 2 or self._crashes >= 6 or self.spent + cost.seconds > self._deadline:
             return False
+        if recipe.style in self._stalling_styles:
+            return False
         try:
             if cost.input_bytes * _COPIES > self._runtime.memory_limit:
                 raise RunError("the inputs alone would pass the memory limit", FailureKind.MEMORY)
             if reason := self._constraints.stray_memory(recipe.sizes):
                 raise RunError(reason)
-            time_limit = None if self._deadline == math.inf else _OPTIONAL_TIME_LIMIT + cost.seconds
+            optional_limit = _OPTIONAL_SECONDS + 10 * max(cost.seconds, self._slowest)
+            time_limit = None if self._deadline == math.inf else optional_limit
             self._scores[key] = self._attempt(self._sample(recipe), time_limit)
         except RunError as error:
             self._errors[key] = str(error)
             self.spent += cost.seconds / 8  # most inputs are rejected early
-            self.stalls += error.kind.is_limit
+            if error.kind.is_limit:
+                self._note_stall(recipe)
             self._crashes += error.kind is FailureKind.CRASH
             is_graver = error.kind is not FailureKind.REJECTED
             if self.error is None or (is_graver and self.error.kind is FailureKind.REJECTED):
                 self.error = error
             return False
         self.spent += cost.seconds
+        self._slowest = max(self._slowest, self._runtime.seconds)
+        self._ran_at.append(recipe.sizes)
         return True
+
+    def _note_stall(self, recipe: Recipe) -> None:
+        """At sizes that ran, the values are the cause, as a large rate is in a speech model."""
+        if recipe.style is not Style.PLAIN and recipe.sizes in self._ran_at:
+            self._stalling_styles.add(recipe.style)
+        else:
+            self.stalls += 1
 
     def move(self, base: Recipe, change: Sizes, *, or_above: bool = False) -> Recipe | None:
         """The first input that runs with these sizes, and other dims following as they must."""
