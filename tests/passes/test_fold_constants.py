@@ -1,5 +1,6 @@
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
 import onnx_preflight as pf
@@ -218,3 +219,15 @@ def test_an_operand_that_a_later_node_shows_to_be_constant():
     text = """g (float[N] x, float[2,3] w) => (int32[1] n, float[3] y) <int64[1] base = {-1}> {
         s = Shape(x)  p = Pow(base, s)  n = Cast<to=6>(p)  y = MatMul(x, w) }"""
     rewritten(pf.pipeline(), text)
+
+
+def test_a_target_is_not_left_half_folded_for_the_optimizer():
+    model = parse(
+        """g (float[B,4,T] x) => (float[?,?,?] y)
+        <int64 first = {0}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}>
+        { s = Shape(x)  b = Gather(s, first)  rows = Unsqueeze(b, zero)  width = Gather(s, one)
+          length = Gather(s, two)  t = Concat<axis=0>(rows, width, length)  y = Reshape(x, t) }"""
+    )
+    GuardedFoldConstantsPass()(model)
+    optimized = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString())
+    assert optimized.run(None, {"x": np.zeros((0, 4, 3), np.float32)})[0].shape == (0, 4, 3)

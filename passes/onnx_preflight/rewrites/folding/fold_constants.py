@@ -22,7 +22,7 @@ from onnx_preflight.analysis import (
     evaluate_node,
 )
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import is_op, label, stored_tensor, subgraphs
+from onnx_preflight.graph import is_op, label, producer_of, stored_tensor, subgraphs
 from onnx_preflight.rewrites.folding.growth import GrowthBudget
 from onnx_preflight.rewrites.folding.runtime_kernels import is_float_math, run_in_runtime
 from onnx_preflight.rewrites.support import (
@@ -50,8 +50,8 @@ class GuardedFoldConstantsPass(RewritePass):
     2. A value whose elements the analysis has proven becomes a constant.
     3. Data movement and integer arithmetic on larger stored tensors are computed, and so are the
        float ops that IEEE 754 rounds one way, such as Add, Div, Sqrt and Floor.
-    4. A Reshape target with a 0 in it is folded whole where that is exact. Half folded, ONNX
-       Runtime's optimizer puts a -1 beside the 0, which fails on an empty tensor.
+    4. A Reshape target is folded whole, not in part, where that is exact. In a half-folded one,
+       ONNX Runtime's optimizer puts a -1, which fails on an empty tensor.
 
     A result outside its type is folded to what the runtime wraps it to, with a warning.
 
@@ -123,12 +123,22 @@ class _Folder:
     def _fold_target(self, node: ir.Node) -> None:
         context, edit = self._context, self._context.edit
         target = constant_target(node, context.facts)
-        if target is None or 0 not in (context.facts[node.inputs[1]].elements or ()):
+        if target is None or not self._may_gain_minus_one(node.inputs[1]):
             return
         if edit.can_store(node.graph, ir.DataType.INT64):
             edit.set_input(node, 1, edit.integers(node.graph, target))
             edit.set_attribute(node, "allowzero", None)
             context.applied(node, f"folded its target to {target}")
+
+    def _may_gain_minus_one(self, target: ir.Value | None) -> bool:
+        facts, joined = self._context.facts, producer_of(target)
+        elements = facts[target].elements or ()
+        if 0 in elements:
+            return True
+        if -1 in elements or joined is None or not is_op(joined, "Concat"):
+            return False
+        computed = (v for v in joined.inputs if stored_tensor(v, self._context.model) is None)
+        return any(facts[piece].constant for piece in computed)
 
     def _fold_if(self, node: ir.Node) -> bool:
         context = self._context
