@@ -1,11 +1,12 @@
 """No pass shows ONNX Runtime's load-time inference what it would refuse or misjudge."""
 
+import numpy as np
 import onnx_ir as ir
 import onnxruntime
 import pytest
 
 import onnx_preflight as pf
-from support import make_feed, needs_new_runtime, op_types, parse, rewritten
+from support import make_feed, needs_new_runtime, op_types, parse, rewritten, run
 
 pytestmark = needs_new_runtime("infers otherwise at load")
 
@@ -114,3 +115,16 @@ def test_a_folded_target_survives_the_optimizer_on_an_empty_tensor():
     assert op_types(after) == ["Reshape"]
     optimized = onnxruntime.InferenceSession(ir.to_proto(after).SerializeToString())
     assert optimized.run(None, make_feed(after, {"x": [0, 2, 3]}))[0].shape == (0, 2, 3)
+
+
+def test_a_pin_is_hidden_from_a_slice_that_inference_misreads():
+    model = parse(
+        """g (float[N] x) => (int64[1] y)
+        <int64[1] start = {-1}, int64[1] end = {2147483647}, int64[1] axis = {0}>
+        { r = Slice(x, start, end, axis, start)  y = Shape(r) }"""
+    )
+    feed = {"x": np.zeros(3, np.float32)}
+    expected = run(model, feed)
+    pf.pipeline(dims={"N": 3})(model)
+    optimized = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString())
+    assert optimized.run(None, feed) == expected == [3]

@@ -32,7 +32,7 @@ def veil_inputs(context: PassContext, inputs: Sequence[ir.Value], facts: Analysi
         facts: What will hold once they have.
     """
     edit, graph = context.edit, context.model.graph
-    fragile = fragile_nodes(context.model, facts)
+    fragile = fragile_nodes(context.model, facts, with_slices=True)
     users = {value: [use for use in value.uses() if use.node in fragile] for value in inputs}
     exposed = [value for value in inputs if users[value]]
     if not exposed:

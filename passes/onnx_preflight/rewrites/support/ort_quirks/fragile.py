@@ -26,15 +26,22 @@ from onnx_preflight.rewrites.support.ort_quirks.inference import Shapes, inferre
 _MODEST_RANK = 32
 
 
-def fragile_nodes(model: ir.Model, facts: Analysis) -> dict[ir.Node, ir.Node]:
+def fragile_nodes(
+    model: ir.Model, facts: Analysis, *, with_slices: bool = False
+) -> dict[ir.Node, ir.Node]:
     """Each node that must stay as it is, with the node that is the reason.
 
     The facts may go beyond the model as it stands, as those under a pin do.
+
+    Args:
+        with_slices: Also list a Slice that is a reason. It may be edited, but must learn nothing.
     """
     found: dict[ir.Node, ir.Node] = {}
     feeders = functools.cache(lambda: _feeders(model))
     for visit in _reasons(model, facts):
         pending = _exposed_values(visit.node, facts)
+        if with_slices and is_op(visit.node, "Slice"):
+            pending += visit.node.outputs
         for caller in visit.callers:
             pending += caller.outputs
         while pending:
