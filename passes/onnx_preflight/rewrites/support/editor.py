@@ -311,6 +311,8 @@ class Editor:
             self.remove(node)
         elif is_op(node, "Identity", "Constant"):
             return False
+        elif self.facts[output].container is not None and self.opset(node.graph) < 16:
+            return False  # Identity does not yet take every sequence and optional
         else:
             self.become(node, "Identity", [source])
         return True
