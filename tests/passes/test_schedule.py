@@ -89,3 +89,12 @@ def test_weights_that_become_one_let_their_users_be_shared():
         {{ a = Add(x, v) b = Add(x, w) y = Mul(a, b) }}""",
     )
     assert op_types(after) == ["Add", "Mul"]
+
+
+def test_a_node_that_a_repaired_annotation_frees_goes_in_the_same_call():
+    model = parse(
+        """g (float[2] x, bool flag) => (float[2] y, float[2] z) { y, z = If(flag) <
+        then_branch = a () => (float[unk] p, float[2] q) { n = Neg(x)  q = Abs(n)  p = Identity(n) },
+        else_branch = b () => (float[2] r, float[2] s) { r = Sin(x)  s = Cos(x) }> }"""
+    )
+    assert pf.pipeline()(model).modified and not pf.pipeline()(model).modified

@@ -22,6 +22,7 @@ class PassContext:
         changes: How many rewrites the current pass has applied.
         is_inert: Whether none of them can have given any pass new work.
         once: Whether the current pass is to make one round only, since its caller repeats it.
+        awaits_annotations: Whether a pass has left a node for an annotation that may be repaired.
     """
 
     def __init__(self, model: ir.Model) -> None:
@@ -30,6 +31,7 @@ class PassContext:
         self.changes = 0
         self.is_inert = True
         self.once = False
+        self.awaits_annotations = False
         self._pass_name = ""
         self._remarks: list[Remark] = []
         self._fragile: dict[ir.Node, ir.Node] | None = None
@@ -49,9 +51,9 @@ class PassContext:
 
     @property
     def heeds_annotations(self) -> bool:
-        """Whether annotations can bear on the facts, or on which nodes are fragile."""
+        """Whether annotations can bear on the facts, or on which nodes must stay."""
         analysis = self.edit.analysis
-        return bool(analysis.maybe_empty_loops or disputes(analysis))
+        return bool(self.awaits_annotations or analysis.maybe_empty_loops or disputes(analysis))
 
     def had_op(self, op_type: str) -> bool:
         """Whether the model had such a node at first. It saves a search for what no pass adds."""
