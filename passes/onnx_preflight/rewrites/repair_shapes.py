@@ -88,7 +88,7 @@ def _repair_all(
             where = value.producer() or str(value.name)
             context.applied(where, f"{wrong}; now {value.dtype}{value.shape}")
     if misinfers_slices(model):
-        for value, dtype, shape in slice_annotations(model, context.facts):
+        for value, dtype, shape in slice_annotations(model, context.facts, context.fragile):
             context.edit.annotate(value, dtype, shape)
             completed += 1
     if completed:

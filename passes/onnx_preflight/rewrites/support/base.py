@@ -56,6 +56,7 @@ class RewritePass(ir.passes.InPlacePass):
         """
         self.remarks = context.begin_pass(self.name, once=once)
         rows = unstated_rows(context.model) if context.had_op("Loop") else {}
+        rows = {at: shape for at, shape in rows.items() if at[0] not in context.fragile}
         self.rewrite(context)
         context.edit.sweep()
         if rows and context.changes:
@@ -114,5 +115,5 @@ def repeat_until_stable(context: PassContext, one_round: Callable[[], None]) -> 
     if context.changes and misinfers_slices(context.model):
         if context.once:
             context.reanalyze()
-        for value, dtype, shape in slice_annotations(context.model, context.facts):
+        for value, dtype, shape in slice_annotations(context.model, context.facts, context.fragile):
             context.edit.annotate(value, dtype, shape)

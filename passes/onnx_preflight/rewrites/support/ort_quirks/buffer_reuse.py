@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -25,11 +25,17 @@ def misinfers_slices(model: ir.Model) -> bool:
     return opset_version(model.graph) == 10
 
 
-def slice_annotations(model: ir.Model, facts: Analysis) -> Iterator[Annotation]:
+def slice_annotations(
+    model: ir.Model, facts: Analysis, skip: Container[ir.Node]
+) -> Iterator[Annotation]:
     """Annotations for the axes that Slices change. A stated dim overrules a misinferred one."""
     for graph in nested_graphs(model.graph):
         for node in graph:
-            if is_op(node, "Slice") and (annotation := _slice_annotation(node, facts)):
+            if (
+                is_op(node, "Slice")
+                and node not in skip
+                and (annotation := _slice_annotation(node, facts))
+            ):
                 yield annotation
 
 
