@@ -44,6 +44,17 @@ def test_a_case_is_right_or_foretold(target, path, fault_in):
         assert report.findings or report.warnings, found
 
 
+@pytest.mark.parametrize("empty", ["ConstantOfShape(shape)", "Identity(nothing)"])
+def test_a_branch_that_gives_an_empty_tensor_still_runs_in_openvino(empty, fault_in):
+    model = parse(f"""g (float[N,4] x, bool c) => (float[?,4] y)
+        <int64[2] shape = {{0, 4}}, float[0,4] nothing = {{}}> {{ y = If(c) <
+        then_branch = p () => (float[0,4] u) {{ u = {empty} }},
+        else_branch = q () => (float[N,4] v) {{ v = Neg(x) }}> }}""")
+    feeds = [make_feed(model, {"x": [2, 4], "c": {"v": flag}}) for flag in (True, False)]
+    assert fault_in("openvino", model, feeds) is None
+    assert fault_in("openvino", rewritten_for(None, model), feeds) is None
+
+
 @pytest.mark.parametrize(("dim", "step"), list(itertools.product(["N", 8], [1, 2, 3, -1, -2])))
 @pytest.mark.parametrize("target", TARGETS)
 def test_open_slices(target, dim, step, fault_in):

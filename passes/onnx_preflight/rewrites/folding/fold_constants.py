@@ -56,7 +56,8 @@ class GuardedFoldConstantsPass(RewritePass):
     A result outside its type is folded to what the runtime wraps it to, with a warning.
 
     Left alone: float16 math; results that runtimes do not agree on, such as Exp or a huge Pow;
-    overridable initializers; tensors above 1 MiB; moves that would copy a shared weight.
+    overridable initializers; tensors above 1 MiB; moves that would copy a shared weight; empty
+    results that only a Constant node could hold.
 
     Args:
         max_growth: The most bytes that all folds together may add to the model, such as `2MiB`.
@@ -295,6 +296,10 @@ class _Folder:
         as_node = edit.must_stay(value)  # which must keep its name and have a producer
         if not edit.can_store(node.graph, dtype, as_node=as_node):
             self._context.left(node, f"before opset 9, a Constant node cannot be {dtype}")
+            return False
+        assert node.graph is not None
+        if array.size == 0 and (as_node or not edit.holds_initializers(node.graph)):
+            self._context.left(node, "OpenVINO would read an empty Constant node as a scalar")
             return False
         if not self._is_affordable(node, array.nbytes, freed):
             return False
