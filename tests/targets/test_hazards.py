@@ -39,6 +39,7 @@ EXAMPLES = {
     ("openvino", "computed-reversal"): example("n = Shape<start=1>(x)  e = Sub(back, n)  t = Slice(x, three, e, one, back)  y = Concat<axis=1>(t, x)"),
     ("openvino", "maybe-cropping-pad"): example("n = Shape<start=1>(x)  d = Sub(n, three)  p = Concat<axis=0>(d, d)  w = Pad(window, p)  y = Mul(x, w)", (2, 2)),
     ("openvino", "unknown-rank"): example("t = Squeeze(x)  y = Neg(t)", output="float[] y"),
+    ("openvino", "empty-constant"): example("y = Constant<value = float[0,4] {}>()"),
     ("openvino", "abs-of-dims"): example("s = Shape(x)  d = Sub(s, three)  y = Abs(d)", output="int64[2] y"),
     ("mnn", "lone-conv"): example("y = Conv<strides=[2]>(x, taps)", (1, 1, 9), inputs="float[B,1,N] x", output="float[B,1,?] y"),
     ("mnn", "boxed-number"): example("c = Conv(x, kernels)  t = Neg(c)  y = Add(boxed, t)", (2, 1, 6, 1), inputs="float[B,1,6,1] x", output="float[B,2,5,1] y"),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from onnx_preflight.analysis import Int, SliceBound, at_least
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis, Int, SliceBound, at_least
 from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
 
@@ -18,6 +20,10 @@ def _reverses_to_a_computed_end(bound: SliceBound, dim: Int) -> bool:
     return bound.backward and not isinstance(bound.end, int) and not isinstance(dim, int)
 
 
+def _is_an_empty_output(constant: ir.Node, facts: Analysis) -> bool:
+    return any(value.is_graph_output() and facts[value].count == 0 for value in constant.outputs)
+
+
 _HAZARDS = (
     common_hazards.missing_ops("OpenVINO", _MISSING_OPS),
     *common_hazards.beyond_plain_graphs("OpenVINO"),
@@ -29,6 +35,14 @@ _HAZARDS = (
         message="OpenVINO refuses a {op} whose rank is not known before the run",
         certain=False,
         fix="Give it constant axes, or pin the dims with --dim.",
+    ),
+    Hazard(
+        name="empty-constant",
+        ops=("Constant",),
+        confirm=_is_an_empty_output,
+        message="OpenVINO reads an empty Constant as a scalar, and may refuse an If that gives it",
+        certain=False,
+        fix="Export it as ConstantOfShape. For a merged decoder, ship the two unmerged ones.",
     ),
     Hazard(
         name="abs-of-dims",
