@@ -58,6 +58,8 @@ class _Simplifier:
         self._position_ids = position_id_nodes(context.model)
         self._chains = Chains(context, self._position_ids)
         self._node_by_key: ChainMap[Hashable, ir.Node] = ChainMap()
+        # Nodes that are known to feed no quantizer. Their users grow with each share.
+        self._shareable: set[ir.Node] = set()
 
     def visit_graph(self, graph: ir.Graph) -> None:
         context = self._context
@@ -95,9 +97,12 @@ class _Simplifier:
         values = (*node.inputs, *node.outputs)
         if any(context.facts[value].dtype == ir.DataType.FLOAT16 for value in values):
             context.left(node, "it repeats a node, but float16 math may round otherwise if shared")
-        elif feeds_quantizer(node) or feeds_quantizer(first):
+            return
+        if feeds_quantizer(node) or (first not in self._shareable and feeds_quantizer(first)):
             context.left(node, "it repeats a node, but runtimes match each with its quantizer")
-        elif len(node.outputs) == 1:
+            return
+        self._shareable.add(first)
+        if len(node.outputs) == 1:
             if edit.bypass(node, first.outputs[0]):
                 context.applied(node, "shared with an equal node")
         elif not any(map(edit.must_stay, node.outputs)):
