@@ -87,13 +87,15 @@ def main(names, scratch):
         commands = {
             "rewrite": ["-o", scratch / "out.onnx", "--no-verify"],
             "check": [],
+            "check --ignore load,spec": [],  # without ONNX Runtime's trial load
             "plan": [f"--dim={dim.dim_param}=1..1000" for dim in shape.dim if dim.dim_param],
         }
         found = {command: [] for command in commands}
         for nodes in (10, 4_000, 40_000):
             onnx.save(FAMILIES[name](nodes), source)
             for command, flags in commands.items():
-                runs = (measure([command, source, *flags], scratch / "log") for _ in range(3))
+                arguments = [*command.split(), source, *flags]
+                runs = (measure(arguments, scratch / "log") for _ in range(3))
                 found[command].append(min(runs))
         for command, (start, *sizes) in found.items():
             small, large = ([a - b for a, b in zip(size, start)] for size in sizes)
