@@ -154,6 +154,22 @@ def test_layer_norms_are_fused_as_before(first, fused, tmp_path):
         pf.pipeline()(model)
 
 
+def test_a_position_table_sets_off_no_layer_norm_fusion(tmp_path):
+    # The runtime sees neither B nor T in h, but the table's proven 1 alone would show it B.
+    model = parse(
+        """g (float[B,T,2] x) => (float[?,?,2] y) <float[2] w = {1,2}, int64[1] s = {0},
+        int64[1] a = {1}, float[1,3,2] table = {1,2,3,4,5,6}>
+        { n = Shape<start=1, end=2>(x)  p = Slice(table, s, n, a)  h = Add(x, p)  t = Tanh(h)
+          r = Add(t, h)  y = LayerNormalization(r, w, w) }"""
+    )
+    for _ in range(3):
+        pf.save(model, tmp_path / "model.onnx")
+        found = fused_ops(tmp_path / "model.onnx", tmp_path)
+        assert found["com.microsoft.SkipLayerNormalization"] == 0
+        pf.pipeline()(model)
+    assert annotation(model, "h") == ["B", None, 2]
+
+
 def test_no_number_is_added_for_a_broadcast_dynamic_dim():
     text = """g (float[N] x) => (float[?] y) <float[3] z = {1, 2, 3}, float[6,1] w = {1, 2, 3, 4, 5, 6}>
         { t = Add(x, z)  u = Concat<axis=0>(t, t)  v = MatMul(u, w)  y = Neg(v) }"""

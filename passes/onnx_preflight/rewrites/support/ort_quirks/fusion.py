@@ -23,6 +23,7 @@ def unfused_residuals(
     Once ONNX Runtime sees that the operands of a residual Add have one shape, it fuses the Add and
     the layer norm after it into SkipLayerNormalization, which on a CPU is slower than the two. One
     dim without a name prevents that, if the runtime cannot get the name from an earlier value.
+    Each unseen dim is listed, since a number that is added may yet show the runtime any of them.
     """
     adds = [node for node in model.graph if _is_residual(node, facts) and _lacks_name(node, facts)]
     if only_input_dims:  # since no other would get a name
@@ -46,7 +47,6 @@ def unfused_residuals(
         for axis, dim in enumerate(facts[add.inputs[0]].dims or ()):
             if isinstance(dim, Expr) and not is_seen_equal(add, axis):
                 sums.setdefault(dim, []).append(add.outputs[0])
-                break
     return {dim: set(upstream(results)) for dim, results in sums.items()}
 
 
