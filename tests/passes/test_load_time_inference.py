@@ -83,6 +83,22 @@ def test_nothing_stays_hidden_once_the_branch_is_gone():
     assert op_types(rewritten(pf.pipeline(dims={"T": 3}), text, feeds=[{"x": [3, 4]}])) == ["Neg"]
 
 
+@pytest.mark.parametrize("between", ["Identity", "Neg"])
+@pytest.mark.parametrize(
+    "op",
+    [
+        'ConvTranspose<auto_pad="SAME_UPPER", output_padding=[1], strides=[3]>(x, w)',
+        "MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)",
+    ],
+)
+def test_a_true_size_is_not_folded_beside_a_misjudged_one(op, between):
+    text = f"""g (float[1,1,3] x) => (float[?,?] y) <float[1,1,3] w = {{1,2,3}}, int64[1] rest = {{-1}}> {{
+        p = {op}  q = {between}(p)  n = Shape<start=2>(p)
+        s = Concat<axis=0>(rest, n)  y = Reshape(q, s) }}"""
+    after = rewritten(pf.pipeline(), text, feeds=[{"x": [1, 1, 3]}])
+    assert "Shape" in op_types(after)
+
+
 def test_a_rank_that_only_onnx_refuses_stops_no_rewrite():
     model = parse(
         """g (float[B,N] x) => (float[?,?,?,?] y) <int64 hop = {2}, int64 frame = {4}> {

@@ -21,7 +21,12 @@ from onnx_preflight.analysis import Analysis, Visit
 from onnx_preflight.graph import all_nodes, is_op, subgraphs, upstream
 from onnx_preflight.rewrites.support.ort_quirks.disputes import Dispute, disputes
 from onnx_preflight.rewrites.support.ort_quirks.empty_loops import open_loops
-from onnx_preflight.rewrites.support.ort_quirks.inference import Shapes, inferred_shapes, is_hidden
+from onnx_preflight.rewrites.support.ort_quirks.inference import (
+    Shapes,
+    inferred_shapes,
+    is_hidden,
+    is_misjudged,
+)
 
 _MODEST_RANK = 32
 
@@ -75,12 +80,33 @@ def _reasons(model: ir.Model, facts: Analysis) -> Iterator[Visit]:
     # The whole model is inferred only if some node is in doubt, which in most models none is.
     seen_now = functools.cache(lambda: inferred_shapes(model, _of_modest_rank(model, facts)))
     yield from open_loops(facts, seen_now)
+    misled: set[ir.Node] = set()
     for visit, dispute in disputes(facts):
         if visit.node.graph is None:  # an edit has removed it since
             continue
         # Where the runtime has all its numbers already, there is nothing left to give away.
         if dispute is Dispute.CERTAIN or visit.callers or _hides_inputs(visit, facts, seen_now()):
             yield visit
+        # A false size travels on, and would clash with the true one if that were folded.
+        if dispute is Dispute.CERTAIN and not is_op(visit.node, "Slice"):
+            misled |= _misled_nodes(visit.node, facts, seen_now(), misled)
+    if misled:
+        yield from (visit for visit in facts.visits if visit.node in misled)
+
+
+def _misled_nodes(
+    source: ir.Node, facts: Analysis, seen: Shapes, skip: set[ir.Node]
+) -> set[ir.Node]:
+    """The nodes after `source` that the runtime takes to read a size that they do not."""
+    found: set[ir.Node] = set()
+    pending = list(source.outputs)
+    while pending:
+        value = pending.pop()
+        if is_misjudged(facts[value], seen.get(value)):
+            readers = set(value.consumers()) - found - skip
+            found |= readers
+            pending += [output for node in readers for output in node.outputs]
+    return found
 
 
 def _of_modest_rank(model: ir.Model, facts: Analysis) -> set[ir.Node]:

@@ -42,6 +42,12 @@ def is_hidden(fact: Fact, seen: ir.Shape | None) -> bool:
     return any(isinstance(dim, int) and not isinstance(stated, int) for dim, stated in pairs)
 
 
+def is_misjudged(fact: Fact, seen: ir.Shape | None) -> bool:
+    """Whether the runtime takes a size for another number than the proven one."""
+    pairs = zip(fact.dims or (), seen or ())
+    return any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+
+
 def _read_shapes(graph: ir.Graph, nodes: Sequence[ir.Node], proto: onnx.GraphProto) -> Shapes:
     types = {v.name: v.type for v in (*proto.input, *proto.value_info, *proto.output)}
     shapes: Shapes = {}
