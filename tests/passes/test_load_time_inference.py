@@ -99,6 +99,14 @@ def test_a_true_size_is_not_folded_beside_a_misjudged_one(op, between):
     assert "Shape" in op_types(after)
 
 
+def test_a_misjudged_size_is_followed_out_of_a_function():
+    text = """g (float[1,1,3] x) => (float[?,?] y) <int64[1] rest = {-1}> {
+        p = lab.pool(x)  n = Shape<start=2>(p)  s = Concat<axis=0>(rest, n)  y = Reshape(p, s) }
+        <domain: "lab", opset_import: ["": 18]> pool (a) => (b) {
+        b = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(a) }"""
+    assert "Shape" in op_types(rewritten(pf.pipeline(), text, feeds=[{"x": [1, 1, 3]}]))
+
+
 def test_a_rank_that_only_onnx_refuses_stops_no_rewrite():
     model = parse(
         """g (float[B,N] x) => (float[?,?,?,?] y) <int64 hop = {2}, int64 frame = {4}> {

@@ -80,30 +80,28 @@ def _reasons(model: ir.Model, facts: Analysis) -> Iterator[Visit]:
     # The whole model is inferred only if some node is in doubt, which in most models none is.
     seen_now = functools.cache(lambda: inferred_shapes(model, _of_modest_rank(model, facts)))
     yield from open_loops(facts, seen_now)
-    misled: set[ir.Node] = set()
+    disputed: list[ir.Node] = []
     for visit, dispute in disputes(facts):
         if visit.node.graph is None:  # an edit has removed it since
             continue
         # Where the runtime has all its numbers already, there is nothing left to give away.
         if dispute is Dispute.CERTAIN or visit.callers or _hides_inputs(visit, facts, seen_now()):
             yield visit
-        # A false size travels on, and would clash with the true one if that were folded.
         if dispute is Dispute.CERTAIN and not is_op(visit.node, "Slice"):
-            misled |= _misled_nodes(visit.node, facts, seen_now(), misled)
-    if misled:
+            disputed += [visit.node, *visit.callers]
+    if disputed:  # a false size travels on, and would clash with the true one if that were folded
+        misled = _misled_nodes(disputed, facts, seen_now())
         yield from (visit for visit in facts.visits if visit.node in misled)
 
 
-def _misled_nodes(
-    source: ir.Node, facts: Analysis, seen: Shapes, skip: set[ir.Node]
-) -> set[ir.Node]:
-    """The nodes after `source` that the runtime takes to read a size that they do not."""
+def _misled_nodes(sources: list[ir.Node], facts: Analysis, seen: Shapes) -> set[ir.Node]:
+    """The nodes after `sources` that read a value whose size the runtime misjudges."""
     found: set[ir.Node] = set()
-    pending = list(source.outputs)
+    pending = [output for node in sources for output in node.outputs]
     while pending:
         value = pending.pop()
         if is_misjudged(facts[value], seen.get(value)):
-            readers = set(value.consumers()) - found - skip
+            readers = set(value.consumers()) - found
             found |= readers
             pending += [output for node in readers for output in node.outputs]
     return found
