@@ -10,7 +10,7 @@ from .errors import InputError as InputError
 from .errors import PreflightError as PreflightError
 from .folders import FolderReport as FolderReport
 from .memory import Plan as Plan
-from .memory import plan as plan
+from .planning import plan as plan
 from .presets import pipeline as pipeline
 from .remarks import Remark as Remark
 from .remarks import collect_remarks as collect_remarks

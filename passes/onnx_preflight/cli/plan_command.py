@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnx_preflight.memory import plan
+    from onnx_preflight.planning import plan
 
     result = plan(
         args.model,
@@ -62,9 +62,9 @@ def run(args: argparse.Namespace) -> int:
         _print_budget(result, args.fit)
     if result.measure_error:
         output.error(f"could not measure: {result.measure_error}")
-    if result.within_budget is False:  # None without a budget
-        return 1
-    return 3 if result.measure_error else 0
+        if result.budget_bytes is None or result.ort_peak_bytes <= result.budget_bytes:
+            return 3
+    return 1 if result.within_budget is False else 0  # None without a budget
 
 
 def _print_sizes(plan: Plan, *, fitted: bool) -> None:
@@ -180,7 +180,7 @@ def _print_budget(plan: Plan, fit: str | None) -> None:
     budget = show_bytes(plan.budget_bytes)
     spare = plan.budget_bytes - plan.peak_bytes
     measured = ", as measured" if plan.measured_bytes else ""
-    if plan.within_budget and plan.measure_error:
+    if spare >= 0 and plan.measure_error:
         output.say(f"The estimate is within the budget of {budget}, but no run confirms it.")
     elif plan.within_budget and fit is not None:
         [(name, size)] = plan.fit.items()  # `fit` may be another spelling of this name

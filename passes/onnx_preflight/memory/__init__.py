@@ -1,6 +1,7 @@
 """How much memory a model needs at given sizes, without running it or reading its weights."""
 
-from onnx_preflight.memory.planner import plan
+from onnx_preflight.memory.chart import check_chart_path, draw_chart
+from onnx_preflight.memory.planner import Planner
 from onnx_preflight.memory.report import Plan
 
-__all__ = ["Plan", "plan"]
+__all__ = ["Plan", "Planner", "check_chart_path", "draw_chart"]

@@ -85,10 +85,12 @@ class Plan:
 
     @property
     def within_budget(self) -> bool | None:
-        """None without a budget. Never true while anything is unbounded."""
+        """None without a budget. Never true while anything is unbounded, or if measuring failed."""
         if self.budget_bytes is None:
             return None
-        return not self.unbounded and self.peak_bytes <= self.budget_bytes
+        if self.unbounded or self.measure_error:
+            return False
+        return self.peak_bytes <= self.budget_bytes
 
     def show(self, dim: str, size: int) -> str:
         """A size of a dim, also as a duration if the dim was given a rate."""

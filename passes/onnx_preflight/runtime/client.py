@@ -99,8 +99,8 @@ class Runtime:
         return self._fetch(*self._ask("run", (encode(feed),), limit))
 
     def measure(self, feed: Mapping[str, Any]) -> int:
-        """Peak resident bytes through the load and this run, above those before the load."""
-        return int(self._ask("measure", (encode(feed),), self._load_limit))
+        """Peak resident bytes through the load and three runs, above those before the load."""
+        return int(self._ask("measure", (encode(feed),), 3 * self._load_limit))
 
     def node_numbers(self, path: Path) -> dict[str, int]:
         """Number a .ort file's nodes. A random op with no seed uses `seed` plus its number."""

@@ -141,8 +141,9 @@ class Worker:
         return dict(zip(self._driven_outputs, self._driven(feed), strict=True))
 
     def measure(self, feed: dict[str, Any]) -> int:
-        """Peak resident bytes through the load and this run, above those before the load."""
-        self._results(feed)
+        """Peak resident bytes through the load and three runs, above those before the load."""
+        for _ in range(3):  # the second allocates the memory pattern, on top of what the first left
+            self._results(feed)
         return _memory().peak - self._bytes_before_load
 
 

@@ -68,7 +68,7 @@ class Probe:
         return None
 
     def peak_bytes(self, sizes: Mapping[str, int]) -> int:
-        """Peak RSS above the bare worker, with default options, through the load and one run.
+        """Peak RSS above the bare worker, with default options, through the load and three runs.
 
         Raises:
             RunError: The model does not run at these sizes.
