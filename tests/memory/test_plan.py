@@ -97,7 +97,7 @@ def test_the_corpus_is_planned_and_unchanged(path):
 
 def test_a_bound_thirty_times_too_large():
     short, right, wrong = (
-        pf.plan(MEL, dims=[f"N=..{bound}"], budget="256MiB")
+        pf.plan(MEL, dims=[f"N=..{bound}"], budget="400MiB")
         for bound in ("2s@16kHz", "300s@16kHz", "144_000_000")
     )
     assert short.arena_bytes < MIB
@@ -105,7 +105,7 @@ def test_a_bound_thirty_times_too_large():
     assert (right.within_budget, wrong.within_budget) == (True, False)
     assert [tensor.shape for tensor in right.peak_tensors[:2]] == [(1, 30001, 201, 2)] * 2
     assert right.growth[0].exponent == 1
-    assert pf.plan(MEL, dims=wrong.fit, budget="256MiB").within_budget
+    assert pf.plan(MEL, dims=wrong.fit, budget="400MiB").within_budget
 
 
 def test_attention_grows_with_the_square():

@@ -15,7 +15,7 @@ from onnx_preflight.memory.branch_limits import BranchLimits, failing_branches
 from onnx_preflight.memory.dim_bounds import equal_dim, follows_other_dims
 from onnx_preflight.memory.lifetimes import Timeline
 from onnx_preflight.memory.offsets import Request, assign_offsets
-from onnx_preflight.memory.ort import Session, unmodelled_ops
+from onnx_preflight.memory.ort import Session, note_known_shapes, unmodelled_ops
 from onnx_preflight.memory.program import Tensor, build_program
 from onnx_preflight.memory.report import Growth, LiveTensor, Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes, Unbounded
@@ -30,6 +30,7 @@ class Estimator:
         self.facts, self._bounds = facts, dict(bounds)
         program = build_program(model, facts)
         self._timeline = Timeline(program)  # before the session rewrites the program
+        note_known_shapes(program, facts, folds=True)
         self._session = Session(program)
         self._branches = BranchLimits(facts)
         self._unmodelled_ops = unmodelled_ops(program)

@@ -15,6 +15,9 @@ from onnx_preflight.graph import is_fixed_initializer, is_op, stored_tensor, sub
 # Their result is their first input's buffer under another shape.
 VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 
+# Each dim as a number, a name, or None if the runtime has neither.
+KnownShape = tuple[int | str | None, ...]
+
 
 @dataclass(eq=False)
 class Tensor:
@@ -24,6 +27,7 @@ class Tensor:
         constant: Whether it is known at load. An initializer that callers may override is not.
         stored: Its data in the model, of which only the size and the place are read.
         channel_block: The multiple that its channels are padded to.
+        known: The shape that the runtime infers for it at load, which may say less than `fact`.
     """
 
     value: ir.Value
@@ -32,6 +36,7 @@ class Tensor:
     constant: bool = False
     stored: ir.TensorProtocol | None = None
     channel_block: int = 1
+    known: KnownShape | None = None
 
     @property
     def dims(self) -> tuple[Int, ...]:

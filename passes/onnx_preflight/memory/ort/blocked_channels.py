@@ -57,7 +57,11 @@ def block_channels(block: Block) -> list[Derivation]:
 
 
 def _blocked(tensor: Tensor) -> Tensor:
-    return dataclasses.replace(tensor, stored=None, channel_block=_BLOCK)
+    """No annotation names its height and width, so the runtime knows them only as numbers."""
+    known = tensor.known
+    if known is not None and not all(isinstance(dim, int) for dim in known[2:]):
+        known = None
+    return dataclasses.replace(tensor, stored=None, channel_block=_BLOCK, known=known)
 
 
 def _is_plain_sum(step: Step) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from onnx_preflight.graph import RANDOM_OPS
+from onnx_preflight.memory.ort.known_shapes import is_static
 from onnx_preflight.memory.ort.load import Derivation
 from onnx_preflight.memory.program import Block, Step, Tensor
 
@@ -64,7 +65,7 @@ def _comparable(attr: ir.Attr) -> Hashable:
 def _is_foldable(step: Step) -> bool:
     if step.bodies or step.op in _NEVER_FOLDED:
         return False
-    if step.op == "Shape" and step.reads and step.reads[0].fact.count is not None:
+    if step.op == "Shape" and step.reads and is_static(step.reads[0].known):
         return True
     operands = step.reads[:1] if step.op == "CastLike" else step.reads  # the other gives a type
     if not all(tensor.constant for tensor in operands):

@@ -1,70 +1,126 @@
-"""The shapes that the runtime knows at load, which decide what may share a buffer."""
+"""The shapes that the runtime knows at load, which decide what may share a buffer.
+
+It joins the stored annotations with ONNX's inference, which has numbers and names but no
+arithmetic, and reads an operand such as a Reshape target only if that is constant.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from onnx_preflight.analysis import Int, Origin, Symbol
-from onnx_preflight.dims import real_name
-from onnx_preflight.memory.program import Step, Tensor
-
-# Shape inference gives up on these unless the operands from this index on are constant.
-_SIZED_BY = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
-    ("Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile", "TopK"), 1
+from onnx_preflight.analysis import (
+    MAX_ELEMENTS,
+    Analysis,
+    Fact,
+    Int,
+    Origin,
+    Symbol,
+    infer_with_onnx,
+    symbol,
 )
-_WINDOWED = ("MaxPool", "AveragePool", "Pad", "Resize")  # and every kind of Conv
-
-_Shape = tuple[int | str | None, ...]
+from onnx_preflight.dims import real_name
+from onnx_preflight.memory.program import Block, KnownShape, Step, Tensor
 
 
 class SizeKey(NamedTuple):
     """Equal for tensors that the runtime knows to be the same size."""
 
     bitwidth: int
-    shape: _Shape
+    shape: KnownShape
 
 
-class KnownShapes:
-    """What ONNX's shape inference finds. It has numbers and names, but no arithmetic."""
-
-    def __init__(self) -> None:
-        self._known: dict[Tensor, _Shape] = {}
-
-    def note(self, tensor: Tensor, producer: Step | None) -> None:
-        shape = _annotated(tensor)
-        if producer is not None and (shape is None or None in shape):
-            shape = self._inferred(tensor, producer)
-        if shape is not None and None not in shape:
-            self._known[tensor] = shape
-
-    def key(self, tensor: Tensor) -> SizeKey | None:
-        if tensor not in self._known or tensor.dtype is None or tensor.dtype.is_string():
-            return None
-        return SizeKey(tensor.dtype.bitwidth, self._known[tensor])
-
-    def _inferred(self, tensor: Tensor, step: Step) -> _Shape | None:
-        if tensor.fact.dims is None or not all(t.constant or t in self._known for t in step.reads):
-            return None
-        size_operands = step.inputs[_SIZED_BY.get(step.op, len(step.inputs)) :]
-        if not all(t is None or t.constant for t in size_operands):
-            return None
-        # A window's axes are computed, so they lose their names even where the size stays.
-        is_windowed = "Conv" in step.op or step.op in _WINDOWED
-        if is_windowed and not all(isinstance(dim, int) for dim in tensor.dims[2:]):
-            return None
-        return tuple(map(_number_or_name, tensor.dims))
+def size_key(tensor: Tensor) -> SizeKey | None:
+    if not is_known(tensor.known) or tensor.dtype is None or tensor.dtype.is_string():
+        return None
+    return SizeKey(tensor.dtype.bitwidth, tensor.known or ())
 
 
-def _annotated(tensor: Tensor) -> _Shape | None:
-    """The shape in the file. A tensor in blocked layout is the runtime's own, and has none."""
-    if tensor.value.shape is None or tensor.channel_block > 1:
+def is_known(shape: KnownShape | None) -> bool:
+    return shape is not None and None not in shape
+
+
+def is_static(shape: KnownShape | None) -> bool:
+    return shape is not None and all(isinstance(dim, int) for dim in shape)
+
+
+def note_known_shapes(program: Block, facts: Analysis, *, folds: bool) -> None:
+    """Set `known` on every tensor. A runtime that `folds` constants can read more operands."""
+    readable: set[Tensor] = set()
+    for block in program.walk():
+        for tensor in block.inputs:
+            tensor.known = _annotated(tensor)
+        for weight in block.weights:
+            weight.known = _proven(weight) if weight.constant else _annotated(weight)
+        readable.update(weight for weight in block.weights if weight.constant)
+        for step in block.steps:
+            _note_results(step, facts, readable)
+            if folds and _is_folded(step, readable):
+                readable.update(step.outputs)
+
+
+def _is_folded(step: Step, readable: set[Tensor]) -> bool:
+    if step.op == "Shape":
+        return all(is_static(tensor.known) for tensor in step.reads)
+    return not step.bodies and readable.issuperset(step.reads)
+
+
+def _note_results(step: Step, facts: Analysis, readable: set[Tensor]) -> None:
+    for tensor in step.outputs:
+        # Inference is slow, and gets the sizes of shape arithmetic right.
+        is_tiny = tensor.fact.elements is not None and len(tensor.fact.elements) <= MAX_ELEMENTS
+        tensor.known = _proven(tensor) if is_tiny else _annotated(tensor)
+    # Where the analysis found no rank, it may be huge: each Gather can double one.
+    if all(is_known(tensor.known) or tensor.fact.dims is None for tensor in step.outputs):
+        return
+    for tensor, inferred in zip(step.outputs, _inferred(step, facts, readable)):
+        tensor.known = _joined(tensor.known, inferred)
+
+
+def _inferred(step: Step, facts: Analysis, readable: set[Tensor]) -> list[KnownShape | None]:
+    results: list[Fact] = []
+    if step.node.graph is not None and facts.covers(step.node.graph):
+        call = facts.call(step.node)
+        call.inputs = [None if t is None else _as_seen(t, t in readable) for t in step.inputs]
+        named = zip(step.node.outputs, infer_with_onnx(call, rank_only=False))
+        results = [fact for value, fact in named if value.name != ""]
+    if results and all(fact.dims is not None for fact in results):
+        return [tuple(map(_number_or_name, fact.dims or ())) for fact in results]
+    # ONNX gives no answer for the runtime's own ops, and we ask for none about Squeeze.
+    keeps_dims = step.op == "Squeeze" or bool(step.node.domain)
+    if keeps_dims and all(is_known(tensor.known) for tensor in step.reads):
+        return list(map(_proven, step.outputs))
+    return []
+
+
+def _as_seen(tensor: Tensor, is_readable: bool) -> Fact:
+    if is_readable:
+        return tensor.fact
+    if tensor.known is None:
+        return Fact(tensor.dtype)
+    dims = (symbol(d, 0, 2, Origin.INPUT) if isinstance(d, str) else d for d in tensor.known)
+    return Fact(tensor.dtype, tuple(dims))
+
+
+def _joined(stated: KnownShape | None, inferred: KnownShape | None) -> KnownShape | None:
+    """An inferred number overrules a stated name, and a stated name an inferred one."""
+    if stated is None or inferred is None or len(stated) != len(inferred):
+        return inferred if stated is None else stated
+    return tuple(
+        new if old is None or isinstance(new, int) else old for old, new in zip(stated, inferred)
+    )
+
+
+def _proven(tensor: Tensor) -> KnownShape | None:
+    return None if tensor.fact.dims is None else tuple(map(_number_or_name, tensor.fact.dims))
+
+
+def _annotated(tensor: Tensor) -> KnownShape | None:
+    if tensor.value.shape is None:
         return None
     return tuple(d if isinstance(d, int) and d >= 0 else real_name(d) for d in tensor.value.shape)
 
 
-def _number_or_name(dim: Int) -> int | str | None:
+def _number_or_name(dim: Int | None) -> int | str | None:
     if isinstance(dim, int):
         return dim
-    # `x:0` is our name for an axis that has none in the model.
-    is_named = isinstance(dim, Symbol) and dim.origin is Origin.INPUT and ":" not in dim.name
-    return str(dim) if is_named else None
+    return dim.name if isinstance(dim, Symbol) and dim.origin is Origin.INPUT else None

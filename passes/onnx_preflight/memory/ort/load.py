@@ -42,6 +42,7 @@ class Load:
         program: As the optimizer leaves it.
         weights: Those in the file, in its order.
         rounds: What each step of the optimizer derives.
+        prepack: Whether kernels copy weights into a layout of their own.
 
     Attributes:
         peak, resident: The bytes at the worst moment, and at the end.
@@ -50,7 +51,12 @@ class Load:
     """
 
     def __init__(
-        self, program: Block, weights: Sequence[Tensor], rounds: Sequence[Sequence[Derivation]]
+        self,
+        program: Block,
+        weights: Sequence[Tensor],
+        rounds: Sequence[Sequence[Derivation]],
+        *,
+        prepack: bool,
     ) -> None:
         self._malloc = Malloc()
         self._chunks: dict[Tensor, Chunk] = {}
@@ -65,9 +71,10 @@ class Load:
                 self._derive(derivation)
             # Only when a round ends does it free what it has made needless.
             self._release_unused(rounds[index + 1 :])
-        for step in sorted(steps, key=lambda step: step.index):
-            for weight in packed_weights(step):
-                self._pack(weight)
+        if prepack:
+            for step in sorted(steps, key=lambda step: step.index):
+                for weight in packed_weights(step):
+                    self._pack(weight)
 
         self.mapped = {weight for weight in weights if self._uses[weight] and _is_external(weight)}
         self.held = self.copied.prepacked + sum(chunk.size for chunk in self._chunks.values())

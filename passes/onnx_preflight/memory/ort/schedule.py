@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from onnx_preflight.memory.ort.kernels import IN_PLACE
-from onnx_preflight.memory.ort.known_shapes import KnownShapes, SizeKey
+from onnx_preflight.memory.ort.known_shapes import SizeKey, size_key
 from onnx_preflight.memory.program import VIEWS, Block, Step, Tensor
 
 
@@ -19,15 +19,12 @@ class ScheduledStep:
     released_after: list[Tensor] = field(default_factory=list)
 
 
-def schedule(block: Block, shapes: KnownShapes) -> list[ScheduledStep]:
-    for tensor in block.inputs:
-        shapes.note(tensor, None)
-    buffers = _Buffers(block, shapes)
+def schedule(block: Block) -> list[ScheduledStep]:
+    buffers = _Buffers(block)
     scheduled = [ScheduledStep(step) for step in _execution_order(block)]
     last_readers: dict[Tensor, ScheduledStep] = {}
     for current in scheduled:
         for tensor in current.step.outputs:
-            shapes.note(tensor, current.step)
             if buffers.assign(tensor, current.step) is tensor:
                 current.allocated_before.append(tensor)
         for tensor in current.step.reads:
@@ -61,8 +58,7 @@ def _execution_order(block: Block) -> list[Step]:
 class _Buffers:
     """Which buffer holds each tensor that a block computes, as its steps go by."""
 
-    def __init__(self, block: Block, shapes: KnownShapes) -> None:
-        self._shapes = shapes
+    def __init__(self, block: Block) -> None:
         self._uses = block.count_uses()
         self._block_outputs = set(block.outputs)
         self._buffer_of: dict[Tensor | None, Tensor] = {}
@@ -83,7 +79,7 @@ class _Buffers:
         if buffer is not None:
             self._reads_left[buffer] -= 1
             if self.is_dead(buffer):
-                self._dead[self._shapes.key(buffer)].append(buffer)
+                self._dead[size_key(buffer)].append(buffer)
         return buffer
 
     def is_dead(self, buffer: Tensor) -> bool:
@@ -95,12 +91,12 @@ class _Buffers:
             return result
         if step.op in VIEWS:
             return self._buffer_of.get(step.input(0))
-        key = self._shapes.key(result)
+        key = size_key(result)
         if key is None:
             return result
         source = step.input(IN_PLACE[step.op]) if step.op in IN_PLACE else None
         if source is not None and (buffer := self._buffer_of.get(source)):
             is_last_read = self._reads_left[buffer] == 1
-            if is_last_read and self._shapes.key(source) == key:
+            if is_last_read and size_key(source) == key:
                 return buffer
         return self._dead[key].pop() if self._dead[key] else result

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
-from onnx_preflight.graph import opset_version
-from onnx_preflight.memory.heap import Chunk
-from onnx_preflight.memory.ort.allocators import Arena
 from onnx_preflight.memory.ort.blocked_channels import block_channels
 from onnx_preflight.memory.ort.constants import fold_constants
 from onnx_preflight.memory.ort.float16 import widen_float16
-from onnx_preflight.memory.ort.kernels import scratch_after_result, scratch_before_result
-from onnx_preflight.memory.ort.known_shapes import KnownShapes
 from onnx_preflight.memory.ort.load import Derivation, Load, weight_bytes
 from onnx_preflight.memory.ort.quantized_ops import fuse_quantized_ops
+from onnx_preflight.memory.ort.runs import Runs, pattern_bytes
 from onnx_preflight.memory.ort.schedule import schedule
 from onnx_preflight.memory.program import Block, Step, Tensor
 from onnx_preflight.memory.tensor_sizes import TensorSizes
@@ -36,7 +34,7 @@ class OrtMemory:
         weights_bytes: The weights in the form that the kernels use.
         load_copies_bytes: What else is resident at the worst moment of the load.
         retained_bytes: The part of those copies that the C allocator keeps after they are freed.
-        run_bytes: The inputs, and the pages of the arena that one run writes.
+        run_bytes: The inputs, and the pages of the arena that three runs write.
         copied_bytes: All that the load writes, as `inline`, `folded` and `prepacked`.
     """
 
@@ -54,26 +52,32 @@ class OrtMemory:
         return max(self.load_peak_bytes, self.run_peak_bytes)
 
 
-class Session:
-    """Takes over `program`, and rewrites it."""
+class Options(enum.Enum):
+    """The session options. Apps that are short of memory turn optimization and prepacking off."""
 
-    def __init__(self, program: Block) -> None:
+    DEFAULT = "default options"
+    PLAIN = "optimization and prepacking off"
+
+
+class Session:
+    """Takes over `program`, and rewrites it. Its tensors must have their `known` shapes."""
+
+    def __init__(self, program: Block, options: Options = Options.DEFAULT) -> None:
         self._program = program
-        self._opset = opset_version(program.graph) or 0
         node_count = sum(len(block.graph) for block in program.walk())
         self._runtime_bytes = SESSION_BYTES + NODE_BYTES * node_count
         weights = [weight for block in program.walk() for weight in block.weights]
-        rounds = _optimize(program)
-        self._load = Load(program, weights, rounds)
-        shapes = KnownShapes()
-        self._schedules = {block: schedule(block, shapes) for block in program.walk()}
+        is_default = options is Options.DEFAULT
+        rounds = _optimize(program) if is_default else []
+        rounds.append([made for block in program.walk() for made in widen_float16(block)])
+        self._load = Load(program, weights, rounds, prepack=is_default)
+        self._schedules = {block: schedule(block) for block in program.walk()}
 
     def memory(self, sizes: TensorSizes) -> OrtMemory:
-        load, arena = self._load, Arena()
-        bytes_read: Counter[Tensor] = Counter()
-        self._run(self._program, sizes, arena, bytes_read)
-        mapped = sum(min(size, weight_bytes(weight)) for weight, size in bytes_read.items())
-        run = arena.resident + sum(map(sizes.bytes, self._program.inputs))
+        load, program = self._load, self._program
+        mapped = self._mapped_bytes(sizes)
+        inputs = sum(map(sizes.bytes, program.inputs))
+        run = inputs + Runs(program, self._schedules, sizes).peak_bytes()
         return OrtMemory(
             runtime_bytes=self._runtime_bytes,
             weights_bytes=load.held + mapped,
@@ -85,30 +89,26 @@ class Session:
             copied_bytes=asdict(load.copied),
         )
 
-    def _run(
-        self, block: Block, sizes: TensorSizes, arena: Arena, bytes_read: Counter[Tensor]
-    ) -> None:
-        """Play a block against the arena, and add what it reads of each mapped weight."""
-        chunks: dict[Tensor, Chunk] = {}
-        for scheduled in self._schedules[block]:
-            step = scheduled.step
-            for body in filter(sizes.runs, step.bodies):
-                state = [arena.allocate(sizes.bytes(t)) for t in step.carried_state(body)]
-                self._run(body, sizes, arena, bytes_read)
-                for chunk in state:
-                    arena.release(chunk)
-            scratch = list(map(arena.allocate, scratch_before_result(step, sizes)))
-            for tensor in scheduled.allocated_before:
-                chunks[tensor] = arena.allocate(sizes.bytes(tensor))
-            scratch += map(arena.allocate, scratch_after_result(step, sizes, self._opset))
-            for chunk in scratch:
-                arena.release(chunk)
-            for tensor in scheduled.released_after:
-                arena.release(chunks.pop(tensor))
-            for weight in self._load.mapped.intersection(step.inputs):
-                bytes_read[weight] += _bytes_read(step, weight, sizes)
-        for chunk in chunks.values():
-            arena.release(chunk)
+    def pattern_bytes(self, sizes: TensorSizes) -> int:
+        """What the buffers take at most, with those that wait to be reused, in all graphs."""
+        blocks = _running_blocks(self._program, sizes)
+        return sum(pattern_bytes(block, self._schedules[block], sizes) for block in blocks)
+
+    def _mapped_bytes(self, sizes: TensorSizes) -> int:
+        """How much a run reads of the weights that stay in their file."""
+        bytes_read: Counter[Tensor] = Counter()
+        for block in _running_blocks(self._program, sizes):
+            for step in block.steps:
+                for weight in self._load.mapped.intersection(step.inputs):
+                    bytes_read[weight] += _bytes_read(step, weight, sizes)
+        return sum(min(size, weight_bytes(weight)) for weight, size in bytes_read.items())
+
+
+def _running_blocks(block: Block, sizes: TensorSizes) -> Iterator[Block]:
+    yield block
+    for step in block.steps:
+        for body in filter(sizes.runs, step.bodies):
+            yield from _running_blocks(body, sizes)
 
 
 def _optimize(program: Block) -> list[list[Derivation]]:
@@ -117,8 +117,7 @@ def _optimize(program: Block) -> list[list[Derivation]]:
     for block in program.walk():
         fuse_quantized_ops(block)
     reordered = [made for block in program.walk() for made in block_channels(block)]
-    widened = [made for block in program.walk() for made in widen_float16(block)]
-    return [folded, reordered, widened]
+    return [folded, reordered]
 
 
 def _bytes_read(step: Step, weight: Tensor, sizes: TensorSizes) -> int:
