@@ -169,8 +169,6 @@ def _instance(
     max_growth: int | str | None,
 ) -> RewritePass:
     if kind is GuardedFoldConstantsPass:
-        if max_growth is None:
-            return GuardedFoldConstantsPass(fold_floats=fold_floats)
         return GuardedFoldConstantsPass(max_growth, fold_floats=fold_floats)
     if kind is RepairShapesPass and target is not None:
         return RepairShapesPass(complete=target.takes_shapes)

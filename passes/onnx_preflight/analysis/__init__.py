@@ -9,11 +9,18 @@ from onnx_preflight.analysis.annotations import (
 )
 from onnx_preflight.analysis.call import Call, register_rule
 from onnx_preflight.analysis.evaluation import (
+    MAX_LIVE_BYTES,
+    MAX_READ_BYTES,
+    MAX_STEP_BYTES,
     Evaluation,
     Overflow,
     can_evaluate,
     evaluate_call,
     evaluate_node,
+    only_moves_data,
+    stored_tensors,
+    work_limit,
+    work_of,
 )
 from onnx_preflight.analysis.explain import clash, first_failure, source_of
 from onnx_preflight.analysis.facts import (
@@ -91,6 +98,9 @@ __all__ = [
     "INTEGER_RANGES",
     "MAX_DIM",
     "MAX_ELEMENTS",
+    "MAX_LIVE_BYTES",
+    "MAX_READ_BYTES",
+    "MAX_STEP_BYTES",
     "MOVES",
     "NARROW_FLOATS",
     "RESHAPES",
@@ -147,6 +157,7 @@ __all__ = [
     "lower",
     "meanings_of",
     "number_operands",
+    "only_moves_data",
     "product",
     "register_rule",
     "select",
@@ -155,10 +166,13 @@ __all__ = [
     "slice_bounds",
     "source_of",
     "span_of",
+    "stored_tensors",
     "substitute",
     "symbol",
     "symbols_in",
     "symbols_of",
     "tensor_fact",
     "upper",
+    "work_limit",
+    "work_of",
 ]

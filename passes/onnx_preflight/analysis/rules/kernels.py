@@ -152,8 +152,11 @@ def _gather(call: Call, dims: Dims, arrays: Sequence[Array]) -> Array:
     data, indices = arrays[:2]
     axis = call.axis(data.ndim)
     expect(call.dtype(1) in INTEGER_RANGES)
-    positions = _positions(indices.ravel().tolist(), data.shape[axis])
-    return data.take(np.array(positions, np.int64), axis).reshape(dims)
+    if indices.dtype == object:
+        _positions(indices.ravel().tolist(), data.shape[axis])
+    elif indices.size:
+        _positions([int(indices.min()), int(indices.max())], data.shape[axis])
+    return data.take(indices.ravel().astype(np.int64), axis).reshape(dims)
 
 
 def _slice(call: Call, dims: Dims, arrays: Sequence[Array]) -> Array:
@@ -164,9 +167,13 @@ def _slice(call: Call, dims: Dims, arrays: Sequence[Array]) -> Array:
             expect(0 in dims)
             return np.empty(dims, data.dtype)
         first = bound.first(length)
-        indices = [first + i * bound.step for i in range(taken)]
-        data = data.take(_positions(indices, length), bound.axis)
-    return data
+        step = bound.step if taken > 1 else 1
+        if not isinstance(step, int):
+            raise Unknown
+        start, _ = _positions([first, first + (taken - 1) * step], length)
+        view = np.moveaxis(data, bound.axis, 0)[start::step][:taken]
+        data = np.moveaxis(view, 0, bound.axis)
+    return data.copy()  # a view would keep all of the operand in memory
 
 
 def _tile(call: Call, dims: Dims, arrays: Sequence[Array]) -> Array:

@@ -9,11 +9,17 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnx_preflight import runtime
-from onnx_preflight.analysis import FLOAT_BITS, INTEGER_RANGES, Analysis
+from onnx_preflight.analysis import FLOAT_BITS, INTEGER_RANGES, Analysis, can_evaluate
 from onnx_preflight.graph import subgraphs
 from onnx_preflight.rewrites.support import NEVER_SHARED
 
 _IR_VERSION = 8  # any that every runtime reads will do for one node
+# A MatMul or a Conv takes more than linear time, so large tensors go only through these.
+_LINEAR = frozenset(
+    {"Atan", "Cos", "Erf", "Exp", "Log", "Pow", "ReduceMean", "ReduceSum"}
+    | {"Sigmoid", "Sin", "Softmax", "Tan", "Tanh"}
+)
+_MAX_OPERAND_BYTES = 2**20
 
 
 def is_float_math(node: ir.Node, facts: Analysis) -> bool:
@@ -29,8 +35,11 @@ def is_float_math(node: ir.Node, facts: Analysis) -> bool:
 def run_in_runtime(
     node: ir.Node, opset: int, arrays: Sequence[NDArray[np.generic] | None]
 ) -> NDArray[np.generic] | None:
-    """A node's only result, where an omitted operand is None. None if the runtime refuses it."""
-    feed = {f"x{index}": array for index, array in enumerate(arrays) if array is not None}
+    """A node's only result, where an omitted operand is None. None if it cannot be had."""
+    feed = {f"x{i}": np.asarray(x, order="C") for i, x in enumerate(arrays) if x is not None}
+    is_linear = node.op_type in _LINEAR or can_evaluate(node)
+    if not is_linear and any(array.nbytes > _MAX_OPERAND_BYTES for array in feed.values()):
+        return None
     inputs = {
         name: ir.val(name, ir.DataType.from_numpy(array.dtype), array.shape)
         for name, array in feed.items()

@@ -23,6 +23,7 @@ class PassContext:
         is_inert: Whether none of them can have given any pass new work.
         once: Whether the current pass is to make one round only, since its caller repeats it.
         awaits_annotations: Whether a pass has left a node for an annotation that may be repaired.
+        folding_work: The work that computing constants has taken, over all rounds.
     """
 
     def __init__(self, model: ir.Model) -> None:
@@ -32,6 +33,7 @@ class PassContext:
         self.is_inert = True
         self.once = False
         self.awaits_annotations = False
+        self.folding_work = 0
         self._pass_name = ""
         self._remarks: list[Remark] = []
         self._fragile: dict[ir.Node, ir.Node] | None = None

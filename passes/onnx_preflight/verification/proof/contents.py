@@ -55,6 +55,8 @@ class Contents:
         return next(in_pieces(self.chunks(), _HEAD_BYTES), b"")
 
     def array(self) -> NDArray[np.generic]:
+        if type(self.stored) is ir.Tensor:  # it is in memory, and needs no copy
+            return self.stored.numpy()
         return np.frombuffer(b"".join(self.chunks()), self.dtype.numpy()).reshape(self.dims)
 
     def reshaped(self, dims: Sequence[int]) -> Contents:

@@ -6,20 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from onnx_preflight.analysis import (
     FLOAT_BITS,
     INTEGER_RANGES,
     at_least,
-    can_evaluate,
-    evaluate_call,
 )
-from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.op_forms import layout_forms, selection_forms, value_forms
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
-from onnx_preflight.verification.proof.terms import Term
-
-_MOST_EVALUATED = 2**21  # elements of a constant that is computed in memory
 
 # To let the proof see through another exact rewrite, give its op a form here.
 _FORMS: dict[str, Callable[[Step], Form | None]] = {
@@ -54,36 +49,26 @@ def form_of(step: Step) -> Form:
         return Form(as_written, Runs.UNPROVEN)
     rule = _FORMS.get(node.op_type)
     form = (rule and rule(step)) or Form(as_written, Runs.UNPROVEN)
-    if isinstance(form.value, Application) and (contents := _evaluated(step)):
-        return Form(contents, runs_if(not step.inference.requirements))
+    if isinstance(form.value, Application) and (array := _evaluated(step)) is not None:
+        contents = step.table.computed.as_constant(array)
+        return Form(contents or form.value, runs_if(not step.inference.requirements))
     if form.runs is not Runs.ALWAYS and _cannot_fail(step):
         return form._replace(runs=Runs.ALWAYS)
     return form
 
 
-def _evaluated(step: Step) -> Contents | None:
-    """The result of a node that works on small constants."""
-    constants: dict[Term, Contents] = {}
-    for term in filter(None, step.operands):
-        if term.contents is None:
-            return None
-        constants[term] = term.contents
-    result = step.result
-    if result.dtype is None or result.count is None or result.count > _MOST_EVALUATED:
+def _evaluated(step: Step) -> NDArray[np.generic] | None:
+    """The result of a node that works on constants."""
+    if not step.table.computed.has_all(step.operands):
         return None
+    result = step.result
     if result.dtype in INTEGER_RANGES and result.elements is not None:
         return None  # its elements name it already
     # The analysis follows a few floats too, but not the sign of a zero.
     if result.dtype in FLOAT_BITS and result.constant and all(result.constant):
-        array = np.array(result.constant, result.dtype.numpy()).reshape(result.dims or ())
-        return Contents.of(ir.Tensor(array))
-    if not can_evaluate(step.node) or not all(
-        each.is_array and each.size <= _MOST_EVALUATED for each in constants.values()
-    ):
-        return None
-    arrays = [None if term is None else constants[term].array() for term in step.operands]
-    found = evaluate_call(step.inference.call, result, arrays)
-    return None if found is None else Contents.of(ir.Tensor(np.array(found.array), result.dtype))
+        assert result.dtype is not None
+        return np.array(result.constant, result.dtype.numpy()).reshape(result.dims or ())
+    return step.array
 
 
 def _cannot_fail(step: Step) -> bool:

@@ -40,6 +40,10 @@ class Numbering(abc.ABC):
         unproven: The nodes that are not shown to run wherever A does.
     """
 
+    # Whether to compute a large constant again for a node that repeats an earlier one. What B
+    # repeats of A it has not folded, so nothing is gained there.
+    _computes_repeats = False
+
     def __init__(self, model: ir.Model, table: Table, facts: Analysis) -> None:
         self.terms: dict[ir.Value, Term] = {}
         self.unproven: list[ir.Node] = []
@@ -106,10 +110,15 @@ class Numbering(abc.ABC):
             head = self._counted(head, operands, scope)
         key = "node", head, operands
         results = scope.get(key)
-        if not results:
-            infer = partial(self._infer, node, operands)
-            results = self._results(Step(node, head, operands, scope, self._table, infer))
+        infer = partial(self._infer, node, operands)
+        step = Step(node, head, operands, scope, self._table, infer)
+        is_new = not results
+        if is_new:
+            results = self._results(step)
             scope.put(key, *results)
+        if results and (is_new or self._computes_repeats):
+            self._table.computed.keep(results[0], node.outputs[0], lambda: step.array)
+        self._table.computed.release(operands)
         for value, term in zip(node.outputs, results):
             self._assign(value, term)
 
@@ -234,6 +243,8 @@ class Numbering(abc.ABC):
 
 class OriginalNumbering(Numbering):
     """A's terms, with the facts of its analysis."""
+
+    _computes_repeats = True
 
     def _infer(self, node: ir.Node, operands: _Operands) -> Inference:
         # When the analysis got here, it did not know yet what later nodes require. With that, the

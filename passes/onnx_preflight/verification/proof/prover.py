@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, analyze
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
+from onnx_preflight.verification.proof.computed import Computed
 from onnx_preflight.verification.proof.declarations import (
     annotation_obstacles,
     input_obstacles,
@@ -48,7 +49,7 @@ def prove(a: ir.Model, b: ir.Model, ranges: Mapping[str, DimRange] | None = None
     if facts.fails(a.graph):
         return Proof(obstacles=("A fails on every input, so there is nothing to prove",))
 
-    table = Table()
+    table = Table(Computed(a, b))
     ours, theirs = OriginalNumbering(a, table, facts), RewriteNumbering(b, table, facts)
     ours.run()
     theirs.run()

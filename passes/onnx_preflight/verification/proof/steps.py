@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
-from onnx_preflight.analysis import Fact, Inference, Int
+from onnx_preflight.analysis import Fact, Inference, Int, can_evaluate
 from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.sizes import Sizes, symbols_in
 from onnx_preflight.verification.proof.table import Table
@@ -40,6 +42,14 @@ class Step:
     def result(self) -> Fact:
         """What holds for the first output, if the node runs."""
         return self.inference.outputs[0]
+
+    @cached_property
+    def array(self) -> NDArray[np.generic] | None:
+        """The first output, if it can be computed from constants."""
+        computed = self.table.computed
+        if not can_evaluate(self.node) or not computed.has_all(self.operands):
+            return None
+        return computed.evaluate(self.inference.call, self.result, self.operands)
 
     @property
     def data(self) -> Term:

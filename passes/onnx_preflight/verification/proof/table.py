@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Fact, tensor_fact
 from onnx_preflight.storage import same_bytes
+from onnx_preflight.verification.proof.computed import Computed
 from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.sizes import Sizes
 from onnx_preflight.verification.proof.terms import Head, Scope, Term
@@ -19,7 +20,8 @@ CONSTANT = "constant"
 class Table:
     """Makes terms. Constants and proven integers mean the same under every condition."""
 
-    def __init__(self) -> None:
+    def __init__(self, computed: Computed) -> None:
+        self.computed = computed
         self.root = Scope()
         self.sizes = Sizes()
         self._by_value: dict[Hashable, Term] = {}

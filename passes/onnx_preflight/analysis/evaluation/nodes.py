@@ -1,7 +1,9 @@
-"""Running one node on constant arrays, with the kernels that the analysis itself uses."""
+"""Running one node on constant arrays."""
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,14 +11,17 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis.call import RULES, Call, Detached, expect
-from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, Fact
-from onnx_preflight.analysis.ieee import IEEE_OPS, compute_floats
+from onnx_preflight.analysis.evaluation.ieee import IEEE_OPS, compute_floats
+from onnx_preflight.analysis.evaluation.integers import compute_integers
+from onnx_preflight.analysis.evaluation.placing import PLACING
+from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, MAX_ELEMENTS, Fact
 from onnx_preflight.analysis.result import Analysis
 from onnx_preflight.analysis.rules import ARITHMETIC, MOVES, Array, computed, fits_in_numpy
 from onnx_preflight.analysis.symbolic import Unknown
 
 _MAX_COMPUTED = 2**14  # elements, for arithmetic in Python integers
-_WITH_KERNEL = ARITHMETIC | IEEE_OPS | MOVES.keys() | {"ConstantOfShape"}
+_MOVING = {**MOVES, **PLACING}
+_WITH_KERNEL = ARITHMETIC | IEEE_OPS | _MOVING.keys() | {"ConstantOfShape"}
 
 
 class Overflow(NamedTuple):
@@ -38,6 +43,13 @@ def can_evaluate(node: ir.Node) -> bool:
     return node.domain == "" and node.op_type in _WITH_KERNEL
 
 
+def only_moves_data(node: ir.Node) -> bool:
+    """Whether a node that has a kernel copies elements, and so works on any type."""
+    is_move = node.op_type in _MOVING or node.op_type == "ConstantOfShape"
+    reduction = node.attributes.get("reduction")
+    return is_move and (reduction is None or reduction.value == "none")
+
+
 def evaluate_node(
     facts: Analysis, node: ir.Node, arrays: Sequence[Array | None]
 ) -> Evaluation | None:
@@ -53,19 +65,21 @@ def evaluate_call(call: Call, result: Fact, arrays: Sequence[Array | None]) -> E
     """Like `evaluate_node`, given the node's call and the fact about its result."""
     if not can_evaluate(call.node) or result.dtype is None or result.count is None:
         return None
-    to_compute = result.count if call.node.op_type in ARITHMETIC else 0
-    inputs = [None if array is None else _operand(array, to_compute) for array in arrays]
-    call = Call(call.node, inputs, call.frame, Detached())
     try:
-        return _run(call, result, arrays)
+        return _run(_call_on(call, arrays, MAX_ELEMENTS), result, arrays)
     except Unknown:
         return None
 
 
-def _operand(array: Array, to_compute: int) -> Fact:
+def _call_on(call: Call, arrays: Sequence[Array | None], most_elements: int) -> Call:
+    inputs = [None if array is None else _operand(array, most_elements) for array in arrays]
+    return Call(call.node, inputs, call.frame, Detached())
+
+
+def _operand(array: Array, most_elements: int) -> Fact:
     dtype = ir.DataType.from_numpy(array.dtype)
-    if dtype in INTEGER_RANGES and max(array.size, to_compute) <= _MAX_COMPUTED:
-        return Fact(dtype, array.shape, tuple(map(int, array.flat)))
+    if dtype in INTEGER_RANGES and array.size <= most_elements:
+        return Fact(dtype, array.shape, tuple(map(int, array.ravel().tolist())))
     if dtype in FLOAT_BITS and array.ndim == 0 and np.isfinite(array):  # as a Range reads them
         return Fact(dtype, (), (float(array),))
     return Fact(dtype, array.shape)
@@ -81,13 +95,19 @@ def _run(call: Call, result: Fact, arrays: Sequence[Array | None]) -> Evaluation
     dtype = result.dtype.numpy()
     if op == "ConstantOfShape":
         return Evaluation(np.full(dims, _fill(call), dtype))
-    if op in MOVES:
+    if op in _MOVING:
         present = [array for array in arrays if array is not None]
-        return Evaluation(MOVES[op](call, dims, present).reshape(dims))
+        return Evaluation(_MOVING[op](call, dims, present).reshape(dims))
     has_floats = any(fact and fact.dtype in FLOAT_BITS for fact in (*call.inputs, result))
     if has_floats and op != "CastLike":
         return Evaluation(compute_floats(call, result, arrays))
     expect(op in ARITHMETIC)
+    if math.prod(dims) > MAX_ELEMENTS:
+        with contextlib.suppress(Unknown):
+            return Evaluation(compute_integers(call, result, arrays))
+    # One element at a time, which takes every op and tells what overflowed.
+    expect(math.prod(dims) <= _MAX_COMPUTED)
+    call = _call_on(call, arrays, _MAX_COMPUTED)
     expect(all(fact is None or fact.elements is not None for fact in call.inputs))
     elements, unwrapped = computed(call, result)
     if elements is None:

@@ -48,6 +48,8 @@ _EXACT_COUNT = 2**24  # sums of whole numbers up to here are not rounded
 
 def compute_floats(call: Call, result: Fact, arrays: Sequence[Array | None]) -> Array:
     """The result of a node with a float32 or float64 operand or result. Raises `Unknown`."""
+    if call.node.op_type == "Clip":
+        arrays = _with_both_bounds(call, arrays)
     op, operands = call.node.op_type, [array for array in arrays if array is not None]
     expect(op in IEEE_OPS and len(operands) == len(arrays) > 0)
     assert result.dtype is not None and result.count is not None
@@ -64,6 +66,16 @@ def compute_floats(call: Call, result: Fact, arrays: Sequence[Array | None]) -> 
     expect(found.dtype == result.dtype.numpy() and found.shape == result.dims)
     expect(not np.isnan(found).any())
     return found
+
+
+def _with_both_bounds(call: Call, arrays: Sequence[Array | None]) -> list[Array | None]:
+    """The operands of a Clip. Kernels differ in whether a missing bound lets infinity pass."""
+    data, *bounds = (*arrays, None, None)[:3]
+    if data is None or all(bound is not None for bound in bounds):
+        return list(arrays)
+    expect(not call.node.attributes and data.dtype.kind == "f" and bool(np.isfinite(data).all()))
+    ends = np.array([-np.inf, np.inf], data.dtype)
+    return [data, *(np.asarray(end) if x is None else x for x, end in zip(bounds, ends))]
 
 
 def _elementwise(op: str, operands: Sequence[Array]) -> Array:
