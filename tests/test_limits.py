@@ -82,6 +82,20 @@ HANDLED = {
     "doubling constant": constant(
         [1], f"c0 = Identity(k) {repeated(60, 'c{j} = Concat<axis=0>(c{i}, c{i})')} t = Neg(c60)"
     ),
+    "long chain of large steps": constant(
+        [4 * 10**6], f"c0 = Expand(k, s) {repeated(2000, 'c{j} = Add(c{i}, k)')} t = Neg(c2000)"
+    ),
+    "large steps that are all needed at once": constant(
+        [10**7],
+        f"""c0 = Expand(k, s) {repeated(40, "c{j} = Neg(c{i})")} d0 = Neg(c40)
+        {repeated(40, "d{j} = Max(d{i}, c{i})")} t = Gather(d40, k)""",
+    ),
+    "many long regions": constant(
+        [10**7],
+        f"""d0 = Cast<to=7>(x) {repeated(500, "a{i} = Constant<value_ints=[{i}]>()")}
+        {repeated(500, "b{i} = Tile(a{i}, s) c{i} = Gather(b{i}, k) d{j} = Add(d{i}, c{i})")}
+        t = Neg(d500)""",
+    ),
     "squaring": sizes(200, "p{i} = Add(s{i}, k) s{j} = Mul(p{i}, s{i})"),
     "branching": sizes(
         100, "p{i} = Div(s{i}, k) q{i} = Mod(s{i}, k) r{i} = Max(p{i}, q{i}) s{j} = Sub(s{i}, r{i})"
@@ -109,6 +123,16 @@ def test_a_tiny_file_that_asks_for_much(name, tmp_path):
     (rewrite, check, plan), _ = statuses(HANDLED[name], tmp_path)
     assert rewrite == 0 and check in (0, 1) and plan in (0, 2)
     assert (tmp_path / "model.onnxtxt.out").stat().st_size < 200_000
+
+
+def test_many_regions_that_each_save_memory_share_one_limit_on_disk(tmp_path):
+    steps = " ".join(f"r{{i}}_{n + 1} = Add(r{{i}}_{n}, k)" for n in range(9))
+    region = f"""a{{i}} = Constant<value_ints=[{{i}}]>() r{{i}}_0 = Expand(a{{i}}, s) {steps}
+        d{{j}} = Add(d{{i}}, r{{i}}_9)"""
+    text = constant([10**6], f"d0 = Cast<to=7>(x) {repeated(30, region)} t = Neg(d30)")
+    (rewrite, _, _), _ = statuses(text, tmp_path)
+    assert rewrite == 0
+    assert 2**25 < sum(file.stat().st_size for file in tmp_path.iterdir()) < 2**26
 
 
 @pytest.mark.parametrize(

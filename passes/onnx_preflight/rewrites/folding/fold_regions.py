@@ -79,19 +79,20 @@ class RegionFolder:
 
     def _find_regions(self) -> list[Region]:
         context = self._context
-        constant: dict[
-            ir.Node | None, bool
-        ] = {}  # whether each is a step, or waits for the runtime
+        steps: dict[ir.Node, None] = {}
+        rest: dict[ir.Node, None] = {}  # nodes on constants that are left to the runtime
         for node in context.nodes():
             if len(node.outputs) != 1 or not node.inputs or shields_weight(node):
                 continue
-            computed = [v.producer() for v in node.inputs if v and not self._is_at_hand(v)]
-            if all(each in constant and each and each.graph is node.graph for each in computed):
-                constant[node] = all(constant[each] for each in computed) and self._is_step(node)
-        self._warn_of_costly_rest(
-            [node for node, is_step in constant.items() if node and not is_step]
-        )
-        return connected(context, [node for node, is_step in constant.items() if node and is_step])
+            sources = [v.producer() for v in node.inputs if v and not self._is_at_hand(v)]
+            if any(source is None or source.graph is not node.graph for source in sources):
+                continue
+            if all(source in steps for source in sources) and self._is_step(node):
+                steps[node] = None
+            elif all(source in steps or source in rest for source in sources):
+                rest[node] = None
+        self._warn_of_costly_rest(list(rest))
+        return connected(context, list(steps))
 
     def _is_at_hand(self, value: ir.Value) -> bool:
         context = self._context
@@ -137,10 +138,10 @@ class RegionFolder:
         if self._fold_floats:
             return
         for rest in connected(self._context, nodes):
-            first = rest.steps[0]
-            if can_evaluate(first) or not is_float_math(first, self._context.facts):
+            if rest.held - sum(map(rest.size_of, rest.results)) < _WORTH_A_WARNING:
                 continue
-            if rest.held - sum(map(rest.size_of, rest.results)) >= _WORTH_A_WARNING:
+            first = rest.steps[0]
+            if is_float_math(first, self._context.facts) and not can_evaluate(first):
                 cost = f"ONNX Runtime will hold {show_bytes(rest.held)} at load for what follows"
                 self._context.left(first, f"{cost}: {_KERNEL_DEPENDENT}", warning=True)
 
@@ -198,17 +199,16 @@ class RegionFolder:
         model = self._context.model
         stored = {v: t for v in region.operands if (t := stored_tensor(v, model)) is not None}
         sizes = list(map(region.size_of, region.results))
-        freed, duplicated = {}, None
+        size, freed, duplicated = sum(sizes), {}, None
         for step in region.steps:
+            # A formula such as sin(t) / t reads a table twice. The budget alone limits that.
+            may_copy = self._fold_floats and not only_moves_data(step)
             for value in _data_operands(step):
                 if value not in stored or stored[value].nbytes <= _TRIVIAL_BYTES or value in freed:
                     continue
                 if not self._is_shared(value, region):
                     freed[value] = stored[value]
-                # A formula such as sin(t) / t reads a table twice. The budget alone limits that.
-                elif sum(sizes) > _TRIVIAL_BYTES and (
-                    only_moves_data(step) or not self._fold_floats
-                ):
+                elif size > _TRIVIAL_BYTES and not may_copy:
                     duplicated = value
         read = [tensor.nbytes for tensor in stored.values()]
         price = Price(region.steps, sizes, list(freed.values()), region.held, sum(read))

@@ -74,11 +74,9 @@ class Region:
 
     def parts(self, keep: Callable[[ir.Node], bool]) -> list[Region]:
         """The regions that remain of the steps to keep, without those that read any other."""
-        dropped: set[ir.Node | None] = set()
+        dropped: set[ir.Node] = set()
         for step in self.steps:
-            if not keep(step) or any(
-                value.producer() in dropped for value in filter(None, step.inputs)
-            ):
+            if not keep(step) or not dropped.isdisjoint(step.predecessors()):
                 dropped.add(step)
         return connected(self._context, [step for step in self.steps if step not in dropped])
 
