@@ -75,7 +75,7 @@ def _compute(call: Call, result: Fact, operands: Sequence[Array]) -> Array:
         expect(len(operands) == 3 and dtype != np.bool_)
         start, limit, step = (array.item() for array in operands)
         expect(max(abs(start), abs(limit), abs(step)) < _EXACT_IN_DOUBLE // 2)
-        return np.arange(start, limit, step, dtype)
+        return np.asarray(np.arange(start, limit, step, dtype=dtype))
     if op in ("Div", "Mod"):
         expect(len(operands) == 2)
         return _divided(call, *operands)

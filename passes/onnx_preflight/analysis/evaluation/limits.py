@@ -18,11 +18,11 @@ _BASE_WORK = 2**30  # a few seconds
 _WORK_PER_WEIGHT_BYTE = 32
 
 
-def work_of(node: ir.Node, operands: Sequence[Fact | None], result: Fact) -> int:
+def work_of(node: ir.Node, operands: Sequence[Fact], result: Fact) -> int:
     """The time that a step takes, as the elements of the largest tensor that it goes through."""
     if is_op(node, "Gather", "GatherElements", "GatherND", "Slice"):  # they read only a part
         operands = operands[1:]
-    work = max(fact.count or 0 for fact in (*operands, result) if fact is not None)
+    work = max(fact.count or 0 for fact in (*operands, result))
     return work if work > _FREE_WORK else 0
 
 

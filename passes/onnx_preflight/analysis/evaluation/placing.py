@@ -34,7 +34,7 @@ def _elements(call: Call, data: Array, indices: Array) -> Array:
     axis = call.axis(data.ndim)
     expect(indices.ndim == data.ndim)
     expect(all(indices.shape[i] <= data.shape[i] for i in range(data.ndim) if i != axis))
-    columns = list(np.indices(indices.shape, sparse=True))
+    columns: list[Array] = list(np.indices(indices.shape, sparse=True))
     columns[axis] = _positions(indices, data.shape[axis])
     return np.ravel(np.ravel_multi_index(columns, data.shape))
 

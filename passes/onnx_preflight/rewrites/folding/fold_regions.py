@@ -36,6 +36,7 @@ from onnx_preflight.rewrites.folding.results import (
 )
 from onnx_preflight.rewrites.folding.runtime_kernels import is_float_math, run_in_runtime
 from onnx_preflight.rewrites.support import PassContext, shields_weight
+from onnx_preflight.storage import prefer_external_data
 from onnx_preflight.units import show_bytes
 
 _Array = NDArray[np.generic]
@@ -58,7 +59,7 @@ class RegionFolder:
         self._context = context
         self._budget = budget
         self._fold_floats = fold_floats
-        self._moved_bytes = 0
+        self._moved_bytes = self._bytes_to_map = 0
         self._is_too_much_work = False
         self._failed: set[ir.Node] = set()
         self._shared: set[ir.Value] = set()
@@ -178,6 +179,10 @@ class RegionFolder:
         if computed is None:
             return False
         arrays, warnings = computed
+        if price.saves_at_load or price.size > WEIGHT_BYTES:
+            self._bytes_to_map += price.size
+            if self._bytes_to_map > WEIGHT_BYTES:
+                prefer_external_data(context.model)  # which the runtime maps, and does not copy
         if price.saves_at_load:
             sizes = f"{show_bytes(price.size)} are stored for {show_bytes(price.held)} at load"
             summary = {region.steps[-1]: f"folded a region of {len(region.steps)} nodes: {sizes}"}

@@ -47,7 +47,7 @@ class Region:
     def work(self) -> int:
         facts = self._context.facts
         return sum(
-            work_of(step, [value and facts[value] for value in step.inputs], facts[step.outputs[0]])
+            work_of(step, [facts[value] for value in step.inputs if value], facts[step.outputs[0]])
             for step in self.steps
         )
 

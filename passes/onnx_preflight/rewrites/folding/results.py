@@ -18,7 +18,6 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.rewrites.support import PassContext
-from onnx_preflight.storage import prefer_external_data
 
 WEIGHT_BYTES = 2**20  # a larger tensor counts as a weight
 
@@ -65,13 +64,11 @@ def store(
     """Put a constant in a value's place, where `can_store` allows it."""
     node, edit = value.producer(), context.edit
     assert node is not None and node.graph is not None
-    tensor = ir.Tensor(np.asarray(array, order="C"), name="pf_const", metadata_props={**metadata})
-    if array.nbytes > WEIGHT_BYTES:
-        prefer_external_data(context.model)  # the runtime maps a data file, and copies the model's
+    tensor = ir.Tensor(np.array(array, order="C"), name="pf_const", metadata_props={**metadata})
     if edit.must_stay(value):
         edit.become(node, "Constant", [], value=tensor)
         return
-    if array.nbytes > WEIGHT_BYTES:  # `constant` makes two copies
+    if array.nbytes > WEIGHT_BYTES:  # `constant` would keep a second copy, to find equal ones
         tensor.name = edit.names.fresh("pf_const")
         edit.replace(value, edit.store(node.graph, tensor))
     else:

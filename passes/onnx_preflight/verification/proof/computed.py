@@ -21,6 +21,7 @@ from onnx_preflight.analysis import (
     work_limit,
     work_of,
 )
+from onnx_preflight.graph import all_nodes
 from onnx_preflight.storage import same_bytes
 from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.terms import Term
@@ -29,6 +30,7 @@ _Array = NDArray[np.generic]
 
 _SMALL_BYTES = 4096  # a result this small is always held
 _MAX_HELD_BYTES = 64 << 20  # of the larger ones
+_MAX_IDLE_WORK = 2**21  # of a step that both models have, such as scaling an int8 weight
 _MARGIN = 2  # over the folder's limits: A has repeated and unused steps that the folder never saw
 
 
@@ -50,6 +52,7 @@ class Computed:
         self._stored_in_b: dict[Hashable, list[Contents]] = defaultdict(list)
         for contents in map(Contents.of, stored_tensors(b)):
             self._stored_in_b[contents.dtype, contents.dims].append(contents)
+        self._in_both = {*map(_identity, all_nodes(a))} & {*map(_identity, all_nodes(b))}
         self._work_left = _MARGIN * work_limit(a)
         self._live: dict[Term, _Live] = {}
         self._live_bytes = self._held_bytes = 0
@@ -67,7 +70,9 @@ class Computed:
             limit = MAX_STEP_BYTES if type(contents.stored) is ir.Tensor else MAX_READ_BYTES
             if not contents.is_array or contents.size * contents.dtype.itemsize > limit:
                 return None
-        work = work_of(call.node, [term and term.fact for term in operands], result)
+        work = work_of(call.node, [term.fact for term in operands if term], result)
+        if work > _MAX_IDLE_WORK and _identity(call.node) in self._in_both:
+            return None  # B has not folded it, so it will get the same term without this
         if result.count * result.dtype.itemsize > MAX_STEP_BYTES or work > self._work_left:
             return None
         self._work_left -= work
@@ -109,6 +114,10 @@ class Computed:
 
     def _array(self, term: Term) -> _Array:
         return self._live[term].array if term.contents is None else term.contents.array()
+
+
+def _identity(node: ir.Node) -> Hashable:
+    return node.op_type, *(value.name for value in node.outputs)
 
 
 def _is_array(dtype: ir.DataType) -> bool:
