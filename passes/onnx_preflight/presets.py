@@ -120,7 +120,8 @@ def pipeline(
         outputs: Keep only these outputs.
         strip: Drop doc strings and exporter traces.
         fold_floats: Also fold float math whose bits depend on the kernel, with ONNX Runtime's.
-        max_growth: The most that folding may add to the model, such as `2MiB`. 64 KiB by default.
+        max_growth: The most that folding may add to the model, such as `2MiB`. By default
+            64 KiB, and more where that saves much memory at load.
     """
     strategy = Weights.named(weights)
     chosen = _default_passes(strategy) if passes is None else _passes_named(passes)
