@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
@@ -67,9 +68,22 @@ class DeclaredNames:
                     sizes[axis.dim] = evaluate(spelled, pins)
         return {dim: size for dim, size in sizes.items() if size >= 0}
 
-    def taken_as_true(self, apart: Collection[str]) -> tuple[list[InputAxis], set[str]]:
-        """The axes with one dim for each name, and the dims that are the sums which they spell."""
+    def taken_as_true(
+        self, apart: Collection[str], groups: Mapping[str, str | None]
+    ) -> tuple[list[InputAxis], set[str]]:
+        """The axes with one dim for each name, and the dims that are the sums which they spell.
+
+        A label in `apart` takes the namesakes in its group along, unless their name is there too.
+        """
         own = {a.dim: a.label for a in self.input_axes if a.label in apart or a.default is not None}
+        given = {
+            (a.declared, groups[a.label]): a.label
+            for a in self.input_axes
+            if a.label in apart and a.declared is not None and a.declared not in apart
+        }
+        for axis in self.input_axes:
+            if label := given.get((axis.declared, groups[axis.label])):
+                own.setdefault(axis.dim, label)
         named = {axis.declared for axis in self.input_axes if axis.dim not in own}
         axes = []
         for axis in self.input_axes:
@@ -79,11 +93,28 @@ class DeclaredNames:
         return axes, sums
 
 
-def reach_other_axes(axes: Sequence[InputAxis], ranges: Mapping[str, DimRange]) -> bool:
-    """Whether ranges may bear on axes that they do not name: tied ones, or one named `P + T`."""
-    named = [axis for axis in axes if axis.declared is not None]
-    pinned = {name: bounds.low for name, bounds in ranges.items() if bounds.pinned}
-    return any(
-        axis.label in ranges or read_expression(axis.declared or "", pinned) is not None
-        for axis in named
-    )
+def may_imply_sizes(axes: Sequence[InputAxis], ranges: Mapping[str, DimRange]) -> bool:
+    """Whether an axis has a name such as `P + T` that pins may give a size."""
+    if not any(bounds.pinned for bounds in ranges.values()):
+        return False
+    names = dict.fromkeys((axis.declared for axis in axes if axis.declared), 1)
+    return any(read_expression(name, names) is not None for name in names)
+
+
+def linked_dims(dims: Mapping[str, Int], requirements: Sequence[Requirement]) -> dict[str, str]:
+    """For each dim, the one that stands for all that share a chain of requirements with it."""
+    leaders = {name: name for name in dims}
+
+    def leader(name: str) -> str:
+        while leaders.setdefault(name, name) != name:
+            leaders[name] = leaders[leaders[name]]
+            name = leaders[name]
+        return name
+
+    related = dict.fromkeys((found.left, found.right) for found in requirements)
+    groups = [[s.name for s in symbols_of(sides) if s.origin is Origin.INPUT] for sides in related]
+    groups += [[name, *(s.name for s in symbols_of([size]))] for name, size in dims.items()]
+    for group in groups:
+        for a, b in itertools.pairwise(group):
+            leaders[leader(a)] = leader(b)
+    return {name: leader(name) for name in dims}

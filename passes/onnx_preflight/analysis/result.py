@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from onnx_preflight.analysis.cache import fingerprint
 from onnx_preflight.analysis.call import Call, Detached
-from onnx_preflight.analysis.declared_names import DeclaredNames, reach_other_axes
+from onnx_preflight.analysis.declared_names import DeclaredNames, linked_dims, may_imply_sizes
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
 from onnx_preflight.analysis.solver import (
     Inference,
@@ -22,8 +22,8 @@ from onnx_preflight.analysis.solver import (
     declared_fact,
     given_fact,
     infer,
+    is_held_to_rank_0,
     new_walk,
-    rename_dims,
     revisit,
     solve,
 )
@@ -41,7 +41,6 @@ from onnx_preflight.graph import nested_graphs
 from onnx_preflight.storage import from_proto, load
 
 ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
-_MAX_WALKS = 3
 _cache: weakref.WeakKeyDictionary[ir.Model, tuple[list[object], Analysis]] = (
     weakref.WeakKeyDictionary()
 )
@@ -75,7 +74,7 @@ class Analysis:
         requirements: The relations between sizes that nodes need, in the order of the nodes.
         input_dims: Each dynamic input dim, narrowed to what a successful run implies.
         input_axes: Each dynamic input axis, with the dim that it is and the name that it has.
-            Axes with one name are one dim only where the graph ties them together.
+            No runtime checks a name, so each axis is a dim of its own, except `as_declared`.
         pinned_axes: The axes whose size the given dims decide.
     """
 
@@ -87,42 +86,37 @@ class Analysis:
         *,
         axes: Sequence[InputAxis] | None = None,
         sums: Collection[str] = (),
+        scalars: bool = False,
     ) -> None:
-        """`axes` and `sums` are what to take for granted: see `InputSymbols`."""
+        """The keywords are what to take for granted.
+
+        See `InputSymbols` for `axes` and `sums`. With `scalars`, an input has rank 0 if it says so.
+        """
         # A model of our own over the same graphs lets the cache drop this with the caller's.
         functions = list(model.functions.values())
         self._model = ir.Model(model.graph, ir_version=model.ir_version, functions=functions)
         self._ranges = dict(ranges or {})
         if axes is None:
             axes = dynamic_axes(model)
-            if reach_other_axes(axes, self._ranges):
-                unbounded = analyze(model)
-                axes, sums = unbounded.input_axes, unbounded.implied_sizes(self._ranges)
-        self.input_axes: list[InputAxis] = list(axes)
+            if may_imply_sizes(axes, self._ranges):
+                sums = analyze(model).implied_sizes(self._ranges)
         self._sums: Collection[str] = sums
-        for _ in range(_MAX_WALKS):
-            has_tied = self._solve(given or {})
-            # What was given up before a tie, such as a length, may follow after all.
-            if not has_tied or not self._walk.knowledge.tied_late:
-                break
-        self.requirements: list[Requirement] = self._walk.requirements
-
-    def _solve(self, given: Mapping[str, Fact]) -> bool:
-        """Walk the model, and return whether that showed any two dims to be one."""
+        self._scalars = scalars
         self._walk = walk = new_walk(self._model, self._ranges)
-        symbols = InputSymbols(walk.knowledge, self.input_axes, self._ranges, self._sums)
-        sizes = {(axis.input, axis.axis): symbols.sizes[axis.label] for axis in self.input_axes}
-        inputs = self._model.graph.inputs
-        solve(
-            walk, [given.get(value.name or "") or declared_fact(value, sizes) for value in inputs]
-        )
-        self.input_axes, merged = symbols.settled()
-        self.input_dims = {a.dim: walk.current(symbols.sizes[a.label]) for a in self.input_axes}
+        symbols = InputSymbols(walk.knowledge, axes, self._ranges, sums)
+        self.input_axes: list[InputAxis] = symbols.axes
         starts = {axis: symbols.sizes[axis.label] for axis in self.input_axes}
+        sizes = {(axis.input, axis.axis): size for axis, size in starts.items()}
+
+        def start(value: ir.Value) -> Fact:
+            is_scalar = scalars or is_held_to_rank_0(value, walk)
+            found = (given or {}).get(value.name or "")
+            return found or declared_fact(value, sizes, is_scalar=is_scalar)
+
+        solve(walk, [start(value) for value in model.graph.inputs])
+        self.input_dims = {axis.dim: walk.current(size) for axis, size in starts.items()}
         self.pinned_axes = {axis: size for axis, size in starts.items() if isinstance(size, int)}
-        if merged:
-            rename_dims(walk, merged)
-        return bool(merged)
+        self.requirements: list[Requirement] = walk.requirements
 
     def __getitem__(self, value: ir.Value | str | None) -> Fact:
         walk = self._walk
@@ -166,21 +160,39 @@ class Analysis:
         overruled = {axis.label for axis in self.input_axes if {axis.dim, axis.declared} & {*pins}}
         ranges = {name: r for name, r in self._ranges.items() if name not in overruled} | pins
         sums = {*self._sums, *self.implied_sizes(ranges)}
-        return Analysis(self._model, ranges, axes=self.input_axes, sums=sums)
+        return Analysis(self._model, ranges, axes=self.input_axes, sums=sums, scalars=self._scalars)
 
     def as_declared(self, apart: Collection[str] = ()) -> Analysis:
-        """The analysis for a caller whose inputs are as the names of their dims say.
+        """The analysis for a caller whose inputs are as their ranks and the names of their dims say.
 
         That is an assumption: good for an estimate, and never for a rewrite.
 
         Args:
             apart: Names and labels with a size of their own. Such a label's dim stays separate,
-                and such a name is not taken for an expression.
+                with the namesakes that it meets. Such a name is not taken for an expression.
         """
-        axes, sums = self._names.taken_as_true(apart)
+        has_labels = any(a.label in apart and a.declared for a in self.input_axes)
+        # Where a size is given, the nodes no longer show which axes it meets.
+        unbounded = analyze(self._model) if has_labels and self._ranges else self
+        leaders = unbounded.linked_dims() if has_labels else {}
+        groups = {axis.label: leaders.get(axis.dim) for axis in unbounded.input_axes}
+        axes, sums = self._names.taken_as_true(apart, groups)
         if axes == self.input_axes and not sums:
+            return self.with_declared_ranks()
+        return Analysis(self._model, self._ranges, axes=axes, sums=sums, scalars=True)
+
+    def with_declared_ranks(self) -> Analysis:
+        """The analysis for a caller who feeds a scalar where one is declared. An assumption too."""
+        inputs = self._model.graph.inputs
+        if self._scalars or not any(v.shape == () and self[v].dims is None for v in inputs):
             return self
-        return Analysis(self._model, self._ranges, axes=axes, sums=sums)
+        return Analysis(
+            self._model, self._ranges, axes=self.input_axes, sums=self._sums, scalars=True
+        )
+
+    def linked_dims(self) -> dict[str, str]:
+        """For each input dim, one that stands for all that a chain of nodes holds against it."""
+        return linked_dims(self.input_dims, self.requirements)
 
     def axes_of(self, value: ir.Value) -> tuple[int | str, ...] | None:
         """A model input's shape, as sizes and as names of `input_dims`."""
@@ -220,7 +232,7 @@ class Analysis:
         for axis in self.input_axes:
             if dims := given.get(axis.input, UNKNOWN).dims:
                 pins[axis.label] = DimRange(dims[axis.axis], dims[axis.axis], pinned=True)
-        pinned = Analysis(self._model, pins, given, axes=self.input_axes)
+        pinned = Analysis(self._model, pins, given, axes=self.input_axes, scalars=True)
         return {
             name: None if dims is None else tuple(d if isinstance(d, int) else None for d in dims)
             for name, dims in pinned.shapes.items()
@@ -295,7 +307,7 @@ class Overlay(Analysis):
         self._walk = base._walk.fork()
         self.input_dims = dict(base.input_dims)
         self.input_axes, self.pinned_axes = base.input_axes, base.pinned_axes
-        self._sums = base._sums
+        self._sums, self._scalars = base._sums, base._scalars
         self.requirements = self._walk.requirements
 
     def record(self, value: ir.Value, fact: Fact) -> None:

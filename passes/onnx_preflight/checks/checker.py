@@ -101,7 +101,7 @@ def _check_what_is_stored(
     report.findings += sentinel_slices(facts)
     report.findings += poisoned_annotations(facts)
     report.findings += cast_weights(model, facts)
-    report.warnings += shared_dim_names(model, facts)
+    report.warnings += shared_dim_names(model, facts.with_declared_ranks())
     report.warnings += weights_as_inputs(model)
     report.warnings += source_paths(model)
     if Kind.DUPLICATE_WEIGHTS.value not in ignored:  # the one check that reads weights
@@ -166,7 +166,7 @@ def _as_named(facts: Analysis, ranges: Mapping[str, DimRange]) -> Analysis:
     wanted = dict.fromkeys(named.input_dims, 4)
     free = {name: range(2, MAX_DIM) for name in wanted}
     can_run = find_sizes(named.requirements, wanted, free) is not None
-    return named if can_run and not first_failure(named) else facts
+    return named if can_run and not first_failure(named) else facts.with_declared_ranks()
 
 
 def _by_kind(entries: list[Finding], ignored: set[str]) -> list[Finding]:

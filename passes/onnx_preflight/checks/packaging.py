@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Origin, distinct_requirements, symbols_of
+from onnx_preflight.analysis import Analysis
 from onnx_preflight.checks.findings import MODEL, Finding, Kind
 from onnx_preflight.dims import InputAxis
 from onnx_preflight.graph import all_graphs, is_op, label, stored_tensor
@@ -28,26 +28,12 @@ _SOURCE_PATH = re.compile(
 
 def shared_dim_names(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
     """Axes with one name that no chain of nodes holds against each other."""
-    leaders = {name: name for name in facts.input_dims}
-
-    def leader(name: str) -> str:
-        while leaders.setdefault(name, name) != name:
-            leaders[name] = leaders[leaders[name]]
-            name = leaders[name]
-        return name
-
-    related = [(r.left, r.right) for r in distinct_requirements(facts.requirements)]
-    groups = [[s.name for s in symbols_of(sides) if s.origin is Origin.INPUT] for sides in related]
-    groups += [[name, *(s.name for s in symbols_of([x]))] for name, x in facts.input_dims.items()]
-    for group in groups:
-        for a, b in itertools.pairwise(group):
-            leaders[leader(a)] = leader(b)
-
+    leaders = facts.linked_dims()
     inputs = {value.name: value for value in model.graph.inputs}
     by_name: dict[str, dict[str, InputAxis]] = {}
     for axis in facts.input_axes:
         if axis.declared is not None and axis.default is None and _is_data(inputs[axis.input]):
-            by_name.setdefault(axis.declared, {}).setdefault(leader(axis.dim), axis)
+            by_name.setdefault(axis.declared, {}).setdefault(leaders[axis.dim], axis)
     for name, unrelated in by_name.items():
         first, *others = unrelated.values()
         second = next(

@@ -167,9 +167,9 @@ def concatenated(call: Call, shapes: Sequence[tuple[Int, ...]], axis: int) -> li
                 a, b = shapes[first][other], shape[other]
                 call.require(Need.EQUAL, a, b, *ends, only_if=(*shapes[first], *shape))
         dims[other] = shapes[first][other]
-        if not full:  # which operand is the first full one depends on the sizes
+        if not full:  # which operands are full depends on the sizes
             expect(len(shapes) <= _MAX_MAYBE_EMPTY)
-            for shape in reversed(shapes):
+            for shape in shapes[1:]:  # the full ones agree, so the last will do
                 dims[other] = select(product(shape), shape[other], dims[other])
     return dims
 

@@ -1,9 +1,10 @@
 """The walk over a model: it applies the rules, and follows control flow and functions itself."""
 
-from onnx_preflight.analysis.solver.driver import new_walk, rename_dims, revisit, solve
+from onnx_preflight.analysis.solver.driver import new_walk, revisit, solve
 from onnx_preflight.analysis.solver.input_facts import declared_fact, given_fact
 from onnx_preflight.analysis.solver.inputs import InputSymbols
 from onnx_preflight.analysis.solver.query import Inference, infer
+from onnx_preflight.analysis.solver.scalars import is_held_to_rank_0
 from onnx_preflight.analysis.solver.walk import Visit, Walk
 
 __all__ = [
@@ -14,8 +15,8 @@ __all__ = [
     "declared_fact",
     "given_fact",
     "infer",
+    "is_held_to_rank_0",
     "new_walk",
-    "rename_dims",
     "revisit",
     "solve",
 ]

@@ -21,7 +21,6 @@ def _if(walk: Walk, call: Call) -> list[Fact]:
 
     def run(branch: ir.Graph, guard: Int) -> list[Fact]:
         if guard == 1:  # it always runs, so what it implies holds outside too
-            walk.ties.pop(branch, None)
             return walk.run(branch, [], nested(call.frame))
         return walk.run_guarded(branch, [], call.frame, guard)
 
@@ -33,11 +32,6 @@ def _if(walk: Walk, call: Call) -> list[Fact]:
     else_gives = not never_else and else_branch not in walk.always_fails
     if not then_gives and not else_gives and call.node.graph is not None:
         walk.always_fails.add(call.node.graph)
-    giving = [b for b, gives in ((then_branch, then_gives), (else_branch, else_gives)) if gives]
-    if giving:
-        walk.knowledge.learn_common_ties(*(walk.ties.get(branch, {}) for branch in giving))
-        then_facts = [walk.knowledge.refresh(fact) for fact in then_facts]
-        else_facts = [walk.knowledge.refresh(fact) for fact in else_facts]
     if not then_gives:
         return else_facts
     if not else_gives:

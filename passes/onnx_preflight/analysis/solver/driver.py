@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Frame
 from onnx_preflight.analysis.facts import Fact
 from onnx_preflight.analysis.solver.control import CONTROL_FLOW
 from onnx_preflight.analysis.solver.functions import analyze_bodies, follow_call
-from onnx_preflight.analysis.solver.ties import renamed, renamed_requirement
 from onnx_preflight.analysis.solver.walk import Walk
-from onnx_preflight.analysis.symbolic import Int
 from onnx_preflight.dims import DimRange
 
 
@@ -27,40 +22,8 @@ def solve(walk: Walk, inputs: Sequence[Fact]) -> None:
     for fact in inputs:
         walk.knowledge.saw_input(fact.dims or ())
     walk.run(walk.model.graph, inputs, walk.root)
-    # `P + T` meeting `Q + U` ties P and Q only once a later node has tied T and U.
-    certain = [requirement for requirement in walk.requirements if not requirement.guards]
-    while sum(map(walk.knowledge.learn_ties, certain)):
-        pass
     if walk.model.functions:
         analyze_bodies(walk)
-
-
-def rename_dims(walk: Walk, names: Mapping[str, str]) -> None:
-    """Put the names of tied dims into what the walk recorded before it had tied them."""
-
-    @functools.cache
-    def size(x: Int) -> Int:
-        return renamed(x, names)
-
-    @functools.cache
-    def fact(old: Fact | None) -> Fact | None:
-        return old and old.mapped(size)
-
-    def frame(old: Frame) -> Frame:
-        guards = tuple(map(size, old.guards))
-        return old if guards == old.guards else dataclasses.replace(old, guards=guards)
-
-    requirements = (renamed_requirement(old, names) for old in walk.requirements)
-    walk.requirements = [requirement for requirement in requirements if requirement is not None]
-    walk.unwrapped = {node: tuple(map(size, sizes)) for node, sizes in walk.unwrapped.items()}
-    walk.frames = {graph: frame(old) for graph, old in walk.frames.items()}
-    for index, old in enumerate(walk.visits):
-        if old.callers:  # for any other node, the table has the facts in current terms
-            walk.visits[index] = old._replace(
-                inputs=[*map(fact, old.inputs)],
-                outputs=[output.mapped(size) for output in old.outputs],
-                frame=frame(old.frame),
-            )
 
 
 def revisit(walk: Walk, node: ir.Node) -> None:
@@ -76,7 +39,6 @@ def revisit(walk: Walk, node: ir.Node) -> None:
     first_new = walk.knowledge.mark().symbols
     walk.refuel()
     with walk.knowledge.scope():
-        walk.knowledge.learn_common_ties(walk.ties.get(node.graph, {}))
         walk.visit(node, walk.frames[node.graph])
     for value, old in zip(node.outputs, before):
         new = walk.fact(value)

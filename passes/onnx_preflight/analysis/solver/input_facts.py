@@ -14,12 +14,20 @@ from onnx_preflight.analysis.symbolic import Int
 from onnx_preflight.errors import InputError
 
 
-def declared_fact(value: ir.Value, sizes: Mapping[tuple[str, int], Int]) -> Fact:
-    """What the runtime checks of an input. It does not hold a default against the declaration."""
+def declared_fact(
+    value: ir.Value, sizes: Mapping[tuple[str, int], Int], *, is_scalar: bool
+) -> Fact:
+    """What the runtime checks of an input.
+
+    It holds no default against the declaration, and takes any shape where rank 0 is declared.
+    With `is_scalar`, such a declaration counts.
+    """
     if not isinstance(value.type, ir.TensorType | None):
         return _container(value.type)
     default = value.const_value if value.is_initializer() else None
     if value.shape is None or (default is not None and len(default.shape) != len(value.shape)):
+        return Fact(value.dtype)
+    if len(value.shape) == 0 and not is_scalar:
         return Fact(value.dtype)
     declared = (dim if isinstance(dim, int) else 0 for dim in value.shape)
     name = str(value.name)
@@ -40,7 +48,7 @@ def given_fact(
     else:
         fact = Fact(value.dtype, tuple(map(int, shape or ())))
     dims = fact.dims or ()
-    if axes is not None and (
+    if axes and (
         len(axes) != len(dims) or any(isinstance(a, int) and a != d for a, d in zip(axes, dims))
     ):
         raise InputError(

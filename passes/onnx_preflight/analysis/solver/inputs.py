@@ -1,4 +1,4 @@
-"""The symbols for a model's input axes, and the dims that they turn out to be."""
+"""The symbols for a model's input axes."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from onnx_preflight.dims import DimRange, InputAxis, axis_ranges
 
 
 class InputSymbols:
-    """One size for each dim of `axes`, with what their names claim told to `knowledge`.
+    """One size for each dim of `axes`.
 
     Args:
         axes: Those with the same `dim` are taken as equal, unless their ranges differ.
         sums: The dims whose names are taken for the expressions that they spell.
 
     Attributes:
+        axes: The given ones, with a dim of their own for those whose range differs.
         sizes: The size of each axis, by its label.
     """
 
@@ -29,31 +30,17 @@ class InputSymbols:
         ranges: Mapping[str, DimRange],
         sums: Collection[str],
     ) -> None:
-        self._knowledge, self._ranges = knowledge, ranges
         self._bounds = axis_ranges(axes, ranges)
-        self._axes = self._split_by_range(axes)
+        self.axes = self._split_by_range(axes)
         self._dims: dict[str, Int] = {}
         # A symbol is only ever replaced by older ones, so the plainest names come first.
         plain = dict.fromkeys((axis.declared for axis in axes if axis.declared), 1)
-        for axis in sorted(self._axes, key=lambda axis: _age(axis, plain)):
+        for axis in sorted(self.axes, key=lambda axis: _age(axis, plain)):
             if axis.dim not in self._dims:
                 bounds = self._bounds.get(axis.label, DimRange())
                 self._dims[axis.dim] = knowledge.input_dim(axis.dim, bounds.low, _high(bounds))
         self._apply_relations(sums)
-        self._state_claims()
-        self.sizes = {axis.label: self._dims[axis.dim] for axis in self._axes}
-
-    def settled(self) -> tuple[list[InputAxis], dict[str, str]]:
-        """The axes, with one dim for those of one name and size; and the dims that thereby go."""
-        first: dict[tuple[str, Int], str] = {}
-        merged: dict[str, str] = {}
-        for axis in sorted(self._axes, key=lambda axis: axis.dim != axis.declared):
-            if axis.declared is not None and axis.dim not in self._ranges.keys() - {axis.declared}:
-                size = self._knowledge.current(self._dims[axis.dim])
-                dim = first.setdefault((axis.declared, size), axis.dim)
-                if dim != axis.dim:
-                    merged[axis.dim] = dim
-        return [axis._replace(dim=merged.get(axis.dim, axis.dim)) for axis in self._axes], merged
+        self.sizes = {axis.label: self._dims[axis.dim] for axis in self.axes}
 
     def _split_by_range(self, axes: Sequence[InputAxis]) -> list[InputAxis]:
         names: dict[tuple[str, DimRange | None], str] = {}
@@ -67,8 +54,8 @@ class InputSymbols:
         return split
 
     def _apply_relations(self, sums: Collection[str]) -> None:
-        by_name = {axis.label: self._dims[axis.dim] for axis in self._axes} | self._dims
-        for axis in self._axes:
+        by_name = {axis.label: self._dims[axis.dim] for axis in self.axes} | self._dims
+        for axis in self.axes:
             relation = self._bounds.get(axis.label, DimRange()).equals
             size = None
             if relation is not None:
@@ -77,18 +64,6 @@ class InputSymbols:
                 size = read_expression(axis.declared or "", by_name)
             if size is not None and isinstance(self._dims[axis.dim], Symbol):
                 self._dims[axis.dim] = maximum(size, 0)
-
-    def _state_claims(self) -> None:
-        namesakes: dict[str, dict[str, Int]] = {}
-        for axis in self._axes:
-            # A default has its own size, whatever the caller gives the other inputs.
-            if axis.declared is not None and axis.default is None:
-                namesakes.setdefault(axis.declared, {})[axis.dim] = self._dims[axis.dim]
-        for name, dims in namesakes.items():
-            spelled = read_expression(name, self._dims)
-            claims = [*dims.values()] if spelled is None else [spelled, *dims.values()]
-            if len(claims) > 1:
-                self._knowledge.claim(dims, claims)
 
 
 def _age(axis: InputAxis, declared: Mapping[str, Int]) -> tuple[bool, bool]:

@@ -6,19 +6,19 @@ import copy
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from onnx_preflight.analysis.facts import MAX_DIM, Fact, Need, Requirement
-from onnx_preflight.analysis.solver.ties import forces_equal
 from onnx_preflight.analysis.symbolic import (
     Expr,
     Int,
     Origin,
     Symbol,
     at_least,
+    broadcast_parts,
     evaluate,
     lower,
     maximum,
@@ -36,7 +36,6 @@ _MAX_MAGNITUDE = 2**320
 _RECENT_SHAPES = 64
 _Key = TypeVar("_Key")
 _Held = TypeVar("_Held")
-Ties = dict[Expr, Int]
 
 
 class Mark(NamedTuple):
@@ -51,11 +50,7 @@ class Knowledge:
     """Hands out symbols, and narrows or replaces them as requirements come in.
 
     A scope is a subgraph that may run never or many times. What it implies about outer symbols
-    need not hold outside, so a symbol is only narrowed in the scope that made it. Input dims that
-    it ties are equal until it ends.
-
-    Attributes:
-        tied_late: Whether dims were tied after a length or another tie had been given up.
+    need not hold outside, so a symbol is only narrowed in the scope that made it.
     """
 
     def __init__(self, ranges: Mapping[str, DimRange]) -> None:
@@ -69,10 +64,6 @@ class Knowledge:
         self._widths: dict[Int | None, int] = {}  # elements for each step of an input's dim
         self._shortcuts: dict[Expr, Int] = {}  # where a chain of replacements last ended
         self._refreshed: dict[Fact, Fact] = {}
-        self._claims: dict[str, Sequence[Int]] = {}  # what each input dim's name says it equals
-        self._scope_ties: Ties = {}
-        self._has_given_up = False
-        self.tied_late = False
 
     def fork(self) -> Knowledge:
         """A copy that learns and hands out symbols without changing this one."""
@@ -87,17 +78,12 @@ class Knowledge:
         self._order[name] = len(self._order)
         return symbol(name, min(lo, hi), hi, Origin.INPUT)
 
-    def claim(self, dims: Iterable[str], sizes: Sequence[Int]) -> None:
-        """Note that, going by their names, some input dims equal all of these sizes."""
-        self._claims.update(dict.fromkeys(dims, sizes))
-
     def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
         stem = name
         while name in self._order:
             self._repeats[stem] += 1
             name = f"{stem}#{self._repeats[stem] + 1}"
         self._order[name] = len(self._order)
-        self._has_given_up |= origin is not Origin.VALUE
         wanted = self._ranges.get(name)
         if wanted is not None and origin is not Origin.VALUE:
             lo = min(max(lo, wanted.low), hi)
@@ -160,19 +146,13 @@ class Knowledge:
         return found
 
     @contextmanager
-    def scope(self) -> Iterator[Ties]:
-        """Yields a table that fills with the ties that hold only inside."""
+    def scope(self) -> Iterator[None]:
         outer, shapes, named = self._scope_start, len(self._shapes), len(self._named)
-        outer_ties = self._scope_ties
-        self._scope_start, self._scope_ties = len(self._order), {}
+        self._scope_start = len(self._order)
         try:
-            yield self._scope_ties
+            yield
         finally:
-            for tied in self._scope_ties:
-                del self._known[tied]
-                self._shortcuts.clear()
-                self._refreshed.clear()
-            self._scope_start, self._scope_ties = outer, outer_ties
+            self._scope_start = outer
             _truncate(self._shapes, shapes)
             _truncate(self._named, named)  # those symbols may have been narrowed in here
 
@@ -229,41 +209,6 @@ class Knowledge:
         by_terms = sum(reach(polynomial([term])) for term in x.terms) + abs(x.const)
         return min(reach(x), by_terms) <= hi and (lo < 0 or at_least(x, 0))
 
-    def learn_ties(self, requirement: Requirement) -> bool:
-        """Believe the names that a requirement bears out. Returns whether there were any."""
-        if not self._claims or requirement.need not in (Need.EQUAL, Need.BROADCAST):
-            return False
-        a, b = self.current(requirement.left), self.current(requirement.right)
-        symbols = symbols_of((a, b)) if a != b else []
-        for dim in symbols:
-            for claimed in dict.fromkeys(map(self.current, self._claims.get(dim.name, ()))):
-                is_involved = not isinstance(claimed, Expr) or claimed.symbols.issubset(symbols)
-                is_forced = is_involved and forces_equal(requirement.need, a, b, dim, claimed)
-                if is_forced and self._tie(dim, claimed):
-                    self.learn_ties(requirement)
-                    return True
-        return False
-
-    def pass_over_ties(self) -> None:
-        """Note a requirement whose guards may only look open for want of a later tie."""
-        self._has_given_up = True
-
-    def learn_common_ties(self, first: Ties, *others: Ties) -> None:
-        """Take what several scopes all tied as tied here, where one of them has run."""
-        for dim, size in first.items():
-            if all(_replaced(dim, ties) == _replaced(size, ties) for ties in others):
-                self._tie(self.current(dim), self.current(size))
-
-    def _tie(self, a: Int, b: Int) -> bool:
-        for old, new in ((a, b), (b, a)):
-            if isinstance(old, Symbol) and self._can_replace(old, new):
-                if not self._unify(old, new):  # it is from an outer scope
-                    self._scope_ties[old] = new
-                    self._set(old, new)
-                self.tied_late |= self._has_given_up
-                return True
-        return False
-
     def learn(self, requirement: Requirement) -> None:
         """Take a requirement as met."""
         a, b = self.current(requirement.left), self.current(requirement.right)
@@ -305,6 +250,9 @@ class Knowledge:
             for factor in factors:  # a positive product has no zero in it
                 if factor.lo >= 0:
                     self._learn_nonnegative(self.current(factor) - 1)
+        elif x.const < 0 < weight and len(x.terms) == 1 and (parts := _parts_of(factors[0])):
+            for part in parts:  # a 0 broadcasts only to 0
+                self._learn_nonnegative(self.current(part) - 1)
         elif only := self._sole_symbol(x):
             lo = _first_allowed(x, only, only.lo, only.hi)
             hi = _first_allowed(x, only, only.hi, only.lo)
@@ -327,10 +275,10 @@ class Knowledge:
         self._refreshed.clear()
 
 
-def _replaced(x: Int, replacements: Mapping[Expr, Int]) -> Int:
-    while isinstance(x, Expr) and not replacements.keys().isdisjoint(x.symbols):
-        x = substitute(x, replacements)
-    return x
+def _parts_of(x: Expr) -> tuple[Int, ...]:
+    """The dims that were broadcast to give `x`, if that is what it is."""
+    parts = broadcast_parts(x)
+    return parts if len(parts) > 1 else ()
 
 
 def too_large(x: Expr) -> bool:

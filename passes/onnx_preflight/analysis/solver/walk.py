@@ -13,11 +13,10 @@ import onnx_ir as ir
 from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand, Rule, output_name
 from onnx_preflight.analysis.facts import INTEGER_RANGES, UNKNOWN, Fact, Need, Requirement, Source
 from onnx_preflight.analysis.rules import contents, infer_with_onnx, result_span, tensor_fact
-from onnx_preflight.analysis.solver.knowledge import Knowledge, Ties, too_large
-from onnx_preflight.analysis.solver.ties import is_about_empty_inputs
+from onnx_preflight.analysis.solver.knowledge import Knowledge, too_large
 from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown, differ
 from onnx_preflight.dims import DimRange
-from onnx_preflight.graph import is_fixed_initializer, is_op, live_nodes, opset_versions, subgraphs
+from onnx_preflight.graph import is_fixed_initializer, live_nodes, opset_versions, subgraphs
 
 MAX_RANK = 64
 _NAMED_ELEMENTS = 16  # an unknown integer vector up to this long gets a symbol for each element
@@ -57,7 +56,6 @@ class Walk:
         frames: For each graph, the frame of the last walk through it.
         unwrapped: The exact results of nodes whose type may not hold them.
         always_fails: The graphs that fail whenever they run.
-        ties: For each subgraph, the input dims that are only known to be equal where it runs.
         fuel: How many more nodes may be visited for work that can repeat: loops and calls.
     """
 
@@ -78,7 +76,6 @@ class Walk:
         self.unwrapped: dict[ir.Node, tuple[Int, ...]] = {}
         self.always_fails: set[ir.Graph] = set()
         self.maybe_empty_loops: dict[ir.Node, None] = {}
-        self.ties: dict[ir.Graph, Ties] = {}
         self._control_flow = control_flow
         self._follow_call = follow_call
         self._clashing: set[Call] = set()
@@ -122,12 +119,8 @@ class Walk:
         self, graph: ir.Graph, inputs: Sequence[Fact | None], outer: Frame, guard: Int
     ) -> list[Fact]:
         """Walk a subgraph that runs only where `guard` is not zero."""
-        with self.knowledge.scope() as self.ties[graph]:
-            outputs = self.run(graph, inputs, nested(outer, guard))
-            if self.ties[graph]:  # they hold for the nodes before the one that tied them, too
-                made = [value for node in graph for value in node.outputs]
-                self.facts.update(zip(made, map(self.fact, made)))
-        return outputs
+        with self.knowledge.scope():
+            return self.run(graph, inputs, nested(outer, guard))
 
     def unknown_flag(self, node: ir.Node) -> Int:
         """A condition that depends on data."""
@@ -204,17 +197,11 @@ class Walk:
             never_met = True
             self._clashing.add(call)
         # A runtime may skip a node that no output depends on, so its needs prove nothing.
-        if not self._live.issuperset((node, *call.frame.callers)):
+        if not self.live.issuperset((node, *call.frame.callers)):
             return
         if 0 not in requirement.guards:
             self.requirements.append(requirement)
-        guards = _open_guards(only_if)
-        # ONNX Runtime lets an empty operand of a Concat have any dims, but the standard does not.
-        if not guards or (is_op(node, "Concat") and is_about_empty_inputs(guards)):
-            self.knowledge.learn_ties(requirement)
-        elif is_op(node, "Concat"):
-            self.knowledge.pass_over_ties()
-        if guards:  # the node can succeed without it
+        if _open_guards(only_if):  # the node can succeed without it
             return
         if never_met and node.graph is not None:
             self.always_fails.add(node.graph)
@@ -222,7 +209,7 @@ class Walk:
             self.knowledge.learn(requirement)
 
     @cached_property
-    def _live(self) -> frozenset[ir.Node]:
+    def live(self) -> frozenset[ir.Node]:
         return frozenset(live_nodes(self.model))
 
     # Symbols for what is unknown

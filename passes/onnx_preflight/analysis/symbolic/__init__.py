@@ -4,6 +4,7 @@ from onnx_preflight.analysis.symbolic import reals
 from onnx_preflight.analysis.symbolic.arithmetic import (
     absolute,
     broadcast,
+    broadcast_parts,
     ceildiv,
     exact_quotient,
     floordiv,
@@ -42,6 +43,7 @@ __all__ = [
     "absolute",
     "at_least",
     "broadcast",
+    "broadcast_parts",
     "ceildiv",
     "complexity",
     "differ",

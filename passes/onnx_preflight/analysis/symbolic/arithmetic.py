@@ -238,18 +238,29 @@ def broadcast(a: Int, b: Int) -> Int:
     """The dim that `a` and `b` broadcast to, given that they do."""
     if a == b or b == 1:
         return a
-    # The result is `x` unless `x` is 1. So it is always `x` if `y` is 1 wherever `x` is.
-    simpler_first = sorted(((a, b), (b, a)), key=lambda pair: complexity(pair[0]))
-    for x, y in simpler_first:
-        cases = _solutions(x, 1)
-        if cases is not None and all(substitute(y, case) == 1 for case in cases):
-            return x
-    parts = {*_broadcast_parts(a), *_broadcast_parts(b)}
+    # Order, grouping and repeats make no difference, so the result is that of a set of dims.
+    parts: list[Int] = []
+    for part in sorted({*broadcast_parts(a), *broadcast_parts(b)}, key=_simpler_first):
+        if not any(_absorbs(kept, part) for kept in parts):
+            parts = [kept for kept in parts if not _absorbs(part, kept)] + [part]
+    if len(parts) == 1:
+        return parts[0]
     lo = 0 if any(lower(part) < 1 for part in parts) else 1
     return atom(_BROADCAST, tuple(sorted(parts, key=str)), lo, max(map(upper, parts)))
 
 
-def _broadcast_parts(x: Int) -> tuple[Int, ...]:
+def _simpler_first(x: Int) -> tuple[int, str]:
+    return complexity(x), str(x)
+
+
+def _absorbs(x: Int, y: Int) -> bool:
+    """A broadcast gives `x` unless `x` is 1. So it always does if `y` is 1 wherever `x` is."""
+    cases = _solutions(x, 1)
+    return cases is not None and all(substitute(y, case) == 1 for case in cases)
+
+
+def broadcast_parts(x: Int) -> tuple[Int, ...]:
+    """The dims that were broadcast to give `x`, or else `x` alone."""
     return x.args if isinstance(x, Atom) and x.op is _BROADCAST else (x,)
 
 

@@ -43,7 +43,7 @@ class InputConstraints:
 
     @cached_property
     def twins(self) -> dict[str, str]:
-        """The dims that share a name with another and are not tied to it, each with that name."""
+        """The dims that share a name with an earlier one, each with that name."""
         named = (axis for axis in self.dynamic_axes if axis.dim != axis.declared)
         return {axis.dim: axis.declared for axis in named if axis.declared}
 
@@ -73,7 +73,7 @@ class InputConstraints:
     @cached_property
     def _analysis(self) -> Analysis | None:
         try:
-            return analyze(self.model)
+            return analyze(self.model).with_declared_ranks()
         except Exception:  # a broken model must still get its verdict from the runtime
             logging.getLogger("onnx_preflight").debug("no analysis", exc_info=True)
             return None
