@@ -5,13 +5,16 @@ The requirements are those that ONNX Runtime's CPU kernels check.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
 from onnx_preflight.analysis.facts import Fact, Need
-from onnx_preflight.analysis.symbolic import Int, at_least, equal, maximum
+from onnx_preflight.analysis.symbolic import Int, at_least, broadcast, equal, maximum
+
+_LAST_OPSET_WITH_KERNEL = 24
 
 
 class _Heads(NamedTuple):
@@ -104,23 +107,55 @@ def _attention(call: Call) -> list[Fact]:
     key, value = _by_head(call, 1, "kv_num_heads"), _by_head(call, 2, "kv_num_heads")
     cached = call.shape(4, rank=4)[2] if call.has(4) else 0
     scores = _Scores(*query[:3], cached + key.length)
-    outputs = _outputs(call, scores, key, value)
-    if _has_kernel(call):
-        _require_agreement(call, query, key, value)
-        _require_caches(call, 4, key, value)
-        if not call.has(6):  # with lengths for the keys, the mask may be shorter
-            _require_bias(call, 3, scores)
-        return outputs
-    # The runtime expands the op's definition, in which any operand may widen the result.
+    if not _has_kernel(call):
+        return _expanded(call, scores, key, value)
+    _require_agreement(call, query, key, value)
+    _require_caches(call, 4, key, value)
+    if not call.has(6):  # with lengths for the keys, the mask may be shorter
+        _require_bias(call, 3, scores)
+    return _outputs(call, scores, key, value)
+
+
+def _expanded(call: Call, scores: _Scores, key: _Heads, value: _Heads) -> list[Fact]:
+    """Without a kernel, the runtime runs the op's definition.
+
+    There any operand may widen the result by broadcasting, the mask may be shorter than the keys,
+    and an empty cache may have any dims.
+    """
+    facts = _outputs(call, scores, key, value)
+    unknown = [Fact(fact.dtype, (None,) * len(fact.dims or ())) for fact in facts]
     mask = call.fact(3).dims if call.has(3) else ()
-    if mask is not None and query.batch == key.batch == value.batch:
-        if all(dim in (1, size) for dim, size in zip(mask[::-1], scores[::-1])):
-            return outputs
-    return [Fact(fact.dtype, (None,) * len(fact.dims or ())) for fact in outputs]
+    is_usual = all(at_least(dim, 1) for dim in (key.heads, key.width, value.heads, value.width))
+    if _rank(call, 2) == 3:  # the values are split by head as if they were as long as the keys
+        is_usual = is_usual and key.length == value.length
+    if mask is None or len(mask) > 4 or not is_usual or (call.has(6) and _rank(call, 6) != 1):
+        return unknown
+    rows, heads, queries, _ = (1,) * (4 - len(mask)) + mask
+    batches = [rows, key.batch, value.batch, *(call.shape(6) if call.has(6) else ())]
+    if call.has(4):
+        caches = [_Heads(*call.shape(index, rank=4)) for index in (4, 5)]
+        for cache, new in zip(caches, (key, value)):
+            if cache._replace(length=0) != new._replace(length=0):
+                return unknown
+    lengths = [new.length + (call.shape(i)[2] if call.has(i) else 0) for i, new in ((4, key), (5, value))]
+    widened = _Scores(
+        functools.reduce(broadcast, batches, scores.batch),
+        broadcast(scores.heads, heads),
+        broadcast(scores.queries, queries),
+        None,
+    )
+    return [
+        _outputs(call, widened, key, value)[0],
+        call.result(key._replace(length=lengths[0])),
+        Fact(call.dtype(2), tuple(value._replace(length=lengths[1]))),
+        unknown[3],
+    ]
 
 
 def _has_kernel(call: Call) -> bool:
-    """Whether ONNX Runtime has a kernel for the types of a standard Attention."""
+    """Whether ONNX Runtime has a kernel for the opset and the types of a standard Attention."""
+    if call.opset > _LAST_OPSET_WITH_KERNEL:
+        return False
     dtype = call.dtype()
     if dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16) or call.dtype(2) != dtype:
         return False
@@ -136,7 +171,7 @@ def _multi_head(call: Call) -> list[Fact]:
         return [call.result(dims)]
     query, key, value = (_by_head(call, index, "num_heads") for index in range(3))
     _require_agreement(call, query, key, value)
-    _require_caches(call, 6, key, value)
+    _require_caches(call, 6, key, value._replace(width=key.width))  # so the kernel checks it
     cached = call.shape(6, rank=4)[2] if call.has(6) else 0
     if call.has(6) and call.has(8):  # the cache is a buffer, and input 8 says how full
         return _outputs(call, _Scores(*query[:3], cached), key, value)[:3]

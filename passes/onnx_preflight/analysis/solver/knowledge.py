@@ -6,19 +6,20 @@ import copy
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from onnx_preflight.analysis.facts import MAX_DIM, Fact, Need, Requirement
 from onnx_preflight.analysis.symbolic import (
+    Atom,
     Expr,
     Int,
     Origin,
     Symbol,
     at_least,
-    broadcast_parts,
+    differ,
     evaluate,
     lower,
     maximum,
@@ -36,6 +37,7 @@ _MAX_MAGNITUDE = 2**320
 _RECENT_SHAPES = 64
 _Key = TypeVar("_Key")
 _Held = TypeVar("_Held")
+_Relation = tuple[Need, Int, Int, tuple[Int, ...]]  # with the sizes that excuse it where one is 0
 
 
 class Mark(NamedTuple):
@@ -64,6 +66,8 @@ class Knowledge:
         self._widths: dict[Int | None, int] = {}  # elements for each step of an input's dim
         self._shortcuts: dict[Expr, Int] = {}  # where a chain of replacements last ended
         self._refreshed: dict[Fact, Fact] = {}
+        self._guarded: dict[_Relation, Requirement] = {}  # those that an empty tensor may escape
+        self._has_excluded_zero = False  # since those were last looked at
 
     def fork(self) -> Knowledge:
         """A copy that learns and hands out symbols without changing this one."""
@@ -71,7 +75,7 @@ class Knowledge:
         twin._order, twin._repeats = self._order.copy(), self._repeats.copy()
         twin._known, twin._named = self._known.copy(), self._named.copy()
         twin._shapes, twin._refreshed = self._shapes.copy(), {}
-        twin._shortcuts = self._shortcuts.copy()
+        twin._shortcuts, twin._guarded = self._shortcuts.copy(), self._guarded.copy()
         return twin
 
     def input_dim(self, name: str, lo: int, hi: int) -> Int:
@@ -148,11 +152,12 @@ class Knowledge:
     @contextmanager
     def scope(self) -> Iterator[None]:
         outer, shapes, named = self._scope_start, len(self._shapes), len(self._named)
-        self._scope_start = len(self._order)
+        outer_guarded = self._guarded
+        self._scope_start, self._guarded = len(self._order), {}
         try:
             yield
         finally:
-            self._scope_start = outer
+            self._scope_start, self._guarded = outer, outer_guarded
             _truncate(self._shapes, shapes)
             _truncate(self._named, named)  # those symbols may have been narrowed in here
 
@@ -209,20 +214,49 @@ class Knowledge:
         by_terms = sum(reach(polynomial([term])) for term in x.terms) + abs(x.const)
         return min(reach(x), by_terms) <= hi and (lo < 0 or at_least(x, 0))
 
-    def learn(self, requirement: Requirement) -> None:
-        """Take a requirement as met."""
+    def learn(self, requirement: Requirement, only_if: tuple[Int, ...] = ()) -> None:
+        """Take a requirement as met, once no size in `only_if` can be zero.
+
+        A Reshape of [B*T, 8] to [B, T, 8] shows nothing about T until a later node refuses B = 0.
+        """
+        if only_if:
+            relation = requirement.need, requirement.left, requirement.right, only_if
+            self._guarded[relation] = requirement
+            return
+        self._learn(requirement)
+        while self._has_excluded_zero:
+            self._has_excluded_zero = False
+            for relation in list(self._guarded):
+                if all(differ(self.current(size), 0) for size in relation[-1]):
+                    self._learn(self._guarded.pop(relation))
+
+    def _learn(self, requirement: Requirement) -> None:
         a, b = self.current(requirement.left), self.current(requirement.right)
         if requirement.need is Need.AT_LEAST:
             self._learn_nonnegative(a - b)
-        elif requirement.need is Need.EQUAL and not (self._unify(a, b) or self._unify(b, a)):
+        elif requirement.need is Need.EQUAL and not self._equate(a, b):
             self._learn_nonnegative(a - b)
             self._learn_nonnegative(self.current(b - a))
+            for side, other in ((a, b), (b, a)):
+                if at_least(other, 1):
+                    self._learn_nonnegative(self.current(side) - 1)
         elif requirement.need is Need.BROADCAST and (only := self._sole_symbol(a - b)):
             # N against 4 allows 1 and 4, which is no range. All we take is that N is not 0.
             if all(s is only for s in symbols_of((a, b))):
                 least = {only.name: only.lo}
                 if not requirement.met_by(evaluate(a, least), evaluate(b, least)):
                     self._narrow(only, only.lo + 1, only.hi)
+
+    def _equate(self, a: Int, b: Int) -> bool:
+        """Replace a symbol, if that makes two sizes equal. `P + T` and `Q + T` make Q into P."""
+        if self._unify(a, b) or self._unify(b, a):
+            return True
+        gap = a - b
+        if not isinstance(gap, Expr) or gap.const or len(gap.symbols) != 2:
+            return False
+        p, q = gap.symbols
+        is_difference = len(gap.terms) == 2 and (p - q) * gap.terms[0][1] in (gap, -gap)
+        return is_difference and (self._unify(p, q) or self._unify(q, p))
 
     def _unify(self, a: Int, b: Int) -> bool:
         """Replace the symbol `a` by `b`, if `b` is made of older symbols, so none comes back."""
@@ -246,13 +280,11 @@ class Knowledge:
         if not isinstance(x, Expr) or at_least(x, 0):
             return
         factors, weight = x.terms[0]
-        if len(x.terms) == 1 and len(factors) > 1 and x.const < 0 < weight:
-            for factor in factors:  # a positive product has no zero in it
-                if factor.lo >= 0:
-                    self._learn_nonnegative(self.current(factor) - 1)
-        elif x.const < 0 < weight and len(x.terms) == 1 and (parts := _parts_of(factors[0])):
-            for part in parts:  # a 0 broadcasts only to 0
-                self._learn_nonnegative(self.current(part) - 1)
+        is_positive = len(x.terms) == 1 and x.const < 0 < weight
+        if is_positive and (parts := _nonzero_parts(factors)):
+            for part in parts:
+                if at_least(part, 0):
+                    self._learn_nonnegative(self.current(part) - 1)
         elif only := self._sole_symbol(x):
             lo = _first_allowed(x, only, only.lo, only.hi)
             hi = _first_allowed(x, only, only.hi, only.lo)
@@ -272,13 +304,20 @@ class Knowledge:
         if old in self._known:
             self._shortcuts.clear()
         self._known[old] = new
+        self._has_excluded_zero |= old.lo <= 0 and at_least(new, 1)
         self._refreshed.clear()
 
 
-def _parts_of(x: Expr) -> tuple[Int, ...]:
-    """The dims that were broadcast to give `x`, if that is what it is."""
-    parts = broadcast_parts(x)
-    return parts if len(parts) > 1 else ()
+def _nonzero_parts(factors: Sequence[Expr]) -> Sequence[Int]:
+    """What cannot be zero if the product of these is not, unless a range says it better."""
+    first, *others = factors
+    if others:
+        return factors
+    if isinstance(first, Atom) and first.op.name == "broadcast":  # a 0 broadcasts only to 0
+        return first.args
+    if isinstance(first, Atom) and first.op.name == "floordiv" and len(first.symbols) > 1:
+        return first.args
+    return ()
 
 
 def too_large(x: Expr) -> bool:

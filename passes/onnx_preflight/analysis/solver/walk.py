@@ -201,12 +201,11 @@ class Walk:
             return
         if 0 not in requirement.guards:
             self.requirements.append(requirement)
-        if _open_guards(only_if):  # the node can succeed without it
-            return
-        if never_met and node.graph is not None:
+        guards = _open_guards(only_if)  # where one is zero, the node can succeed without it
+        if not never_met:
+            self.knowledge.learn(requirement, guards)
+        elif not guards and node.graph is not None:
             self.always_fails.add(node.graph)
-        else:
-            self.knowledge.learn(requirement)
 
     @cached_property
     def live(self) -> frozenset[ir.Node]:

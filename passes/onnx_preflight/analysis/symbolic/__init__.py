@@ -4,7 +4,6 @@ from onnx_preflight.analysis.symbolic import reals
 from onnx_preflight.analysis.symbolic.arithmetic import (
     absolute,
     broadcast,
-    broadcast_parts,
     ceildiv,
     exact_quotient,
     floordiv,
@@ -43,7 +42,6 @@ __all__ = [
     "absolute",
     "at_least",
     "broadcast",
-    "broadcast_parts",
     "ceildiv",
     "complexity",
     "differ",

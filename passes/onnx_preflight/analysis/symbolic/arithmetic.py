@@ -240,7 +240,7 @@ def broadcast(a: Int, b: Int) -> Int:
         return a
     # Order, grouping and repeats make no difference, so the result is that of a set of dims.
     parts: list[Int] = []
-    for part in sorted({*broadcast_parts(a), *broadcast_parts(b)}, key=_simpler_first):
+    for part in sorted({*_broadcast_parts(a), *_broadcast_parts(b)}, key=_simpler_first):
         if not any(_absorbs(kept, part) for kept in parts):
             parts = [kept for kept in parts if not _absorbs(part, kept)] + [part]
     if len(parts) == 1:
@@ -259,7 +259,7 @@ def _absorbs(x: Int, y: Int) -> bool:
     return cases is not None and all(substitute(y, case) == 1 for case in cases)
 
 
-def broadcast_parts(x: Int) -> tuple[Int, ...]:
+def _broadcast_parts(x: Int) -> tuple[Int, ...]:
     """The dims that were broadcast to give `x`, or else `x` alone."""
     return x.args if isinstance(x, Atom) and x.op is _BROADCAST else (x,)
 

@@ -130,8 +130,8 @@ def _callable_inputs(model: ir.Model) -> dict[str, ir.Value]:
 
 
 def _takes(declared: ir.Value, fed: Term) -> bool:
-    if declared.shape is None or not isinstance(declared.type, ir.TensorType):
-        return True  # the shape inside a container counts as an annotation
+    if not declared.shape or not isinstance(declared.type, ir.TensorType):
+        return True  # the runtime checks neither a rank of 0 nor the shape inside a container
     dims = fed.fact.dims
     if dims is None or len(dims) != len(declared.shape):
         return False
