@@ -126,7 +126,7 @@ class InputAxis(NamedTuple):
 
 
 def dynamic_axes(model: ir.Model) -> list[InputAxis]:
-    """Each dynamic input axis as a dim of its own. `Analysis.input_axes` has them tied."""
+    """Each dynamic input axis as a dim of its own, since no runtime checks a name."""
     taken = _declared_names(model.graph.inputs)
     axes = []
     for value in model.graph.inputs:

@@ -45,7 +45,7 @@ def test_a_length_from_data_is_one_symbol_that_flows_on():
         """g (int64 n) => (y) <int64 z = {0}, int64 o = {1}>
         { steps = Range(z, n, o)  again = Range(z, n, o)  y = Concat<axis=0>(steps, again) }"""
     )
-    assert str(pf.analyze(model)["y"].dims) == "(2*steps,)"
+    assert str(pf.analyze(model).as_declared()["y"].dims) == "(2*steps,)"
     assert pf.analyze(model).shapes_at({}, values={"n": 4})["y"] == (8,)
 
 

@@ -3,8 +3,9 @@
 import pytest
 
 import onnx_preflight as pf
+from onnx_preflight.analysis import evaluate
 from onnx_preflight.dims import METADATA_KEY, input_axes, resolve_dims, store_dims
-from support import parse, rewritten
+from support import make_feed, parse, rewritten, run
 
 APART = "g (float[N] x, float[N] z) => (float[?] a, float[?] b) { a = Neg(x) b = Neg(z) }"
 TIED = "g (float[N] x, float[N] z) => (float[?] a) { a = Add(x, z) }"
@@ -17,54 +18,63 @@ def declared(model):
 
 
 @pytest.mark.parametrize(
-    ("body", "tied"),
+    ("body", "equal"),
     [
-        ("y = Add(x, z)", True),
-        ("y = Concat<axis=1>(x, z)", True),
         ("t = Transpose(x)  y = MatMul(t, z)", True),
-        ("a = Concat<axis=0>(x, k)  b = Concat<axis=0>(z, k)  y = Add(a, b)", True),
-        ("a = Add(x, k)  y = Add(a, z)", True),
-        ("y = Concat<axis=0>(x, z)", False),
-        ("unused = Add(x, z)  y = Neg(x)", False),
-        ("a = Add(x, k)  b = Add(z, k)  y = Concat<axis=0>(a, b)", False),  # K may be 1
-        ("a = Slice(x, one, e)  b = Slice(z, one, e)  y = Add(a, b)", False),  # 2 and 5 run
-        ("a = Slice(x, o, e, o, two)  b = Slice(z, o, e, o, two)  y = Add(a, b)", False),
-        ("y = If(c) <then_branch = t () => (p) { p = Add(x, z) }, else_branch = f () => (q) { q = Neg(x) }>", False),
-        ("y = If(c) <then_branch = t () => (p) { p = Add(x, z) }, else_branch = f () => (q) { q = Sub(z, x) }>", True),
+        ("a = Concat<axis=0>(x, k)  b = Concat<axis=0>(z, k)  t = Transpose(a)  y = MatMul(t, b)", True),
+        ("y = Add(x, z)", False),  # either may have one row
+        ("y = Concat<axis=1>(x, z)", False),  # either may be empty
+        ("t = Transpose(x)  unused = MatMul(t, z)  y = Neg(x)", False),
+        ("y = If(c) <then_branch = t () => (p) { t = Transpose(x) p = MatMul(t, z) }, else_branch = f () => (q) { q = Neg(x) }>", False),
     ],
 )  # fmt: skip
-def test_a_shared_name_is_believed_where_the_graph_ties_the_axes(body, tied):
+def test_axes_with_one_name_are_equal_only_where_a_kernel_refuses_the_rest(body, equal):
     model = parse(
-        f"""g (float[N,2] x, float[N,2] z, float[K,2] k, bool c) => (float[?,?] y)
-        <int64[1] o = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] e = {{MAX}}>
-        {{ {body} }}"""
+        f"g (float[N,2] x, float[N,2] z, float[K,2] k, bool c) => (float[?,?] y) {{ {body} }}"
     )
     facts = pf.analyze(model)
-    assert [axis.dim for axis in facts.input_axes] == ["N", "N" if tied else "z:0", "K"]
-    assert (facts["x"].dims == facts["z"].dims) == tied
-    assert tied != ("z:0" in facts.input_dims)
-    assert not tied or "z:0" not in str([(r.left, r.right, r.guards) for r in facts.requirements])
+    assert [axis.dim for axis in facts.input_axes] == ["N", "z:0", "K"]
+    assert (facts["x"].dims == facts["z"].dims) == equal
+    assert facts.as_declared()["x"].dims == facts.as_declared()["z"].dims
 
 
-def test_a_tie_inside_a_branch_holds_only_there():
-    model = parse(
-        """g (float[N] x, float[N] z, bool c) => (float[?] y, float[?] after) {
-        y = If(c) <then_branch = t () => (p) { early = Neg(z)  p = Add(x, early) },
-                   else_branch = f () => (q) { q = Neg(z) }>
-        after = Neg(z) }"""
+def test_a_broadcast_of_namesakes_is_exact():
+    (size,) = pf.analyze(parse(TIED))["a"].dims
+    for x, z, result in [(4, 4, 4), (1, 4, 4), (4, 1, 4), (0, 1, 0), (1, 0, 0), (1, 1, 1)]:
+        assert evaluate(size, {"N": x, "z:0": z}) == result
+
+
+def test_a_reshape_shows_more_once_a_later_node_refuses_an_empty_batch():
+    model = parse("""g (float[B,T,4] x) => (float[?,?,?,?] y)
+        <int64[2] flat = {-1, 4}, int64[4] heads = {0, 0, -1, 2}> {
+        s = Shape(x)  rows = Reshape(x, flat)  back = Reshape(rows, s)  y = Reshape(back, heads) }""")
+    assert str(pf.analyze(model)["y"].dims) == "(B, T, 2, 2)"
+
+
+def test_the_sum_of_two_namesakes_does_not_inherit_their_name():
+    text = """g (float[N,2] x, float[N,2] z) => (float[?,?] y) {
+        a = Neg(x)  b = ReduceSum(a)  c = Add(x, z)  d = Neg(c)  y = Mul(b, d) }"""
+    feeds = [{"x": [1, 2], "z": [4, 2]}, {"x": [4, 2], "z": [1, 2]}]
+    model = rewritten(pf.pipeline(), text, feeds=feeds[1:])
+    (total,) = (node for node in model.graph if node.op_type == "Add")
+    assert total.outputs[0].shape[0].value not in (None, "N")
+    assert run(model, make_feed(model, feeds[0]))[0].shape == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "rank"),
+    [
+        ("y = Mul(x, n)", None),
+        ("e = Unsqueeze(n, zero)  y = Slice(x, zero, e)", 0),  # which takes only a vector
+        ("e = Unsqueeze(n, zero)  unused = Slice(x, zero, e)  y = Neg(x)", None),
+    ],
+)
+def test_a_declared_scalar_has_rank_0_only_if_a_kernel_needs_it(body, rank):
+    facts = pf.analyze(
+        parse(f"g (int64[N] x, int64 n) => (y) <int64[1] zero = {{0}}> {{ {body} }}")
     )
-    shapes = pf.analyze(model).shapes
-    assert [str(shapes[name][0]) for name in ("early", "q", "after")] == ["N", "z:0", "z:0"]
-
-
-def test_a_late_tie_still_decides_a_loops_state():
-    model = parse(
-        """g (float[N] x, float[N] z, int64 n) => (float[?] y) {
-        s = Loop(n, "", x) <body = b (int64 i, bool go, float[?] v) => (bool on, float[?] w)
-                          { on = Identity(go)  w = Neg(z) }>
-        t = Add(x, z)  y = Concat<axis=0>(s, t) }"""
-    )
-    assert str(pf.analyze(model).shapes["y"]) == "(2*N,)"
+    assert facts["n"].dims == (None if rank is None else ())
+    assert facts.as_declared()["n"].dims == ()
 
 
 @pytest.mark.parametrize(
@@ -135,11 +145,10 @@ def test_pins_close_a_name_that_spells_an_expression_if_the_graph_agrees(name, r
     assert declared(model)[2] == (size,)
 
 
-def test_an_expression_is_a_fact_only_where_the_graph_ties_it():
-    tied = pf.analyze(parse(MASKED.format("P + T", "Add(keys, mask)")))
-    assert tied["mask"].dims == tied["keys"].dims
-    model = parse(MASKED.format("P + T", "Concat<axis=0>(keys, mask)"))
+def test_an_expression_is_believed_only_by_a_report():
+    model = parse(MASKED.format("P + T", "Add(keys, mask)"))
     assert pf.analyze(model)["mask"].dims != pf.analyze(model)["keys"].dims
+    assert pf.analyze(model, ["P=3", "T=2"])["mask"].dims != (5,)
     assert pf.plan(model, dims=["P=3", "T=2"]).sizes["P + T"] == 5
 
 
@@ -164,11 +173,3 @@ def test_check_takes_namesakes_as_equal_unless_the_model_cannot_run_so():
     assert not doubled.findings and "z:0" in doubled.requirements[0].message
     summed = pf.check(parse(text.format("x, z", "b = Concat<axis=0>(x, x)  y = Add(a, b)")))
     assert not summed.findings and not summed.requirements
-
-
-def test_a_concat_ties_once_a_later_tie_shows_that_its_operands_are_not_empty():
-    model = parse("""g (float[B,16] x, float[B,16] m, float[B,2,8] past) => (float[?,?,?] y, float[?,?] z)
-        <int64[2] heads = {-1, 8}> {
-        n = Shape<end=1>(m)  target = Concat<axis=0>(n, heads)  new = Reshape<allowzero=1>(x, target)
-        y = Concat<axis=1>(past, new)  z = Add(x, m) }""")
-    assert list(pf.analyze(model).input_dims) == ["B"]

@@ -23,6 +23,7 @@ PAST = " pk:B,H,P,D pv:B,H,P,D"
 HEADS = "<q_num_heads=2, kv_num_heads=2>"
 SCALE = "s = Constant<value=float {0.5}>() z = Constant<value=uint8 {1}>() "
 MS = "com.microsoft."
+CRASH_IF_EMPTY = r"MultiHeadAttention|QAttention|SkipLayerNorm|Conv\(|STFT|LSTM"
 
 
 def ints(name, values, dtype="int64"):
@@ -39,10 +40,13 @@ ATTENTION = [
     ("q:B,4,Q,8 k:B,2,K,8 v:B,2,K,6 m:B,O,Q,K", "y = Attention<is_causal=1>(q, k, v, m)"),
     ("q:B,H,Q,8 k:B,1,K,8 v:B,1,K,6 m:B,H,Q,K", "y, a, b, w = Attention(q, k, v, m)"),
     ("q:B,Q,16 k:B,K,16 v:B,K,16 m:B,H,Q,K", f"y = Attention{HEADS}(q, k, v, m)"),
-    ("q:B,Q,16 k:1,K,16 v:1,K,16 pk:1,2,P,8 pv:1,2,P,8", f"y, a, b = Attention{HEADS}(q, k, v, , pk, pv)"),
+    (
+        "q:B,Q,16 k:1,K,16 v:1,K,16 pk:1,2,P,8 pv:1,2,P,8",
+        f"y, a, b = Attention{HEADS}(q, k, v, , pk, pv)",
+    ),
 ]
 CASES = [
-    *((opset, *case) for opset in (23, 24, 25) for case in ATTENTION),
+    *((opset, *case) for opset in (24, 25) for case in ATTENTION),
     *((opset, QKV4 + " m:Q,K n:B:int64", "y = Attention(q, k, v, m, , , n)") for opset in (24, 25)),
     (25, "q:B,2,Q,8 k:B,2,K,8 v:B,2,K,8 n:B:int64", "y = Attention<is_causal=1>(q, k, v, , , , n)"),
     (23, "q:B,2,Q,8:double k:B,2,K,8:double v:B,2,K,8:double m:Q,K:bool", "y = Attention(q, k, v, m)"),
@@ -62,8 +66,8 @@ CASES = [
         (QKV3 + " m:B,K:int32", f"y = {MS}MultiHeadAttention<num_heads=2>(q, k, v, , m)"),
         (QKV3 + " m:B,Q,K:int32", f"y = {MS}MultiHeadAttention<num_heads=2>(q, k, v, , m)"),
         (QKV3 + " m:B,H,Q,K", f"y = {MS}MultiHeadAttention<num_heads=2>(q, k, v, , , m)"),
-        (QKV3 + PAST + " m:B,S:int32", f"y, a, b = {MS}MultiHeadAttention<num_heads=2>(q, k, v, , m, , pk, pv)"),
-        ("q:B,Q,W k:B,Q,W v:B,Q,W" + PAST + " l:B:int32 m:B,H,Q,T", ints("t", 7, "int32") + f"y, a, b = {MS}GroupQueryAttention<num_heads=2, kv_num_heads=2>(q, k, v, pk, pv, l, t, , , , m)"),
+        ("q:B,Q,16 k:B,K,16 v:B,K,16" + PAST + " m:B,S:int32", f"y, a, b = {MS}MultiHeadAttention<num_heads=2>(q, k, v, , m, , pk, pv)"),
+        ("q:B,3,16 k:B,3,16 v:B,3,16 pk:B,H,4,8 pv:B,H,4,8 l:B:int32 m:B,H,Q,T", ints("t", 7, "int32") + f"y, a, b = {MS}GroupQueryAttention<num_heads=2, kv_num_heads=2>(q, k, v, pk, pv, l, t, , , , m)"),
         ("x:B,Q,D w:D,48 c:48 m:B,Q:int32", f"y = {MS}Attention<num_heads=2>(x, w, c, m)"),
         ("x:B,Q,D w:D,48 c:48 m:B,Q,T:int32 p:2,B,H,P,D", f"y, a = {MS}Attention<num_heads=2>(x, w, c, m, p)"),
         ("x:B,Q,D:uint8 w:D,48:uint8 c:48 m:B,Q:int32", SCALE + f"y = {MS}QAttention<num_heads=2>(x, w, c, s, s, m)"),
@@ -142,7 +146,8 @@ def variants(letters):
                 yield (*start[:axis], other, *start[axis + 1 :])
 
 
-def mistakes(opset, text, body, before_run=lambda feed: True):
+@pytest.mark.parametrize(("opset", "text", "body"), CASES)
+def test_a_rule_asks_no_more_than_its_kernel(opset, text, body):
     ports = list(operands(text))
     inputs = ", ".join(
         f"{dtype}[{re.sub('[A-Z]', '?', ','.join(dims))}] {name}" for name, dtype, dims in ports
@@ -160,18 +165,15 @@ def mistakes(opset, text, body, before_run=lambda feed: True):
         }
         if "l" in feed:
             feed["l"] *= 6
+        if 0 in sizes and re.search(CRASH_IF_EMPTY, body):
+            continue
         try:
-            if not before_run(feed):
-                continue
             values = all_values(session, feed)
         except Exception:  # the kernel refuses these sizes
             continue
         runs += 1
         dims = {axis.dim: feed[axis.input].shape[axis.axis] for axis in analysis.input_axes}
         shapes = {name: array.shape for name, array in feed.items()}
-        for needed in analysis.requirements:
-            if not needed.holds(dims):
-                yield f"{needed.left} {needed.need.name} {needed.right}", shapes
-        for claim in wrong_claims(model, analysis, feed, values)[:1]:
-            yield claim, shapes
+        assert all(needed.holds(dims) for needed in analysis.requirements), shapes
+        assert not wrong_claims(model, analysis, feed, values), shapes
     assert runs

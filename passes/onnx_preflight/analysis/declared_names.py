@@ -55,8 +55,21 @@ class DeclaredNames:
         found = {name: read_expression(name, symbols) for name in symbols}
         return {name: x for name, x in found.items() if x is not None}
 
-    def implied_sizes(self, ranges: Mapping[str, DimRange]) -> dict[str, int]:
-        """The dims with no range of their own whose names spell an expression over pinned dims."""
+    def pinned_namesakes(
+        self, ranges: Mapping[str, DimRange], leaders: Mapping[str, str]
+    ) -> dict[str, int]:
+        """The axes with no range of their own that have the name and the leader of a pinned one."""
+        bounds = axis_ranges(self.input_axes, ranges)
+        named = [axis for axis in self.input_axes if axis.declared and axis.default is None]
+        pins: dict[tuple[str | None, str], int] = {}
+        for axis in named:
+            if axis.label in bounds and bounds[axis.label].pinned:
+                pins.setdefault((axis.declared, leaders[axis.dim]), bounds[axis.label].low)
+        found = {a.label: pins.get((a.declared, leaders[a.dim])) for a in named}
+        return {k: size for k, size in found.items() if size is not None and k not in bounds}
+
+    def pinned_sums(self, ranges: Mapping[str, DimRange]) -> dict[InputAxis, int]:
+        """The axes with no range of their own whose names spell an expression over pinned dims."""
         bounds = axis_ranges(self.input_axes, ranges)
         bounded = [(axis, bounds[axis.label]) for axis in self.input_axes if axis.label in bounds]
         pins = {axis.dim: given.low for axis, given in bounded if given.pinned}
@@ -65,8 +78,8 @@ class DeclaredNames:
             spelled = self.expression_names.get(axis.declared or "")
             if spelled is not None and axis.label not in bounds:
                 if all(s.name in pins for s in symbols_of([spelled])):
-                    sizes[axis.dim] = evaluate(spelled, pins)
-        return {dim: size for dim, size in sizes.items() if size >= 0}
+                    sizes[axis] = evaluate(spelled, pins)
+        return {axis: size for axis, size in sizes.items() if size >= 0}
 
     def taken_as_true(
         self, apart: Collection[str], groups: Mapping[str, str | None]
@@ -91,14 +104,6 @@ class DeclaredNames:
             axes.append(axis._replace(dim=own[axis.dim] if is_apart else axis.declared or axis.dim))
         sums = {a.dim for a in axes if a.dim not in apart and a.declared in self.expression_names}
         return axes, sums
-
-
-def may_imply_sizes(axes: Sequence[InputAxis], ranges: Mapping[str, DimRange]) -> bool:
-    """Whether an axis has a name such as `P + T` that pins may give a size."""
-    if not any(bounds.pinned for bounds in ranges.values()):
-        return False
-    names = dict.fromkeys((axis.declared for axis in axes if axis.declared), 1)
-    return any(read_expression(name, names) is not None for name in names)
 
 
 def linked_dims(dims: Mapping[str, Int], requirements: Sequence[Requirement]) -> dict[str, str]:

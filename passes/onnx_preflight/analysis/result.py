@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from onnx_preflight.analysis.cache import fingerprint
 from onnx_preflight.analysis.call import Call, Detached
-from onnx_preflight.analysis.declared_names import DeclaredNames, linked_dims, may_imply_sizes
+from onnx_preflight.analysis.declared_names import DeclaredNames, linked_dims
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
 from onnx_preflight.analysis.solver import (
     Inference,
@@ -96,10 +96,7 @@ class Analysis:
         functions = list(model.functions.values())
         self._model = ir.Model(model.graph, ir_version=model.ir_version, functions=functions)
         self._ranges = dict(ranges or {})
-        if axes is None:
-            axes = dynamic_axes(model)
-            if may_imply_sizes(axes, self._ranges):
-                sums = analyze(model).implied_sizes(self._ranges)
+        axes = dynamic_axes(model) if axes is None else axes
         self._sums: Collection[str] = sums
         self._scalars = scalars
         self._walk = walk = new_walk(self._model, self._ranges)
@@ -159,7 +156,7 @@ class Analysis:
         pins = {name: DimRange(size, size, pinned=True) for name, size in sizes.items()}
         overruled = {axis.label for axis in self.input_axes if {axis.dim, axis.declared} & {*pins}}
         ranges = {name: r for name, r in self._ranges.items() if name not in overruled} | pins
-        sums = {*self._sums, *self.implied_sizes(ranges)}
+        sums = {*self._sums, *(axis.dim for axis in self._names.pinned_sums(ranges))}
         return Analysis(self._model, ranges, axes=self.input_axes, sums=sums, scalars=self._scalars)
 
     def as_declared(self, apart: Collection[str] = ()) -> Analysis:
@@ -210,8 +207,15 @@ class Analysis:
         return self._names.sizes_as_declared(unit)
 
     def implied_sizes(self, ranges: Mapping[str, DimRange]) -> dict[str, int]:
-        """The dims with no range of their own whose names spell an expression over pinned dims."""
-        return self._names.implied_sizes(ranges)
+        """The further axes that a user who gives these pins means to pin, by their labels.
+
+        1. An axis that has the name of a pinned one, and that a chain of nodes holds against it.
+        2. An axis whose name spells an expression over pinned dims, such as `P + T`.
+        """
+        namesakes = self._names.pinned_namesakes(ranges, self.linked_dims())
+        pins = {label: DimRange(size, size, pinned=True) for label, size in namesakes.items()}
+        sums = self._names.pinned_sums({**ranges, **pins})
+        return namesakes | {axis.label: size for axis, size in sums.items()}
 
     @cached_property
     def _names(self) -> DeclaredNames:

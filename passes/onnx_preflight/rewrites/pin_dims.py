@@ -42,7 +42,8 @@ class PinDimsPass(RewritePass):
         if not pins:
             return
         sizes = {name: pin.low for name, pin in pins.items()}
-        pinned = Analysis(model, pins)
+        implied = resolve_dims(model, context.facts.implied_sizes(pins))
+        pinned = Analysis(model, pins | implied)
         if failure := first_failure(pinned):
             shown = ", ".join(f"{name}={size}" for name, size in sizes.items())
             raise InputError(f"the model cannot run at {shown}: {failure}; pin other sizes")

@@ -126,8 +126,8 @@ def _expanded(call: Call, scores: _Scores, key: _Heads, value: _Heads) -> list[F
     unknown = [Fact(fact.dtype, (None,) * len(fact.dims or ())) for fact in facts]
     mask = call.fact(3).dims if call.has(3) else ()
     is_usual = all(at_least(dim, 1) for dim in (key.heads, key.width, value.heads, value.width))
-    if _rank(call, 2) == 3:  # the values are split by head as if they were as long as the keys
-        is_usual = is_usual and key.length == value.length
+    if _rank(call, 2) == 3:  # the values are split by head as if they had the keys' sizes
+        is_usual = is_usual and (key.batch, key.length) == (value.batch, value.length)
     if mask is None or len(mask) > 4 or not is_usual or (call.has(6) and _rank(call, 6) != 1):
         return unknown
     rows, heads, queries, _ = (1,) * (4 - len(mask)) + mask
@@ -137,7 +137,9 @@ def _expanded(call: Call, scores: _Scores, key: _Heads, value: _Heads) -> list[F
         for cache, new in zip(caches, (key, value)):
             if cache._replace(length=0) != new._replace(length=0):
                 return unknown
-    lengths = [new.length + (call.shape(i)[2] if call.has(i) else 0) for i, new in ((4, key), (5, value))]
+    lengths = [
+        new.length + (call.shape(i)[2] if call.has(i) else 0) for i, new in ((4, key), (5, value))
+    ]
     widened = _Scores(
         functools.reduce(broadcast, batches, scores.batch),
         broadcast(scores.heads, heads),

@@ -17,6 +17,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import (
     Analysis,
+    Atom,
     Expr,
     Int,
     Need,
@@ -71,7 +72,8 @@ class DimNaming:
 
     def new_name(self, value: ir.Value, size: Expr, *, only_if_needed: bool) -> str | None:
         """A name for a dim that has none, or None if it is best left unstated."""
-        is_needed = size in self._misnamed and value not in self._outputs
+        is_misnamed = size in self._misnamed or self._inherits_wrong_name(value, size)
+        is_needed = is_misnamed and value not in self._outputs
         if only_if_needed and not is_needed:
             return None
         for name in self._input_names:
@@ -84,6 +86,18 @@ class DimNaming:
             self._invented[size] = next(name for name in names if self._is_free_for(name, size))
             self._taken.add(self._invented[size])
         return self._invented[size]
+
+    def _inherits_wrong_name(self, value: ir.Value, size: Expr) -> bool:
+        """Whether the size is a choice among dims of a port, which have a name that is not theirs.
+
+        To the runtime, `[batch] + [batch]` is `[batch]`, even if the first has a single row.
+        """
+        node = value.producer()
+        if node is None or not isinstance(size, Atom):
+            return False
+        ports = [v for v in node.inputs if v and (v.is_graph_input() or v in self._outputs)]
+        dims = (dim for port in ports for dim in self._facts[port].dims or ())
+        return any(dim in self._misnamed and dim in size.nested for dim in dims)
 
     def _stated(self, values: Iterable[ir.Value]) -> Iterator[tuple[ir.Value, str, Int | None]]:
         for value in values:

@@ -58,6 +58,17 @@ class InputConstraints:
         }
 
     @cached_property
+    def loose_scalars(self) -> list[str]:
+        """The inputs that are declared as scalars, which the runtime does not check."""
+        tensors = (n for n, port in self.ports.items() if isinstance(port.type, ir.TensorType))
+        return [name for name in tensors if self.axes.get(name) == ()]
+
+    def may_run(self, sizes: Sizes) -> bool:
+        """Whether these sizes meet every requirement that they decide."""
+        sizes = self.with_twins(sizes)
+        return all(_holds(requirement, sizes) for requirement in self.requirements)
+
+    @cached_property
     def live(self) -> set[ir.Node]:
         return live_nodes(self.model)
 

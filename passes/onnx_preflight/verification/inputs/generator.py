@@ -63,6 +63,7 @@ class Recipe:
         overrides: The overridable initializers to feed.
         marks: For some inputs, values to put among the others.
         scale: A factor for float data.
+        vectors: For some inputs that are declared as scalars, the length to feed instead.
     """
 
     sizes: Sizes
@@ -72,6 +73,7 @@ class Recipe:
     overrides: tuple[str, ...] = ()
     marks: dict[str, list[float]] = field(default_factory=dict)
     scale: float = 1
+    vectors: dict[str, int] = field(default_factory=dict)
 
     def at(self, sizes: Sizes) -> Recipe:
         return replace(self, sizes=self.sizes | sizes)
@@ -170,6 +172,8 @@ class InputGenerator:
     def _value(self, name: str, recipe: Recipe, rng: np.random.Generator) -> Any:
         port, pick = self._ports[name], recipe.picks.get(name)
         shape = _shape(self._axes[name], recipe.sizes)
+        if name in recipe.vectors:
+            shape = (recipe.vectors[name],)
         if pick == "absent":
             return None
         if isinstance(pick, str):

@@ -199,7 +199,7 @@ def _array(origin: str, given: Any, port: ir.Value) -> NDArray[Any]:
         ):
             array = array.astype(wanted)
     axes = input_axes(port)
-    fits = axes is None or (
+    fits = not axes or (  # the runtime takes any shape where a scalar is declared
         len(axes) == array.ndim
         and all(isinstance(axis, str) or axis == size for axis, size in zip(axes, array.shape))
     )

@@ -2,8 +2,8 @@
 
 1. Always: small, distinct sizes; then a decoder's single step at a long cache and its prefill, or
    else sizes of 1.
-2. A long input, sizes of 0 and 1, other branches, and different sizes for untied axes that share a
-   name. With a proof this is the last stage, and has `PROVEN_BUDGET`.
+2. A long input, sizes of 0 and 1, other branches, different sizes for axes that share a name, and
+   vectors for scalars. With a proof this is the last stage, and has `PROVEN_BUDGET`.
 3. Both sides of the bounds, divisors, type limits, rounding ties and branch conditions in the
    difference, and sizes at which the two models' shapes part.
 4. Every kind of value, growing sizes, and the bounds that both models have.
@@ -36,6 +36,7 @@ from onnx_preflight.verification.inputs.variations import Variations
 from onnx_preflight.verification.proof import Proof
 
 _PROVEN_RUNS = 8
+_UNDECLARED_RUNS = 3  # further ones after a proof, on inputs that go against their declarations
 _MOST_TRIES = 400  # to find an input that runs
 _ROUND_SIZES = (8, 16, 32, 64, 128, 256, 512, 1024, 224, 400, 576, 2048, 4096, 16000, 48000, 1)
 _SAFE_STYLES = (Style.PLAIN, Style.POSITIVE, Style.ZEROS)
@@ -91,6 +92,7 @@ class InputSearch:
             plans = [self._other_paths(paths, bases), basics, vary.overrides(base)]
             runs = _PROVEN_RUNS - self._attempts.accepted
             self._attempts.spend(PROVEN_BUDGET, _in_turns(plans), runs)
+            self._attempts.spend(PROVEN_BUDGET / 2, vary.undeclared(base), _UNDECLARED_RUNS)
         else:
             self._attempts.trusts_analysis = False  # the runs must not inherit a fault of it
             self._aim = Aim(self._constraints, other, proof or Proof())
@@ -116,6 +118,7 @@ class InputSearch:
         base, budget, vary = bases[0], self._budget(bases), self._vary
         self._attempts.spend(2 * budget, self._other_paths(paths, bases), 4 * MOST_RUNS)
         plans = [vary.basics(base), vary.overrides(base), *map(vary.essentials, bases[1:])]
+        plans += map(vary.undeclared, bases[:2])
         self._attempts.spend(budget, _in_turns(plans))
 
         aimed, shared = aim.edges(base.sizes)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from onnx_preflight.dims import InputAxis
 from onnx_preflight.verification.inputs.aim import Aim, Edge
 from onnx_preflight.verification.inputs.attempts import BUDGET, PROVEN_BUDGET, Attempts, Plan
 from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
@@ -14,6 +15,7 @@ from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe,
 from onnx_preflight.verification.inputs.sizes import SizeSpace
 
 _GROWTH = (37, 131, 261, 521, 2053, 16411, 80021)
+_MOST_APART = 12  # axes that are tried alone at another size than their name says
 _HEAVY_BYTES = 2**24  # after a proof, a cache that is larger runs with a single row
 _VARIED_STYLES = (Style.LEFT_PADDED, Style.WIDE, Style.SILENT, Style.NEGATIVE, Style.FAINT)
 
@@ -65,9 +67,60 @@ class Variations:
         yield self._attempts.move(base, dict.fromkeys(space.free, 0))
         for size, name in itertools.product((1, 0), space.free[:8]):
             yield self._attempts.move(base, {name: size})
-        for twin in apart:
-            for size in (apart[twin], max(sizes[twin] - 1, 1)):
-                yield self._attempts.move(base, {twin: size})
+        for twin, size in apart.items():
+            yield self._attempts.move(base, {twin: size})
+
+    def undeclared(self, base: Recipe) -> Plan:
+        """Inputs that go against their declarations, in ways that callers really use.
+
+        1. One row, or an empty cache of one row, beside a larger batch of the same name.
+        2. A vector where a scalar is declared.
+        3. Any axis at 1 or one shorter than its name says, as that of a mask may be.
+        """
+        constraints, attempts = self._constraints, self._attempts
+        usual = constraints.with_twins(base.sizes)
+
+        def is_worth_trying(change: Sizes) -> bool:
+            is_ruled_out = attempts.trusts_analysis and not constraints.may_run(usual | change)
+            return self._space.allows(change) and not is_ruled_out
+
+        def tried(changes: Iterable[Sizes]) -> Plan:
+            for change in changes:
+                is_new = any(usual[name] != size for name, size in change.items())
+                if is_new and is_worth_trying(change):
+                    # The other axes of a name would follow the first.
+                    kept = {t: usual[t] for t, name in constraints.twins.items() if name in change}
+                    yield attempts.run(base.at(kept | change))
+
+        namesakes = [a for a in constraints.dynamic_axes if a.dim in usual and self._is_shared(a)]
+        caches = {a.input for a in namesakes if a.declared in self._space.cache}
+        caches |= {a.input for a in constraints.dynamic_axes if a.dim in self._space.cache}
+        others = [axis for axis in namesakes if axis.input not in caches]
+        rows = [axis.dim for axis in others if axis.declared in self._space.rows]
+        together: Sizes = {}
+        for twin in (row for row in rows if row in constraints.twins):
+            together |= {twin: 1} if is_worth_trying(together | {twin: 1}) else {}
+        empty = {a.dim: 1 for a in namesakes if a.input in caches and a.axis == 0}
+        yield from tried([together])  # case 1
+        if empty:
+            yield self._empty_cache(base, empty)
+        lengths = dict.fromkeys((1, *(size for size in base.sizes.values() if size > 1), 2))
+        for length, name in itertools.product(list(lengths)[:3], constraints.loose_scalars[:4]):
+            yield attempts.run(replace(base, vectors={name: length}))  # case 2
+        dims = [*rows, *(axis.dim for axis in others), *constraints.expression_names]
+        dims = [dim for dim in dict.fromkeys(dims) if usual.get(dim, 0) > 1][:_MOST_APART]
+        yield from tried({dim: 1} for dim in dims)  # case 3
+        yield from tried({dim: usual[dim] - 1} for dim in dims)
+
+    def _is_shared(self, axis: InputAxis) -> bool:
+        return axis.declared in self._constraints.twins.values()
+
+    def _empty_cache(self, base: Recipe, rows: Sizes) -> bool:
+        """Run a decoder's first step with so many rows in its cache, and the usual ones elsewhere."""
+        for first in self._attempts.moves(base, dict.fromkeys(self._space.cache, 0)):
+            apart = {name: size for name, size in rows.items() if self._space.allows({name: size})}
+            return self._attempts.run(first.at(self._constraints.with_twins(first.sizes) | apart))
+        return False
 
     def overrides(self, base: Recipe) -> Plan:
         every, steering = self._generator.overridable, self._generator.steering()
