@@ -89,7 +89,7 @@ class DeclaredNames:
         A label in `apart` takes the namesakes in its group along, unless their name is there too.
         """
         own = {a.dim: a.label for a in self.input_axes if a.label in apart or a.default is not None}
-        given = {
+        given: dict[tuple[str | None, str | None], str] = {
             (a.declared, groups[a.label]): a.label
             for a in self.input_axes
             if a.label in apart and a.declared is not None and a.declared not in apart

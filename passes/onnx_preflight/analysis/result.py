@@ -160,7 +160,7 @@ class Analysis:
         return Analysis(self._model, ranges, axes=self.input_axes, sums=sums, scalars=self._scalars)
 
     def as_declared(self, apart: Collection[str] = ()) -> Analysis:
-        """The analysis for a caller whose inputs are as their ranks and the names of their dims say.
+        """The analysis for a caller whose inputs have the declared ranks and dim names.
 
         That is an assumption: good for an estimate, and never for a rewrite.
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onnx_preflight.analysis.call import MICROSOFT, Call, expect, normalized, register_rule
 from onnx_preflight.analysis.facts import Fact, Need
 from onnx_preflight.analysis.symbolic import (
+    Expr,
     Int,
     at_least,
     ceildiv,
@@ -74,9 +75,18 @@ def _cancelled(a: Sequence[Int], b: Sequence[Int]) -> _Cancelled:
     return _Cancelled(left, right, shared)
 
 
+def _factors(dims: Sequence[Int]) -> list[Int]:
+    """The dims, with a plain product such as `B*T` taken apart."""
+    found: list[Int] = []
+    for dim in dims:
+        parts = dim.terms[0][0] if isinstance(dim, Expr) else ()
+        found += parts if product(parts) == dim and parts else [dim]
+    return found
+
+
 def _same_count(call: Call, dims: Sequence[Int], out: Sequence[Int]) -> None:
     """[B, N] becomes [B, 6] if N is 6, but also if B is 0: shared factors are conditions."""
-    left, right, shared = _cancelled(dims, out)
+    left, right, shared = _cancelled(_factors(dims), _factors(out))
     a, b = product(left), product(right)
     if a != b:
         call.require(Need.EQUAL, a, b, (0, None), (1, None), only_if=shared)

@@ -36,7 +36,7 @@ from onnx_preflight.verification.inputs.variations import Variations
 from onnx_preflight.verification.proof import Proof
 
 _PROVEN_RUNS = 8
-_UNDECLARED_RUNS = 3  # further ones after a proof, on inputs that go against their declarations
+_UNDECLARED_RUNS = 2  # of those, for inputs that go against their declarations
 _MOST_TRIES = 400  # to find an input that runs
 _ROUND_SIZES = (8, 16, 32, 64, 128, 256, 512, 1024, 224, 400, 576, 2048, 4096, 16000, 48000, 1)
 _SAFE_STYLES = (Style.PLAIN, Style.POSITIVE, Style.ZEROS)
@@ -90,9 +90,11 @@ class InputSearch:
                 lambda _: self._attempts.spent < PROVEN_BUDGET, vary.basics(base)
             )
             plans = [self._other_paths(paths, bases), basics, vary.overrides(base)]
+            has_undeclared = self._constraints.twins or self._constraints.loose_scalars
+            most = _PROVEN_RUNS - (_UNDECLARED_RUNS if has_undeclared else 0)
+            self._attempts.spend(PROVEN_BUDGET, _in_turns(plans), most - self._attempts.accepted)
             runs = _PROVEN_RUNS - self._attempts.accepted
-            self._attempts.spend(PROVEN_BUDGET, _in_turns(plans), runs)
-            self._attempts.spend(PROVEN_BUDGET / 2, vary.undeclared(base), _UNDECLARED_RUNS)
+            self._attempts.spend(PROVEN_BUDGET / 2, vary.undeclared(base), runs)
         else:
             self._attempts.trusts_analysis = False  # the runs must not inherit a fault of it
             self._aim = Aim(self._constraints, other, proof or Proof())

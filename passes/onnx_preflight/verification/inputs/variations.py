@@ -116,7 +116,7 @@ class Variations:
         return axis.declared in self._constraints.twins.values()
 
     def _empty_cache(self, base: Recipe, rows: Sizes) -> bool:
-        """Run a decoder's first step with so many rows in its cache, and the usual ones elsewhere."""
+        """Run a decoder's first step with these rows in its cache, and the usual ones elsewhere."""
         for first in self._attempts.moves(base, dict.fromkeys(self._space.cache, 0)):
             apart = {name: size for name, size in rows.items() if self._space.allows({name: size})}
             return self._attempts.run(first.at(self._constraints.with_twins(first.sizes) | apart))
