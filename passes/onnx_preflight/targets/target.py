@@ -62,6 +62,8 @@ class Target:
         precision: The error that its approximations may leave, as a share of an output's largest
             value. It is 0 where there is only rounding.
         takes_shapes: Whether stored shapes do it no harm. If not, the passes add none.
+        static_shapes: Whether it gains from static shapes. If not, the passes may hide them to
+            save memory.
         single_file: Whether it needs the weights inside the model file.
         data_files_line: What an app has to write to load data files of these names, if anything.
     """
@@ -73,6 +75,7 @@ class Target:
     missing: Callable[[], str | None]
     int32: bool = False
     takes_shapes: bool = True
+    static_shapes: bool = True
     single_file: bool = False
     precision: float = 0.0
     data_files_line: Callable[[Sequence[str]], str] | None = None

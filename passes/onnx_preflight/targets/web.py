@@ -71,5 +71,6 @@ WEB = Target(
     hazards=WEB_HAZARDS,
     driver=DRIVERS / "web.py",
     missing=NODE.missing,
+    static_shapes=False,
     data_files_line=external_data_line,
 )
