@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.onnxscript_hook import optimize
+from onnx_preflight.storage.protos import root_cause
 from support import run
 from weight_support import write
 
@@ -61,3 +63,20 @@ def test_a_map_input_cannot_be_fed_but_can_be_proven():
     report = pf.verify(model, model)
     assert report.verdict == "unverified" and "input x is a map" in report.reason
     assert pf.verify(model, model, prove_only=True).verdict == "identical"
+
+
+def test_onnx_ir_saves_a_map_output_that_runs_and_gets_its_type_back(tmp_path):
+    before = classifier()
+    ir.save(pf.load(write(before, tmp_path / "in.onnx")), tmp_path / "ir.onnx")
+    assert run(tmp_path / "ir.onnx", FEED) == run(before, FEED)
+    after = onnx.load(pf.save(pf.load(tmp_path / "ir.onnx"), tmp_path / "out.onnx")[0])
+    assert after.graph.output == before.graph.output and not after.metadata_props
+
+
+def test_onnx_ir_refuses_a_map_input_and_writes_nothing(tmp_path):
+    before = onnx.parser.parse_model(HEADER + VECTORIZER)
+    with pytest.raises(ir.serde.SerdeError) as raised:
+        ir.save(pf.load(write(before, tmp_path / "in.onnx")), tmp_path / "ir.onnx")
+    assert "onnx_preflight.save" in root_cause(raised.value)
+    assert not (tmp_path / "ir.onnx").exists()
+    assert optimize(before).graph.input == before.graph.input

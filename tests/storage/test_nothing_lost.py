@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import onnx
 import onnx_ir as ir
 import pytest
 
@@ -23,9 +24,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork or resour
 KILLER = """
 import itertools, os, shutil, sys
 from onnx_preflight.storage import load, save
-from onnx_preflight.storage.writing import stage
 new = load("new/m.onnx")
-stage._LINK_FROM = 1  # so that these small files take the way of large ones
 for case in ("other", "same", "again", "fresh"):
     for step in itertools.count():
         path = f"{case}{step}/out.onnx"
@@ -76,7 +75,7 @@ def test_killed_at_every_step(tmp_path, old, new):
         seen = set()
         for folder in tmp_path.glob(f"{case}*"):
             path = folder / "out.onnx"
-            seen.add(result(path) if path.exists() else None)
+            seen.add(result(onnx.load(path)) if path.exists() else None)
             model = load(path) if case == "same" else new
             save(model, path, data_file="w.bin" if case == "again" else None)
             assert set(files(folder)) == {"out.onnx", data}, folder.name

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import argparse
 import gc
+import logging
+import signal
 import traceback
 from collections.abc import Sequence
 
@@ -16,8 +18,22 @@ from onnx_preflight.errors import BUG_STATUS, PreflightError
 
 _COMMANDS = (rewrite_command, verify_command, check_command, plan_command)
 # What a shell reports for a program that these signals end.
-_SIGINT_STATUS = 130
+_SIGNAL_STATUS = 128  # plus the signal's number
 _SIGPIPE_STATUS = 141
+_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+
+class _Stopped(KeyboardInterrupt):
+    """A signal has asked us to end. As an exception, it lets each block clear its files."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _stop(number: int, frame: object) -> None:
+    for each in _STOP_SIGNALS:  # a second signal must not cut the clearing short
+        signal.signal(each, lambda *_: None)
+    raise _Stopped(number)
 
 
 def run() -> int:
@@ -25,6 +41,10 @@ def run() -> int:
     # Imports and graphs make many objects and little garbage: collect seldom, and not at exit.
     gc.set_threshold(1_000_000, 2, 2)
     output.reopen_closed_streams()
+    logging.basicConfig(format="%(message)s", handlers=[output.LogHandler()])
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _stop)
     try:
         return main()
     except Exception:
@@ -44,9 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except PreflightError as error:
         output.error(str(error))
         return error.exit_status
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         output.error("interrupted")
-        return _SIGINT_STATUS
+        return _SIGNAL_STATUS + (stop.number if isinstance(stop, _Stopped) else signal.SIGINT)
     except BrokenPipeError:
         return _SIGPIPE_STATUS
     except OSError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import io
 import json
+import logging
 import os
 import shutil
 import sys
@@ -79,7 +80,14 @@ def error(message: str) -> None:
 def log(text: str) -> None:
     """Print to standard error. If that fails, the exit status still tells what happened."""
     with suppress(OSError):
-        _write(sys.stderr, f"{text}\n")
+        _write(sys.stderr, "".join(f"{plain(line)}\n" for line in text.split("\n")))
+
+
+class LogHandler(logging.Handler):
+    """For the warnings of dependencies, which quote names from the model."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log(plain(self.format(record)))
 
 
 @contextmanager

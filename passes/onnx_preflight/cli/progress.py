@@ -23,7 +23,7 @@ def shown() -> Iterator[Progress]:
     from rich import console, progress
 
     columns = (
-        progress.TextColumn("{task.description:10}"),
+        progress.TextColumn("{task.description:10}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TextColumn("{task.fields[size]}"),
@@ -32,6 +32,7 @@ def shown() -> Iterator[Progress]:
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
 
         def update(step: str, done: int, total: int) -> None:
+            step = output.plain(step)
             size = f"of {show_bytes(total)}" if total else ""
             if not bar.tasks or bar.tasks[0].description != step:
                 for finished in bar.task_ids:

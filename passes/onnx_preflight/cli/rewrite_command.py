@@ -158,7 +158,7 @@ def _print(report: RewriteReport, args: argparse.Namespace) -> None:
     if report.data_files_line:
         output.say()
         output.say("give InferenceSession.create this option, with the URL that you serve it at:")
-        print(report.data_files_line)  # unwrapped, so that it can be copied
+        output.verbatim(report.data_files_line)
     if report.verification is None:
         output.say()
         output.say("not verified: --no-verify was given")

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -13,6 +14,7 @@ from onnx_preflight import storage
 from onnx_preflight.errors import BUG_STATUS, InputError, PreflightError
 from onnx_preflight.folders.contents import Contents
 from onnx_preflight.folders.keywords import Keywords, keywords_by_model
+from onnx_preflight.folders.plan import Plan
 from onnx_preflight.folders.report import FolderReport, ModelResult
 
 _Command = Callable[..., Any]  # of one model; it returns a report
@@ -74,26 +76,56 @@ def _rewrite(
         raise InputError("the output has an empty name; give a folder")
     target = Path(output)
     contents = Contents.of(Path(source), without=target)
-    in_place = storage.is_one_of(target, [source])
     _check_data_file(contents, keywords.get("data_file"))
-    if not in_place:
-        _check_output(contents, target)
-    files = [] if in_place else contents.files_to_copy()
+    plan = Plan.of(contents, target)
+    folder = contents.folder
 
     def run(name: str, keywords: Keywords) -> ModelResult[Any]:
         if progress := keywords.get("progress"):
             keywords["progress"] = functools.partial(_name_the_model, progress, name)
-        return ModelResult(0, rewrite(contents.folder / name, target / name, **keywords))
+        return ModelResult(0, rewrite(folder / name, target / name, **keywords))
 
-    report = _run_each(contents, keywords, run)
-    if any(result.error is None for result in report.models.values()):
-        for name in files:
-            try:
-                storage.copy_file(contents.folder / name, target / name)
-                report.copied.append(name)
-            except InputError as error:
-                report.not_copied[name] = str(error)
+    with storage.minding(target), _folders_for([*plan.models, *plan.copies], folder, target):
+        chosen = Contents(folder, plan.models, skipped=plan.skipped)
+        report = _run_each(chosen, keywords, run)
+        if any(result.error is None for result in report.models.values()):
+            _copy_others(plan, folder, target, report)
     return report
+
+
+def _copy_others(plan: Plan, folder: Path, target: Path, report: FolderReport[Any]) -> None:
+    results = (result.report for result in report.models.values() if result.report is not None)
+    written = {file for result in results for file in result.files}
+    for name in sorted([*plan.copies, *plan.separated], key=lambda name: name.endswith(".json")):
+        try:
+            if target / name in written:
+                raise InputError(f"cannot copy {folder / name}: a new data file has its name")
+            if name in plan.separated:
+                storage.save(storage.load(folder / name), target / name)
+            else:
+                storage.copy_file(folder / name, target / name)
+            report.copied.append(name)
+        except InputError as error:
+            report.not_copied[name] = str(error)
+    for name in plan.models if plan.copies else ():
+        if (target / name).exists():
+            storage.update_count(target / name)  # the copied config counts the input's files
+
+
+@contextmanager
+def _folders_for(names: list[str], source: Path, target: Path) -> Iterator[None]:
+    """Make the output's folders as private as the input's. Those that stay empty go again."""
+    needed = {parent for name in names for parent in (target / name).absolute().parents}
+    missing = sorted(path for path in needed if not os.path.lexists(path))
+    try:
+        for inner in sorted({parent for name in names for parent in Path(name).parents}):
+            if not os.path.lexists(target / inner):
+                storage.make_folder(source / inner, target / inner)
+        yield
+    finally:
+        for path in reversed(missing):
+            with suppress(OSError):
+                path.rmdir()
 
 
 checks_folders = _for_folders(_check)
@@ -107,8 +139,7 @@ def _run_each(
     contents.require_models()
     own_keywords = keywords_by_model(contents, keywords)
     results: dict[str, ModelResult[Any]] = {}
-    # Links go first, since in place the model that one leads to is about to change.
-    for name in sorted(contents.models, key=lambda name: not (contents.folder / name).is_symlink()):
+    for name in contents.models:
         try:
             results[name] = run(name, own_keywords[name])
         except PreflightError as error:
@@ -123,21 +154,6 @@ def _run_each(
     return FolderReport(dict(sorted(results.items())), skipped=contents.skipped)
 
 
-def _check_output(contents: Contents, target: Path) -> None:
-    looks_like_a_model = target.suffix.lower() in storage.MODEL_SUFFIXES
-    if not target.is_dir() and (os.path.lexists(target) or looks_like_a_model):
-        raise InputError(f"cannot write {target}: the input is a folder, so give a folder")
-    # Only the folders are resolved: a link in the output is replaced, and its target stays.
-    names = [*contents.models, *contents.others]
-    inputs = {_entry(contents.folder / name) for name in names}
-    inputs |= {Path(os.path.realpath(contents.folder / name)) for name in names}
-    for name in names:
-        if _entry(target / name) in inputs:
-            raise InputError(
-                f"cannot write {target / name}: it is a file of the input; pick another folder"
-            )
-
-
 def _check_data_file(contents: Contents, name: str | None) -> None:
     folders = {Path(model).parent for model in contents.models}
     if name and storage.MODEL_PLACEHOLDER not in str(name) and len(folders) < len(contents.models):
@@ -149,10 +165,6 @@ def _check_data_file(contents: Contents, name: str | None) -> None:
 
 def _reusable(value: object) -> object:
     return list(value) if isinstance(value, Iterator) else value
-
-
-def _entry(path: Path) -> Path:
-    return Path(os.path.realpath(path.parent), path.name)
 
 
 def _is_folder(source: object) -> bool:

@@ -18,7 +18,7 @@ class Contents:
     """What a folder and its subfolders hold, by paths relative to it.
 
     Attributes:
-        others: The files that are neither a model nor a model's data.
+        others: The files that are not named as models, data files included.
         skipped: What is neither a file nor a real folder, each with the reason.
     """
 
@@ -44,17 +44,6 @@ class Contents:
                 f"the folder {self.folder} holds no .onnx file; give a model, or a folder of them"
             )
 
-    def files_to_copy(self) -> list[str]:
-        """The other files, less the models' data. Ask before any model is replaced."""
-        models = [self.folder / name for name in self.models]
-        data = {path.parent / file for path in models for file in storage.data_files_of(path)}
-
-        def is_data(path: Path) -> bool:
-            beside = (model for model in models if model.parent == path.parent)
-            return path in data or any(storage.is_usual_for(path.name, m.name) for m in beside)
-
-        return [name for name in self.others if not is_data(self.folder / name)]
-
     def _add_folder(self, folder: Path, without: Path | None) -> None:
         for path in sorted(folder.iterdir()):
             name = path.relative_to(self.folder).as_posix()
@@ -63,7 +52,8 @@ class Contents:
                 continue
             if os.path.isdir(path):
                 is_excluded = without is not None and storage.is_one_of(path, [without])
-                if is_hidden or path.name in _CACHES or is_excluded:
+                is_cache = path.name in _CACHES or os.path.exists(path / "pyvenv.cfg")
+                if is_hidden or is_cache or is_excluded:
                     continue
                 if path.is_symlink():
                     self.skipped[name] = "a link to a folder is not followed"

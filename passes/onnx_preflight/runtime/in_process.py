@@ -28,6 +28,16 @@ class SaveError(Exception):
     """ONNX Runtime could not load a model and save it again. The cause is its own error."""
 
 
+class _RawPath:
+    """A path as its bytes. ONNX Runtime takes no `str` for a name that is not UTF-8."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+
+    def __fspath__(self) -> bytes:
+        return os.fsencode(self._path)
+
+
 def cast_to_float(halves: NDArray[np.float16]) -> NDArray[np.float32]:
     """A flat fp16 array as fp32, by the runtime's own Cast kernel."""
     floats: NDArray[np.float32] = _cast_session().run(None, {"x": halves})[0]
@@ -84,7 +94,7 @@ def _load_and_save(
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = 1
-    options.optimized_model_filepath = os.fspath(target)
+    options.optimized_model_filepath = os.fsencode(target)
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever its name
@@ -94,7 +104,7 @@ def _load_and_save(
     # ONNX Runtime's errors share no base class.
     for library in libraries:
         try:
-            options.register_custom_ops_library(library)
+            options.register_custom_ops_library(os.fsencode(library))
         except Exception as error:
             reason = " ".join(str(error).split())
             raise InputError(
@@ -102,7 +112,7 @@ def _load_and_save(
                 "give one that is built for this runtime and machine"
             ) from None
     try:
-        ort.InferenceSession(os.fspath(model), options, _PROVIDERS, enable_fallback=False)
+        ort.InferenceSession(_RawPath(model), options, _PROVIDERS, enable_fallback=False)
     except Exception as error:
         raise SaveError from error
 

@@ -35,6 +35,16 @@ _Batch = tuple[dict[str, Any], bool]  # some results, and whether there are more
 _read_driver = functools.cache(runpy.run_path)
 
 
+class _RawPath:
+    """A path as its bytes. ONNX Runtime takes no `str` for a name that is not UTF-8."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+
+    def __fspath__(self) -> bytes:
+        return os.fsencode(self._path)
+
+
 class Worker:
     """The requests that the parent can make."""
 
@@ -69,8 +79,10 @@ class Worker:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
         for library in libraries:
-            options.register_custom_ops_library(library)
-        session = ort.InferenceSession(source, options, providers=[provider], enable_fallback=False)
+            options.register_custom_ops_library(os.fsencode(library))
+        session = ort.InferenceSession(
+            _RawPath(source), options, providers=[provider], enable_fallback=False
+        )
         if provider not in session.get_providers():
             raise RuntimeError(f"{provider} could not start")
         self._session = session
@@ -94,10 +106,18 @@ class Worker:
     def spec_error(self, source: str) -> str | None:
         import onnx  # few requests need it, and it is slow to import
 
+        here = os.getcwd()
         try:
-            onnx.checker.check_model(source, full_check=True)
+            if source.isprintable():
+                onnx.checker.check_model(source, full_check=True)
+            else:  # it takes no path that is not UTF-8, and seeks the data of bytes in this folder
+                with open(source, "rb") as file:
+                    os.chdir(os.path.dirname(source) or here)
+                    onnx.checker.check_model(file.read(), full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             return str(error)
+        finally:
+            os.chdir(here)
         return None
 
     def run(self, feed: dict[str, Any]) -> _Batch:

@@ -1,10 +1,11 @@
 """Reading and writing model files, in flat memory and without ever losing one.
 
-Imports run down this list: `writing`, `reading`, `weightless`, `conversion`, `tensors`, `protos`.
+Imports run down this list: `side_files`, `writing`, `loader_configs`, `reading`, `weightless`,
+`conversion`, `tensors`, `protos`, `access`.
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
-from onnx_preflight.storage.protos import bodies_in, is_map_or_opaque
+from onnx_preflight.storage.protos import bodies_in, is_map_or_opaque, maps_untyped
 from onnx_preflight.storage.reading import (
     TEXT_SUFFIXES,
     LoadedModel,
@@ -13,6 +14,7 @@ from onnx_preflight.storage.reading import (
     load_with_size,
     origins,
 )
+from onnx_preflight.storage.side_files import ARRAYS, PICTURE
 from onnx_preflight.storage.tensors import (
     Chunk,
     FileTensor,
@@ -29,10 +31,8 @@ from onnx_preflight.storage.tensors import (
 )
 from onnx_preflight.storage.weightless import outline
 from onnx_preflight.storage.writing import (
-    ARRAYS,
     MODEL_PLACEHOLDER,
     MODEL_SUFFIXES,
-    PICTURE,
     OutputFormat,
     OutputLayout,
     StagedModel,
@@ -42,9 +42,13 @@ from onnx_preflight.storage.writing import (
     data_files_of,
     is_one_of,
     is_usual_for,
+    make_folder,
+    may_copy,
+    minding,
     prefer_external_data,
     save,
     staged,
+    update_count,
 )
 
 __all__ = [
@@ -78,6 +82,10 @@ __all__ = [
     "is_wide",
     "load",
     "load_with_size",
+    "make_folder",
+    "maps_untyped",
+    "may_copy",
+    "minding",
     "origins",
     "outline",
     "prefer_external_data",
@@ -87,4 +95,5 @@ __all__ = [
     "tensor_slots",
     "to_proto",
     "transposed_chunks",
+    "update_count",
 ]

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, stored_tensor
-from onnx_preflight.storage.protos import restore_maps
+from onnx_preflight.storage.protos import maps_untyped, restore_maps
 from onnx_preflight.storage.tensors import streamed
 
 
@@ -29,10 +29,11 @@ def outline(
     proto = onnx.ModelProto(ir_version=model.ir_version)
     proto.opset_import.extend(_opset_ids(model.opset_imports.items()))
     writer = _Writer(model, proto.graph, keeps_data, keeps_annotation, node_name)
-    writer.write_graph(proto.graph, model.graph, nodes, outputs)
+    with maps_untyped(model):
+        writer.write_graph(proto.graph, model.graph, nodes, outputs)
     for function in model.functions.values():
         writer.write_function(proto.functions.add(), function)
-    restore_maps(proto)
+    restore_maps(proto.graph, model)
     return proto
 
 

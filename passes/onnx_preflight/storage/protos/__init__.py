@@ -1,7 +1,13 @@
 """ONNX's protobuf messages and their bytes, below onnx-ir."""
 
 from onnx_preflight.storage.protos import wire
-from onnx_preflight.storage.protos.map_types import hide_maps, is_map_or_opaque, restore_maps
+from onnx_preflight.storage.protos.map_types import (
+    deserialize_with_maps,
+    is_map_or_opaque,
+    maps_untyped,
+    restore_maps,
+    serialize_with_maps,
+)
 from onnx_preflight.storage.protos.messages import EXPORT_AGAIN, root_cause
 from onnx_preflight.storage.protos.tensor_fields import (
     byte_count,
@@ -22,11 +28,13 @@ __all__ = [
     "check_location",
     "check_size",
     "declared_bytes",
+    "deserialize_with_maps",
     "external_entries",
-    "hide_maps",
     "is_map_or_opaque",
+    "maps_untyped",
     "restore_maps",
     "root_cause",
+    "serialize_with_maps",
     "tensors_in",
     "wire",
 ]

@@ -1,53 +1,108 @@
-"""Map and opaque types pass through onnx-ir, which lacks them, in disguise.
+"""onnx-ir has no map type, so the types of such values wait in the model's metadata.
 
-Each becomes a sparse tensor type with no element type, whose denotation spells the real one out.
+A runtime infers the type of an output or an inner value, so `ir.save` still writes a model that
+runs. An input must have its type, so it gets a `MapOrOpaqueType`, which `ir.save` refuses.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import onnx
 import onnx_ir as ir
 from google.protobuf import text_format
 
-from onnx_preflight.storage.protos.traversal import Body, attributes_in, bodies_in
+from onnx_preflight.errors import InputError
+from onnx_preflight.storage.protos.traversal import bodies_in
 
-_MARK = "onnx_preflight.type:"
-
-
-def hide_maps(model: onnx.ModelProto) -> None:
-    for kind in _innermost_types(model, "map_type", "opaque_type"):
-        kind.denotation = _MARK + text_format.MessageToString(kind, as_one_line=True)
-        kind.sparse_tensor_type.elem_type = onnx.TensorProto.UNDEFINED
+_KEY = "onnx_preflight.type:"  # and the value's name
 
 
-def restore_maps(model: onnx.ModelProto) -> None:
-    for kind in _innermost_types(model, "sparse_tensor_type"):
-        if kind.denotation.startswith(_MARK):
-            kind.CopyFrom(text_format.Parse(kind.denotation.removeprefix(_MARK), onnx.TypeProto()))
+class MapOrOpaqueType(ir.TypeProtocol):
+    """The type of an input that only `onnx_preflight.save` can write."""
+
+    def __init__(self) -> None:
+        self.denotation: str | None = None
+        self.dtype: ir.DataType = ir.DataType.UNDEFINED
+        self.elem_type: ir.TypeProtocol | ir.DataType = ir.DataType.UNDEFINED
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MapOrOpaqueType)
+
+    def __hash__(self) -> int:
+        return hash(MapOrOpaqueType)
+
+    def __repr__(self) -> str:
+        return "a map or opaque input; write this model with onnx_preflight.save"
 
 
 def is_map_or_opaque(kind: ir.TypeProtocol | None) -> bool:
-    return isinstance(kind, ir.SparseTensorType) and kind.dtype is ir.DataType.UNDEFINED
+    return isinstance(kind, MapOrOpaqueType)
 
 
-def _innermost_types(model: onnx.ModelProto, *wanted: str) -> Iterator[onnx.TypeProto]:
-    """The model's types of these kinds, also inside sequences and optionals."""
-    for body in bodies_in(model):
-        for kind in _types_in(body):
-            while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
-                kind = getattr(kind, field).elem_type
-            if field in wanted:
-                yield kind
+def deserialize_with_maps(proto: onnx.ModelProto) -> ir.Model:
+    """The model of a proto, which loses its map types on the way."""
+    graph, types = proto.graph, {}
+    for value in (*graph.value_info, *graph.input, *graph.output):
+        if _innermost(value.type) in ("map_type", "opaque_type"):
+            types[_KEY + value.name] = text_format.MessageToString(value.type, as_one_line=True)
+            value.ClearField("type")
+    for body in bodies_in(proto):  # no standard op passes a map into or out of a subgraph
+        for value in body.value_info:
+            if _innermost(value.type) == "map_type":
+                value.ClearField("type")
+    model = ir.serde.deserialize_model(proto)
+    model.metadata_props.update(types)
+    for given in model.graph.inputs:
+        if f"{_KEY}{given.name}" in types:
+            given.type = MapOrOpaqueType()
+    return model
 
 
-def _types_in(body: Body) -> Iterator[onnx.TypeProto]:
-    yield from (value.type for value in body.value_info)
-    if isinstance(body, onnx.GraphProto):
-        yield from (value.type for value in (*body.input, *body.output))
-    for attribute in attributes_in(body):
-        if attribute.type == attribute.TYPE_PROTO:
-            yield attribute.tp
-        elif attribute.type == attribute.TYPE_PROTOS:
-            yield from attribute.type_protos
+def serialize_with_maps(model: ir.Model) -> onnx.ModelProto:
+    """The proto of a model, with the map types that it came with."""
+    with maps_untyped(model):
+        proto = ir.serde.serialize_model(model)
+    for entry in [entry for entry in proto.metadata_props if entry.key.startswith(_KEY)]:
+        proto.metadata_props.remove(entry)
+    restore_maps(proto.graph, model)
+    return proto
+
+
+def restore_maps(graph: onnx.GraphProto, model: ir.Model) -> None:
+    """Give the values of a model's serialized main graph their map types."""
+    for key, text in model.metadata_props.items():
+        if key.startswith(_KEY):
+            try:
+                _set_type(graph, key.removeprefix(_KEY), text_format.Parse(text, onnx.TypeProto()))
+            except text_format.ParseError:
+                raise InputError(f"the metadata {key} holds no type; delete it") from None
+
+
+def _set_type(graph: onnx.GraphProto, name: str, kind: onnx.TypeProto) -> None:
+    values = [v for v in (*graph.value_info, *graph.input, *graph.output) if v.name == name]
+    if not values and any(name in node.output for node in graph.node):
+        values = [graph.value_info.add(name=name)]
+    for value in values:
+        value.type.CopyFrom(kind)
+
+
+@contextmanager
+def maps_untyped(model: ir.Model) -> Iterator[None]:
+    """Let onnx-ir serialize the inputs in the block."""
+    values = [value for value in model.graph.inputs if is_map_or_opaque(value.type)]
+    try:
+        for value in values:
+            value.type = None
+        yield
+    finally:
+        for value in values:
+            value.type = MapOrOpaqueType()
+
+
+def _innermost(kind: onnx.TypeProto) -> str:
+    """What a type holds, inside any sequences and optionals."""
+    while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        kind = getattr(kind, field).elem_type
+    return str(field)

@@ -82,6 +82,11 @@ def external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
 
 def check_location(location: str, tensor_name: str) -> None:
     """Refuse a data location that leaves the model's folder on any system."""
+    if not isinstance(location, str):  # protobuf returns invalid UTF-8 as bytes
+        raise InputError(
+            f"the name of the data file of tensor {tensor_name} is not UTF-8, as ONNX requires; "
+            f"{EXPORT_AGAIN} under another name"
+        )
     if not location or "\0" in location:
         raise InputError(
             f"tensor {tensor_name} is external but names no data file; export it again"

@@ -92,9 +92,9 @@ def _parse_binary(file: IO[bytes], source: Source, tokens: Tokens[Span]) -> onnx
 
 
 def _is_text(head: bytes, path: Path) -> bool:
-    if head.startswith(_UTF16_MARKS):
+    if head.startswith(_UTF16_MARKS) or re.match(rb"(\xef\xbb\xbf)?\s*<\s*ir_version", head):
         return True
-    if re.search(rb"[\0-\x08]", head):  # control codes that no text has
+    if re.search(rb"[\0-\x08]", head):  # text has these codes only in names, after that header
         return False
     return path.suffix.lower() in TEXT_SUFFIXES or bool(re.search(rb"=>|<\s*ir_version", head))
 
@@ -102,9 +102,11 @@ def _is_text(head: bytes, path: Path) -> bool:
 def _parse_text(data: bytes) -> onnx.ModelProto:
     encoding = "utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig"
     try:
-        text = data.decode(encoding).replace("\r\n", "\n")
+        text = data.decode(encoding)
     except UnicodeDecodeError:
         raise InputError("it is not valid ONNX text; save it as UTF-8") from None
+    if text.partition("\n")[0].endswith("\r"):  # in any other file, CRLF is part of a name
+        text = text.replace("\r\n", "\n")
     _check_nesting(text)
     try:
         return onnx.parser.parse_model(text)

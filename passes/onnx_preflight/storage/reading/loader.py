@@ -12,13 +12,14 @@ import onnx_ir as ir
 from onnx_ir.passes.common import TopologicalSortPass
 
 from onnx_preflight.errors import InputError
+from onnx_preflight.storage.access import Access
 from onnx_preflight.storage.protos import (
     EXPORT_AGAIN,
     Body,
     Tokens,
     check_size,
     declared_bytes,
-    hide_maps,
+    deserialize_with_maps,
     root_cause,
 )
 from onnx_preflight.storage.reading.data_files import DataFiles
@@ -37,10 +38,11 @@ _ORIGIN_KEY = "onnx_preflight.origin"
 
 
 class Origin(NamedTuple):
-    """The folder of a model file, the data files that it uses, and its name if that is known."""
+    """The folder of a model file, its data files, who may read them all, and its name if known."""
 
     folder: Path
     data_files: list[Path]
+    access: list[Access]
     name: str | None = None
 
 
@@ -94,7 +96,7 @@ def origins(model: ir.Model) -> list[Origin]:
     tensors = (slot.tensor for slot in tensor_slots(model))
     stored = (t.narrow if isinstance(t, WidenedTensor) else t for t in tensors)
     places = {(t.base_dir, t.path) for t in stored if isinstance(t, ir.ExternalTensor)}
-    found = [Origin(Path(folder), [Path(file)]) for folder, file in places]
+    found = [Origin(Path(folder), [Path(file)], Access.of([Path(file)])) for folder, file in places]
     if _ORIGIN_KEY in model.graph.meta:
         found.append(model.graph.meta[_ORIGIN_KEY])
     return found
@@ -117,10 +119,11 @@ class _Reader:
         proto = parse(self._path, self._spans)
         structure = StructureCheck(on_body=self._visit_body, on_tensor=self._visit_tensor)
         structure.check_model(proto)
-        hide_maps(proto)
         model = _deserialize(proto)
         folder = self._path.absolute().parent
-        model.graph.meta[_ORIGIN_KEY] = Origin(folder, self.data_files.paths, self._path.name)
+        data = self.data_files.paths
+        access = Access.of([self._path, *data])
+        model.graph.meta[_ORIGIN_KEY] = Origin(folder, data, access, self._path.name)
         if self._spans.items or self._sparse.items:
             self._redeem_tokens(model)
         if not structure.is_sorted:
@@ -158,7 +161,7 @@ class _Reader:
 
 def _deserialize(proto: onnx.ModelProto) -> ir.Model:
     try:
-        model = ir.serde.deserialize_model(proto)
+        model = deserialize_with_maps(proto)
     except (ir.serde.SerdeError, ValueError, TypeError) as error:
         raise InputError(f"it is not valid ({root_cause(error)}); export it again") from None
     # onnx-ir drops what a function says about its inputs.

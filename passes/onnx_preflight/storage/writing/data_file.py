@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from onnx_preflight.storage.access import PRIVATE_FILE
 from onnx_preflight.storage.tensors import FileTensor, Slot, Source, Span, WidenedTensor, chunks_of
 from onnx_preflight.storage.writing.output_file import Meter, OutputFile
 
@@ -63,6 +64,7 @@ def write_data_file(
     """Write the slots' tensors to a file, and return the reference to each."""
     offsets: dict[Hashable, int] = {}
     references = {}
+    path.touch(PRIVATE_FILE)
     with path.open("wb") as file:
         output = OutputFile(file, meter)
         for slot in slots:

@@ -24,9 +24,12 @@ _PENDING = r"\.pending\d+"
 
 
 def shortened(name: str, room: int = _MAX_STEM) -> str:
-    """A name with room for our suffixes. A long one is cut, and stays distinct by a checksum."""
+    """A name with room for our suffixes. A long one is cut, and stays distinct by a checksum.
+
+    So does one that loses bytes that are not UTF-8, with which a model could not name the file.
+    """
     encoded = os.fsencode(name)
-    if len(encoded) <= room:
+    if len(encoded) <= room and encoded.decode(errors="ignore").encode() == encoded:
         return name
     mark = f"~{zlib.crc32(encoded):08x}"
     return encoded[: room - len(mark)].decode(errors="ignore") + mark
@@ -34,6 +37,11 @@ def shortened(name: str, room: int = _MAX_STEM) -> str:
 
 def default_name(output: str) -> str:
     return f"{shortened(output)}.data"
+
+
+def hub_name(output: str) -> str:
+    """The one that Transformers.js and Optimum fetch."""
+    return f"{shortened(output)}_data"
 
 
 def shard_names(first: str, count: int) -> list[str]:
@@ -47,12 +55,10 @@ def in_shard_order(name: str) -> tuple[int, str]:
 
 
 def inherited_names(names: Sequence[str], source: str | None, output: str) -> list[str]:
-    """The output's name for each of the input's data files. `source` is the input's own name."""
+    """The output's name for each of the input's data files, or none. `source` is the input's."""
     followed = [_followed(_public(name), source, output) for name in names]
     usable = [name for name in followed if name and name != output and fits(name)]
-    if len(set(usable)) == len(names):
-        return usable
-    return shard_names(default_name(output), len(names))
+    return usable if len(set(usable)) == len(names) else []
 
 
 def _followed(name: str, source: str | None, output: str) -> str | None:
@@ -63,7 +69,7 @@ def _followed(name: str, source: str | None, output: str) -> str | None:
     if usual := re.search(rf"\.onnx({_USUAL})$", name):  # the model was renamed since its export
         return shortened(output) + usual[1]
     if source and (rest := re.fullmatch(rf"{re.escape(PurePath(source).stem)}([._-].+)", name)):
-        return PurePath(output).stem + rest[1]
+        return shortened(PurePath(output).stem) + rest[1]
     return name if source == output else None
 
 

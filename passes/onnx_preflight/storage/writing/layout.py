@@ -10,7 +10,7 @@ from pathlib import Path
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Libraries, Settings
 from onnx_preflight.storage.reading import TEXT_SUFFIXES
-from onnx_preflight.storage.writing.data_names import fits
+from onnx_preflight.storage.writing.data_names import fits, shortened
 from onnx_preflight.units import parse_bytes
 
 MODEL_PLACEHOLDER = "{model}"  # in a data file's name, for the name of the output
@@ -86,7 +86,7 @@ class OutputLayout:
         """The name that the caller gives the first data file."""
         if self.data_file is None:
             return None
-        return os.fspath(self.data_file).replace(MODEL_PLACEHOLDER, Path(self.path).name)
+        return os.fspath(self.data_file).replace(MODEL_PLACEHOLDER, shortened(Path(self.path).name))
 
     @property
     def shard_bytes(self) -> int | None:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from onnx_preflight.storage.access import PRIVATE_FOLDER, set_mode
+
 LOCK_FILE = ".lock"  # on Windows, which cannot lock a folder
 
 
@@ -17,6 +19,7 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
     """Make the folder for the block. Take it over from a killed run; wait for a live one."""
     descriptor = _make_and_lock(folder)
     try:
+        set_mode(folder, folder.stat().st_mode & ~0o077)  # an older release may have made it
         yield
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -33,7 +36,7 @@ def _make_and_lock(folder: Path) -> int:
         if folder.is_symlink():  # or we would write into, and clear, some other folder
             folder.unlink()
         with suppress(FileExistsError):
-            os.mkdir(folder)
+            os.mkdir(folder, PRIVATE_FOLDER)
         with suppress(FileNotFoundError):  # its last owner has just deleted it
             descriptor = _lock(folder)
             if descriptor is not None:

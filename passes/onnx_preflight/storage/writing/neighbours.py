@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from onnx_preflight.errors import InputError
@@ -12,6 +14,19 @@ from onnx_preflight.storage.reading import may_be_model, parse
 
 MAX_LINKS = 64  # more than a system follows
 _QUICK_TO_READ = 1 << 24  # bytes
+_minded: ContextVar[tuple[Path, ...]] = ContextVar("minded", default=())
+
+
+@contextmanager
+def minding(folder: Path) -> Iterator[None]:
+    """In the block, spare what any model or link anywhere under this folder needs."""
+    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    # A model can name only files below itself, and those above an output are looked at anyway.
+    token = _minded.set(tuple(file for file in files if file.is_symlink()))
+    try:
+        yield
+    finally:
+        _minded.reset(token)
 
 
 def data_files_of(path: Path) -> set[str]:
@@ -29,25 +44,25 @@ def data_files_of(path: Path) -> set[str]:
     for tensor in tensors_in(model):
         if tensor.external_data:
             location = external_entries(tensor).get("location", "")
-            text = str(location).replace("\0", "")  # it is bytes if it is not UTF-8
+            text = os.fsdecode(location).replace("\0", "")  # it is bytes if it is not UTF-8
             locations.add(os.path.normpath(text))
     return locations
 
 
 def used_by_others(names: set[str], output: Path) -> set[str]:
-    """Those of the files beside `output` that another model there, or one folder up, needs."""
+    """Those of the files beside `output` that a link or another model, there or above, needs."""
     if not names:
         return set()
-    neighbours = [path for path in output.parent.iterdir() if path.name != output.name]
-    above = output.parent.resolve().parent
-    if os.access(above, os.R_OK) and not above.samefile(output.parent):
-        neighbours += above.iterdir()
-    candidates = {_entry(output.with_name(name)) for name in names}
+    own_names, own_folder = {output.name, *names}, output.parent.resolve()
+    neighbours = set(_minded.get())
+    for folder in {own_folder, *own_folder.parents, *output.absolute().parents}:
+        with suppress(OSError):
+            neighbours.update(folder.iterdir())
     needed: list[Path] = []
     for neighbour in neighbours:
-        if _entry(neighbour) in candidates:
+        if neighbour.name in own_names and neighbour.parent.resolve() == own_folder:
             continue
-        if neighbour.is_symlink():
+        if os.path.islink(neighbour):
             needed.append(neighbour)
             if _entry(output) in _entries_on_the_way(neighbour):
                 continue  # another name for the output, which changes with it

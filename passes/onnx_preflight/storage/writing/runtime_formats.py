@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnx_preflight import runtime
 from onnx_preflight.errors import InputError
+from onnx_preflight.storage.access import PRIVATE_FILE
 from onnx_preflight.storage.protos import Tokens, external_entries, root_cause, tensors_in
 from onnx_preflight.storage.reading import parse
 from onnx_preflight.storage.tensors import Source
@@ -21,9 +22,11 @@ def pack_weights(model: Path, scratch: Path, libraries: Sequence[str]) -> Packed
     differently, and a default session fuses our graph into the same one again.
     """
     data = scratch.with_name(f"{scratch.name}.data")
+    for file in (scratch, data):
+        file.touch(PRIVATE_FILE)
     with _runtime_errors():
         runtime.save_prepacked(model, scratch, data.name, libraries)
-    if not data.exists():
+    if not data.exists() or not data.stat().st_size:
         return {}
     source = Source(data)
     found: dict[str | None, dict[str, PackedForm]] = {}
@@ -37,6 +40,7 @@ def pack_weights(model: Path, scratch: Path, libraries: Sequence[str]) -> Packed
 
 
 def convert_to_ort(model: Path, target: Path, libraries: Sequence[str]) -> None:
+    target.touch(PRIVATE_FILE)
     with _runtime_errors():
         runtime.save_as_ort(model, target, libraries)
 

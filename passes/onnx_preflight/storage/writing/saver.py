@@ -15,9 +15,11 @@ from onnx_preflight import runtime
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.remarks import Remark, emit
+from onnx_preflight.storage.loader_configs import hub_config_of
 from onnx_preflight.storage.reading import Origin, origins
 from onnx_preflight.storage.tensors import Slot, WidenedTensor, streamed, tensor_slots
-from onnx_preflight.storage.writing import placement
+from onnx_preflight.storage.writing import data_names, placement
+from onnx_preflight.storage.writing.copies import configs_following
 from onnx_preflight.storage.writing.data_file import PackedWeights
 from onnx_preflight.storage.writing.destinations import (
     check_holds_no_other_file,
@@ -91,22 +93,26 @@ class StagedModel:
     """
 
     def __init__(
-        self, stage: Stage, slots: list[Slot], files_before: int, packed_for: str | None
+        self, stage: Stage, slots: list[Slot], sources: list[Origin], packed_for: str | None
     ) -> None:
         self._stage = stage
         self._slots = slots
+        self._access = [access for origin in sources for access in origin.access]
         self.path = stage.model
         self.size = sum(file.stat().st_size for file in stage.files)
-        self.files_before = files_before
+        self.files_before = 1 + len({file for origin in sources for file in origin.data_files})
         self.packed_for = packed_for
 
     def publish(self) -> list[Path]:
         """Put the files in place, and return their paths."""
         stage = self._stage
-        with write_errors(stage.output):
+        with configs_following(stage.output) as configs, write_errors(stage.output):
             obsolete = stage.obsolete_files()
             _detach(self._slots, [*obsolete, *map(stage.destination, stage.data)])
-            stage.publish(obsolete)
+            stage.publish(obsolete, self._access)
+        for config in configs:
+            message = f"updated {config}, which tells its loader about the data files"
+            emit(Remark("save", stage.output.name, applied=True, message=message, warning=True))
         return [stage.destination(file) for file in stage.files]
 
 
@@ -127,8 +133,7 @@ def staged(
             if not is_one_of(output, [each.folder / each.name for each in sources if each.name]):
                 check_holds_no_other_file(output)
             writer.write()
-        data_files = {file for origin in sources for file in origin.data_files}
-        yield StagedModel(stage, slots, 1 + len(data_files), writer.packed_for)
+        yield StagedModel(stage, slots, sources, writer.packed_for)
 
 
 @dataclass
@@ -163,7 +168,10 @@ class _Writer:
     def _write_binary(self, external: list[Slot], packed: PackedWeights | None = None) -> None:
         shards = plan_shards(external, self.origins, self.layout, packed or {})
         self.wanted_names = list(shards)
-        self.stage.name_data_files(self.wanted_names, exactly=self.layout.data_file is not None)
+        output = self.stage.output
+        is_fetched_by_name = data_names.hub_name(output.name) in shards and hub_config_of(output)
+        is_required = self.layout.data_file is not None or bool(is_fetched_by_name)
+        self.stage.name_data_files(self.wanted_names, exactly=is_required)
         write_files(
             self.model,
             self.slots,

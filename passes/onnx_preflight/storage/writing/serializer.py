@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_preflight.errors import InputError
+from onnx_preflight.storage.access import PRIVATE_FILE
 from onnx_preflight.storage.conversion import to_proto
 from onnx_preflight.storage.protos import Tokens, root_cause, tensors_in, wire
 from onnx_preflight.storage.reading import parse
@@ -84,6 +85,7 @@ def copy_edited(model: Path, copy: Path, edit: Callable[[onnx.ModelProto], None]
     proto = parse(model, spans)
     edit(proto)
     pieces = wire.splice(proto.SerializeToString(), spans, length=lambda span: span.length)
+    copy.touch(PRIVATE_FILE)
     with copy.open("wb") as file:
         for piece in pieces:
             file.writelines([piece] if isinstance(piece, bytes) else piece.chunks())
@@ -128,6 +130,7 @@ def _write_model_file(
             f"one file of {show_bytes(size)} would pass protobuf's limit of 2 GiB; "
             "write a .onnx file without --single-file"
         )
+    path.touch(PRIVATE_FILE)
     with path.open("wb") as file:
         output = OutputFile(file, meter)
         for piece in pieces:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnx_preflight.storage.loader_configs import hub_config_of
 from onnx_preflight.storage.reading import Origin
 from onnx_preflight.storage.tensors import FileTensor, Slot, WidenedTensor
 from onnx_preflight.storage.writing import data_names
@@ -43,9 +44,16 @@ def plan_shards(
         names = data_names.shard_names(layout.data_name, len(shards))
     elif len(names) != len(shards):
         is_series = bool(names) and names == data_names.shard_names(names[0], len(names))
-        first = names[0] if is_series else data_names.default_name(output)
+        first = names[0] if is_series else _default_name(origins, Path(layout.path))
         names = data_names.shard_names(first, len(shards))
     return {name: [slot for group in shard for slot in group] for name, shard in zip(names, shards)}
+
+
+def _default_name(origins: Sequence[Origin], output: Path) -> str:
+    models = [output, *(origin.folder / origin.name for origin in origins if origin.name)]
+    if any(map(hub_config_of, models)):
+        return data_names.hub_name(output.name)
+    return data_names.default_name(output.name)
 
 
 def _input_shards(origins: Sequence[Origin]) -> list[Path]:

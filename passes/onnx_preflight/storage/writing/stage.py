@@ -19,6 +19,7 @@ from itertools import chain
 from pathlib import Path
 
 from onnx_preflight.errors import InputError
+from onnx_preflight.storage.access import PRIVATE_FILE, Access, set_mode
 from onnx_preflight.storage.tensors import hold_sources
 from onnx_preflight.storage.writing import data_names
 from onnx_preflight.storage.writing.destinations import check_replaceable, write_errors
@@ -27,12 +28,10 @@ from onnx_preflight.storage.writing.neighbours import data_files_of, on_the_way_
 from onnx_preflight.storage.writing.serializer import copy_with_locations
 
 _READ_ONLY_BLOCKS = sys.platform == "win32"
-# Smaller files are copied: the onnx package refuses a data file that has two names.
-_LINK_FROM = 1 << 26  # bytes
 
 
 class Stage:
-    """A hidden folder beside the output, in which the new files are made and verified.
+    """A private folder beside the output, in which the new files are made and verified.
 
     Attributes:
         output: Where the model file is published.
@@ -94,14 +93,18 @@ class Stage:
         obsolete -= self._still_needed(obsolete)
         return [folder / name for name in sorted(obsolete)]
 
-    def publish(self, obsolete: list[Path]) -> None:
-        """Put the new files in place and delete the obsolete ones."""
+    def publish(self, obsolete: list[Path], sources: Sequence[Access] = ()) -> None:
+        """Put the new files in place and delete the obsolete ones.
+
+        Args:
+            sources: The access to the files that the new ones were made from.
+        """
         self._check_free([file.name for file in self.data])  # again: verification takes a while
         destinations = [self.destination(file) for file in self.files]
         for path in (*obsolete, *destinations):
             hold_sources(path)
         for file in self.files:
-            self._make_ready(file)
+            self._make_ready(file, sources)
 
         data = destinations[1:]
         overwrites_data = self.output.exists() and any(map(os.path.lexists, data))
@@ -110,18 +113,21 @@ class Stage:
         try:
             with _replaceable(destinations):
                 if pending:
-                    self._publish_pending(pending)
+                    self._publish_pending(pending, sources)
                 self._move_in(is_pending=bool(pending))
         finally:
             self._delete_unused_noted_files()
 
-    def _publish_pending(self, pending: dict[Path, Path]) -> None:
+    def _publish_pending(self, pending: dict[Path, Path], sources: Sequence[Access]) -> None:
         interim = self.scratch("interim")
         locations = {file.name: path.name for file, path in pending.items()}
         copy_with_locations(self.model, interim, locations)
-        self._make_ready(interim)
+        self._make_ready(interim, sources)
         for file, path in pending.items():
-            _duplicate(file, path)
+            # A hard link would be quicker, but the onnx package refuses a file with two names.
+            path.touch(PRIVATE_FILE, exist_ok=False)
+            shutil.copyfile(file, path)
+            self._make_ready(path, sources)
         _sync_folder(self.output.parent)
         os.replace(interim, self.output)
 
@@ -159,7 +165,8 @@ class Stage:
         if taken := self._taken(names):
             raise InputError(
                 f"cannot write {self.output.with_name(min(taken))}: it exists, and is not the data "
-                f"file of {self.output.name} alone; pick another name with --data-file"
+                f"file of {self.output.name} alone; write to another folder, or pick another "
+                "name with --data-file"
             )
 
     def _taken(self, names: list[str]) -> set[str]:
@@ -177,14 +184,18 @@ class Stage:
         kept = on_the_way_to(self._keep, names, self.output.parent)
         return kept | used_by_others(names - kept, self.output)
 
-    def _make_ready(self, file: Path) -> None:
-        """Sync a new file, and give it the old model's mode, so that a private one stays so."""
+    def _make_ready(self, file: Path, sources: Sequence[Access]) -> None:
+        """Sync a new file, and open it to those who may read its sources and the old output."""
         with file.open("r+b") as opened:
             os.fsync(opened.fileno())
         if self.output.is_file() and not self.output.is_symlink():
             mode = self.output.stat().st_mode
-            # On Windows a read-only file could not be cleared from the stage after a failure.
-            _set_mode(file, mode | stat.S_IWUSR if _READ_ONLY_BLOCKS else mode)
+            sources = [*sources, *Access.of([self.output])]
+        else:
+            self._note.touch()  # to learn the mode that a new file gets here
+            mode = self._note.stat().st_mode
+        # On Windows a read-only file could not be cleared from the stage after a failure.
+        set_mode(file, mode | stat.S_IWUSR if _READ_ONLY_BLOCKS else mode, within=sources)
 
 
 @contextmanager
@@ -210,18 +221,6 @@ def staging(
         yield stage
 
 
-def _duplicate(file: Path, path: Path) -> None:
-    if file.stat().st_size >= _LINK_FROM:
-        with suppress(OSError):  # FAT and some network file systems have no hard links
-            os.link(file, path)
-            return
-    with file.open("rb") as original, path.open("xb") as copy:
-        _set_mode(path, file.stat().st_mode)
-        shutil.copyfileobj(original, copy)
-        copy.flush()
-        os.fsync(copy.fileno())
-
-
 @contextmanager
 def _replaceable(paths: list[Path]) -> Iterator[None]:
     """Lift the read-only flag for the block, where it forbids replacing and deleting a file."""
@@ -231,13 +230,8 @@ def _replaceable(paths: list[Path]) -> Iterator[None]:
                 mode = path.lstat().st_mode
                 if stat.S_ISREG(mode) and not mode & stat.S_IWUSR:
                     path.chmod(mode | stat.S_IWUSR)
-                    restore.callback(_set_mode, path, mode)
+                    restore.callback(set_mode, path, mode)
         yield
-
-
-def _set_mode(path: Path, mode: int) -> None:
-    with suppress(OSError):  # it is gone, or the file system has no modes
-        path.chmod(stat.S_IMODE(mode))
 
 
 def _read_names(note: Path) -> set[str]:

@@ -1,7 +1,9 @@
 // Runs models in onnxruntime-web, under Node or in a page, on the commands of server.py.
 
 const inPage = typeof window !== "undefined";
-const server = inPage ? new URL(".", location.href).href : process.argv[2];
+const server = inPage
+  ? new URL(".", location.href).href
+  : (await import("node:fs")).readFileSync(new URL("address", process.argv[2]), "utf8");
 // This build has JSEP, the WebGPU backend that `import "onnxruntime-web"` gives an app.
 const library = inPage ? `${server}dist/ort.all.min.mjs` : process.argv[3];
 

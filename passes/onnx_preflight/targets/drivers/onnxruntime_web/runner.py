@@ -21,6 +21,7 @@ from onnx_preflight.targets.hosts import RUNNER, Host, find_package
 
 _Array = NDArray[Any]
 _PAGE = b'<!doctype html><script type="module" src="runner.mjs"></script>'
+_REDIRECT = '<!doctype html><script>location.replace("{}page.html" + location.search)</script>'
 _START_SECONDS = 180.0
 _POLL_SECONDS = 0.2
 
@@ -56,9 +57,12 @@ class Runner:
         # Whatever its profile, Chromium keeps crash reports and caches in the user's own folders.
         homes = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), str(folder))
         homes["TMPDIR"] = "."  # it makes a socket there, whose path must fit in about 100 bytes
+        # Any user can read a command line, so the secret address waits in our private folder.
+        (folder / "address").write_text(server.address)
+        (folder / "page.html").write_text(_REDIRECT.format(server.address))
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [program, *self._host.arguments(server.address, package, folder)],
+                [program, *self._host.arguments(f"{folder.as_uri()}/", package, folder)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,12 +1,9 @@
-"""Files that are no model: a failing input, a chart, a tokenizer."""
+"""Files that are no model: a failing input, a chart."""
 
 from __future__ import annotations
 
-import filecmp
 import os
 import re
-import shutil
-import stat
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.storage.writing.destinations import check_replaceable, write_errors
-from onnx_preflight.storage.writing.stage import staging
+from onnx_preflight.storage.access import PRIVATE_FILE, Access
+from onnx_preflight.storage.writing import check_replaceable, staging, write_errors
 
 _PICTURE_START = re.compile(rb"\x89PNG|%PDF|<\?xml|<svg")
 
@@ -26,6 +23,7 @@ class SideFile:
 
     description: str
     recognizes: Callable[[Path], bool]
+    is_private: bool = False
 
     def check(self, path: str | os.PathLike[str]) -> None:
         """Raise an InputError if `writing` would refuse the path."""
@@ -43,20 +41,7 @@ class SideFile:
         self.check(path)
         with staging(Path(path)) as stage, write_errors(stage.output):
             yield stage.model
-            stage.publish(obsolete=[])
-
-
-def copy_file(source: Path, path: Path) -> None:
-    """Replace `path` whole by a file with the content of `source`, which may be a link."""
-    if not os.access(source, os.R_OK):
-        raise InputError(f"cannot copy {source}: it may not be read")
-    with write_errors(path):
-        if path.is_file() and not path.is_symlink() and filecmp.cmp(source, path, shallow=False):
-            return
-        with staging(path) as stage:
-            shutil.copyfile(source, stage.model)
-            stage.model.chmod(source.stat().st_mode & 0o777 | stat.S_IWUSR)
-            stage.publish(obsolete=[])
+            stage.publish(obsolete=[], sources=[Access(PRIVATE_FILE)] if self.is_private else [])
 
 
 def _holds_arrays(path: Path) -> bool:
@@ -72,5 +57,5 @@ def _is_picture(path: Path) -> bool:
         return _PICTURE_START.match(file.read(8)) is not None
 
 
-ARRAYS = SideFile("a .npz file", _holds_arrays)
+ARRAYS = SideFile("a .npz file", _holds_arrays, is_private=True)  # it may repeat a private sample
 PICTURE = SideFile("a picture", _is_picture)

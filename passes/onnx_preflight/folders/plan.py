@@ -1,0 +1,124 @@
+"""What `rewrite` will do with each file of a folder, decided before anything is written."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnx_preflight import storage
+from onnx_preflight.errors import InputError
+from onnx_preflight.folders.contents import Contents
+from onnx_preflight.folders.shipping import leads_outside, why_not_copied
+
+_LISTED = 5
+
+
+@dataclass
+class Plan:
+    """The files by what becomes of them, as paths relative to the folder.
+
+    Attributes:
+        models: To rewrite, in this order.
+        copies: To copy byte for byte.
+        separated: Models by content only, such as `b.pb`, whose data file will not be in the
+            output as it was. Each is saved unchanged, with a data file of its own.
+        skipped: Left out, each with the reason.
+    """
+
+    models: list[str] = field(default_factory=list)
+    copies: list[str] = field(default_factory=list)
+    separated: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, contents: Contents, target: Path) -> Plan:
+        """Raises an InputError if the output would replace a file that is not ours to replace."""
+        contents.require_models()
+        folder = contents.folder
+        plan = cls(skipped=dict(contents.skipped))
+        uses = {name: _data_files(folder, name) for name in contents.models}
+        for name in sorted(contents.models, key=lambda name: _turn(folder, name, uses[name])):
+            # A location that is absolute or climbs is an error, which loading the model reports.
+            inner = [file for file in uses[name] if not os.path.isabs(file) and "../" not in file]
+            if any(leads_outside(folder / file, folder) for file in (name, *inner)):
+                plan.skipped[name] = (
+                    "it or its data is a link that leads out of the folder; rewrite it by itself"
+                )
+            else:
+                plan.models.append(name)
+        if not plan.models:
+            raise InputError(
+                f"each model in {folder} is a link that leads out of it, or has such a data file; "
+                "give the model itself, or the folder that it really is in"
+            )
+        if not storage.is_one_of(target, [folder]):
+            plan._add_others(contents, data={file for files in uses.values() for file in files})
+            _check_spares_the_input(contents, target)
+            plan._check_spares_other_files(folder, target)
+        return plan
+
+    def _add_others(self, contents: Contents, data: set[str]) -> None:
+        others = []
+        for name in contents.others:
+            if name in data or any(_is_data_by_name(name, model) for model in contents.models):
+                continue
+            if reason := why_not_copied(contents.folder / name, contents.folder):
+                self.skipped[name] = reason
+            else:
+                others.append(name)
+        copied = set(others)
+        for name in others:
+            uses = _data_files(contents.folder, name)
+            left_behind = {file for file in uses - copied if (contents.folder / file).exists()}
+            if withheld := left_behind & self.skipped.keys():
+                self.skipped[name] = f"its data file {min(withheld)} is left out"
+            else:
+                (self.separated if left_behind else self.copies).append(name)
+
+    def _check_spares_other_files(self, folder: Path, target: Path) -> None:
+        taken = [n for n in self.copies if not storage.may_copy(folder / n, target / n)]
+        if taken:
+            listed = ", ".join(str(target / name) for name in taken[:_LISTED])
+            more = f" and {len(taken) - _LISTED:,} more" if len(taken) > _LISTED else ""
+            raise InputError(
+                f"cannot write {listed}{more}: another file is there, which is no unchanged copy "
+                "from an earlier run; move it away, or pick another folder. Nothing was written"
+            )
+
+
+def _data_files(folder: Path, name: str) -> set[str]:
+    locations = storage.data_files_of(folder / name)
+    return {(Path(name).parent / location).as_posix() for location in locations}
+
+
+def _is_data_by_name(name: str, model: str) -> bool:
+    is_beside = Path(name).parent == Path(model).parent
+    return is_beside and storage.is_usual_for(Path(name).name, Path(model).name)
+
+
+def _turn(folder: Path, model: str, data: set[str]) -> tuple[bool, bool]:
+    """The order in place. A link goes before the model that it leads to has changed.
+
+    A model goes after those that borrow its data file, so that it can keep that file's name.
+    """
+    return not (folder / model).is_symlink(), any(_is_data_by_name(file, model) for file in data)
+
+
+def _check_spares_the_input(contents: Contents, target: Path) -> None:
+    looks_like_a_model = target.suffix.lower() in storage.MODEL_SUFFIXES
+    if not target.is_dir() and (os.path.lexists(target) or looks_like_a_model):
+        raise InputError(f"cannot write {target}: the input is a folder, so give a folder")
+    # Only the folders are resolved: a link in the output is replaced, and its target stays.
+    names = [*contents.models, *contents.others]
+    inputs = {_entry(contents.folder / name) for name in names}
+    inputs |= {Path(os.path.realpath(contents.folder / name)) for name in names}
+    for name in names:
+        if _entry(target / name) in inputs:
+            raise InputError(
+                f"cannot write {target / name}: it is a file of the input; pick another folder"
+            )
+
+
+def _entry(path: Path) -> Path:
+    return Path(os.path.realpath(path.parent), path.name)
