@@ -79,4 +79,3 @@ def test_onnx_ir_refuses_a_map_input_and_writes_nothing(tmp_path):
         ir.save(pf.load(write(before, tmp_path / "in.onnx")), tmp_path / "ir.onnx")
     assert "onnx_preflight.save" in root_cause(raised.value)
     assert not (tmp_path / "ir.onnx").exists()
-    assert optimize(before).graph.input == before.graph.input

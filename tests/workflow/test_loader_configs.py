@@ -75,6 +75,14 @@ def test_an_output_elsewhere_leaves_the_config(output):
     assert read(SOURCE / "config.json") == {JS: {}}
 
 
+def test_a_model_from_elsewhere_gets_the_name_that_is_fetched():
+    path = write(linear(), Path("export/m.onnx"), "m.onnx.data")
+    configure(model_type="bert")
+    pf.rewrite(path, SOURCE / "onnx/model.onnx", verify=False)
+    assert set(files(SOURCE / "onnx")) == {"model.onnx", "model.onnx_data"}
+    assert read(SOURCE / "config.json")[JS] == {COUNT: {"model.onnx": 1}}
+
+
 def test_optimum_gets_its_name_and_its_config_as_it_was():
     write(linear(width=600), SOURCE / "model.onnx")
     configure(model_type="bert")

@@ -34,6 +34,11 @@ def plan_shards(
     names = data_names.inherited_names([file.name for file in files], source, output)
     if _is_file_per_tensor(files, groups):
         files, names = [], []
+    comes_from_hub = any(hub_config_of(o.folder / o.name) for o in origins if o.name)
+    goes_to_hub = hub_config_of(Path(layout.path)) is not None
+    if goes_to_hub and not comes_from_hub:
+        names = []  # the input's names were not made for the loader that will fetch them
+    default = data_names.hub_name if comes_from_hub or goes_to_hub else data_names.default_name
 
     if layout.shard_bytes is None:
         shards = _as_they_came(groups, files)
@@ -44,16 +49,9 @@ def plan_shards(
         names = data_names.shard_names(layout.data_name, len(shards))
     elif len(names) != len(shards):
         is_series = bool(names) and names == data_names.shard_names(names[0], len(names))
-        first = names[0] if is_series else _default_name(origins, Path(layout.path))
+        first = names[0] if is_series else default(output)
         names = data_names.shard_names(first, len(shards))
     return {name: [slot for group in shard for slot in group] for name, shard in zip(names, shards)}
-
-
-def _default_name(origins: Sequence[Origin], output: Path) -> str:
-    models = [output, *(origin.folder / origin.name for origin in origins if origin.name)]
-    if any(map(hub_config_of, models)):
-        return data_names.hub_name(output.name)
-    return data_names.default_name(output.name)
 
 
 def _input_shards(origins: Sequence[Origin]) -> list[Path]:
