@@ -51,6 +51,8 @@ def plan(
     result = planner.plan(limit)
     if measure:
         result = _measured(result, model, planner)
+    elif result.unmodelled_ops:  # no size is known to fit
+        result = dataclasses.replace(result, fit={})
     if measure and planner.fit is not None and limit is not None:
         result = _refitted(result, model, planner, planner.fit, limit)
     if plot is not None:

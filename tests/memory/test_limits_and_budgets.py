@@ -42,9 +42,10 @@ def test_a_limit_in_one_branch_does_not_shrink_the_plan_for_the_other():
     assert pf.plan(model, dims=["T=..1000"]).sizes == {"T": 1000}
 
 
-def test_the_measurement_decides_the_budget():
+def test_the_measurement_decides_the_budget(monkeypatch):
+    # Without the scratch memory of TopK, the estimate is too low.
+    monkeypatch.setattr("onnx_preflight.memory.ort.runs.scratch_of", lambda *_: None)
     estimate = pf.plan(parse(TOP), dims={"N": 2_000_000})
-    assert estimate.unmodelled_ops == ["TopK"]
     budget = estimate.ort_peak_bytes
     measured = pf.plan(parse(TOP), dims={"N": 2_000_000}, budget=budget, measure=True)
     assert measured.measured_bytes > budget and measured.within_budget is False

@@ -12,14 +12,17 @@ from support import parse
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the estimate models Linux")
 
 
-def assert_estimate_is_close(text, dims, **weights):
+def assert_estimate_is_close(text, dims, file=None, **weights):
     """`weights` turns inputs of the graph into initializers."""
-    model = parse(text)
+    model = parse(text, opset=21)
     for value in [value for value in model.graph.inputs if value.name in weights]:
         model.graph.inputs.remove(value)
         value.const_value = ir.tensor(weights[value.name], name=value.name)
         model.graph.register_initializer(value)
-    plan = pf.plan(model, dims=dims, measure=True)
+    if file:
+        ir.save(model, file)
+    plan = pf.plan(file or model, dims=dims, measure=True)
+    assert plan.measure_error is None
     assert plan.ort_peak_bytes == pytest.approx(plan.measured_bytes, rel=0.12)
 
 
@@ -54,4 +57,24 @@ def test_the_floats_between_dequantize_and_quantize_never_exist():
         """g (uint8[N] x) => (uint8[N] y) <float scale = {0.1}, uint8 zero = {128}>
         { a = DequantizeLinear(x, scale, zero)  b = Sigmoid(a)  y = QuantizeLinear(b, scale, zero) }""",
         {"N": 30_000_000},
+    )
+
+
+@pytest.mark.parametrize("product", ["MatMul({}, {})", "Gemm<transB=1>({}, {})"])
+def test_four_bit_weights_stay_narrow_only_in_a_product_that_is_fused(product, tmp_path):
+    layers = range(4)
+    inputs = ", ".join(f"int4[2048,2048] w{i}, float[64,2048] s{i}" for i in layers)
+    body = " ".join(
+        f"d{i} = DequantizeLinear<axis=0, block_size=32>(w{i}, s{i}) "
+        f"x{i + 1} = {product.format(f'x{i}', f'd{i}')}"
+        for i in layers
+    )
+    random = np.random.default_rng(0)
+    nibbles = ir.DataType.INT4.numpy()
+    assert_estimate_is_close(
+        f"g (float[8,2048] x0, {inputs}) => (float[8,2048] x4) {{ {body} }}",
+        {},
+        tmp_path / "m.onnx",
+        **{f"w{i}": random.integers(-8, 8, (2048, 2048), np.int8).astype(nibbles) for i in layers},
+        **{f"s{i}": random.random((64, 2048), np.float32) for i in layers},
     )

@@ -20,6 +20,7 @@ from onnx_preflight.checks.findings import KINDS, MODEL, CheckReport, Finding, K
 from onnx_preflight.checks.float16 import float16_hazards
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
 from onnx_preflight.checks.loading import check_loading, load_settings
+from onnx_preflight.checks.memory import check_memory
 from onnx_preflight.checks.overflows import check_overflows
 from onnx_preflight.checks.packaging import (
     duplicate_weights,
@@ -30,6 +31,7 @@ from onnx_preflight.checks.packaging import (
 from onnx_preflight.checks.portability import check_target
 from onnx_preflight.checks.sizes import check_conflicts, contract_of
 from onnx_preflight.conditions import InputValues, with_values
+from onnx_preflight.dim_labels import dim_labels, with_labels
 from onnx_preflight.dims import (
     DimRange,
     DimSpecs,
@@ -75,6 +77,7 @@ def check(
         raise InputError(f"there is no kind of finding {unknown[0]}; choose from {choices}")
     runtime = None if target is None else target_named(target)
     model = with_values(as_model(model), set)
+    dims = parse_dims(dims)
     report = CheckReport(strict=strict)
     asks_runtime = not ignored.issuperset((Kind.LOAD.value, Kind.SPEC.value))
     with Runtime(load_settings(model, custom_ops)) as worker:
@@ -85,13 +88,29 @@ def check(
         if set:
             report.findings = _outside_dead_branches(report.findings, facts)
         _check_what_is_computed(model, facts, dims, runtime, report, int32=int32)
+        if Kind.MEMORY.value not in ignored:
+            check_memory(model, dims, report)
         if asks_runtime:
             _withdraw_rewrite(report, check_loading(model, facts, worker, report))
     report.findings = _by_kind(report.findings, ignored)
     report.unproven = grouped(_by_kind(report.unproven, ignored), loosely=True)
     report.warnings = grouped(_by_kind(report.warnings, ignored))
     report.requirements = grouped(report.requirements)
+    _label_dims(model, dims, report)
     return report
+
+
+def _label_dims(model: ir.Model, dims: DimSpecs, report: CheckReport) -> None:
+    """Call made-up dim names by their input and axis, in all text."""
+    labels = dim_labels(model)
+    report.contract = [with_labels(line, labels) for line in report.contract]
+    labels |= dim_labels(model, apart=effective_dims(model, dims))
+    for entries in (report.findings, report.unproven, report.warnings, report.requirements):
+        for index, entry in enumerate(entries):
+            # These are about the names themselves, as the file has them.
+            if entry.kind not in (Kind.SHARED_DIM_NAME.value, Kind.POISONED_SHAPE.value):
+                message, fix = with_labels(entry.message, labels), with_labels(entry.fix, labels)
+                entries[index] = replace(entry, message=message, fix=fix)
 
 
 def _check_what_is_stored(

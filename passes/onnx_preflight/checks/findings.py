@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
+from onnx_preflight.memory import Peaks
 
 RUN_REWRITE = "Run `onnx-preflight rewrite`."
 MODEL = "the model"  # in place of a node, for what is about none
@@ -35,6 +36,7 @@ class Kind(enum.Enum):
     WEIGHTS_AS_INPUTS = "weights-as-inputs"
     DUPLICATE_WEIGHTS = "duplicate-weights"
     SOURCE_PATHS = "source-paths"
+    MEMORY = "memory"
     REQUIREMENT = "requirement"  # no fault, and so not among the KINDS
 
 
@@ -55,6 +57,7 @@ KINDS = {
     Kind.WEIGHTS_AS_INPUTS.value: "Weights that are listed as inputs",
     Kind.DUPLICATE_WEIGHTS.value: "Weights that are stored twice",
     Kind.SOURCE_PATHS.value: "Source paths in the metadata",
+    Kind.MEMORY.value: "Activations above 2 GiB",
 }
 
 
@@ -86,6 +89,7 @@ class CheckReport:
         warnings: Problems that are likely, but not certain.
         strict: Whether warnings fail the check.
         contract: The input sizes that work, one rule to a line.
+        memory: What the model needs at the upper ends of its ranges, if every dim has one.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -94,6 +98,7 @@ class CheckReport:
     warnings: list[Finding] = field(default_factory=list)
     strict: bool = False
     contract: list[str] = field(default_factory=list)
+    memory: Peaks | None = None
 
     @property
     def ok(self) -> bool:

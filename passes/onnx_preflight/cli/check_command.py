@@ -8,9 +8,11 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from onnx_preflight.cli import folder_tables, options, output
+from onnx_preflight.units import show_bytes
 
 if TYPE_CHECKING:
     from onnx_preflight.checks import CheckReport, Finding
+    from onnx_preflight.memory import Peaks
 
 NAME = "check"
 HELP = "report what will break in a model, and at which size"
@@ -68,6 +70,8 @@ def _print_report(report: CheckReport, verbose: bool) -> None:
     from onnx_preflight.checks import KINDS
 
     _print_contract(report.contract, verbose)
+    if report.memory:
+        _print_memory(report.memory)
     for kind, group in groupby(report.findings, key=lambda finding: finding.kind):
         _print_group(f"{KINDS[kind]} [{kind}]", list(group), verbose)
     for kind, group in groupby(report.warnings, key=lambda warning: warning.kind):
@@ -92,6 +96,14 @@ def _print_contract(lines: Sequence[str], verbose: bool) -> None:
         output.say(line, indent=2, hang=2)
     if len(shown) < len(lines):
         output.say(f"and {len(lines) - len(shown):,} more; --verbose lists them", indent=2)
+    output.say()
+
+
+def _print_memory(peaks: Peaks) -> None:
+    output.say(f"Memory at {peaks.at}" if peaks.at else "Memory", hang=4)
+    prefix = "" if peaks.complete else "at least "
+    live, ort = (prefix + show_bytes(n) for n in (peaks.live_peak_bytes, peaks.ort_peak_bytes))
+    output.say(f"{live} of activations, and {ort} in ONNX Runtime", indent=2)
     output.say()
 
 

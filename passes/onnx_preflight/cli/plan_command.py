@@ -72,17 +72,22 @@ def _print_sizes(plan: Plan, *, fitted: bool) -> None:
         high = plan.bounds[name].high if name in plan.bounds else None
         lowered = not fitted and high is not None and size < high
         note = f" (the largest up to {high:,} that the model accepts)" if lowered else ""
-        output.say(f"{name} = {plan.show(name, size)}{note}", hang=2)
+        output.say(f"{plan.label(name)} = {plan.show(name, size)}{note}", hang=2)
     if plan.sizes:
         output.say()
 
 
 def _print_totals(plan: Plan) -> None:
     prefix = "at least " if plan.unbounded else ""
+    ort = ("at least " if plan.unmodelled_ops else prefix) + show_bytes(plan.ort_peak_bytes)
     rows = [
         ("Live peak", prefix + show_bytes(plan.live_peak_bytes), "activations alive at once"),
         ("Arena", prefix + show_bytes(plan.arena_bytes), "one buffer, planned ahead of time"),
-        ("ONNX Runtime", prefix + show_bytes(plan.ort_peak_bytes), "estimated peak RSS, on CPU"),
+        (
+            "ONNX Runtime",
+            ort,
+            "estimated peak RSS, on CPU",
+        ),
     ]
     if plan.measured_bytes:
         ratio = f"the estimate is {plan.ort_peak_bytes / plan.measured_bytes:.2f} times this"
@@ -131,8 +136,8 @@ def _print_growth(plan: Plan) -> None:
     output.say()
     output.say("Growth of the live peak")
     for growth in plan.growth:
-        bounds = plan.bounds[growth.dim]
-        law = f"as {growth.dim}^{growth.exponent:.1f}, "
+        bounds, dim = plan.bounds[growth.dim], plan.label(growth.dim)
+        law = f"as {dim}^{growth.exponent:.1f}, "
         if growth.exponent < 1.1:  # below 1, most of the peak does not depend on this dim
             law = "linear, " if growth.exponent > 0.9 else ""
         if not growth.bytes_per_unit:
@@ -141,7 +146,7 @@ def _print_growth(plan: Plan) -> None:
             cost = f"{law}{show_bytes(growth.bytes_per_unit * bounds.rate)} per second"
         else:
             cost = f"{law}{show_bytes(growth.bytes_per_unit)} per unit"
-        output.say(f"{growth.dim}: {cost}", indent=2, hang=2)
+        output.say(f"{dim}: {cost}", indent=2, hang=2)
         there = f"{show_bytes(growth.ort_peak_bytes)} at {bounds.show(growth.other_size)}"
         output.say(f"ONNX Runtime needs {there}", indent=4, hang=2)
 
@@ -150,9 +155,8 @@ def _print_left_out(plan: Plan) -> None:
     if plan.unmodelled_ops or plan.failing_branches:
         output.say()
     if plan.unmodelled_ops:
-        advice = "" if plan.measured_bytes else "; --measure includes it"
         ops = ", ".join(plan.unmodelled_ops)
-        output.say(f"The estimate leaves out the scratch memory of {ops}{advice}.")
+        output.say(f"The estimate leaves out the scratch memory of {ops}, which is unknown.")
     for reason in plan.failing_branches[:_SHOWN]:
         output.say(f"A branch cannot run at these sizes, and is left out: {reason}.")
 
@@ -184,12 +188,16 @@ def _print_budget(plan: Plan, fit: str | None) -> None:
         output.say(f"The estimate is within the budget of {budget}, but no run confirms it.")
     elif plan.within_budget and fit is not None:
         [(name, size)] = plan.fit.items()  # `fit` may be another spelling of this name
+        shown = plan.show(name, size)
         capped = ", its upper bound" if size == plan.bounds[name].high else ""
-        output.say(f"The largest {name} within {budget} is {plan.show(name, size)}{capped}.")
+        output.say(f"The largest {plan.label(name)} within {budget} is {shown}{capped}.")
     elif plan.within_budget:
         output.say(f"Within the budget of {budget}, with {show_bytes(spare)} to spare.")
-    elif spare >= 0:
+    elif spare >= 0 and plan.unbounded:
         output.say(f"The budget of {budget} cannot pass while anything is unbounded.")
+    elif spare >= 0:
+        ops = ", ".join(plan.unmodelled_ops)
+        output.say(f"The budget of {budget} cannot pass on an estimate of {ops}; add --measure.")
     else:
         output.say(f"Over the budget of {budget} by {show_bytes(-spare)}{measured}.")
         if advice := _way_into_budget(plan, plan.budget_bytes, fit):
@@ -200,7 +208,7 @@ def _way_into_budget(plan: Plan, budget_bytes: int, fit: str | None) -> str | No
     if plan.ort_peak_bytes <= budget_bytes:
         return "The estimate is too low for this model; lower a dim, and measure again."
     if plan.fit:
-        choices = [f"{name} to {plan.show(name, size)}" for name, size in plan.fit.items()]
+        choices = [f"{plan.label(dim)} to {plan.show(dim, size)}" for dim, size in plan.fit.items()]
         return f"Lower {', or '.join(choices)}."
     load_peak = plan.ort.load_peak_bytes
     if load_peak > budget_bytes:
@@ -209,6 +217,6 @@ def _way_into_budget(plan: Plan, budget_bytes: int, fit: str | None) -> str | No
         return f"No size fits: loading takes {show_bytes(load_peak)}{hint}."
     if fit is not None:
         return f"No size of {fit} fits; lower another dim, or raise the budget."
-    if plan.sizes and not plan.unbounded:
+    if plan.sizes and not plan.unbounded and not plan.unmodelled_ops:
         return "No one dim is enough to lower; lower several, or raise the budget."
     return None

@@ -56,10 +56,12 @@ def save_failing_input(report: Verification, args: argparse.Namespace) -> None:
 
 
 def print_verification(report: Verification) -> None:
-    output.say(f"{report.verdict}: {_headline(report)}", hang=2)
+    from onnx_preflight.dim_labels import with_labels
+
+    output.say(with_labels(f"{report.verdict}: {_headline(report)}", report.labels), hang=2)
     rows = []
     if report.first_difference is not None:
-        rows += _difference_rows(report.first_difference, report.seed)
+        rows += _difference_rows(report.first_difference, report)
     if report.max_error and math.isfinite(report.max_error):
         noise = "unknown" if report.noise is None else f"{report.noise:.2g}"
         scale = f"A's own noise is {noise} (optimization on against off)"
@@ -98,7 +100,7 @@ def _headline(report: Verification) -> str | None:
     return report.reason
 
 
-def _difference_rows(difference: Difference, seed: int) -> list[Row]:
+def _difference_rows(difference: Difference, report: Verification) -> list[Row]:
     rows = []
     if difference.pass_name:
         rows.append(Row("by pass", difference.pass_name))
@@ -107,12 +109,14 @@ def _difference_rows(difference: Difference, seed: int) -> list[Row]:
         rows.append(Row("", f"{difference.op_type}: {difference.detail}"))
         rows.append(Row("its output", str(difference.value)))
     if difference.dims:
-        sizes = [f"{name}={size}" for name, size in difference.dims.items()]
+        sizes = [
+            f"{report.labels.get(name, name)}={size}" for name, size in difference.dims.items()
+        ]
         rows.append(Row("at sizes", ", ".join(sizes)))
     if difference.input_file:
         flags = f"--inputs {difference.input_file}"
-        if seed:
-            flags += f" --seed {seed}"
+        if report.seed:
+            flags += f" --seed {report.seed}"
         rows.append(Row("replay", flags))
     return rows
 
@@ -121,7 +125,7 @@ def _sizes_run(report: Verification) -> list[str]:
     sizes_by_dim: dict[str, set[int]] = {}
     for run in report.sizes:
         for name, size in run.items():
-            sizes_by_dim.setdefault(name, set()).add(size)
+            sizes_by_dim.setdefault(report.labels.get(name, name), set()).add(size)
     lines = [f"{name} = {_show_sizes(sizes)}" for name, sizes in sizes_by_dim.items()]
     if report.rejected and report.runs:
         lines.append(f"({report.rejected} more skipped: A does not run on them)")

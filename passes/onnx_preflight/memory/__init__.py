@@ -2,6 +2,6 @@
 
 from onnx_preflight.memory.chart import check_chart_path, draw_chart
 from onnx_preflight.memory.planner import Planner
-from onnx_preflight.memory.report import Plan
+from onnx_preflight.memory.report import Peaks, Plan
 
-__all__ = ["Plan", "Planner", "check_chart_path", "draw_chart"]
+__all__ = ["Peaks", "Plan", "Planner", "check_chart_path", "draw_chart"]

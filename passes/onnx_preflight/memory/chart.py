@@ -64,7 +64,7 @@ def draw_chart(plan: Plan, path: str | os.PathLike[str]) -> None:
     peak = plan.curve.index(plan.live_peak_bytes)
     at = f"peak at {_printable(plan.peak_node or 'the inputs', 40)}"
     axes.plot([peak], [plan.live_peak_bytes / unit], "o", color="#1d4ed8", label=at)
-    sizes = ", ".join(f"{name} = {plan.show(name, size)}" for name, size in plan.sizes.items())
+    sizes = ", ".join(f"{plan.label(dim)} = {plan.show(dim, n)}" for dim, n in plan.sizes.items())
     axes.set_title(_printable(sizes or "fixed sizes", 90), loc="left", fontsize=11)
     axes.set(xlabel="node, in the model's order", ylabel=_UNITS[power])
     axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.08 * top / unit))

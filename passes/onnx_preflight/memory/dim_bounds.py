@@ -4,15 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import MAX_DIM, Analysis, Origin, Symbol, symbols_of
+from onnx_preflight.analysis import (
+    MAX_DIM,
+    Analysis,
+    Int,
+    Origin,
+    Symbol,
+    substitute,
+    symbol,
+    symbols_of,
+)
+from onnx_preflight.dim_labels import dim_labels
 from onnx_preflight.dims import (
     DimRange,
     DimSpecs,
+    DimSum,
     dim_names,
+    dynamic_axes,
     effective_dims,
     find_dim,
     parse_dims,
@@ -28,6 +41,60 @@ class DimBounds(NamedTuple):
 
     ranges: dict[str, DimRange]
     fit: str | None
+
+
+def with_made_up_names(
+    model: ir.Model, specs: DimSpecs, fit: str | None
+) -> tuple[list[tuple[str, DimRange]], str | None]:
+    """The arguments, with the label that reports use for a made-up name put back as that name.
+
+    The label then sets every axis of that name, unless another argument sets one of them.
+    """
+    given = parse_dims(specs)
+    written = {name for name, _ in given} | {fit}
+    names = {}
+    for name, label in dim_labels(model).items():
+        others = {axis.label for axis in dynamic_axes(model) if axis.declared == name} - {label}
+        if written.isdisjoint({name, *others}):
+            names[label] = name
+    return [(names.get(name, name), r) for name, r in given], fit and names.get(fit, fit)
+
+
+def implied_relations(
+    model: ir.Model, facts: Analysis, given: Collection[str]
+) -> list[tuple[str, DimRange]]:
+    """`b = a` for each input dim that is not `given`, but must equal another unless it is empty.
+
+    The analysis does not take the columns of a table for equally long, since Concat skips an
+    empty operand. A plan is for inputs that are not empty.
+    """
+    free = [name for name in facts.input_dims if not follows_other_dims(facts, name)]
+    if len(free) < 2 or all(name in given for name in free):
+        return []
+    not_empty = dict.fromkeys(dim_names(model), DimRange(low=1))
+    filled = Analysis(model, not_empty).as_declared(apart=given).input_dims
+    leaders: dict[Int, str] = {}
+    relations = []
+    for name in sorted(free, key=lambda name: name not in given):  # a given dim leads
+        if isinstance(size := filled.get(name), Symbol):
+            leader = leaders.setdefault(size, name)
+            if leader != name and name not in given:
+                relations.append((name, DimRange(equals=DimSum(((leader, 1),)))))
+    return relations
+
+
+def simplified(size: Int, ranges: Mapping[str, DimRange], planned: Mapping[str, int]) -> Int:
+    """A size as it is within the ranges, for inputs that are not empty."""
+    narrowed = {}
+    for dim in symbols_of([size]):
+        if dim.name in ranges and planned.get(dim.name):
+            limits, at = ranges[dim.name], planned[dim.name]
+            low = max(dim.lo, 1, 0 if limits.pinned else min(limits.low, at))
+            # A range of one size would turn the name into a number.
+            high = max(min(dim.hi, limits.high or dim.hi), at, low + 1)
+            narrowed[dim] = symbol(dim.name, low, high, dim.origin)
+    result: Int = substitute(size, narrowed)
+    return result
 
 
 def named_dims(model: ir.Model, specs: DimSpecs, fit: str | None) -> set[str]:
@@ -86,6 +153,8 @@ def _require_bounds(model: ir.Model, bounded: set[str], facts: Analysis) -> None
     missing = [n for n in inputs if n not in bounded and not follows_other_dims(facts, n)]
     if not missing:
         return
+    labels = dim_labels(model, apart=bounded)
+    missing, inputs = ([labels.get(name, name) for name in names] for names in (missing, inputs))
     flags = " ".join(f"--dim {shlex.quote(f'{name}=..16')}" for name in missing)
     advice = f"add {flags} with your own limits in place of 16"
     if unread_ranges(model):

@@ -12,12 +12,12 @@ from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
 from onnx_preflight.memory.bisection import largest_within
 from onnx_preflight.memory.branch_limits import BranchLimits, failing_branches
-from onnx_preflight.memory.dim_bounds import equal_dim, follows_other_dims
+from onnx_preflight.memory.dim_bounds import equal_dim, follows_other_dims, simplified
 from onnx_preflight.memory.lifetimes import Timeline
 from onnx_preflight.memory.offsets import Request, assign_offsets
-from onnx_preflight.memory.ort import Session, note_known_shapes, unmodelled_ops
+from onnx_preflight.memory.ort import Session, note_known_shapes
 from onnx_preflight.memory.program import Tensor, build_program
-from onnx_preflight.memory.report import Growth, LiveTensor, Plan
+from onnx_preflight.memory.report import Growth, LiveTensor, Peaks, Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes, Unbounded
 
 _LARGEST_TENSORS = 5
@@ -33,7 +33,6 @@ class Estimator:
         note_known_shapes(program, facts, folds=True)
         self._session = Session(program)
         self._branches = BranchLimits(facts)
-        self._unmodelled_ops = unmodelled_ops(program)
 
     def at(
         self, dims: Mapping[str, int], floors: Mapping[str, int], varied: Collection[str] = ()
@@ -65,6 +64,12 @@ class Estimator:
         sizes = lowered or wanted
         return TensorSizes(self.facts, sizes | {n: evaluate(x, sizes) for n, x in derived.items()})
 
+    def peaks(self, sizes: TensorSizes) -> Peaks:
+        live_peak = max(self._timeline.curve(self._timeline.buffer_bytes(sizes)))
+        ort_peak = self._session.memory(sizes).peak_bytes
+        is_complete = not sizes.unbounded and not self._session.unmodelled_ops(sizes)
+        return Peaks(live_peak, ort_peak, sizes.dims, is_complete)
+
     def report(self, sizes: TensorSizes) -> Plan:
         buffers = self._timeline.buffer_bytes(sizes)
         curve = self._timeline.curve(buffers)
@@ -86,10 +91,10 @@ class Estimator:
             bounds=self._bounds,
             ort=ort,
             peak_node=label(nodes[position]) if nodes else None,
-            peak_tensors=[_live_tensor(b.tensor, buffers[b], sizes) for b in largest],
+            peak_tensors=[_live_tensor(b.tensor, buffers[b], sizes, self._bounds) for b in largest],
             growth=[found for found in growth if found],
             curve=curve,
-            unmodelled_ops=self._unmodelled_ops,
+            unmodelled_ops=self._session.unmodelled_ops(sizes),
             failing_branches=failing_branches(sizes.concrete) if self._branches.exist else [],
             sources={name: _source_of(name, sizes) for name in list(sizes.unbounded)[:_SOURCES]},
         )
@@ -192,7 +197,10 @@ def _source_of(name: str, sizes: TensorSizes) -> str:
     return name
 
 
-def _live_tensor(tensor: Tensor, size: int, sizes: TensorSizes) -> LiveTensor:
-    expression = "?" if tensor.fact.dims is None else f"[{', '.join(map(str, tensor.dims))}]"
+def _live_tensor(
+    tensor: Tensor, size: int, sizes: TensorSizes, bounds: Mapping[str, DimRange]
+) -> LiveTensor:
+    dims = (str(simplified(dim, bounds, sizes.dims)) for dim in tensor.dims)
+    expression = "?" if tensor.fact.dims is None else f"[{', '.join(dims)}]"
     dtype = tensor.fact.container or (tensor.dtype.name.lower() if tensor.dtype else "?")
     return LiveTensor(tensor.name, size, dtype, sizes.shape(tensor), expression)

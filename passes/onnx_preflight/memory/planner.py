@@ -8,12 +8,19 @@ import dataclasses
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, analyze
-from onnx_preflight.dims import DimRange, DimSpecs, dim_names, parse_dims
+from onnx_preflight.dim_labels import dim_labels, with_labels
+from onnx_preflight.dims import DimRange, DimSpecs, dim_names
 from onnx_preflight.errors import InputError
-from onnx_preflight.memory.dim_bounds import follows_other_dims, named_dims, resolve_bounds
+from onnx_preflight.memory.dim_bounds import (
+    follows_other_dims,
+    implied_relations,
+    named_dims,
+    resolve_bounds,
+    with_made_up_names,
+)
 from onnx_preflight.memory.estimator import Estimator
 from onnx_preflight.memory.functions import without_functions
-from onnx_preflight.memory.report import Plan
+from onnx_preflight.memory.report import Peaks, Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 
 
@@ -30,24 +37,54 @@ class Planner:
 
     def __init__(self, model: ir.Model, dims: DimSpecs = None, fit: str | None = None) -> None:
         model = without_functions(model)
-        specs = parse_dims(dims)
+        specs, fit = with_made_up_names(model, dims, fit)
         relations = [(name, given) for name, given in specs if given.equals]
-        facts = analyze(model, relations).as_declared(apart=named_dims(model, specs, fit))
+        named = named_dims(model, specs, fit)
+        facts = analyze(model, relations).as_declared(apart=named)
+        if implied := implied_relations(model, facts, named):
+            facts = analyze(model, relations + implied).as_declared(apart=named)
         self._ranges, self.fit = resolve_bounds(model, facts, specs, fit)
         self._estimator = Estimator(model, facts, self._ranges)
         self.input_dims = dim_names(model)
+        self._labels = dim_labels(model, apart=named)
 
     def plan(self, budget: int | None = None) -> Plan:
-        if self.fit is not None and budget is not None:
-            return _plan_to_fit(self._estimator, self._ranges, self.fit, budget)
-        return _plan_at_bounds(self._estimator, self._ranges, budget)
+        try:
+            if self.fit is not None and budget is not None:
+                result = _plan_to_fit(self._estimator, self._ranges, self.fit, budget)
+            else:
+                result = _plan_at_bounds(self._estimator, self._ranges, budget)
+        except InputError as error:
+            raise InputError(self._labelled(str(error))) from None
+        tensors = [
+            dataclasses.replace(tensor, expression=self._labelled(tensor.expression))
+            for tensor in result.peak_tensors
+        ]
+        branches = list(map(self._labelled, result.failing_branches))
+        return dataclasses.replace(
+            result, peak_tensors=tensors, failing_branches=branches, labels=self._labels
+        )
+
+    def peaks(self) -> Peaks:
+        """The peaks of `plan()`, without the rest of it."""
+        sizes = self._estimator.at(_highs(self._ranges), _floors(self._ranges))
+        _require_that_it_runs(sizes)
+        shown = (
+            f"{self._labelled(name)} = {self._ranges[name].show(size)}"
+            for name, size in sizes.dims.items()
+            if name in self._ranges
+        )
+        return dataclasses.replace(self._estimator.peaks(sizes), at=", ".join(shown))
+
+    def _labelled(self, text: str) -> str:
+        return with_labels(text, self._labels)
 
 
 def _plan_at_bounds(estimator: Estimator, ranges: dict[str, DimRange], budget: int | None) -> Plan:
     """Over the budget, this also finds how far each dim would have to be lowered on its own."""
     sizes = estimator.at(_highs(ranges), _floors(ranges))
     result = _report(estimator, sizes, budget)
-    if budget is not None and not result.within_budget and not result.unbounded:
+    if budget is not None and result.peak_bytes > budget and not result.unbounded:
         for name in estimator.leading_dims(sizes):
             if lower := estimator.largest(name, sizes.dims, budget, 1, max(sizes.dims[name], 1)):
                 result.fit[name] = lower.dims[name]
@@ -84,6 +121,11 @@ def _plan_to_fit(estimator: Estimator, ranges: dict[str, DimRange], name: str, b
 
 
 def _report(estimator: Estimator, sizes: TensorSizes, budget: int | None) -> Plan:
+    _require_that_it_runs(sizes)
+    return dataclasses.replace(estimator.report(sizes), budget_bytes=budget)
+
+
+def _require_that_it_runs(sizes: TensorSizes) -> None:
     reason = sizes.failure()
     if reason and not sizes.dims:
         raise InputError(f"the model cannot run: {reason}; `check` says more")
@@ -92,7 +134,6 @@ def _report(estimator: Estimator, sizes: TensorSizes, budget: int | None) -> Pla
         raise InputError(
             f"the model cannot run with {shown}: {reason}; give other sizes with --dim"
         )
-    return dataclasses.replace(estimator.report(sizes), budget_bytes=budget)
 
 
 def _highs(ranges: dict[str, DimRange]) -> dict[str, int]:

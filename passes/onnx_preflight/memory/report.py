@@ -6,6 +6,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnx_preflight.dim_labels import with_labels
 from onnx_preflight.dims import DimRange
 from onnx_preflight.memory.ort import OrtMemory
 
@@ -39,6 +40,22 @@ class Growth:
 
 
 @dataclass(frozen=True)
+class Peaks:
+    """The two main figures of a `Plan`, which take less time to work out.
+
+    Attributes:
+        at: The `sizes` as text.
+        complete: False if a size or an op has no bound, which makes the figures lower limits.
+    """
+
+    live_peak_bytes: int
+    ort_peak_bytes: int
+    sizes: dict[str, int]
+    complete: bool
+    at: str = ""
+
+
+@dataclass(frozen=True)
 class Plan:
     """The memory that a model needs at `sizes`. With anything `unbounded`, these are lower limits.
 
@@ -53,9 +70,10 @@ class Plan:
         bounds: The ranges given. `sizes` is below one where the model rejects its upper end.
         curve: The live bytes at each node.
         measure_error: Why there is no `measured_bytes`, although it was asked for.
-        unmodelled_ops: The ops whose scratch memory the estimate leaves out.
+        unmodelled_ops: The ops whose scratch memory is unknown. Only a measurement includes it.
         failing_branches: Why a branch cannot run at `sizes`, for each that is thus left out.
         sources: The node that each of the first `unbounded` names comes from.
+        labels: The `input:axis` that reports use for each dim whose name an exporter made up.
     """
 
     live_peak_bytes: int
@@ -77,6 +95,7 @@ class Plan:
     unmodelled_ops: list[str] = field(default_factory=list)
     failing_branches: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def peak_bytes(self) -> int:
@@ -85,12 +104,17 @@ class Plan:
 
     @property
     def within_budget(self) -> bool | None:
-        """None without a budget. Never true while anything is unbounded, or if measuring failed."""
+        """None without a budget. Never true for a lower limit, or if measuring failed."""
         if self.budget_bytes is None:
             return None
-        if self.unbounded or self.measure_error:
+        is_lower_limit = self.unbounded or (self.unmodelled_ops and self.measured_bytes is None)
+        if is_lower_limit or self.measure_error is not None:
             return False
         return self.peak_bytes <= self.budget_bytes
+
+    def label(self, dim: str) -> str:
+        """What a report calls a dim."""
+        return with_labels(dim, self.labels)
 
     def show(self, dim: str, size: int) -> str:
         """A size of a dim, also as a duration if the dim was given a rate."""

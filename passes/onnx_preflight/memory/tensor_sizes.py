@@ -26,6 +26,7 @@ from onnx_preflight.memory.program import Block, Tensor, byte_count
 
 # A limit this high comes from the range of an integer type, not from the inputs.
 _NO_LIMIT = 2**31 - 2
+_MAP_BYTES, _MAP_ENTRY_BYTES = 48, 64  # of the `std::map` that ZipMap makes of each row
 
 
 class Unbounded(enum.Enum):
@@ -107,6 +108,9 @@ class TensorSizes:
         if size is None and producer is not None and is_op(producer, "SplitToSequence"):
             # However many the pieces are, they add up to the whole.
             return self._largest_bytes(self.concrete[producer.inputs[0]])
+        if producer is not None and (producer.domain, producer.op_type) == ("ai.onnx.ml", "ZipMap"):
+            if scores := self._largest_shape(self.concrete[producer.inputs[0]]):
+                return math.prod(scores[:-1]) * (_MAP_BYTES + _MAP_ENTRY_BYTES * scores[-1])
         return size
 
     def _largest_bytes(self, fact: Fact) -> int | None:

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import onnx_ir as ir
 
+from onnx_preflight.dim_labels import with_labels
 from onnx_preflight.errors import PreflightError
 from onnx_preflight.graph import label
 from onnx_preflight.remarks import Remark
@@ -157,6 +158,7 @@ class Verification:
         pins: The dims that were pinned. The proof is for those sizes of them.
         proven_within: The ranges that the proof needs, such as `T=1..512`, if it needs any.
         unobserved: The nodes of A that are not proven equal, and that no run could have seen.
+        labels: The `input:axis` that the text uses for each dim whose name an exporter made up.
     """
 
     verdict: Verdict = Verdict.UNVERIFIED
@@ -179,6 +181,7 @@ class Verification:
     condition: str | None = None
     unobserved: list[str] = field(default_factory=list)
     target: TargetVerdict | None = None
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -213,7 +216,7 @@ class Verification:
             return f"{self.verdict} on {self.runs} {noun}"
         culprit = self.first_difference.pass_name
         lead = f"{culprit} changed the results" if culprit else "the models differ"
-        return f"{lead}: {self.first_difference}"
+        return with_labels(f"{lead}: {self.first_difference}", self.labels)
 
 
 class RejectedRewrite(Protocol):

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.conditions import Condition, InputValues
+from onnx_preflight.dim_labels import dim_labels
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders import verifies_folders
@@ -164,5 +165,6 @@ class Verifier:
             return self._a
         ours, theirs = self._a, ModelUnderTest(b, self._runtime)
         report.condition = str(restrict_alike(ours, theirs, self._options.condition)) or None
+        report.labels = dim_labels(ours.model)
         comparison = Comparison(ours, theirs, self._tolerance, self._options.exact)
         return Observer(comparison, self._options, report).observe()

@@ -2,6 +2,7 @@
 
 from onnx_preflight.analysis.rules import (  # noqa: F401
     attention,
+    classical,
     elementwise,
     indexing,
     linear,

@@ -10,8 +10,7 @@
    which decide how many pages are resident.
 """
 
-from onnx_preflight.memory.ort.kernels import unmodelled_ops
 from onnx_preflight.memory.ort.known_shapes import note_known_shapes
 from onnx_preflight.memory.ort.session import Options, OrtMemory, Session
 
-__all__ = ["Options", "OrtMemory", "Session", "note_known_shapes", "unmodelled_ops"]
+__all__ = ["Options", "OrtMemory", "Session", "note_known_shapes"]

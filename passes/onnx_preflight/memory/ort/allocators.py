@@ -22,7 +22,7 @@ class Arena:
         self._free = FreeList()
         self._written: dict[int, int] = {}  # the most bytes ever written from each start
         self._next_region_size = 1 << 20
-        self._end = 0
+        self._lowest = 0
         self._reserved = 0
 
     def allocate(self, size: int) -> Chunk:
@@ -43,7 +43,7 @@ class Arena:
 
     @property
     def resident(self) -> int:
-        written = counted_up_to = 0
+        written, counted_up_to = 0, self._lowest
         for start, size in sorted(self._written.items()):
             written += max(start + size - max(start, counted_up_to), 0)
             counted_up_to = max(counted_up_to, start + size)
@@ -57,8 +57,9 @@ class Arena:
             self._next_region_size = size
         else:
             self._next_region_size = min(2 * size, self._LARGEST_STEP)
-        region = Chunk(self._end + self._UNIT, size)  # the gap keeps regions from merging
-        self._end = region.end
+        # Linux maps each region below the last, so of two equal free chunks the newer is taken.
+        self._lowest -= size + self._UNIT  # the gap keeps regions from merging
+        region = Chunk(self._lowest, size)
         self._reserved += size
         return region
 

@@ -1,10 +1,13 @@
-"""An op between DequantizeLinear and QuantizeLinear runs on the quantized data itself.
+"""The fusions that let an op after DequantizeLinear run on the quantized data itself.
 
 No other fusion is simulated: the tensors that they save are seldom those alive at the peak.
 """
 
 from __future__ import annotations
 
+import dataclasses
+
+from onnx_preflight.memory.ort.load import Derivation
 from onnx_preflight.memory.program import Block, Step, Tensor
 
 _QUANTIZED_KERNELS = frozenset(
@@ -50,3 +53,60 @@ def _quantized_operands(
         elif not tensor.constant:
             return {}
     return found
+
+
+def fuse_dequantized_weights(block: Block) -> list[Derivation]:
+    """Make a MatMulNBits of each product with a dequantized weight, and return the new weights.
+
+    A product that is not fused still takes in a Transpose of its weight, and as the newer node
+    it then runs before the next weight is dequantized.
+    """
+    uses = block.count_uses()
+    producers: dict[Tensor | None, Step] = {t: step for step in block.steps for t in step.outputs}
+    dropped: set[Step] = set()
+    derived = []
+
+    def only_producer(tensor: Tensor | None, op: str) -> Step | None:
+        step = producers.get(tensor)
+        return step if step and tensor and step.op == op and uses[tensor] == 1 else None
+
+    for position, step in enumerate(block.steps):
+        if not _is_plain_product(step):
+            continue
+        source = only_producer(step.input(1), "DequantizeLinear")
+        transpose = only_producer(step.input(1), "Transpose")
+        if source and _suits_low_bit_kernel(source):
+            repacked = [dataclasses.replace(tensor, stored=None) for tensor in source.reads]
+            # A second copy of each lasts until the optimizer is done.
+            spare = [dataclasses.replace(tensor) for tensor in repacked]
+            derived.append(Derivation(source.reads, [*spare, *repacked]))
+            inputs = [step.input(0), *repacked, *step.inputs[2:]]
+            block.steps[position] = Step("MatMulNBits", step.node, inputs, step.outputs)
+            dropped.add(source)
+        elif transpose and only_producer(transpose.input(0), "DequantizeLinear"):
+            inputs = [step.input(0), transpose.input(0), *step.inputs[2:]]
+            block.steps[position] = Step("FusedMatMul", step.node, inputs, step.outputs)
+            dropped.add(transpose)
+    block.steps = [step for step in block.steps if step not in dropped]
+    return derived
+
+
+def _is_plain_product(step: Step) -> bool:
+    is_transposed = step.int_attr("transA") or step.int_attr("transB")
+    return step.op == "MatMul" or (step.op == "Gemm" and not is_transposed)
+
+
+def _suits_low_bit_kernel(dequantize: Step) -> bool:
+    """A constant matrix of up to 8 bits, scaled as a whole, by column, or in blocks of rows."""
+    weight, scale = dequantize.input(0), dequantize.input(1)
+    if weight is None or scale is None or not all(t.constant for t in dequantize.reads):
+        return False
+    is_narrow = (
+        weight.dtype is not None and weight.dtype.is_integer() and weight.dtype.bitwidth <= 8
+    )
+    if len(weight.dims) != 2 or not is_narrow:
+        return False
+    axis, block_size = dequantize.int_attr("axis", 1) % 2, dequantize.int_attr("block_size")
+    if block_size:
+        return axis == 0 and block_size >= 16 and block_size.bit_count() == 1
+    return axis == 1 or scale.fact.count == 1

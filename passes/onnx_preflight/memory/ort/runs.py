@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from onnx_preflight.graph import opset_version
 from onnx_preflight.memory.heap import Chunk, Heap, round_up
 from onnx_preflight.memory.ort.allocators import Arena
-from onnx_preflight.memory.ort.kernels import scratch_after_result, scratch_before_result
 from onnx_preflight.memory.ort.schedule import ScheduledStep
+from onnx_preflight.memory.ort.scratch import Scratch, scratch_of
 from onnx_preflight.memory.program import Block, Tensor
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 
@@ -30,12 +30,13 @@ class Runs:
         self._program, self._schedules, self._sizes = program, schedules, sizes
         self._opset = opset_version(program.graph) or 0
         self._arena = Arena()
+        self._most_malloc = 0  # the scratch memory outside the arena, which keeps its pages
         self._pattern_bytes: dict[Block, int] = {}
 
     def peak_bytes(self) -> int:
         for _ in range(_RUNS):
             self._run(self._program)
-        return self._arena.resident
+        return self._arena.resident + self._most_malloc
 
     def _run(self, block: Block) -> None:
         arena, sizes = self._arena, self._sizes
@@ -50,11 +51,13 @@ class Runs:
                 self._run(body)
                 for chunk in state:
                     arena.release(chunk)
-            scratch = list(map(arena.allocate, scratch_before_result(step, sizes)))
+            needed = scratch_of(step, sizes, self._opset) or Scratch()
+            self._most_malloc = max(self._most_malloc, needed.malloc)
+            scratch = list(map(arena.allocate, needed.arena_first))
             for tensor in scheduled.allocated_before:
                 if not has_pattern or tensor in outputs:
                     chunks[tensor] = arena.allocate(sizes.bytes(tensor))
-            scratch += map(arena.allocate, scratch_after_result(step, sizes, self._opset))
+            scratch += map(arena.allocate, needed.arena)
             for chunk in scratch:
                 arena.release(chunk)
             for tensor in scheduled.released_after:

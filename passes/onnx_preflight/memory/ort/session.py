@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+from onnx_preflight.graph import opset_version
 from onnx_preflight.memory.ort.blocked_channels import block_channels
 from onnx_preflight.memory.ort.constants import fold_constants
 from onnx_preflight.memory.ort.float16 import widen_float16
 from onnx_preflight.memory.ort.load import Derivation, Load, weight_bytes
-from onnx_preflight.memory.ort.quantized_ops import fuse_quantized_ops
+from onnx_preflight.memory.ort.quantized_ops import fuse_dequantized_weights, fuse_quantized_ops
 from onnx_preflight.memory.ort.runs import Runs, pattern_bytes
 from onnx_preflight.memory.ort.schedule import schedule
+from onnx_preflight.memory.ort.scratch import unmodelled_ops
 from onnx_preflight.memory.program import Block, Step, Tensor
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 
@@ -94,6 +96,10 @@ class Session:
         blocks = _running_blocks(self._program, sizes)
         return sum(pattern_bytes(block, self._schedules[block], sizes) for block in blocks)
 
+    def unmodelled_ops(self, sizes: TensorSizes) -> list[str]:
+        """The ops whose scratch memory is unknown, and so is not in `memory`."""
+        return unmodelled_ops(self._program, sizes, opset_version(self._program.graph) or 0)
+
     def _mapped_bytes(self, sizes: TensorSizes) -> int:
         """How much a run reads of the weights that stay in their file."""
         bytes_read: Counter[Tensor] = Counter()
@@ -116,8 +122,9 @@ def _optimize(program: Block) -> list[list[Derivation]]:
     folded = [made for block in program.walk() for made in fold_constants(block)]
     for block in program.walk():
         fuse_quantized_ops(block)
+    repacked = [made for block in program.walk() for made in fuse_dequantized_weights(block)]
     reordered = [made for block in program.walk() for made in block_channels(block)]
-    return [folded, reordered]
+    return [folded, repacked, reordered]
 
 
 def _bytes_read(step: Step, weight: Tensor, sizes: TensorSizes) -> int:
