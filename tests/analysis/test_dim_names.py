@@ -173,3 +173,15 @@ def test_check_takes_namesakes_as_equal_unless_the_model_cannot_run_so():
     assert not doubled.findings and "z:0" in doubled.requirements[0].message
     summed = pf.check(parse(text.format("x, z", "b = Concat<axis=0>(x, x)  y = Add(a, b)")))
     assert not summed.findings and not summed.requirements
+
+
+RESIDUAL = """g (float[B,T,2] x, float[B,T,2] z) => (float[?,?,2] y)
+    <float[2] g = {1, 2}, float[B,T,2] a, float[B,T,2] b, float[B,T,2] c, float[B,T,2] s> {
+    c = Abs(z)  a = Neg(x)  b = Neg(c)  s = Add(a, b)  y = LayerNormalization(s, g) }"""
+
+
+def test_a_shared_name_from_the_exporter_stays_only_where_a_fusion_needs_it():
+    model = rewritten(pf.pipeline(), RESIDUAL, sizes=(1, 3))
+    names = {v.name: str(v.shape[0]) for node in model.graph for v in node.outputs}
+    assert names["a"] == names["b"] == "B"
+    assert len({"B", "None", names["c"], names["s"]}) == 4

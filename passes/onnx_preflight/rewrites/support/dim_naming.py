@@ -2,8 +2,8 @@
 
 ONNX Runtime shares a buffer between values whose dims have equal names, and passes names on from
 value to value. So a name has to stand for one size. Those on the model's inputs and outputs cannot
-be changed, and may stand for several. Such a name is added nowhere, and the sizes that have it
-wrongly get a name of their own inside the graph, which overrules it.
+be changed, and may stand for several. Such a name is added nowhere, and a size that would
+inherit it wrongly gets a name of its own inside the graph, which overrules it.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ from onnx_preflight.analysis import (
     equal_in_every_run,
     meanings_of,
 )
+from onnx_preflight.graph import subgraphs
+from onnx_preflight.rewrites.support.ort_quirks import fused_by_name
 
 _MAX_NAME_LENGTH = 80
 # ONNX's own inference calls an unknown dim so, and other runtimes read nothing into it.
@@ -50,21 +52,26 @@ class DimNaming:
             if axis.declared is not None:
                 self._note(axis.declared, facts.input_dims[axis.dim], is_passed_on=True)
         self._input_names = list(self._sizes)
-        inner = set(writable) - self._outputs
+        shared = {axis.declared for axis in facts.input_axes if axis.dim != axis.declared}
+        self._inner = inner = set(writable) - self._outputs - fused_by_name(facts)
         fixed = [value for value in annotated_values(facts) if value not in inner]
         for value, name, size in self._stated(fixed):
             self._note(name, size, is_passed_on=bool(value.uses()))
         self._taken = set(self._sizes)
         self._kept: set[tuple[ir.Value, str, Int | None]] = set()
+        # A dim that loses an input's name gets another, so the runtime still sees what is equal.
+        self._renamed: set[tuple[ir.Value, Int | None]] = set()
         for value, name, size in self._stated(v for v in writable if v in inner):
             self._taken.add(name)
             if self._is_proven(name, size):
                 self._kept.add((value, name, size))
                 self._note(name, size, is_passed_on=False)
+            elif name in shared:
+                self._renamed.add((value, size))
 
     def keeps(self, value: ir.Value, name: str, size: Int | None) -> bool:
         """Whether the name that a value has for this size may stay."""
-        return value in self._outputs or (value, name, size) in self._kept
+        return value not in self._inner or (value, name, size) in self._kept
 
     def adds_number(self, value: ir.Value, size: int) -> bool:
         """Whether a proven number may be written where none is stated."""
@@ -72,8 +79,8 @@ class DimNaming:
 
     def new_name(self, value: ir.Value, size: Expr, *, only_if_needed: bool) -> str | None:
         """A name for a dim that has none, or None if it is best left unstated."""
-        is_misnamed = size in self._misnamed or self._inherits_wrong_name(value, size)
-        is_needed = is_misnamed and value not in self._outputs
+        is_needed = (value, size) in self._renamed or self._inherits_wrong_name(value, size)
+        is_needed = is_needed and value not in self._outputs
         if only_if_needed and not is_needed:
             return None
         for name in self._input_names:
@@ -88,16 +95,17 @@ class DimNaming:
         return self._invented[size]
 
     def _inherits_wrong_name(self, value: ir.Value, size: Expr) -> bool:
-        """Whether the size is a choice among dims of a port, which have a name that is not theirs.
+        """Whether the runtime could name the dim after an operand that we cannot rename.
 
         To the runtime, `[batch] + [batch]` is `[batch]`, even if the first has a single row.
+        Further on it passes along the name that we give here, so those values need none.
         """
         node = value.producer()
-        if node is None or not isinstance(size, Atom):
-            return False
-        ports = [v for v in node.inputs if v and (v.is_graph_input() or v in self._outputs)]
-        dims = (dim for port in ports for dim in self._facts[port].dims or ())
-        return any(dim in self._misnamed and dim in size.nested for dim in dims)
+        if node is None or subgraphs(node):
+            return size in self._misnamed
+        fixed = [operand for operand in node.inputs if operand and operand not in self._inner]
+        wrong = self._misnamed.intersection(d for v in fixed for d in self._facts[v].dims or ())
+        return size in wrong or (isinstance(size, Atom) and not wrong.isdisjoint(size.nested))
 
     def _stated(self, values: Iterable[ir.Value]) -> Iterator[tuple[ir.Value, str, Int | None]]:
         for value in values:

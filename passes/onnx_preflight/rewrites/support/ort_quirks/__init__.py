@@ -12,7 +12,7 @@ from onnx_preflight.rewrites.support.ort_quirks.disputes import disputes
 from onnx_preflight.rewrites.support.ort_quirks.empty_loops import scan_outputs, unstated_rows
 from onnx_preflight.rewrites.support.ort_quirks.float16 import may_round
 from onnx_preflight.rewrites.support.ort_quirks.fragile import fragile_nodes, why_fragile
-from onnx_preflight.rewrites.support.ort_quirks.fusion import unfused_residuals
+from onnx_preflight.rewrites.support.ort_quirks.fusion import fused_by_name, unfused_residuals
 from onnx_preflight.rewrites.support.ort_quirks.quantizers import (
     is_changed_in_place,
     is_transposed_in_place,
@@ -22,6 +22,7 @@ from onnx_preflight.rewrites.support.ort_quirks.quantizers import (
 __all__ = [
     "disputes",
     "fragile_nodes",
+    "fused_by_name",
     "is_changed_in_place",
     "is_transposed_in_place",
     "may_round",

@@ -1,4 +1,4 @@
-"""A fusion that better annotations would set off, and that makes a model slower."""
+"""SkipLayerNormalization, a fusion that annotations must neither set off nor prevent."""
 
 from __future__ import annotations
 
@@ -50,13 +50,35 @@ def unfused_residuals(
     return {dim: set(upstream(results)) for dim, results in sums.items()}
 
 
+def fused_by_name(facts: Analysis) -> set[ir.Value]:
+    """The operands of residual Adds that only the names from the exporter show to have one shape.
+
+    ONNX Runtime fuses such an Add in the original, and does not without those names.
+    """
+    found: set[ir.Value] = set()
+    for node in (node for graph in facts.graphs() for node in graph if node.op_type == "Add"):
+        operands = [value for value in node.inputs if value is not None]
+        if len(operands) != 2 or not _feeds_norm(node):
+            continue
+        left, right = operands
+        stated = [dim if isinstance(dim, int) else real_name(dim) for dim in left.shape or ()]
+        is_fused = len(stated) == _FUSED_RANK and None not in stated and left.shape == right.shape
+        if is_fused and facts[left].dims != facts[right].dims:
+            found.update(operands)
+    return found
+
+
+def _feeds_norm(node: ir.Node) -> bool:
+    return any(is_op(user, *_NORMS) for value in node.outputs for user in value.consumers())
+
+
 def _is_residual(node: ir.Node, facts: Analysis) -> bool:
     if not is_op(node, "Add") or len(node.inputs) != 2:
         return False
     dims = facts[node.inputs[0]].dims or ()
     if len(dims) != _FUSED_RANK or dims != facts[node.inputs[1]].dims:
         return False
-    return any(is_op(user, *_NORMS) for user in node.outputs[0].consumers())
+    return _feeds_norm(node)
 
 
 def _lacks_name(add: ir.Node, facts: Analysis) -> bool:
