@@ -185,3 +185,15 @@ def test_a_shared_name_from_the_exporter_stays_only_where_a_fusion_needs_it():
     names = {v.name: str(v.shape[0]) for node in model.graph for v in node.outputs}
     assert names["a"] == names["b"] == "B"
     assert len({"B", "None", names["c"], names["s"]}) == 4
+
+
+@pytest.mark.parametrize(
+    ("shape", "op", "dims"), [("4,3", "Gemm", (None, 3)), ("3,4,1", "Conv", (None, 3, None))]
+)
+def test_a_kernel_that_fixes_the_rank_ends_the_doubt_about_a_scalar(shape, op, dims):
+    rows = "B,4" + ",T" * (op == "Conv")
+    text = (
+        f"g (float[{rows}] x, float t, float[{shape}] w) => (y) {{ m = Mul(x, t) y = {op}(m, w) }}"
+    )
+    found = pf.analyze(parse(text))["y"].dims
+    assert tuple(dim if isinstance(dim, int) else None for dim in found) == dims

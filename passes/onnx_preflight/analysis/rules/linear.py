@@ -58,7 +58,10 @@ def _gemm(call: Call) -> Fact:
     if call.node.op_type == "QGemm":  # its result is quantized only if it has a zero point
         second, dtype = 3, call.dtype(8) if call.has(8) else ir.DataType.FLOAT
     flip_a, flip_b = int(call.flag("transA")), int(call.flag("transB"))
-    a, b = call.shape(0, rank=2), call.shape(second, rank=2)
+    b = call.shape(second, rank=2)
+    if call.fact().dims is None:  # the result is a matrix all the same
+        return Fact(dtype, (None, b[1 - flip_b]))
+    a = call.shape(0, rank=2)
     call.same(a[1 - flip_a], b[flip_b], (0, 1 - flip_a), (second, flip_b))
     return Fact(dtype, (a[flip_a], b[1 - flip_b]))
 

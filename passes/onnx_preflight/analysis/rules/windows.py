@@ -90,15 +90,17 @@ def _windows(call: Call, kernel: Sequence[Int]) -> list[Window]:
 def _conv(call: Call) -> Fact:
     op = call.node.op_type
     weights, typed_like = (3, 7) if op == "QLinearConv" else (1, 0)
-    axis = _channel_axis(call)
+    dtype = ir.DataType.INT32 if op == "ConvInteger" else call.dtype(typed_like)
     filters, depth, *kernel = call.shape(weights, min_rank=2)
+    if call.fact().dims is None and not _channels_last(call):  # it has the rank of the weights
+        return Fact(dtype, (None, filters, *(None for _ in kernel)))
+    axis = _channel_axis(call)
     call.same(call.shape()[axis], depth * call.int_attr("group", 1), (0, axis), (weights, 1))
     sizes = []
     for w in _windows(call, kernel):
         shortest = 1 if w.same else w.reach - w.before - w.after
         size = call.at_least(w.size, shortest, (0, w.axis))
         sizes.append((size - shortest) // w.stride + 1)
-    dtype = ir.DataType.INT32 if op == "ConvInteger" else call.dtype(typed_like)
     return Fact(dtype, _image(call, filters, sizes))
 
 

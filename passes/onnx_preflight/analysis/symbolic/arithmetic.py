@@ -239,20 +239,25 @@ def broadcast(a: Int, b: Int) -> Int:
     if a == b or b == 1:
         return a
     # Order, grouping and repeats make no difference, so the result is that of a set of dims.
-    parts: list[Int] = []
-    for part in sorted({*_broadcast_parts(a), *_broadcast_parts(b)}, key=_simpler_first):
-        if not any(_absorbs(kept, part) for kept in parts):
-            parts = [kept for kept in parts if not _absorbs(part, kept)] + [part]
+    fewer, more = sorted(map(_broadcast_parts, (a, b)), key=len)
+    parts = list(more)  # none of which absorbs another
+    for new in fewer:
+        if new not in parts and not any(_takes_the_place(kept, new) for kept in parts):
+            parts = [kept for kept in parts if not _absorbs(new, kept)] + [new]
     if len(parts) == 1:
         return parts[0]
     lo = 0 if any(lower(part) < 1 for part in parts) else 1
     return atom(_BROADCAST, tuple(sorted(parts, key=str)), lo, max(map(upper, parts)))
 
 
-def _simpler_first(x: Int) -> tuple[int, str]:
-    return complexity(x), str(x)
+def _takes_the_place(x: Int, y: Int) -> bool:
+    """Whether `x` absorbs `y`. If each absorbs the other, the simpler one stays."""
+    if not _absorbs(x, y):
+        return False
+    return (complexity(x), str(x)) <= (complexity(y), str(y)) or not _absorbs(y, x)
 
 
+@lru_cache(maxsize=4096)
 def _absorbs(x: Int, y: Int) -> bool:
     """A broadcast gives `x` unless `x` is 1. So it always does if `y` is 1 wherever `x` is."""
     cases = _solutions(x, 1)
