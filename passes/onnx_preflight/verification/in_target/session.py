@@ -27,7 +27,7 @@ class TargetSession:
 
     def load(self, model: ir.Model, file: Path | None = None) -> None:
         """Load a model from its file, or else from a copy."""
-        if file is None:
+        if file is None or not str(file).isprintable():  # some take no path that is not UTF-8
             file = self.runtime.scratch / "model.onnx"
             storage.save(model, file, single_file=self.target.single_file)
         inputs = [str(value.name) for value in model.graph.inputs if not value.is_initializer()]
