@@ -85,12 +85,13 @@ def test_a_tensor_is_not_computed_for_its_shape_alone():
     assert not {"Exp", "Transpose"} & set(op_types(after))
 
 
-def test_a_tensor_does_not_wait_for_its_shape_to_be_read():
+def test_a_shape_keeps_its_place():
+    """ONNX Runtime runs the later of two operands first, so an earlier Shape would hold `t` longer."""
     after = simplified(
         "int64[3] s, float y",
         "t = Concat<axis=1>(x, x) a = Exp(t) b = Neg(a) y = ReduceSum<keepdims=0>(b) s = Shape(t)",
     )
-    assert op_types(after)[:2] == ["Concat", "Shape"]
+    assert op_types(after) == ["Concat", "Exp", "Neg", "ReduceSum", "Shape"]
 
 
 def encoder():

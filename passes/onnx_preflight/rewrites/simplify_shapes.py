@@ -38,7 +38,7 @@ class SimplifyShapesPass(RewritePass):
        is read from that input, and any other from the first tensor that was asked for it.
     3. A computed Reshape or Expand target becomes a constant where one is exact at every size.
     4. Equal nodes over shapes and constants, such as masks and position tables, are shared.
-    5. A tensor is not computed, or kept waiting, only to have its shape read.
+    5. A tensor is not computed only to have its shape read.
 
     Left alone: float math on data, random ops, the nodes that delay lazy weights, and those by
     which ONNX Runtime recognizes a position embedding.
@@ -70,13 +70,11 @@ class _Simplifier:
         self._position_ids = position_id_nodes(context.model) if root is context.model.graph else ()
         self._node_by_key: ChainMap[Hashable, ir.Node] = ChainMap()
         self._shape_only: set[ir.Value] = set()  # values that depend on no input's data
-        # For case 5: how many nodes ahead read each value's data, and when one last did.
-        # Time is counted in the nodes so far that work on data.
+        # For case 5: how many nodes ahead read each value's data, and which values one has read.
         self._readers_ahead: Counter[ir.Value | None] = Counter()
         for graph in context.edit.graphs.within(root):
             self._readers_ahead.update([v for n in graph if n.op_type != "Shape" for v in n.inputs])
-        self._last_read: dict[ir.Value | None, int] = {}
-        self._time = 0
+        self._read: set[ir.Value | None] = set()
 
     def visit_graph(self, graph: ir.Graph) -> None:
         if not self._context.may_edit(graph) or not self._facts.covers(graph):
@@ -142,7 +140,7 @@ class _Simplifier:
         if producer is None:
             return False
         return not any(
-            output.is_graph_output() or self._readers_ahead[output] or output in self._last_read
+            output.is_graph_output() or self._readers_ahead[output] or output in self._read
             for output in producer.outputs
         )
 
@@ -191,29 +189,10 @@ class _Simplifier:
         """Note what a node that stays reads and makes."""
         if is_op(node, "Shape", "Size") or (is_pure and self._reads_no_data(node)):
             self._shape_only.update(node.outputs)
-        else:
-            self._time += 1
-        if is_op(node, "Shape"):
-            self._hoist(node)  # case 5
-        else:
-            self._last_read.update(dict.fromkeys(node.inputs, self._time))
+        if not is_op(node, "Shape"):
+            self._read.update(node.inputs)
         for value in node.outputs:
             fact = self._facts[value]
             self._sizes.note_tensor(value)
             if is_size(fact) and value.name:
                 self._sizes.computed.setdefault(fact, value)
-
-    def _hoist(self, shape: ir.Node) -> None:
-        """Move a Shape up, if its tensor would otherwise wait for it while other work runs."""
-        tensor = shape.inputs[0] if shape.inputs else None
-        producer = producer_of(tensor)
-        if tensor is None or producer is None or producer.graph is not shape.graph:
-            return
-        is_needed_later = self._readers_ahead[tensor] or tensor.is_graph_output()
-        has_waited = self._last_read.get(tensor, self._time) < self._time
-        if has_waited and not is_needed_later and shape not in self._context.fragile:
-            self._edit.move_after(shape, producer)
-            # Ahead, only an equal shape could use several sizes, and it would have replaced this.
-            is_inert = len(self._facts[shape.outputs[0]].elements or ()) > 1
-            message = "moved next to the tensor that it measures"
-            self._context.applied(shape, message, inert=is_inert)
