@@ -16,6 +16,7 @@ from .remarks import Remark as Remark
 from .remarks import collect_remarks as collect_remarks
 from .rewrites import FreezeDefaultsPass as FreezeDefaultsPass
 from .rewrites import GuardedFoldConstantsPass as GuardedFoldConstantsPass
+from .rewrites import HideSizesPass as HideSizesPass
 from .rewrites import KeepOutputsPass as KeepOutputsPass
 from .rewrites import LazyWeightsPass as LazyWeightsPass
 from .rewrites import LiftConstantsPass as LiftConstantsPass

@@ -15,6 +15,7 @@ from onnx_preflight.rewrites import (
     TARGET_PASSES,
     FreezeDefaultsPass,
     GuardedFoldConstantsPass,
+    HideSizesPass,
     KeepOutputsPass,
     LazyWeightsPass,
     LiftConstantsPass,
@@ -46,6 +47,7 @@ _ORDER: tuple[type[RewritePass], ...] = (
     MergeWeightsPass,
     LazyWeightsPass,
     RepairShapesPass,
+    HideSizesPass,
 )
 _ON_REQUEST: tuple[type[RewritePass], ...] = (
     SetInputsPass,
@@ -87,9 +89,15 @@ class _Pipeline(ir.passes.PassManager):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         with surfacing_errors():
             ours = [step for step in self.passes if isinstance(step, RewritePass)]
-            if len(ours) < len(self.passes):  # a caller has put in others
-                return super().call(model)
-            return ir.passes.PassResult(model, run_together(model, ours, self.steps))
+            try:
+                for step in ours:
+                    step.note_original(model)
+                if len(ours) < len(self.passes):  # a caller has put in others
+                    return super().call(model)
+                return ir.passes.PassResult(model, run_together(model, ours, self.steps))
+            finally:
+                for step in ours:
+                    step.note_original(None)
 
 
 def pipeline(
@@ -142,6 +150,8 @@ def pipeline(
     if runtime is not None:
         wanted = {hazard.rewrite for hazard in runtime.hazards}
         chosen += [kind for kind in TARGET_PASSES if kind.name in wanted and kind not in chosen]
+        if not runtime.takes_shapes:
+            skipped.append(HideSizesPass)
     steps += [
         _instance(kind, runtime, ranges, fold_floats, max_growth)
         for kind in chosen
@@ -173,6 +183,9 @@ def _instance(
         return GuardedFoldConstantsPass(max_growth, fold_floats=fold_floats)
     if kind is RepairShapesPass and target is not None:
         return RepairShapesPass(complete=target.takes_shapes)
+    if kind is HideSizesPass:
+        is_pinned = any(bounds.pinned for _, bounds in parse_dims(dims))
+        return HideSizesPass(keep_static=is_pinned or (target is not None and target.static_shapes))
     if not issubclass(kind, TargetPass):
         return kind()
     if target is None:

@@ -8,6 +8,7 @@ from onnx_preflight.rewrites.cleanup import (
 )
 from onnx_preflight.rewrites.folding import GuardedFoldConstantsPass
 from onnx_preflight.rewrites.for_targets import TARGET_PASSES, TargetPass
+from onnx_preflight.rewrites.hide_sizes import HideSizesPass
 from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
 from onnx_preflight.rewrites.pin_dims import PinDimsPass
 from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
@@ -26,6 +27,7 @@ __all__ = [
     "TARGET_PASSES",
     "FreezeDefaultsPass",
     "GuardedFoldConstantsPass",
+    "HideSizesPass",
     "KeepOutputsPass",
     "LazyWeightsPass",
     "LiftConstantsPass",

@@ -9,6 +9,7 @@ from onnx_preflight.rewrites.support import (
     DimNaming,
     PassContext,
     RewritePass,
+    hidden_values,
     mend_oversized_constants,
     misinfers_slices,
     scan_outputs,
@@ -97,7 +98,7 @@ def _repair_all(
 
 def _writable_values(context: PassContext) -> list[ir.Value]:
     facts = context.facts
-    kept = unannotated_values(context.model)
+    kept = unannotated_values(context.model) | hidden_values(context.model)
     # A scan output's annotation is its shape after zero iterations, even if it is wrong.
     for loop in facts.maybe_empty_loops:
         kept.update(value for value in scan_outputs(loop) if fault(value, facts))

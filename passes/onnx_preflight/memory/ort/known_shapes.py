@@ -72,8 +72,15 @@ def _note_results(step: Step, facts: Analysis, readable: set[Tensor]) -> None:
     # Where the analysis found no rank, it may be huge: each Gather can double one.
     if all(is_known(tensor.known) or tensor.fact.dims is None for tensor in step.outputs):
         return
-    for tensor, inferred in zip(step.outputs, _inferred(step, facts, readable)):
-        tensor.known = _joined(tensor.known, inferred)
+    for tensor, inferred in inferred_shapes(step, facts, readable).items():
+        tensor.known = joined(tensor.known, inferred)
+
+
+def inferred_shapes(
+    step: Step, facts: Analysis, readable: set[Tensor]
+) -> dict[Tensor, KnownShape | None]:
+    """What the runtime infers of a step's results, if it can read the data of `readable`."""
+    return dict.fromkeys(step.outputs) | dict(zip(step.outputs, _inferred(step, facts, readable)))
 
 
 def _inferred(step: Step, facts: Analysis, readable: set[Tensor]) -> list[KnownShape | None]:
@@ -101,7 +108,7 @@ def _as_seen(tensor: Tensor, is_readable: bool) -> Fact:
     return Fact(tensor.dtype, tuple(dims))
 
 
-def _joined(stated: KnownShape | None, inferred: KnownShape | None) -> KnownShape | None:
+def joined(stated: KnownShape | None, inferred: KnownShape | None) -> KnownShape | None:
     """An inferred number overrules a stated name, and a stated name an inferred one."""
     if stated is None or inferred is None or len(stated) != len(inferred):
         return inferred if stated is None else stated

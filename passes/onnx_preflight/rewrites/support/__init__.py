@@ -22,6 +22,9 @@ from onnx_preflight.rewrites.support.node_keys import (
 )
 from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.ort_quirks import (
+    HIDDEN_DIM,
+    hidden_values,
+    hidden_zeros,
     is_changed_in_place,
     may_round,
     misinfers_slices,
@@ -38,6 +41,7 @@ from onnx_preflight.rewrites.support.size_table import SizeTable
 from onnx_preflight.rewrites.support.veils import veil_inputs
 
 __all__ = [
+    "HIDDEN_DIM",
     "MAX_COMPARED_BYTES",
     "NEVER_SHARED",
     "DimNaming",
@@ -53,6 +57,8 @@ __all__ = [
     "copy_notes",
     "does_nothing",
     "find_weight_casts",
+    "hidden_values",
+    "hidden_zeros",
     "inline_branch",
     "is_changed_in_place",
     "is_size",

@@ -63,6 +63,9 @@ class RewritePass(ir.passes.InPlacePass):
             _state_rows(context, rows)
         return context.changes > 0
 
+    def note_original(self, model: ir.Model | None) -> None:
+        """A pipeline calls this before any pass changes the model, and with None when it ends."""
+
     def goes_first(self, model: ir.Model) -> bool:
         """Whether the passes behind this one must wait for it. If not, they spare a round."""
         return True

@@ -4,6 +4,9 @@ These modules only answer questions. None changes a model.
 """
 
 from onnx_preflight.rewrites.support.ort_quirks.buffer_reuse import (
+    HIDDEN_DIM,
+    hidden_values,
+    hidden_zeros,
     misinfers_slices,
     slice_annotations,
     unannotated_values,
@@ -20,9 +23,12 @@ from onnx_preflight.rewrites.support.ort_quirks.quantizers import (
 )
 
 __all__ = [
+    "HIDDEN_DIM",
     "disputes",
     "fragile_nodes",
     "fused_by_name",
+    "hidden_values",
+    "hidden_zeros",
     "is_changed_in_place",
     "is_transposed_in_place",
     "may_round",

@@ -10,6 +10,9 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, Expr, is_wait
 from onnx_preflight.graph import all_nodes, is_op, nested_graphs, opset_version, subgraphs
 
+# How the dim names of `hide-sizes` start. Other runtimes read nothing into a name with `unk__`.
+HIDDEN_DIM = "unk__hidden_"
+
 
 class Annotation(NamedTuple):
     value: ir.Value
@@ -51,6 +54,41 @@ def _slice_annotation(node: ir.Node, facts: Analysis) -> Annotation | None:
         if isinstance(old, Expr) and old != new and not is_stated:
             dims[axis] = new if isinstance(new, int) else f"{result.name}:{axis}"
     return None if dims == stated else Annotation(result, after.dtype, ir.Shape(dims))
+
+
+def hidden_zeros(model: ir.Model) -> list[ir.Node]:
+    """The Adds `Size(x) + Neg(Size(x))`, by which `hide-sizes` makes a target unreadable."""
+    sizes = (use.node for x in model.graph.inputs for use in x.uses() if is_op(use.node, "Size"))
+    return [
+        add
+        for size in sizes
+        for negation in size.successors()
+        if is_op(negation, "Neg")
+        for add in negation.successors()
+        if is_op(add, "Add") and add.inputs == (size.outputs[0], negation.outputs[0])
+    ]
+
+
+def hiding_nodes(model: ir.Model) -> dict[ir.Node, ir.Node]:
+    """The nodes that hide static sizes, each with the Size node that it starts from."""
+    found: dict[ir.Node, ir.Node] = {}
+    for zero in hidden_zeros(model):
+        size, negation = zero.predecessors()
+        targets = zero.successors()
+        reshapes = [node for target in targets for node in target.successors()]
+        found |= dict.fromkeys([size, negation, zero, *targets, *reshapes], size)
+    return found
+
+
+def hidden_values(model: ir.Model) -> set[ir.Value]:
+    """The values whose static dims `hide-sizes` has stated as names."""
+    nodes = all_nodes(model) if hidden_zeros(model) else ()
+    return {
+        value
+        for node in nodes
+        for value in node.outputs
+        if any(str(dim).startswith(HIDDEN_DIM) for dim in value.shape or ())
+    }
 
 
 def unannotated_values(model: ir.Model) -> set[ir.Value]:

@@ -19,6 +19,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Visit
 from onnx_preflight.graph import all_nodes, is_op, subgraphs, upstream
+from onnx_preflight.rewrites.support.ort_quirks.buffer_reuse import hiding_nodes
 from onnx_preflight.rewrites.support.ort_quirks.disputes import Dispute, disputes
 from onnx_preflight.rewrites.support.ort_quirks.empty_loops import open_loops
 from onnx_preflight.rewrites.support.ort_quirks.inference import (
@@ -58,7 +59,7 @@ def fragile_nodes(
             for node in nodes:
                 if (function := model.functions.get(node.op_identifier())) is not None:
                     pending.extend(function.outputs)
-    return found
+    return hiding_nodes(model) | found
 
 
 def _feeders(model: ir.Model) -> dict[ir.Value | None, ir.Node]:
@@ -68,6 +69,8 @@ def _feeders(model: ir.Model) -> dict[ir.Value | None, ir.Node]:
 
 
 def why_fragile(reason: ir.Node) -> str:
+    if is_op(reason, "Size"):
+        return "this hides sizes from ONNX Runtime, which would else keep dead buffers for reuse"
     if is_op(reason, "Loop"):
         return (
             "what feeds this Loop stays: with no iteration, ONNX Runtime shapes its scan outputs "

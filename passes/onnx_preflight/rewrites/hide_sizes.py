@@ -1,0 +1,150 @@
+"""Keep ONNX Runtime from seeing sizes where that would make it hold much more memory."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis
+from onnx_preflight.graph import all_nodes, is_op
+from onnx_preflight.memory import (
+    BufferReuse,
+    Hiding,
+    HidingPlanner,
+    KnownShapes,
+    Loss,
+    known_shapes,
+    shapes_in,
+)
+from onnx_preflight.rewrites.support import HIDDEN_DIM, PassContext, RewritePass, hidden_zeros
+from onnx_preflight.units import show_bytes
+
+_LEAST_OPSET = 9  # which has int64 Constants
+
+
+class HideSizesPass(RewritePass):
+    """Hide the sizes of large tensors, if the memory plan says that knowing them costs much.
+
+    The runtime keeps a dead buffer for a later node whose result it knows to have the same shape,
+    however much later that is. In a pipeline, this pass acts only if the other passes have made
+    that worse than it was in the original. On its own, it acts wherever the cost is large.
+
+    1. An open dim gets a name of its own in the tensor's annotation.
+    2. A static size is hidden by adding `Size(x) + Neg(Size(x))` to a Reshape or Expand target.
+       ONNX Runtime does not fold that zero. Other runtimes do, and still see static shapes.
+    3. Where a static size enters otherwise, as from an input, such a Reshape is put in.
+
+    Args:
+        keep_static: Leave static sizes in sight, and remark on what that costs. Static sizes
+            that were hidden earlier are shown again.
+    """
+
+    name = "hide-sizes"
+
+    def __init__(self, *, keep_static: bool = False) -> None:
+        super().__init__()
+        self._keep_static = keep_static
+        self._known_in_original: KnownShapes | None = None
+
+    def note_original(self, model: ir.Model | None) -> None:
+        self._known_in_original = None if model is None else known_shapes(model, Analysis(model))
+
+    def rewrite(self, context: PassContext) -> None:
+        if self._keep_static and _show_static_sizes(context):
+            return
+        reuse = BufferReuse(context.model, context.facts)
+        baseline = self._known_in_original or dict.fromkeys(reuse.known)
+        if (loss := reuse.large_loss(baseline)) is None:
+            return
+        anchor = None if self._keep_static else _anchor(context)
+        hiding = HidingPlanner(
+            context.facts,
+            reuse.large,
+            _unused_names(context.model),
+            context.may_annotate,
+            static=anchor is not None,
+        ).plan(reuse.program)
+        where = context.model.graph.name or "graph"
+        if (saved := reuse.large_loss(shapes_in(reuse.program))) is not None:
+            _apply(context, hiding, anchor)
+            message = f"hid the sizes of {len(hiding.shapes):,} tensors: {_cost(saved)}"
+            context.applied(where, message, inert=not (hiding.targets or hiding.operands))
+        elif self._keep_static:
+            reason = f"shapes stay static, and {_cost(loss)} (about {show_bytes(loss.bytes)})"
+            context.left(where, reason, warning=True)
+        else:
+            context.left(where, f"found no way to hide the sizes: {_cost(loss)}")
+
+
+def _cost(loss: Loss) -> str:
+    return f"seeing them, ONNX Runtime keeps dead buffers for reuse and needs {loss.share:.0%} more"
+
+
+def _show_static_sizes(context: PassContext) -> bool:
+    """Make each hidden zero a constant. The other passes then fold what it was added to."""
+    zeros = hidden_zeros(context.model)
+    for node in zeros:
+        context.applied(node, "the sizes that this hid are static again")
+        context.edit.replace(node.outputs[0], context.edit.integers(node.graph, 0))
+    return bool(zeros)
+
+
+def _anchor(context: PassContext) -> ir.Value | None:
+    """An input whose number of elements is proven, if the model can have the nodes of case 2."""
+    graph = context.model.graph
+    if context.edit.opset(graph) < _LEAST_OPSET:
+        return None
+    fed = (value for value in graph.inputs if value.uses() and not value.is_initializer())
+    return next((value for value in fed if context.facts[value].count is not None), None)
+
+
+def _unused_names(model: ir.Model) -> Iterator[str]:
+    shapes = (value.shape or () for node in all_nodes(model) for value in node.outputs)
+    taken = {str(dim) for shape in shapes for dim in shape}
+    names = (f"{HIDDEN_DIM}{number}" for number in itertools.count())
+    return (name for name in names if name not in taken)
+
+
+def _apply(context: PassContext, hiding: Hiding, anchor: ir.Value | None) -> None:
+    edit = context.edit
+    for value, shape in hiding.shapes.items():  # case 1, and what follows from cases 2 and 3
+        edit.annotate(value, context.facts[value].dtype, ir.Shape(shape))
+    if anchor is None or not (hiding.targets or hiding.operands):
+        return
+    first = context.model.graph[0]
+    size = edit.insert(first, "Size", [anchor])
+    zero = edit.insert(first, "Add", [size, edit.insert(first, "Neg", [size])])
+    reshapes = set(hiding.targets)
+    for value, shape in hiding.operands.items():  # case 3
+        reshapes.add(_read_through_reshape(context, value, ir.Shape(shape), first))
+    for node in [node for node in all_nodes(context.model) if node in reshapes]:  # case 2
+        target = node.inputs[1]
+        assert target is not None
+        edit.set_input(node, 1, edit.insert_once(node, "Add", [target, zero]))
+
+
+def _read_through_reshape(
+    context: PassContext, value: ir.Value, shape: ir.Shape, first: ir.Node
+) -> ir.Node:
+    """Put a Reshape to its own shape between a value and its readers.
+
+    Args:
+        first: The first node of the main graph behind those that make the zero.
+    """
+    edit, fact, graph = context.edit, context.facts[value], value.graph
+    assert graph is not None
+    readers = value.uses()
+    target = edit.constant(graph, np.array(fact.dims, np.int64))
+    view = edit.insert(first if first.graph is graph else graph[0], "Reshape", [value, target])
+    reshape = view.producer()
+    assert reshape is not None
+    if (producer := value.producer()) is not None:
+        edit.move_after(reshape, producer)
+    edit.annotate(view, fact.dtype, shape)
+    for reader, index in readers:
+        if not is_op(reader, "Shape", "Size"):
+            edit.set_input(reader, index, view)
+    return reshape
