@@ -94,7 +94,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also fold Exp and the like, as ONNX Runtime does",
     )
-    add("--max-growth", metavar="SIZE", help="the most that folding may add (default: 64KiB)")
+    add("--max-growth", metavar="SIZE", help="the most that folding may add to the model")
     options.add_run_options(parser)
 
 
