@@ -24,8 +24,6 @@ from support import (
     session,
 )
 
-# onnxscript's own rules get these wrong, with no sentinel, annotation or overflow involved.
-OWN_FAULTS = {"default_slice_end", "flatten_empty", "tiny_epsilon"}
 FLOAT_MATH = "f16_weight"  # onnxscript folds its Exp with NumPy, which rounds otherwise
 
 
@@ -34,7 +32,7 @@ def case(name):
 
 
 @pytest.mark.parametrize(
-    "path", [p for p in CASES if p.stem not in {*OWN_FAULTS, FLOAT_MATH}], ids=lambda p: p.stem
+    "path", [p for p in CASES if p.stem != FLOAT_MATH], ids=lambda p: p.stem
 )
 def test_corpus(path):
     model, feeds = load_case(path)
@@ -42,15 +40,6 @@ def test_corpus(path):
     assert optimize(model) is model
     assert same_bits(expected, [run(model, feed) for feed in feeds])
     onnx.checker.check_model(ir.to_proto(model))
-
-
-@pytest.mark.parametrize("name", sorted(OWN_FAULTS))
-def test_verify_catches_onnxscripts_own_faults(name):
-    model, _ = case(name)
-    before = ir.to_proto(model)
-    with pytest.raises(pf.VerificationError):
-        optimize(model, verify=True)
-    assert ir.to_proto(model) == before
 
 
 def test_rounding_is_no_fault():
@@ -123,7 +112,7 @@ def test_rules_that_our_passes_expose(name):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_never_worse_than_onnxscript_alone(seed):
+def test_random_graphs(seed):
     model = ir.from_onnx_text(random_graph(seed))
     proto, feeds = ir.to_proto(model), []
     for size in (0, 1, 3):
@@ -132,8 +121,7 @@ def test_never_worse_than_onnxscript_alone(seed):
         with contextlib.suppress(Exception):  # the generator does not track sizes
             run(proto, feed)
             feeds.append(feed)
-    if feeds and not agrees(optimize, proto, feeds):
-        assert not agrees(onnxscript.optimizer.optimize, proto, feeds)
+    assert not feeds or agrees(optimize, proto, feeds)
 
 
 @pytest.mark.parametrize("dim", ["?", '"?"', "-1"])
@@ -146,7 +134,6 @@ def test_axes_that_only_look_alike_stay_apart(dim):
     after = optimize(before)
     assert agrees(optimize, before, [make_feed(model, {"x": [1], "z": [3]})])
     assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
-    assert b"onnx_preflight_dim" not in after.SerializeToString()
 
 
 def test_a_shared_name_is_not_believed():
@@ -160,7 +147,7 @@ def test_a_shared_name_is_not_believed():
     assert optimize(before).graph.input == before.graph.input
 
 
-def test_axes_that_are_proven_equal_share_a_name():
+def test_axes_that_are_proven_equal_need_no_expand():
     model = parse("g (float[?] x) => (float[?] y) { a = Neg(x) s = Shape(x) y = Expand(a, s) }")
     assert op_types(optimize(model)) == ["Neg"]
 

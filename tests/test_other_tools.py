@@ -1,23 +1,26 @@
 """What ONNX Runtime's own tools do with a model, they still do after the default rewrite."""
 
+import re
 from collections import Counter
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from onnxruntime.quantization import quant_pre_process, quantize_dynamic
+from onnxruntime.quantization import CalibrationDataReader, quant_pre_process, quantize_dynamic, quantize_static
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.tools.mobile_helpers import usability_checker
 from onnxruntime.transformers.optimizer import optimize_by_fusion
 
 import onnx_preflight as pf
-from support import op_types, parse, run
+from onnx_preflight.onnxscript_hook import optimize
+from support import ROOT, op_types, parse, run
 
 
-def both(folder, text, *, opset=17, **options):
+def both(folder, text, *, opset=17, ir_version=8, **options):
     """The paths of a model and of its rewrite."""
     original, result = folder / "original.onnx", folder / "result.onnx"
-    ir.save(parse(text, opset=opset, ir_version=8), original)
+    ir.save(parse(text, opset=opset, ir_version=ir_version), original)
     pf.rewrite(original, result, prove_only=True, **options)
     return original, result
 
@@ -99,12 +102,70 @@ def test_quantize_dynamic_takes_a_tied_embedding(tmp_path, per_channel):
     text = f"""g (int64[B,T] ids) => (float[B,T,40] y)
         <float[40,16] table = {{{rows}}}, float[16,40] head = {{{columns}}}>
         {{ found = Gather(table, ids)  y = MatMul(found, head) }}"""
-    original, result = both(tmp_path, text)
+    original, result = both(tmp_path, text, merge_tied=True)
     assert list(ir.load(result).graph.initializers) == ["head"]
     quantize_dynamic(result, tmp_path / "int8.onnx", per_channel=per_channel)
     assert "MatMulInteger" in op_types(ir.load(tmp_path / "int8.onnx"))
     feed = {"ids": np.int64([[3, 39, 0]])}
     np.testing.assert_allclose(run(tmp_path / "int8.onnx", feed), run(original, feed), atol=0.1)
+
+
+class OneSample(CalibrationDataReader):
+    def __init__(self, feed):
+        self.feeds = iter([feed])
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+def to_4_bits(source, output, feed):
+    quantizer = MatMulNBitsQuantizer(
+        onnx.load(source), block_size=16, op_types_to_quantize=("MatMul", "Gather")
+    )
+    quantizer.process()
+    onnx.save(quantizer.model.model, output)
+
+
+QUANTIZERS = {
+    "dynamic": lambda source, output, feed: quantize_dynamic(source, output, per_channel=True),
+    "static": lambda a, b, feed: quantize_static(a, b, OneSample(feed), per_channel=True),
+    "4 bits": to_4_bits,
+}
+# `a` and `b` are equal, and `t` is their transpose.
+REPEATED_TABLES = {
+    "tied": "r = Gather(a, ids)  y = MatMul(r, t)",
+    "table and matrix": "r = Gather(a, ids)  y = MatMul(r, b)",
+    "behind an Identity": "c = Identity(a)  r = Gather(a, ids)  y = MatMul(r, c)",
+    "behind a Transpose": "c = Transpose(a)  r = Gather(a, ids)  y = MatMul(r, c)",
+    "two tables": "n = Neg(ids)  i = Abs(n)  r = Gather(a, ids)  s = Gather(b, i)  y = Add(r, s)",
+    "two axes": "r = Gather(a, ids)  s = Gather<axis=1>(b, ids)  u = Transpose<perm=[1,2,0]>(s)  y = Add(r, u)",
+    "two matrices": "r = Gather(t, ids)  h = MatMul(r, a)  y = MatMul(h, b)",
+}
+
+
+@pytest.mark.parametrize("form", REPEATED_TABLES)
+@pytest.mark.parametrize("mode", QUANTIZERS)
+def test_repeated_tables_quantize_as_they_did(tmp_path, mode, form):
+    table = np.random.default_rng(0).uniform(-0.3, 0.3, (32, 32)).round(2)
+    rows, columns = (str(array.ravel().tolist())[1:-1] for array in (table, table.T))
+    stored = {"a": rows, "b": rows, "t": columns}
+    body = REPEATED_TABLES[form]
+    used = [f"float[32,32] {n} = {{{v}}}" for n, v in stored.items() if re.search(rf"\b{n}\b", body)]
+    text = f"g (int64[B,T] ids) => (float[B,T,32] y) <{', '.join(used)}> {{ {body} }}"
+    feed, errors = {"ids": np.int64([[3, 31, 0]])}, []
+    paths = both(tmp_path, text, opset=21, ir_version=10)
+    for path in paths:
+        QUANTIZERS[mode](path, tmp_path / "small.onnx", feed)
+        errors.append(np.abs(run(tmp_path / "small.onnx", feed)[0] - run(paths[0], feed)[0]).max())
+    assert errors[1] <= errors[0] + 0.05, errors
+
+
+@pytest.mark.parametrize("change", [pf.pipeline(), optimize], ids=["rewrite", "hook"])
+def test_transformer_optimizer_fuses_sdpa(change):
+    model = pf.load(ROOT / "tests" / "graphs" / "portable" / "bert_sdpa.onnx")
+    change(model)
+    fused = Counter(n.op_type for n in optimize_by_fusion(ir.to_proto(model), "bert").model.graph.node)
+    assert (fused["Attention"], fused["EmbedLayerNormalization"]) == (2, 1)
 
 
 # Each has two nodes with the same weights: `w` and `r` for the first, `v` and `s` for the second.

@@ -78,6 +78,23 @@ def test_a_missing_runtime_is_no_pass_but_rewrite_still_writes(stft, absent, tmp
     assert result.to_json()["verification"]["target"] == {"name": "absent", "verdict": "unverified"}
 
 
+POOL = "g (float[1,1,H,W] x) => (float[1,1,?,?] y) { y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x) }"
+SAMPLES = "g (float[N] x) => (int64[1] y) <int64[1] k = {480000}> { n = Shape(x) y = Mul(n, k) }"
+
+
+@pytest.mark.parametrize(
+    ("text", "target", "dims", "word"),
+    [(POOL, "webgpu", None, "dilations"), (SAMPLES, "openvino", ["N=1..5000"], "int32")],
+)
+def test_a_finding_that_is_left_fails_without_the_runtime(text, target, dims, word, tmp_path):
+    source, output = pf.save(parse(text), tmp_path / "a.onnx")[0], tmp_path / "b.onnx"
+    with pytest.raises(pf.VerificationError, match=word) as caught:
+        pf.rewrite(source, output, target=target, dims=dims, prove_only=True)
+    assert caught.value.exit_status == 1 and not output.exists()
+    assert pf.rewrite(source, output, target=target, dims=dims, verify=False).exit_status == 1
+    assert output.exists()
+
+
 def test_bad_names_are_explained(stft):
     with pytest.raises(pf.InputError, match="no target tvm; choose from openvino"):
         pf.check(stft, target="tvm")

@@ -16,6 +16,8 @@ _LITERAL_TYPES = {
     ir.AttributeType.FLOATS: np.float32,
 }
 
+# The names of the nodes that make a model fail beyond the sizes that it was rewritten for.
+SIZE_GUARD = "pf_size_guard_"
 RANDOM_OPS = frozenset(
     {
         "Bernoulli",
@@ -32,6 +34,10 @@ RANDOM_OPS = frozenset(
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
     """Whether the node is one of these standard ops."""
     return node is not None and node.op_type in op_types and node.domain == ""
+
+
+def is_size_guard(node: ir.Node) -> bool:
+    return node.name is not None and SIZE_GUARD in node.name
 
 
 def producer_of(value: ir.Value | None) -> ir.Node | None:

@@ -1,44 +1,70 @@
-"""onnxscript's optimizer, with our passes around it."""
+"""onnxscript's optimizer, limited to what it gets right, with our passes for the rest.
+
+Its folder and its rules see only the nodes that are allowed here, and it runs only the rules that
+are named here. So nothing that a later release adds runs unseen.
+"""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
+from onnx_ir.passes.common import InlinePass, NameFixPass, OutputFixPass
 
 from onnx_preflight import storage
-from onnx_preflight.analysis import (
-    INTEGER_RANGES,
-    Analysis,
-    Expr,
-    Unknown,
-    analyze,
-    lower,
-    slice_bounds,
+from onnx_preflight.analysis import Analysis, analyze
+from onnx_preflight.graph import (
+    all_nodes,
+    is_op,
+    is_size_guard,
+    nested_graphs,
+    opset_version,
+    producer_of,
+    stored_tensor,
+    upstream,
 )
-from onnx_preflight.graph import all_nodes, is_op, nested_graphs, opset_version, producer_of
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.presets import pipeline
-from onnx_preflight.rewrites import RepairShapesPass, ReplaceSliceSentinelsPass
+from onnx_preflight.targets import MAX_OPERANDS
 
 __all__ = ["optimize"]
 
 _Model = TypeVar("_Model", onnx.ModelProto, ir.Model)
 _HIDDEN = "onnx_preflight.hidden"
-_STAND_IN = "onnx_preflight_dim_"
-# On large integers, NumPy and the runtime get different results from these.
-_INEXACT = ("Cast", "CastLike", "Pow", "ReduceProd", "ReduceSum")
+_Type = ir.DataType
+_WIDE_FLOATS = (_Type.FLOAT, _Type.DOUBLE)
+_FLOATS = (*_WIDE_FLOATS, _Type.FLOAT16, _Type.BFLOAT16)
+
+_OUR_PASSES = """remove-unused lift-constants fold-constants slice-sentinels simplify-shapes
+    simplify-graph repair-shapes""".split()
+_RULES = """mul_by_1 div_by_1 sub_0 add_0 cast_constant_of_shape
+    cast_constant_of_shape_without_value min_min max_max min_max max_min successive_relu
+    successive_clip successive_clip_relu successive_relu_clip no_op_static_scatter_nd
+    fuse_pad_into_conv fuse_batchnorm_into_conv fuse_batchnorm_into_conv_transpose
+    fuse_batchnorm_into_gemm remove_optional_bias_from_conv
+    remove_optional_bias_from_conv_transpose remove_optional_bias_from_gemm
+    remove_optional_bias_from_qlinear_conv""".split()
+
+# What the folder may compute with NumPy. The first two kinds give the runtime's bits.
+_MOVES = ("Concat", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_EXACT_MATH = ("Abs", "Add", "Div", "Mul", "Neg", "Sqrt", "Sub")
+_ROUNDED_MATH = ("Cos", "Erf", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Tanh")
+# These can turn a difference in the last bit into a whole step.
+_STEPS = """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod NonZero Range
+    Resize Round Sign TopK""".split()
+_CLAMPS = ("Clip", "Max", "Min", "Relu")
 
 
 def optimize(
     model: _Model, num_iterations: int = 2, *, verify: bool = False, **options: Any
 ) -> _Model:
-    """A drop-in for `onnxscript.optimizer.optimize` that is safe from sentinels and overflow.
+    """A drop-in for `onnxscript.optimizer.optimize` that keeps the results, up to rounding.
 
     An `ir.Model` is changed in place, and its weights need not be attached yet. For a proto, a
     new one is returned.
@@ -46,8 +72,8 @@ def optimize(
     Args:
         model: The model to optimize.
         num_iterations: As in onnxscript.
-        verify: Compare the result with the original under ONNX Runtime. This catches what
-            onnxscript's own rules get wrong, and then leaves the model as it was.
+        verify: Also compare the result with the original under ONNX Runtime, and leave the model
+            as it was if they differ.
         **options: onnxscript's other keywords, such as `inline` and `input_size_limit`.
 
     Raises:
@@ -65,7 +91,7 @@ def optimize(
 
 
 class _GuardedOptimizer(ir.passes.InPlacePass):
-    """Our passes, then onnxscript's optimizer with hazards out of its sight, then ours again."""
+    """Our exact passes, in turns with onnxscript's folder and rules."""
 
     name = "onnxscript"
 
@@ -73,164 +99,251 @@ class _GuardedOptimizer(ir.passes.InPlacePass):
         self._options = options
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        from onnxscript.optimizer import optimize_ir
+        from onnxscript import optimizer, rewriter
+        from onnxscript.rewriter.rules import common
 
-        inspect.signature(optimize_ir).bind(model, **self._options)  # fail before any change
-        if self._options.get("inline", True) and model.functions:
+        bound = inspect.signature(optimizer.optimize_ir).bind(model, **self._options)
+        bound.apply_defaults()
+        options = bound.arguments
+        folding = ("onnx_shape_inference", "input_size_limit", "output_size_limit", "should_fold")
+        rules = [getattr(common, f"{name}_rule") for name in _RULES]
+        rules += [common.mul_by_1_rule.commute()[1], common.add_0_rule.commute()[1]]
+
+        if options["inline"] and model.functions:
             InlinePass()(model)
-        # Repair first: onnxscript never asks before it folds a poisoned annotation. But tell it
-        # nothing new, since each constant or shape of ours lets more of its wrong rules match.
-        ReplaceSliceSentinelsPass()(model)
-        RepairShapesPass(complete=False)(model)
-        facts = analyze(model)
-        with _hiding_hazards(model, facts), _proven_dim_names(model, facts):
-            optimize_ir(model, **self._options)
-        _drop_early_allowzero(model)
-        pipeline(passes=["fold-constants", "slice-sentinels", "repair-shapes"])(model)
+        pipeline(passes=_OUR_PASSES)(model)
+        # onnxscript writes initializers that are no inputs, and ops in their newer forms.
+        is_supported = model.ir_version >= 4 and (opset_version(model.graph) or 0) >= 9
+        for _ in range(options["num_iterations"] if is_supported else 0):
+            with _showing_only(model, _Allowed(model).to_fold):
+                folded = optimizer.fold_constants(model, **{key: options[key] for key in folding})
+            if folded.modified:
+                pipeline(passes=_OUR_PASSES)(model)
+            with _showing_only(model, _Allowed(model).to_match):
+                matched = rewriter.RewritePass(rules)(model)
+            if matched.modified:
+                pipeline(passes=_OUR_PASSES)(model)
+            elif not folded.modified:
+                break
+        pipeline(passes=["merge-weights", "simplify-graph"])(model)
+        OutputFixPass()(model)
+        NameFixPass()(model)
         return ir.passes.PassResult(model, True)
 
 
 @contextmanager
-def _proven_dim_names(model: ir.Model, facts: Analysis) -> Iterator[None]:
-    """For the block, give two dims one name only if they are proven equal.
+def _showing_only(model: ir.Model, is_allowed: Callable[[ir.Node], bool]) -> Iterator[None]:
+    """Make all other nodes look like custom ops, and those in functions too.
 
-    onnxscript believes every name. It would also take all `?` for one size, and fold a dim that
-    is declared as -1 to that number.
+    `should_fold` is not enough: it stops neither the symbolic evaluators nor the rules.
     """
-    declared = {value: value.shape for value in _values(model)}
-    output_shapes = [value.shape for value in model.graph.outputs]
-    stand_ins: dict[Hashable, str] = {}
-    for value, shape in declared.items():
-        if shape is None:
-            continue
-        proven = facts[value].dims or ()
-        dims: list[int | str] = []
-        for axis, dim in enumerate(shape):
-            if isinstance(dim, int) and dim >= 0:
-                dims.append(dim)
-                continue
-            is_known = len(proven) == len(shape) and isinstance(proven[axis], Expr)
-            size = proven[axis] if is_known else (value, axis)
-            dims.append(stand_ins.setdefault(size, f"{_STAND_IN}{len(stand_ins)}"))
-        value.shape = ir.Shape(dims)
-    try:
-        yield
-    finally:
-        # An output may be a new value by now, or the same value as an input.
-        declared.update(zip(model.graph.outputs, output_shapes))
-        for value in _values(model):
-            value.shape = _without_stand_ins(value.shape, declared.get(value))
-        for value in model.graph.inputs:
-            value.shape = declared[value]
-
-
-def _values(model: ir.Model) -> Iterator[ir.Value]:
-    """The inputs and node outputs outside functions."""
-    for graph in nested_graphs(model.graph):
-        yield from graph.inputs
-        yield from (value for node in graph for value in node.outputs)
-
-
-def _without_stand_ins(shape: ir.Shape | None, declared: ir.Shape | None) -> ir.Shape | None:
-    """The declared shape, or else what onnxscript has inferred, less the names that we gave it."""
-    if declared is not None or shape is None:
-        return declared
-    return ir.Shape([None if _STAND_IN in str(dim) else dim for dim in shape])
-
-
-@contextmanager
-def _hiding_hazards(model: ir.Model, facts: Analysis) -> Iterator[None]:
-    """Make the nodes that onnxscript would misjudge look like custom ops.
-
-    `should_fold` is not enough: it does not stop shape inference or the symbolic evaluators.
-    """
-    nodes, opset = (node for graph in facts.graphs() for node in graph), _opset(model)
-    hazards = [node for node in nodes if _is_hazard(node, facts, opset)]
-    for node in hazards:
+    nodes = (node for graph in nested_graphs(model.graph) for node in graph)
+    shown = {node for node in nodes if _is_plain(node) and is_allowed(node)}
+    domains = {node: node.domain for node in all_nodes(model) if node not in shown}
+    declared = {value: value.shape for value in model.graph.inputs}
+    for node in domains:
         node.domain = _HIDDEN
-    roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    versions = [root.opset_imports.get("") for root in roots]
-    for root in roots:
-        root.opset_imports[_HIDDEN] = 1
     try:
         yield
+    except Exception as error:  # as `optimize` of onnxscript reports it
+        raise ir.passes.PassError(f"onnxscript failed: {error}") from error
     finally:
-        for node in all_nodes(model):
-            if node.domain == _HIDDEN:
-                node.domain = ""
-        for root, version in zip(roots, versions):
-            root.opset_imports.pop(_HIDDEN, None)
-            if version is not None:  # it looks unused if every standard node was hidden
-                root.opset_imports.setdefault("", version)
+        for node, domain in domains.items():
+            node.domain = domain
+        for value, shape in declared.items():  # the folder infers backwards through an Identity
+            value.shape = shape
 
 
-def _is_hazard(node: ir.Node, facts: Analysis, opset: int) -> bool:
-    """Whether onnxscript would get this node wrong.
+def _is_plain(node: ir.Node) -> bool:
+    """Whether a node is a standard one that reads no default, which a caller may override."""
+    reads_default = any(v and v.is_initializer() and v.is_graph_input() for v in node.inputs)
+    has_one_result = len(node.outputs) == 1
+    return node.domain == "" and has_one_result and not (reads_default or is_size_guard(node))
 
-    Its rules ask neither for the model's opset nor whether a tensor is empty, and a real dim in
-    place of a sentinel lets them match where they would not in the original.
-    """
-    if is_op(node, "Slice"):
-        return _is_misread_slice(node, facts) or _becomes_a_bad_split(node, facts, opset)
-    if is_op(node, "Reshape", "Flatten"):  # in the target that it writes, a 0 has other meanings
-        return 0 in (facts[node.outputs[0]].dims or ())
-    if is_op(node, "Concat"):
-        return _joins_an_empty_misfit(node, facts)
-    if is_op(node, "Min", "Max"):  # two become a Clip in the form of opset 12
-        return opset < 12 and any(is_op(producer_of(v), "Min", "Max") for v in node.inputs)
-    if is_op(node, "Softmax", "LogSoftmax", "Hardmax"):  # folded as in opset 13
-        return opset < 13
-    if is_op(node, "ScatterND"):  # taken for a copy of the updates
-        return node.attributes.get_string("reduction", "none") != "none"
-    if is_op(node, "SplitToSequence") and len(node.inputs) > 1:  # becomes a Split of opset 18
-        return opset < 13 or (opset < 18 and not facts[node.inputs[1]].dims)
-    if is_op(node, "Abs"):  # it takes any sum of dims and numbers for positive
-        return any(lower(element) < 0 for element in facts[node.inputs[0]].elements or ())
-    if not is_op(node, *_INEXACT) or facts[node.outputs[0]].dtype not in INTEGER_RANGES:
+
+class _Allowed:
+    """Which nodes onnxscript judges rightly. Ask about the nodes in their order."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model, self._opset = model, opset_version(model.graph) or 0
+        self._facts: Analysis = analyze(model)
+        self._constants: set[ir.Value] = set()
+        steps = filter(self._is_step, all_nodes(model))
+        self._before_steps = upstream(value for node in steps for value in node.inputs)
+        self._names = {name for graph in nested_graphs(model.graph) for name in graph.initializers}
+
+    # The folder
+
+    def to_fold(self, node: ir.Node) -> bool:
+        if "Sequence" in node.op_type:
+            return self._may_unroll(node)
+        if is_op(node, "CastLike"):  # it becomes a Cast, without `saturate`
+            dtypes = [self._facts[value].dtype for value in node.inputs]
+            is_stated = dtypes == [value and value.dtype for value in node.inputs]
+            is_folded_too = self._is_constant(node.inputs[0])
+            return is_stated and not node.attributes and (not is_folded_too or self._casts(node))
+        if all(map(self._is_constant, node.inputs)) and self._may_compute(node):
+            self._constants.add(node.outputs[0])
+            return True
         return False
-    # The analysis keeps a node's exact results only where its type may not hold them.
-    return any(isinstance(exact, int) for exact in facts.unwrapped(node) or ())
 
+    def _is_constant(self, value: ir.Value | None) -> bool:
+        return value in self._constants or stored_tensor(value, self._model) is not None
 
-def _is_misread_slice(node: ir.Node, facts: Analysis) -> bool:
-    """ONNX's inference and its reference evaluator each misread some reversals."""
-    try:
-        bounds = slice_bounds(facts.call(node))
-    except Unknown:
-        return False
-    is_static = facts[node.inputs[0]].count is not None
-    return any(bound.ambiguous or (bound.backward and is_static) for bound in bounds)
+    def _may_compute(self, node: ir.Node) -> bool:
+        facts = [self._facts[value] for value in (*node.inputs, *node.outputs)]
+        if not all(fact.count for fact in facts):  # empty operands are dropped or misread
+            return False
+        if is_op(node, *_MOVES):
+            return self._opset >= 13 or is_op(node, "Concat", "Reshape", "Transpose")
+        if is_op(node, "Cast"):
+            return self._casts(node)
+        if facts[0].dtype not in _WIDE_FLOATS or any(f.dtype != facts[0].dtype for f in facts):
+            return False
+        is_harmless = is_op(node, *_ROUNDED_MATH) and node not in self._before_steps
+        return is_harmless or (is_op(node, *_EXACT_MATH) and not self._scales_attention(node))
 
+    def _casts(self, node: ir.Node) -> bool:
+        """Whether it is between floats, and NumPy rounds as often as the runtime."""
+        dtypes = {self._facts[value].dtype for value in (node.inputs[0], node.outputs[0])}
+        return _Type.FLOAT in dtypes and dtypes <= {*_FLOATS}
 
-def _becomes_a_bad_split(node: ir.Node, facts: Analysis, opset: int) -> bool:
-    """The halves of the last axis become a Split of opset 18, which cuts an odd length later."""
-    dims = facts[node.inputs[0]].dims
-    if len(node.inputs) < 4 or not dims or not isinstance(length := dims[-1], int):
-        return False
-    start, end = (facts[bound].constant for bound in node.inputs[1:3])
-    is_second_half = start == (length // 2,) and end == (length,)
-    return is_second_half and (opset < 18 or length % 2 == 1)
+    def _scales_attention(self, node: ir.Node) -> bool:
+        """Our folder leaves the Sqrt of one number only where a fusion needs it."""
+        return is_op(node, "Sqrt") and self._facts[node.outputs[0]].count == 1
 
+    def _is_step(self, node: ir.Node) -> bool:
+        if is_op(node, "Cast", "CastLike"):
+            source, result = (self._facts[v].dtype for v in (node.inputs[0], node.outputs[0]))
+            return source in _FLOATS and result not in _FLOATS
+        return is_op(node, *_STEPS) and self._facts[node.inputs[0]].dtype in (*_FLOATS, None)
 
-def _joins_an_empty_misfit(node: ir.Node, facts: Analysis) -> bool:
-    """It drops an empty operand. The runtime lets one have any shape, and may give that back."""
-    shapes = [facts[value].dims or () for value in node.inputs]
-    if not any(0 in dims for dims in shapes):
-        return False
-    axis = node.attributes.get_int("axis", 0)
-    other_axes = {tuple(d for i, d in enumerate(dims) if i != axis % len(dims)) for dims in shapes}
-    return len(other_axes) > 1
+    def _may_unroll(self, node: ir.Node) -> bool:
+        """A sequence becomes Split, Concat and Unsqueeze, in the forms of opset 13 and 18."""
+        if is_op(node, "SequenceAt", "SequenceConstruct"):
+            return True
+        if is_op(node, "ConcatFromSequence"):
+            parts = producer_of(node.inputs[0])
+            if parts is None or not is_op(parts, "SequenceConstruct"):
+                return False
+            is_stack = node.attributes.get_int("new_axis", 0) != 0  # its axes would be a scalar
+            are_filled = all(0 not in (self._stated_dims(v) or (0,)) for v in parts.inputs)
+            return are_filled and not is_stack and len(parts.inputs) <= MAX_OPERANDS
+        if not is_op(node, "SplitToSequence") or len(node.inputs) != 2:
+            return False
+        dims, sizes = self._stated_dims(node.inputs[0]), self._array(node.inputs[1])
+        if not dims or sizes is None or sizes.dtype != np.int64:
+            return False
+        if not node.attributes.get_int("keepdims", 1):  # the runtime ignores it beside `split`
+            return False
+        if sizes.ndim == 1:
+            return self._opset >= 13 and 0 < sizes.size <= MAX_OPERANDS
+        length = dims[node.attributes.get_int("axis", 0)]
+        return self._opset >= 18 and length is not None and 0 < length <= sizes * MAX_OPERANDS
 
+    # The rules
 
-def _drop_early_allowzero(model: ir.Model) -> None:
-    """onnxscript sets it in any opset. Its targets hold no 0, so it makes no difference."""
-    if _opset(model) < 14:
-        for node in all_nodes(model):
-            if is_op(node, "Reshape"):
-                node.attributes.pop("allowzero", None)
+    def to_match(self, node: ir.Node) -> bool:
+        dtype = self._facts[node.outputs[0]].dtype
+        if is_op(node, "Add", "Div", "Mul", "Sub"):
+            return dtype != _Type.FLOAT16 and self._is_no_op(node)
+        if is_op(node, *_CLAMPS):
+            return dtype == _Type.FLOAT and self._opset >= 12 and self._may_join_clamps(node)
+        if is_op(node, "Cast"):
+            return self._casts_a_flag(node)
+        if is_op(node, "ScatterND"):  # it is taken for a copy of the updates
+            dims = self._stated_dims(node.inputs[0])
+            return not node.attributes and bool(dims) and dims[0] is not None
+        if is_op(node, "Pad"):  # a Conv refuses an empty input that the Pad would have filled
+            dims = self._stated_dims(node.inputs[0])
+            return self._opset >= 11 and bool(dims) and all(dims[2:])
+        if is_op(node, "BatchNormalization"):
+            return dtype in _WIDE_FLOATS and self._may_fuse_norm(node)
+        if is_op(node, "Conv", "ConvTranspose", "Gemm", "QLinearConv"):
+            return None not in node.inputs and (self._opset >= 11 or not is_op(node, "Gemm"))
+        return is_op(node, "ConstantOfShape")
 
+    def _is_no_op(self, node: ir.Node) -> bool:
+        """The rules take a number that is close to 0 or 1 for it."""
+        neutral = 1 if is_op(node, "Div", "Mul") else 0
+        numbers = [array for array in map(self._array, node.inputs) if array is not None]
+        if len(numbers) != 1 or numbers[0].ndim or numbers[0] != neutral:
+            return False
+        if neutral or numbers[0].dtype.kind in "iu":
+            return True
+        # -0.0 + 0.0 is 0.0, which a division can tell from it.
+        return (math.copysign(1, float(numbers[0])) < 0) == is_op(node, "Add")
 
-def _opset(model: ir.Model) -> int:
-    """The standard opset of the main graph, or else of its functions."""
-    roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    return next(filter(None, map(opset_version, roots)), 1)
+    def _may_join_clamps(self, last: ir.Node) -> bool:
+        """Two clamps are one only if their ranges overlap, and a whole chain may be joined."""
+        low, high, node = -math.inf, math.inf, last
+        while True:
+            data = node.inputs[0]
+            if (bounds := self._bounds(node)) is None or data is None:
+                return False
+            low, high = max(low, bounds[0]), min(high, bounds[1])
+            # The rules name their constants after the data, and overwrite any of that name.
+            is_taken = {f"{data.name}_min", f"{data.name}_max"} & self._names
+            if is_taken or sum(is_op(user, *_CLAMPS) for user in data.consumers()) > 1:
+                return False
+            earlier = data.producer()
+            if earlier is None or not is_op(earlier, *_CLAMPS):
+                return low < high and data.dtype == _Type.FLOAT
+            node = earlier
+
+    def _bounds(self, clamp: ir.Node) -> tuple[float, float] | None:
+        """Its lowest and highest result, if those are finite scalars or left out."""
+        numbers: list[float | None] = []
+        for value in clamp.inputs[1:]:
+            array = self._array(value)
+            if value is not None and (array is None or array.ndim or not np.isfinite(array)):
+                return None
+            numbers.append(None if array is None else float(array))
+        if is_op(clamp, "Max", "Min") and len(numbers) != 1:
+            return None
+        if not is_op(clamp, "Clip"):
+            numbers = {"Relu": [0.0], "Max": numbers, "Min": [None, *numbers]}[clamp.op_type]
+        low, high, *_ = (*numbers, None, None)
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    def _casts_a_flag(self, cast: ir.Node) -> bool:
+        """Whether it casts a tensor of zeros or ones, which every plain type holds."""
+        source = producer_of(cast.inputs[0])
+        if source is None or not is_op(source, "ConstantOfShape"):
+            return False
+        value = source.attributes.get_tensor("value")
+        plain = (*_WIDE_FLOATS, _Type.BOOL, _Type.INT32, _Type.INT64)
+        is_flag = value is None or value.numpy().item() in (0, 1)
+        return is_flag and self._facts[cast.outputs[0]].dtype in plain
+
+    def _may_fuse_norm(self, norm: ir.Node) -> bool:
+        layer = producer_of(norm.inputs[0])
+        if layer is None or not is_op(layer, "Conv", "ConvTranspose", "Gemm"):
+            return False
+        # The rule writes over the layer's weight and bias, by their names.
+        own = [value for value in layer.inputs[1:] if value is not None]
+        if any(len(v.uses()) > 1 or v.graph is not norm.graph or v.is_graph_output() for v in own):
+            return False
+        if norm.attributes.get_int("training_mode", 0) or f"{own[0].name}_bias" in self._names:
+            return False
+        tensors = [stored_tensor(value, self._model) for value in norm.inputs[1:]]
+        if any(tensor is None or tensor.dtype != own[0].dtype for tensor in tensors):
+            return False
+        scale, *_, variance = (tensor.numpy() for tensor in tensors if tensor is not None)
+        with np.errstate(all="ignore"):
+            factor = scale / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
+        return bool(np.isfinite(factor).all()) and layer.attributes.get_float("beta", 1.0) == 1
+
+    def _array(self, value: ir.Value | None) -> np.ndarray[Any, Any] | None:
+        """A small constant's numbers."""
+        tensor = stored_tensor(value, self._model)
+        return None if tensor is None or tensor.size > 64 else tensor.numpy()
+
+    def _stated_dims(self, value: ir.Value | None) -> tuple[int | None, ...]:
+        """The annotation, with None for a name. It is empty unless rank and numbers are proven."""
+        proven = self._facts[value].dims
+        if value is None or value.shape is None or proven is None:
+            return ()
+        stated = tuple(dim if isinstance(dim, int) else None for dim in value.shape)
+        is_true = len(stated) == len(proven) and all(a in (None, b) for a, b in zip(stated, proven))
+        return stated if is_true else ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ from onnx_preflight.targets import Target, target_named
 
 # Verification is imported on use, so that `--no-verify` starts sooner.
 if TYPE_CHECKING:
+    from onnx_preflight.checks import Finding
     from onnx_preflight.verification import Inputs, Verification, VerifyOptions
 
 # The step, and for "writing" the bytes done and their total.
@@ -43,6 +44,7 @@ class RewriteReport:
         packed_for: The runtime and processor that the packed weights suit, if there are any.
         data_files_line: What an app on the target has to write to load the data file, if anything.
         open_dims: The input dims that are still dynamic after a pin. None without a pin.
+        findings: What is still sure to fail or be wrong in the target.
     """
 
     weights: str
@@ -58,6 +60,11 @@ class RewriteReport:
     data_files_line: str | None = None
     open_dims: list[str] | None = None
     files_before: int = 1
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.findings else 0
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -74,6 +81,7 @@ class RewriteReport:
             "packed_for": self.packed_for,
             **({"data_files_line": self.data_files_line} if self.data_files_line else {}),
             "open_dims": self.open_dims,
+            "findings": [asdict(finding) for finding in self.findings],
         }
 
 
@@ -128,8 +136,8 @@ def rewrite(
         exact: Refuse any change of bits. Without it, a result that is `close` is written too.
         prove_only: Verify by proof alone, and run nothing.
         custom_ops: Paths of custom-op libraries, for verifying and for `.ort` and `prepacked`.
-        target: A runtime, such as `tract`. Its hazards are mended, and if it is installed the
-            result must also be right there.
+        target: A runtime, such as `tract`. Its hazards are mended. No finding for it may be
+            left, and if it is installed the result must also be right there.
         set: As in `pipeline`, like `freeze_defaults`, `outputs` and `strip`. The result is
             verified against the original under the same condition.
         fold_floats: As in `pipeline`, like `max_growth`.
@@ -205,6 +213,10 @@ def rewrite(
         report.nodes_after = _count_nodes(model)
         if any(bounds.pinned for bounds in ranges.values()):
             report.open_dims = dim_names(model)
+        if runtime is not None:
+            from onnx_preflight.checks import target_findings
+
+            report.findings = target_findings(model, runtime)
 
         with storage.staged(model, layout, partial(notify, "writing")) as staged:
             report.bytes_after = staged.size
@@ -254,7 +266,7 @@ def _verify_in_target(
     report: RewriteReport,
     options: VerifyOptions,
 ) -> None:
-    """Raise if the staged model is shown to be wrong there. A target that is missing is noted."""
+    """Raise if the staged model is shown or known to be wrong there. A missing target is noted."""
     from onnx_preflight.verification import VerificationError, with_target_verdict
 
     assert report.verification is not None
@@ -265,6 +277,13 @@ def _verify_in_target(
         message = (
             f"{verification.first_difference}. Nothing was written. `check --target {target.name}` "
             "may know the cause; to write it all the same, give --no-verify."
+        )
+        raise VerificationError(verification, message, rewrite_report=report)
+    if report.findings:
+        first = report.findings[0]
+        message = (
+            f"{first.node}: {first.message}. Nothing was written. `check --target {target.name}` "
+            "gives the fix; to write it all the same, give --no-verify."
         )
         raise VerificationError(verification, message, rewrite_report=report)
 

@@ -107,9 +107,11 @@ def test_a_name_that_a_body_reuses_is_not_captured():
     rewritten(pf.pipeline(), graph(body, "float[N,2,3] x, int64 n"), feeds=[{"x": [1, 2, 3], "n": {"v": 3}}])  # fmt: skip
 
 
-def test_a_concat_stays_narrow_enough_for_webgpu():
+@pytest.mark.parametrize("dtype", ["float", "int32", "int64"])
+def test_a_concat_stays_narrow_enough_for_webgpu(dtype):
     body = "a = Concat<axis=1>(x, x, x, x, x, x)  y = Concat<axis=1>(a, x, x)"
-    assert op_types(cleaned(graph(body))) == ["Concat", "Concat"]
+    text = f"g ({dtype}[N,2] x) => ({dtype}[N,16] y) {{ {body} }}"
+    assert op_types(cleaned(text)) == ["Concat", "Concat"]
 
 
 def test_unused_functions_and_opsets_go_and_defaults_stay():
@@ -186,16 +188,22 @@ TIED = """g (int64%s ids) => (float[] y) <W table, W head>
     { rows = Gather(table, ids)  h = Tanh(rows)  y = MatMul(h, head) }"""
 
 
+def merging_tied():
+    return pf.pipeline(merge_tied=True)
+
+
 @pytest.mark.parametrize("dims", ["", "[T]", "[B,T]"])
-def test_a_tied_table_is_stored_once(dims):
-    after = cleaned(with_weights(TIED % dims, table=TABLE, head=TABLE.T))
-    assert weights(after) == ["head"]
+def test_a_tied_table_is_stored_once_on_request(dims):
+    text = with_weights(TIED % dims, table=TABLE, head=TABLE.T)
+    assert weights(cleaned(text)) == ["table", "head"]
+    assert weights(cleaned(text, merging_tied)) == ["head"]
 
 
 def test_a_table_that_is_nearly_tied_stays():
     head = TABLE.T.copy()
     head[3, 5] += 1
-    assert len(weights(cleaned(with_weights(TIED % "[T]", table=TABLE, head=head)))) == 2
+    text = with_weights(TIED % "[T]", table=TABLE, head=head)
+    assert len(weights(cleaned(text, merging_tied))) == 2
 
 
 @pytest.mark.parametrize("strategy", ["precast", "lazy", "keep"])
@@ -211,12 +219,12 @@ def test_tied_16_bit_weights(lookup, strategy):
         {{ {lookup}  h = Tanh(rows)  w = Cast<to=1>(head)  y = MatMul(h, w) }}"""
     half = TABLE.astype(np.float16)
     text = with_weights(text, table=half, head=half.T)
-    after = cleaned(text, lambda: pf.pipeline(weights=strategy))
+    after = cleaned(text, lambda: pf.pipeline(weights=strategy, merge_tied=True))
     assert len(weights(after)) == (2 if strategy == "keep" and lookup.startswith("t") else 1)
 
 
 def test_a_tied_table_stays_where_its_lookup_can_be_fused():
     text = """g (int64[B,T] ids, int64[B,T] at) => (float[B,T,40] y) <W table, W head, W places>
         { a = Gather(table, ids)  b = Gather(places, at)  h = Add(a, b)  y = MatMul(h, head) }"""
-    after = cleaned(with_weights(text, table=TABLE, head=TABLE.T, places=-TABLE))
+    after = cleaned(with_weights(text, table=TABLE, head=TABLE.T, places=-TABLE), merging_tied)
     assert len(weights(after)) == 3

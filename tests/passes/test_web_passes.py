@@ -9,10 +9,12 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight.analysis import analyze
 from onnx_preflight.dims import resolve_dims
+from onnx_preflight.graph import is_size_guard
+from onnx_preflight.onnxscript_hook import optimize
 from onnx_preflight.rewrites import TARGET_PASSES
 from onnx_preflight.targets import TARGETS
 from onnx_preflight.verification.proof import prove
-from support import command, op_types, parse, rewritten
+from support import command, make_feed, op_types, parse, rewritten, run, same_bits, static_check
 
 PASSES = {kind.name: kind for kind in TARGET_PASSES}
 COUNT = "s = Shape(x)  n = Squeeze(s)  r = Range(zero, n, one)"
@@ -40,7 +42,8 @@ def int32_ops(model):
     return [
         node.op_type
         for node in model.graph.all_nodes()
-        if node.op_type != "Cast" and any(facts[v].dtype == ir.DataType.INT32 for v in node.inputs)
+        if node.op_type != "Cast" and not is_size_guard(node)
+        if any(facts[v].dtype == ir.DataType.INT32 for v in node.inputs)
     ]
 
 
@@ -70,9 +73,36 @@ def test_work_is_narrowed_within_the_ranges(case):
     after, remarks = mended("narrow-integers", text, ["N=0..512"])
     assert int32_ops(after) == ops
     assert [r.message for r in remarks if r.warning] == [
-        "exact only for N=0..512; beyond that, int32 may overflow"
+        "the model now fails if N > 512"
     ]
     assert not is_proven(parse(text), after)
+
+
+@pytest.mark.parametrize("later", [lambda model: None, pf.pipeline(strip=True), optimize])
+def test_a_narrowed_model_fails_beyond_its_range_and_check_knows(later):
+    text = graph(f"{COUNT}  q = Mul(r, r)  m = Mul(q, k)  y = Cast<to=1>(m)", inputs="float[N] x, float[B] unrelated")  # fmt: skip
+    model = pf.pipeline(target="webgpu", dims=["N=1..512", "B=1..2"])(parse(text)).model
+    later(model)
+    for size in (0, 512):
+        feed = make_feed(model, {"x": [size], "unrelated": [3]})
+        assert same_bits(run(model, feed), run(parse(text), feed))
+    with pytest.raises(Exception, match="N_must_be_at_most_512"):
+        run(model, make_feed(model, {"x": [513], "unrelated": [1]}))
+    assert static_check(model, dims=["N=1..512"]).ok
+    (finding,) = static_check(model, dims=["N=1..30000"]).findings
+    assert "N works up to 512" in finding.message
+
+
+def test_each_axis_of_a_shared_name_is_guarded():
+    body = "s = Shape(z)  n = Squeeze(s)  r = Range(zero, n, one)  m = Mul(r, k)  y = Cast<to=1>(m)"
+    after, _ = mended("narrow-integers", graph(body, inputs="float[N] x, float[N] z"), ["N=0..9"])
+    with pytest.raises(Exception, match="must_be_at_most_9"):
+        run(after, make_feed(after, {"x": [1], "z": [10]}))
+
+
+def test_a_concat_that_is_too_wide_for_a_shader_is_not_narrowed():
+    body = f"{COUNT}  a = Add(r, k)  m = Mul(a, k)  c = Concat<axis=0>(m, m, m, m, m, m, m, m)  y = Cast<to=1>(c)"
+    assert "Concat" not in int32_ops(mended("narrow-integers", graph(body), ["N=0..9"])[0])
 
 
 def test_work_on_small_types_needs_no_range():
@@ -171,20 +201,22 @@ def test_omitted_slice_axes_are_written_out():
     assert analyze(after)[after.graph[-1].inputs[3]].constant == (0,)
 
 
-def test_indices_that_the_data_choose_are_used_on_doubles():
+def test_indices_that_the_data_choose_pick_positions():
     text = GATHER_ND.format("g = GatherND(x, i)  m = Neg(g)  s = ScatterND(x, i, m)  y = GatherND(s, i)")  # fmt: skip
     feeds = [{"x": np.array(x, np.float32)} for x in ([[0, 0]], [[0, 1e-45], [np.nan, -np.inf]])]
-    after, _ = mended("through-double", text, feeds=feeds)
+    feeds.append({"x": np.ones((0, 2), np.float32)})
+    after = rewritten(PASSES["through-double"](TARGETS["webgpu"]), text, feeds=feeds)
     facts = analyze(after)
     copies = [node for node in after.graph if node.op_type.endswith("ND")]
-    assert [facts[node.outputs[0]].dtype for node in copies] == [ir.DataType.DOUBLE] * 3
+    assert [facts[node.outputs[0]].dtype for node in copies] == [ir.DataType.INT64] * 3
 
 
 def test_a_scatter_that_adds_is_left():
     text = GATHER_ND.format('g = GatherND(x, i)  s = ScatterND<reduction="add">(x, i, g)  y = ReduceMax<keepdims=0>(s)')  # fmt: skip
-    _, remarks = mended("through-double", text.replace("float[?] y", "float y"), sizes=[2])
-    assert [r.message for r in remarks if not r.applied] == [
-        "its reduction would round differently in double"
+    step = PASSES["through-double"](TARGETS["webgpu"])
+    rewritten(step, text.replace("float[?] y", "float y"), sizes=[2])
+    assert [r.message for r in step.remarks if not r.applied] == [
+        "it has a reduction, so it does not just copy elements"
     ]
 
 
@@ -205,6 +237,6 @@ def test_the_summary_names_the_ranges_and_the_data_file(tmp_path):
     done = command("rewrite", "a.onnx", "-o", "b.onnx", "--target", "webgpu", "--dim", "N=1..512", "--prove-only", cwd=tmp_path)  # fmt: skip
     assert done.returncode == 0, done.stderr
     said = " ".join(done.stdout.split())
-    assert "exact only for N=1..512" in said and "proven for every size with N=1..512" in said
+    assert "fails if N > 512" in said and "proven for every size with N=1..512" in said
     (data,) = (json.dumps(file.name) for file in tmp_path.glob("b.*data"))
     assert f"externalData: [{{ path: {data}, data: {data} }}]" in done.stdout.splitlines()

@@ -19,6 +19,7 @@ _LEAST_WEIGHT = 1024  # bytes; exporters repeat smaller constants freely
 _MAX_TRANSPOSE_PAIRS = 256
 _SEARCHED = 4096  # characters of each text
 _MERGE = "Run `onnx-preflight rewrite`, which keeps only copies that a quantizer or fusion needs."
+_MERGE_TIED = "Unless you will quantize the model, run `onnx-preflight rewrite --merge-tied`."
 _LAYER_NUMBER = re.compile(r"(?<=[._])\d+(?=[._])")
 _SOURCE_PATH = re.compile(
     r"(?<![\w:/.\\-])(?:[A-Za-z]:[\\/]|/)(?:[\w.+@-]+[\\/])+[\w.+-]+\.(?:py|ipynb)\b"
@@ -96,7 +97,7 @@ def duplicate_weights(model: ir.Model) -> Iterator[Finding]:
     for first, second in itertools.islice(_mirrored_pairs(weights), _MAX_TRANSPOSE_PAIRS):
         if is_transpose_of(weights[first], weights[second]):
             is_table = any(map(_is_only_looked_up, (first, second)))
-            fix = _MERGE if is_table else "Store one of them, and transpose it where it is read."
+            fix = _MERGE_TIED if is_table else "Store one, and transpose it where it is read."
             yield _stored_twice(first, [second], weights[first], "its transpose", fix)
 
 

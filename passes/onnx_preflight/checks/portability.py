@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis
-from onnx_preflight.checks.findings import CheckReport, Finding, Kind, finding_at
+from onnx_preflight.analysis import Analysis, analyze
+from onnx_preflight.checks.findings import CheckReport, Finding, Kind, finding_at, grouped
+from onnx_preflight.checks.overflows import check_overflows
+from onnx_preflight.dims import effective_dims
 from onnx_preflight.graph import RANDOM_OPS, all_graphs, stored_tensor, subgraphs, upstream
 from onnx_preflight.storage import FileTensor
 from onnx_preflight.targets import Target
@@ -32,6 +34,26 @@ def check_target(model: ir.Model, facts: Analysis, target: Target, report: Check
     if target.single_file and (name := _external_weight(model)):
         message = f"{target.title} may fail on weights that are in a data file"
         report.warnings.append(Finding(Kind.TARGET.value, name, message, run_rewrite))
+
+
+def target_findings(model: ir.Model, target: Target) -> list[Finding]:
+    """What is sure to fail or be wrong in a target, at the sizes that are stored in the model."""
+    ranges, report = effective_dims(model, None), CheckReport()
+    facts = Analysis(model, ranges) if ranges else analyze(model)
+    check_target(model, facts, target, report)
+    if target.int32:
+        found = CheckReport()
+        check_overflows(facts, ranges, found, int32=True)
+        bounded = {name for name, bounds in ranges.items() if bounds.high is not None}
+        # For a dim with no range, the size that overflows is only a guess at what callers send.
+        report.findings += [
+            finding
+            for finding in found.findings
+            if finding.kind == Kind.INT32_OVERFLOW.value
+            and finding.dims
+            and bounded.issuperset(finding.dims)
+        ]
+    return grouped(report.findings)
 
 
 def _reads_only_constants(node: ir.Node, model: ir.Model) -> bool:

@@ -10,7 +10,7 @@ from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_a
 from onnx_preflight.targets.target import Hazard, Target
 from onnx_preflight.targets.tract import TRACT
 from onnx_preflight.targets.web import WEB
-from onnx_preflight.targets.webgpu import WEBGPU
+from onnx_preflight.targets.webgpu import MAX_OPERANDS, WEBGPU
 
 TARGETS = {target.name: target for target in (OPENVINO, TRACT, MNN, WEB, WEBGPU)}
 
@@ -22,6 +22,7 @@ def target_named(name: str) -> Target:
 
 
 __all__ = [
+    "MAX_OPERANDS",
     "TARGETS",
     "Hazard",
     "Target",

@@ -41,7 +41,8 @@ class Host:
 
     Attributes:
         programs: The names that it goes by on PATH.
-        arguments: Its command line, from the server's address, the package and an empty folder.
+        arguments: Its command line, from the `file:` URI of a private folder that leads to the
+            server, the package and an empty folder.
     """
 
     title: str

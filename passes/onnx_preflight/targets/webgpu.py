@@ -22,10 +22,12 @@ from onnx_preflight.analysis import (
     symbols_of,
 )
 from onnx_preflight.dims import INT32_MAX
-from onnx_preflight.graph import is_op
+from onnx_preflight.graph import is_op, is_size_guard
 from onnx_preflight.targets.hosts import CHROMIUM
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, op_name
 from onnx_preflight.targets.web import WEB_HAZARDS, external_data_line
+
+MAX_OPERANDS = 7  # a shader binds 8 buffers, the result included
 
 _Type = ir.DataType
 _FLOATS = {_Type.FLOAT, _Type.FLOAT16}
@@ -81,6 +83,8 @@ def _is_size_work(call: Call) -> bool:
     """Sizes and small constants are best left on the CPU, where the device reads them from."""
     if call.node.op_type in ("ConstantOfShape", "Expand", "Range", "Tile"):
         return False
+    if is_size_guard(call.node):
+        return True
     return all(fact is None or fact.elements is not None for fact in call.inputs)
 
 

@@ -6,16 +6,16 @@ from collections.abc import Container, Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import INTEGER_RANGES, Int, at_least, equal, holds_exactly, is_wait
+from onnx_preflight.analysis import Int, at_least, equal, holds_exactly, is_wait
 from onnx_preflight.graph import is_op, producer_of
 from onnx_preflight.rewrites.cleanup.recognized import spreads_mask
 from onnx_preflight.rewrites.support import PassContext, may_round, reshape_target
+from onnx_preflight.targets import MAX_OPERANDS
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _LINKS = frozenset({"Cast", "CastLike", "Concat", "Transpose", *_RESHAPES})
 _MAX_CHAIN = 8  # how far back a value of the same shape is looked for
-_MAX_JOINED = 7  # WebGPU binds 8 buffers to one kernel, the result included
-_MAX_JOINED_INTEGERS = 64
+_MAX_JOINED_SIZES = 64  # they stay on the CPU, where any number of operands works
 
 _Dims = Sequence[Int]
 
@@ -205,8 +205,9 @@ class Chains:
         if axis is None:
             return
         filled = [value for value in node.inputs if (facts[value].dims or ())[axis] != 0]
-        is_integer = facts[node.outputs[0]].dtype in INTEGER_RANGES
-        room = (_MAX_JOINED_INTEGERS if is_integer else _MAX_JOINED) - len(filled)
+        result = facts[node.outputs[0]]
+        are_sizes = result.dtype == ir.DataType.INT64 and result.elements is not None
+        room = (_MAX_JOINED_SIZES if are_sizes else MAX_OPERANDS) - len(filled)
         parts: list[ir.Value | None] = []
         absorbed = []
         for value in filled:

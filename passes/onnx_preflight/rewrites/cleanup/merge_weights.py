@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -23,8 +23,8 @@ from onnx_preflight.units import show_bytes
 _WEIGHT_BYTES = 1024
 # ONNX Runtime's quantizers fail in these two modes on any tensor that a Gather and a MatMul share.
 _QUANTIZING_TIED = (
-    "If you will quantize this model statically per channel, or its Gathers to 4 bits, "
-    "do that first or give --skip merge-weights"
+    "ONNX Runtime can no longer quantize this model statically per channel, "
+    "nor its Gathers to 4 bits"
 )
 
 _Tensors = Mapping[ir.Value, ir.TensorProtocol]
@@ -35,21 +35,30 @@ class MergeWeightsPass(RewritePass):
 
     1. Initializers with the same type, shape and bits become one. Those of two subgraphs move to
        the main graph.
-    2. A table that is also stored transposed, as a tied embedding is, goes. Its lookups take
-       columns of the other tensor, and transpose those.
+    2. With `tied`, a table that is also stored transposed, as a tied embedding is, goes. Its
+       lookups take columns of the other tensor, and transpose those.
 
-    Left alone: overridable initializers, weights that quantizers change in place, and a table
-    whose lookup ONNX Runtime fuses into EmbedLayerNormalization.
+    Left alone: overridable initializers, weights that quantizers change in place or would cut
+    along different axes, and a table whose lookup ONNX Runtime fuses into EmbedLayerNormalization.
+
+    Args:
+        tied: Merge tied embeddings too. Two of ONNX Runtime's quantizer modes then fail.
     """
 
     name = "merge-weights"
     shares_facts = True
 
+    def __init__(self, *, tied: bool = False) -> None:
+        super().__init__()
+        self.tied = tied
+
     def rewrite(self, context: PassContext) -> None:
         tensors = _mergeable(context)
         for group in equal_tensors(tensors):  # case 1
             _merge_equal(context, {value: tensors[value] for value in group})
-        _merge_transposed(context, {v: t for v, t in tensors.items() if _is_matrix(t) and v.uses()})
+        if self.tied:
+            matrices = {v: t for v, t in tensors.items() if _is_matrix(t) and v.uses()}
+            _merge_transposed(context, matrices)
 
 
 def _mergeable(context: PassContext) -> _Tensors:
@@ -67,13 +76,14 @@ def _mergeable(context: PassContext) -> _Tensors:
 def _merge_equal(context: PassContext, equal: _Tensors) -> None:
     size = next(iter(equal.values())).nbytes
     is_weight = size >= _WEIGHT_BYTES
-    kept_in: dict[ir.Graph | None, ir.Value] = {}
+    kept_in: dict[Hashable, ir.Value] = {}
     for value, tensor in equal.items():
         if any(is_changed_in_place(*use) for use in value.uses()):
             if is_weight:
                 context.left(str(value.name), "it has an equal, but quantizers change it in place")
             continue
-        kept = kept_in.setdefault(None if is_weight else value.graph, value)
+        roles = _weight_roles(value) if len(tensor.shape) > 1 else None
+        kept = kept_in.setdefault((None if is_weight else value.graph, roles), value)
         if kept is value:
             continue
         if kept.graph is not value.graph:
@@ -84,6 +94,12 @@ def _merge_equal(context: PassContext, equal: _Tensors) -> None:
         context.applied(str(value.name), f"stored once: it equals {kept.name}", inert=is_inert)
         copy_notes(kept, value)
         context.edit.replace(value, kept)
+
+
+def _weight_roles(value: ir.Value) -> frozenset[tuple[str, int]]:
+    """The operands that it is of quantizable ops. Each has a layout of its own once quantized."""
+    ops = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
+    return frozenset((user.op_type, index) for user, index in value.uses() if is_op(user, *ops))
 
 
 def _may_make_twins(context: PassContext, value: ir.Value, kept: ir.Value) -> bool:

@@ -14,21 +14,27 @@ from onnx_preflight.analysis import (
     index_operands,
     is_same_in_int32,
     number_operands,
+    span_of,
+    symbols_of,
 )
-from onnx_preflight.dims import DimRange, resolve_dims, show_ranges
-from onnx_preflight.graph import is_op
+from onnx_preflight.dims import DimRange, InputAxis, axis_ranges, resolve_dims
+from onnx_preflight.graph import is_op, nested_graphs
 from onnx_preflight.rewrites.for_targets.base import TargetPass
+from onnx_preflight.rewrites.for_targets.size_guard import guarded_zero, mark_as_guard
 from onnx_preflight.rewrites.support import PassContext
+from onnx_preflight.targets import MAX_OPERANDS
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
+
+_Limits = dict[InputAxis, int]
 
 
 class NarrowIntegersPass(TargetPass):
     """Narrow each connected group of int64 nodes whose numbers are proven to fit int32.
 
     A Cast from or to int64 runs on the CPU as well, so a group is narrowed only if it has more
-    nodes than it needs Casts. The proof may rest on the user's ranges, which a warning then names.
-    The model's inputs and outputs keep their types.
+    nodes than it needs Casts. The proof may rest on the user's largest sizes. The group then
+    depends on a guard that fails beyond them. The model's inputs and outputs keep their types.
     """
 
     name = "narrow-integers"
@@ -37,39 +43,76 @@ class NarrowIntegersPass(TargetPass):
         wide = [node for node in context.nodes() if self.has_hazard(context, node)]
         if not wide:
             return
-        ranges = self._ranges(context.model)
-        facts = Analysis(context.model, ranges) if ranges else context.facts
-        fitting = [node for node in wide if _can_narrow(context, facts, node)]
-        chosen = {n for group in _groups(fitting) if _pays(context, group) for n in group}
-        needs_ranges = any(not _can_narrow(context, context.facts, node) for node in chosen)
+        limits = self._limits(context)
+        facts = _within(context, limits)
+        guardable = set(nested_graphs(context.model.graph))  # a function cannot read the guard
+        always = {node for node in wide if _can_narrow(context, context.facts, node)}
+        fitting = [
+            node
+            for node in wide
+            if node in always or (node.graph in guardable and _can_narrow(context, facts, node))
+        ]
+        groups = [group for group in _groups(fitting) if _pays(context, group)]
+        chosen = {node for group in groups for node in group}
+        guarded: dict[ir.Node, ir.Value] = {}
+        if limited := [node for node in wide if node in chosen and node not in always]:
+            limits = _needed(context, facts, limits, limited)
+            zero = guarded_zero(context.edit, context.model.graph, limits)
+            firsts = (next((node for node in limited if node in group), None) for group in groups)
+            guarded = dict.fromkeys(filter(None, firsts), zero)
 
         fits = set(fitting)
         for node in wide:
             if node in chosen:
-                self.mend(context, node)
+                self.mend(context, node, guarded.get(node))
             elif node in fits:
                 context.left(node, "int32 would add as many Casts on the CPU as it saves nodes")
             else:
                 context.left(node, "its numbers are not proven to fit int32; --dim may bound them")
-        if needs_ranges:
-            message = f"exact only for {show_ranges(ranges)}; beyond that, int32 may overflow"
+        if guarded:
+            sizes = (f"{axis.declared or axis.label} > {most:,}" for axis, most in limits.items())
+            message = f"the model now fails if {' or '.join(dict.fromkeys(sizes))}"
             context.applied("int64 work in int32", message, warning=True)
         if chosen:
             context.reanalyze()
 
-    def mend(self, context: PassContext, node: ir.Node) -> None:
+    def mend(self, context: PassContext, node: ir.Node, zero: ir.Value | None = None) -> None:
         """Narrow one node of a chosen group."""
         context.applied(node, "now works in int32")
-        _narrow(context, node)
+        _narrow(context, node, zero)
 
-    def _ranges(self, model: ir.Model) -> dict[str, DimRange]:
-        """The user's upper bounds. Pinned dims are numbers by now."""
+    def _limits(self, context: PassContext) -> _Limits:
+        """The largest size that the user gives each axis. Pinned dims are numbers by now."""
         bounded = [
             (name, bounds)
             for name, bounds in self.dims
             if bounds.high is not None and not bounds.pinned and bounds.equals is None
         ]
-        return resolve_dims(model, bounded)
+        axes = context.facts.input_axes
+        ranges = axis_ranges(axes, resolve_dims(context.model, bounded))
+        highs = {axis: ranges[axis.label].high for axis in axes if axis.label in ranges}
+        return {axis: high for axis, high in highs.items() if high is not None}
+
+
+def _within(context: PassContext, limits: _Limits) -> Analysis:
+    """The facts under just what the guard enforces."""
+    if not limits:
+        return context.facts
+    return Analysis(context.model, {axis.label: DimRange(0, most) for axis, most in limits.items()})
+
+
+def _needed(
+    context: PassContext, facts: Analysis, limits: _Limits, nodes: Sequence[ir.Node]
+) -> _Limits:
+    """The limits of the dims that the nodes' numbers depend on, if those are enough."""
+    spans = (span_of(facts[value]) for node in nodes for value in (*_numbers(node), *node.outputs))
+    ends = [end for span in spans if span is not None for end in (span.least, span.most)]
+    names = {symbol.name for symbol in symbols_of(ends)}
+    fewer = {axis: most for axis, most in limits.items() if axis.dim in names}
+    if fewer == limits:
+        return limits
+    facts = _within(context, fewer)
+    return fewer if all(_can_narrow(context, facts, node) for node in nodes) else limits
 
 
 def _can_narrow(context: PassContext, facts: Analysis, node: ir.Node) -> bool:
@@ -77,6 +120,8 @@ def _can_narrow(context: PassContext, facts: Analysis, node: ir.Node) -> bool:
     if not facts.covers(node.graph) or context.edit.opset(node.graph) < 11:  # Equal, Less, Range
         return False
     if is_op(node, "Slice") and not _is_plain_slice(facts, node):
+        return False
+    if is_op(node, "Concat") and len(node.inputs) > MAX_OPERANDS:
         return False
     if _is_widening(node, facts):
         return fits_int32(facts[node.inputs[0]])
@@ -138,11 +183,18 @@ def _pays(context: PassContext, group: set[ir.Node]) -> bool:
     return len(group) > cost
 
 
-def _narrow(context: PassContext, node: ir.Node) -> None:
-    """Compute in int32. A Cast gives the result back as int64, and stays only if it is read."""
+def _narrow(context: PassContext, node: ir.Node, zero: ir.Value | None) -> None:
+    """Compute in int32. A Cast gives the result back as int64, and stays only if it is read.
+
+    The guard's `zero` is added to an operand, so that no tool drops the guard as unused.
+    """
     edit, inputs = context.edit, list(node.inputs)
     for index, value in zip(number_operands(node), _numbers(node)):
         inputs[index] = _in_int32(context, node, value)
+    if zero is not None:
+        first = number_operands(node)[0]
+        inputs[first] = tied = edit.insert(node, "Add", [inputs[first], zero])
+        mark_as_guard(edit, tied)
     if not _gives_int64(node):
         for index, operand in enumerate(inputs):
             edit.set_input(node, index, operand)
