@@ -1,6 +1,6 @@
 """Does storing a tied embedding once cost speed or memory at run time? Needs Linux.
 
-Rewrites a decoder that Optimum exported, with and without merge-weights. Runs are paired, on one
+Rewrites a decoder that Optimum exported, with and without --merge-tied. Runs are paired, on one
 thread with default optimizations. Memory is that of a process which loads and runs one model.
 Usage: python benchmarks/tied_table.py MODEL [FLAGS OF REWRITE]
 """
@@ -68,10 +68,10 @@ def main(model, *flags):
     print_row("", "Stored twice", "Once", "Ratio", header=True)
     with tempfile.TemporaryDirectory() as scratch:
         paths = [f"{scratch}/twice.onnx", f"{scratch}/once.onnx"]
-        for path, skip in zip(paths, (["--skip=merge-weights"], [])):
+        for path, merge in zip(paths, ([], ["--merge-tied"])):
             command = [sys.executable, "-m", "onnx_preflight", "rewrite", model, "-o", path]
             subprocess.run(
-                [*command, "--no-verify", *skip, *flags], check=True, capture_output=True
+                [*command, "--no-verify", *merge, *flags], check=True, capture_output=True
             )
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             peak, dirty = np.array(pool.map(memory, paths, chunksize=1)).T

@@ -31,9 +31,7 @@ def case(name):
     return load_case(ROOT / "tests" / "cases" / f"{name}.onnxtxt")
 
 
-@pytest.mark.parametrize(
-    "path", [p for p in CASES if p.stem != FLOAT_MATH], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("path", [p for p in CASES if p.stem != FLOAT_MATH], ids=lambda p: p.stem)
 def test_corpus(path):
     model, feeds = load_case(path)
     expected = [run(model, feed) for feed in feeds]

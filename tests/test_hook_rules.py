@@ -62,7 +62,7 @@ ROUNDED = [
     ("t = Conv(x, w) y, p, q = BatchNormalization<training_mode=1>(t, gain, shift, mean, var)", None),
     (f"{MATRIX} t = Gemm<transB=1, alpha=2.0>(r, m, b)" + NORM.format(""), "ReduceMax Gemm"),
     (f"{MATRIX} t = Gemm<beta=0.5>(r, m, b)" + NORM.format(""), None),
-    *((f"k = {op}(b) y = Conv(x, w, k)", "Conv") for op in "Cos Erf Exp Log Reciprocal Sin Tanh".split()),
+    *((f"k = {op}(b) y = Conv(x, w, k)", "Conv") for op in ["Cos", "Erf", "Exp", "Log", "Reciprocal", "Sin", "Tanh"]),
     ("k = Pow(b, var) y = Conv(x, w, k)", "Conv"), ("k = MatMul(b, m) y = Conv(x, w, k)", "Conv"),
     ("l = Log(eight) d = Log(two) k = Div(l, d) f = Floor(k) y = Mul(x, f)", None),
 ]  # fmt: skip
@@ -118,9 +118,7 @@ def test_a_default_is_no_constant(body):
 
 
 def test_a_pad_that_may_fill_an_empty_axis_stays():
-    text = (
-        f"g (float[1,2,N] x) => (float[1,2,?] y) {NUMBERS} {{ t = Pad(x, pads) y = Conv(t, w) }}"
-    )
+    text = f"g (float[1,2,N] x) => (float[1,2,?] y) {NUMBERS} {{ t = Pad(x, pads) y = Conv(t, w) }}"
     assert run(optimize(parse(text)), {"x": np.ones((1, 2, 0), "f")})[0].shape == (1, 2, 3)
 
 

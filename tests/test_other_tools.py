@@ -7,7 +7,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from onnxruntime.quantization import CalibrationDataReader, quant_pre_process, quantize_dynamic, quantize_static
+from onnxruntime.quantization import (
+    CalibrationDataReader,
+    quant_pre_process,
+    quantize_dynamic,
+    quantize_static,
+)
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.tools.mobile_helpers import usability_checker
 from onnxruntime.transformers.optimizer import optimize_by_fusion
@@ -150,7 +155,9 @@ def test_repeated_tables_quantize_as_they_did(tmp_path, mode, form):
     rows, columns = (str(array.ravel().tolist())[1:-1] for array in (table, table.T))
     stored = {"a": rows, "b": rows, "t": columns}
     body = REPEATED_TABLES[form]
-    used = [f"float[32,32] {n} = {{{v}}}" for n, v in stored.items() if re.search(rf"\b{n}\b", body)]
+    used = [
+        f"float[32,32] {n} = {{{v}}}" for n, v in stored.items() if re.search(rf"\b{n}\b", body)
+    ]
     text = f"g (int64[B,T] ids) => (float[B,T,32] y) <{', '.join(used)}> {{ {body} }}"
     feed, errors = {"ids": np.int64([[3, 31, 0]])}, []
     paths = both(tmp_path, text, opset=21, ir_version=10)
@@ -164,7 +171,9 @@ def test_repeated_tables_quantize_as_they_did(tmp_path, mode, form):
 def test_transformer_optimizer_fuses_sdpa(change):
     model = pf.load(ROOT / "tests" / "graphs" / "portable" / "bert_sdpa.onnx")
     change(model)
-    fused = Counter(n.op_type for n in optimize_by_fusion(ir.to_proto(model), "bert").model.graph.node)
+    fused = Counter(
+        n.op_type for n in optimize_by_fusion(ir.to_proto(model), "bert").model.graph.node
+    )
     assert (fused["Attention"], fused["EmbedLayerNormalization"]) == (2, 1)
 
 

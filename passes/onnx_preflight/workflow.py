@@ -117,6 +117,7 @@ def rewrite(
     strip: bool = False,
     fold_floats: bool = False,
     max_growth: int | str | None = None,
+    merge_tied: bool = False,
 ) -> RewriteReport:
     """Rewrite a model file, and write the result only if it gives the same bits.
 
@@ -140,7 +141,7 @@ def rewrite(
             left, and if it is installed the result must also be right there.
         set: As in `pipeline`, like `freeze_defaults`, `outputs` and `strip`. The result is
             verified against the original under the same condition.
-        fold_floats: As in `pipeline`, like `max_growth`.
+        fold_floats: As in `pipeline`, like `max_growth` and `merge_tied`.
 
     Raises:
         InputError: A file or an argument cannot be used.
@@ -179,6 +180,7 @@ def rewrite(
         strip=strip,
         fold_floats=fold_floats,
         max_growth=max_growth,
+        merge_tied=merge_tied,
     )
     report = RewriteReport(
         weights=strategy.value,

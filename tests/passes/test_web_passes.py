@@ -72,9 +72,7 @@ def test_work_is_narrowed_within_the_ranges(case):
     text, ops = NARROWED[case]
     after, remarks = mended("narrow-integers", text, ["N=0..512"])
     assert int32_ops(after) == ops
-    assert [r.message for r in remarks if r.warning] == [
-        "the model now fails if N > 512"
-    ]
+    assert [r.message for r in remarks if r.warning] == ["the model now fails if N > 512"]
     assert not is_proven(parse(text), after)
 
 

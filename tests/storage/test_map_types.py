@@ -38,6 +38,8 @@ def test_a_difference_inside_a_map_is_found():
 
 def test_the_hook_keeps_the_type():
     assert optimize(classifier()).graph.output == classifier().graph.output
+    before = onnx.parser.parse_model(HEADER + VECTORIZER)
+    assert optimize(before).graph.input == before.graph.input
 
 
 @pytest.mark.parametrize("text", [CLASSIFIER.replace("OP", "Relu"), VECTORIZER], ids=["out", "in"])

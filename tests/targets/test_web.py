@@ -13,7 +13,9 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.targets import TARGETS
-from support import command, make_feed, parse
+from onnx_preflight.targets.drivers.onnxruntime_web import Runner
+from onnx_preflight.targets.hosts import CHROMIUM
+from support import command, make_feed, parse, run
 from web_fallbacks import cpu_nodes, webgpu_runner
 
 MATRIX = "g (float[A,B] x) => (float[?,?] y)"
@@ -100,6 +102,42 @@ def test_fallbacks_are_foretold_and_narrowing_ends_them(fault_in, tmp_path):
     assert {"Range", "Mul", "Round"} <= set(before)
     assert set(after) & {"Range", "Mul", "Round"} == {"Round"}
     assert fault_in("webgpu", model, feeds(model, [5])) is None
+
+
+@pytest.fixture(scope="module")
+def native():
+    """The build that Transformers.js imports."""
+    runner = Runner(CHROMIUM, provider="webgpu", build="ort.webgpu.min.mjs")
+    yield runner
+    runner.stop()
+
+
+def loaded_in(runner, model, folder):
+    outputs = [value.name for value in model.graph.outputs]
+    return runner.load(pf.save(model, folder / "m.onnx")[0], ["x"], outputs)
+
+
+MENDED = {hazard.name for hazard in TARGETS["webgpu"].hazards if hazard.rewrite}
+
+
+@pytest.mark.parametrize(("text", "shape"), [case[1:] for case in BROKEN if case[0] in MENDED])
+def test_a_mended_model_is_right_in_the_native_backend(native, text, shape, tmp_path):
+    model = parse(text)
+    (feed,) = feeds(model, shape)
+    expected = run(model, feed)
+    pf.pipeline(target="webgpu", dims=["x:1=1..64"])(model)
+    np.testing.assert_allclose(loaded_in(native, model, tmp_path)(feed), expected, rtol=1e-5)
+
+
+def test_a_narrowed_model_fails_beyond_its_range_in_both_backends(native, tmp_path):
+    model = pf.pipeline(target="webgpu", dims=["N=1..512"])(parse(POSITIONS)).model
+    (inside,), (outside,) = feeds(model, [512]), feeds(model, [513])
+    with webgpu_runner() as jsep:
+        for runner in (jsep, native):
+            run_there = loaded_in(runner, model, tmp_path)
+            np.testing.assert_array_equal(run_there(inside), run(parse(POSITIONS), inside))
+            with pytest.raises(RuntimeError, match="must_be_at_most_512"):
+                run_there(outside)
 
 
 def test_node_cannot_give_a_sequence_either(fault_in):

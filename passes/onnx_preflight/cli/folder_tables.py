@@ -103,6 +103,8 @@ def _reports(folder: FolderReport[R]) -> dict[str, R]:
 
 def _rewrite_cells(report: RewriteReport) -> list[str]:
     verdict = "not verified" if report.verification is None else _verdict(report.verification)
+    if report.findings:
+        verdict = "wrong in the target; `check --target` says why"
     if not report.files:
         return ["-", "-", f"not written: {verdict}"]
     return [

@@ -95,6 +95,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also fold Exp and the like, as ONNX Runtime does",
     )
     add("--max-growth", metavar="SIZE", help="the most that folding may add to the model")
+    add(
+        "--merge-tied",
+        action="store_true",
+        help="store a tied embedding once; not for a model that you will quantize",
+    )
     options.add_run_options(parser)
 
 
@@ -122,6 +127,7 @@ def run(args: argparse.Namespace) -> int:
                 strip=args.strip,
                 fold_floats=args.fold_floats,
                 max_growth=args.max_growth,
+                merge_tied=args.merge_tied,
                 target=args.target,
                 verify=not args.no_verify,
                 progress=notify,
@@ -133,7 +139,7 @@ def run(args: argparse.Namespace) -> int:
     if isinstance(report, FolderReport):
         return folder_tables.print_rewrite(report, args, details=lambda one: _print(one, args))
     _print(report, args)
-    return 0
+    return report.exit_status
 
 
 def _print_if_rejected(error: PreflightError, args: argparse.Namespace) -> None:
@@ -152,6 +158,8 @@ def _print(report: RewriteReport, args: argparse.Namespace) -> None:
         return
     output.table([Row(name, _tally(report, name)) for name in report.passes], indent=0)
     _print_remarks(report.remarks, args.verbose)
+    for finding in report.findings if report.files else ():  # or else the error names it
+        output.say(f"finding: {finding.node}: {finding.message}. {finding.fix}", hang=2)
     if report.files:
         output.say()
         output.table(_result_rows(report), indent=0)

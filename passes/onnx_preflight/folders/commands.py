@@ -83,7 +83,8 @@ def _rewrite(
     def run(name: str, keywords: Keywords) -> ModelResult[Any]:
         if progress := keywords.get("progress"):
             keywords["progress"] = functools.partial(_name_the_model, progress, name)
-        return ModelResult(0, rewrite(folder / name, target / name, **keywords))
+        report = rewrite(folder / name, target / name, **keywords)
+        return ModelResult(report.exit_status, report)
 
     with storage.minding(target), _folders_for([*plan.models, *plan.copies], folder, target):
         chosen = Contents(folder, plan.models, skipped=plan.skipped)

@@ -16,6 +16,7 @@ from onnx_preflight.rewrites.support import (
     copy_notes,
     is_changed_in_place,
 )
+from onnx_preflight.rewrites.support.ort_quirks.quantizers import weight_roles
 from onnx_preflight.storage import equal_tensors, is_transpose_of
 from onnx_preflight.units import show_bytes
 
@@ -82,7 +83,7 @@ def _merge_equal(context: PassContext, equal: _Tensors) -> None:
             if is_weight:
                 context.left(str(value.name), "it has an equal, but quantizers change it in place")
             continue
-        roles = _weight_roles(value) if len(tensor.shape) > 1 else None
+        roles = weight_roles(value) if len(tensor.shape) > 1 else None
         kept = kept_in.setdefault((None if is_weight else value.graph, roles), value)
         if kept is value:
             continue
@@ -94,12 +95,6 @@ def _merge_equal(context: PassContext, equal: _Tensors) -> None:
         context.applied(str(value.name), f"stored once: it equals {kept.name}", inert=is_inert)
         copy_notes(kept, value)
         context.edit.replace(value, kept)
-
-
-def _weight_roles(value: ir.Value) -> frozenset[tuple[str, int]]:
-    """The operands that it is of quantizable ops. Each has a layout of its own once quantized."""
-    ops = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
-    return frozenset((user.op_type, index) for user, index in value.uses() if is_op(user, *ops))
 
 
 def _may_make_twins(context: PassContext, value: ir.Value, kept: ir.Value) -> bool:

@@ -24,10 +24,21 @@ def is_transposed_in_place(user: ir.Node, index: int) -> bool:
     return index in (1, 2) and is_op(user, "LSTM")
 
 
+def weight_roles(value: ir.Value) -> frozenset[tuple[str, int]]:
+    """The operands that it is of quantizable ops. Quantized for one, it is spoilt for another."""
+    ops = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
+    return frozenset((user.op_type, index) for user, index in value.uses() if is_op(user, *ops))
+
+
 def shields_weight(node: ir.Node) -> bool:
-    """Whether a node is an Identity that keeps a shared weight from being transposed in place."""
+    """Whether a node is an Identity that keeps a shared weight from being spoilt for a user."""
     source = node.inputs[0] if is_op(node, "Identity") and node.inputs else None
     if source is None or not source.is_initializer():
         return False
+    own = weight_roles(node.outputs[0])
+    if own and len(source.shape or ()) > 1:
+        copies = [user.outputs[0] for user in source.consumers() if is_op(user, "Identity")]
+        if any(weight_roles(value) - own for value in (source, *copies)):
+            return True
     uses = node.outputs[0].uses()
     return any(is_transposed_in_place(*use) for use in uses) and len(source.uses()) + len(uses) > 2

@@ -4,8 +4,6 @@ const inPage = typeof window !== "undefined";
 const server = inPage
   ? new URL(".", location.href).href
   : (await import("node:fs")).readFileSync(new URL("address", process.argv[2]), "utf8");
-// This build has JSEP, the WebGPU backend that `import "onnxruntime-web"` gives an app.
-const library = inPage ? `${server}dist/ort.all.min.mjs` : process.argv[3];
 
 const ARRAYS = {
   bool: Uint8Array,
@@ -53,7 +51,7 @@ const commands = {
     if (provider === "webgpu" && !(await navigator.gpu?.requestAdapter())) {
       throw new Error("this Chromium offers no WebGPU");
     }
-    ort = await import(library);
+    ort = await import(inPage ? `${server}dist/${command.build}` : process.argv[3]);
     ort.env.wasm.numThreads = 1;
     return {};
   },

@@ -32,9 +32,18 @@ class Runner:
     Args:
         shares_page: Keep a page until a model fails in it. That saves a second for each model,
             but a fault may then be due to an earlier model's shaders.
+        build: The file that a page imports. The default has JSEP, as `onnxruntime-web` does.
     """
 
-    def __init__(self, host: Host, provider: str, *, shares_page: bool = False) -> None:
+    def __init__(
+        self,
+        host: Host,
+        provider: str,
+        *,
+        shares_page: bool = False,
+        build: str = "ort.all.min.mjs",
+    ) -> None:
+        self._build = build
         self._host, self._provider, self._shares_page = host, provider, shares_page
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = contextlib.ExitStack()
@@ -71,7 +80,7 @@ class Runner:
             )
         self._resources.callback(_kill, self._process)
         try:
-            self._ask("start", _START_SECONDS, provider=self._provider)
+            self._ask("start", _START_SECONDS, provider=self._provider, build=self._build)
         except RuntimeError:
             self.stop()
             raise
@@ -108,7 +117,7 @@ class Runner:
         self._server.commands.put({"name": "reload"})
         self._server.page_closed.wait(_START_SECONDS)
         self._server.page_closed.clear()
-        self._ask("start", _START_SECONDS, provider=self._provider)
+        self._ask("start", _START_SECONDS, provider=self._provider, build=self._build)
 
     def _run(self, feed: Mapping[str, _Array], outputs: list[str]) -> list[_Array]:
         tensors = {
