@@ -41,64 +41,29 @@ _Type = ir.DataType
 _WIDE_FLOATS = (_Type.FLOAT, _Type.DOUBLE)
 _FLOATS = (*_WIDE_FLOATS, _Type.FLOAT16, _Type.BFLOAT16)
 
-_OUR_PASSES = [
-    "remove-unused",
-    "lift-constants",
-    "fold-constants",
-    "slice-sentinels",
-    "simplify-shapes",
-    "simplify-graph",
-    "repair-shapes",
-]
-_RULES = [
-    "mul_by_1",
-    "div_by_1",
-    "sub_0",
-    "add_0",
-    "cast_constant_of_shape",
-    "cast_constant_of_shape_without_value",
-    "min_min",
-    "max_max",
-    "min_max",
-    "max_min",
-    "successive_relu",
-    "successive_clip",
-    "successive_clip_relu",
-    "successive_relu_clip",
-    "no_op_static_scatter_nd",
-    "fuse_pad_into_conv",
-    "fuse_batchnorm_into_conv",
-    "fuse_batchnorm_into_conv_transpose",
-    "fuse_batchnorm_into_gemm",
-    "remove_optional_bias_from_conv",
-    "remove_optional_bias_from_conv_transpose",
-    "remove_optional_bias_from_gemm",
-    "remove_optional_bias_from_qlinear_conv",
-]
+_OUR_PASSES = (
+    "remove-unused", "lift-constants", "fold-constants", "slice-sentinels", "simplify-shapes",
+    "simplify-graph", "repair-shapes",
+)  # fmt: skip
+_RULES = (
+    "mul_by_1", "div_by_1", "sub_0", "add_0", "cast_constant_of_shape",
+    "cast_constant_of_shape_without_value", "min_min", "max_max", "min_max", "max_min",
+    "successive_relu", "successive_clip", "successive_clip_relu", "successive_relu_clip",
+    "no_op_static_scatter_nd", "fuse_pad_into_conv", "fuse_batchnorm_into_conv",
+    "fuse_batchnorm_into_conv_transpose", "fuse_batchnorm_into_gemm",
+    "remove_optional_bias_from_conv", "remove_optional_bias_from_conv_transpose",
+    "remove_optional_bias_from_gemm", "remove_optional_bias_from_qlinear_conv",
+)  # fmt: skip
 
 # What the folder may compute with NumPy. The first two kinds give the runtime's bits.
 _MOVES = ("Concat", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _EXACT_MATH = ("Abs", "Add", "Div", "Mul", "Neg", "Sqrt", "Sub")
 _ROUNDED_MATH = ("Cos", "Erf", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Tanh")
 # These can turn a difference in the last bit into a whole step.
-_STEPS = [
-    "ArgMax",
-    "ArgMin",
-    "Ceil",
-    "Equal",
-    "Floor",
-    "Greater",
-    "GreaterOrEqual",
-    "Less",
-    "LessOrEqual",
-    "Mod",
-    "NonZero",
-    "Range",
-    "Resize",
-    "Round",
-    "Sign",
-    "TopK",
-]
+_STEPS = (
+    "ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less",
+    "LessOrEqual", "Mod", "NonZero", "Range", "Resize", "Round", "Sign", "TopK",
+)  # fmt: skip
 _CLAMPS = ("Clip", "Max", "Min", "Relu")
 
 
@@ -343,8 +308,10 @@ class _Allowed:
             numbers.append(None if array is None else float(array))
         if is_op(clamp, "Max", "Min") and len(numbers) != 1:
             return None
-        if not is_op(clamp, "Clip"):
-            numbers = {"Relu": [0.0], "Max": numbers, "Min": [None, *numbers]}[clamp.op_type]
+        if is_op(clamp, "Relu"):
+            numbers = [0.0]
+        elif is_op(clamp, "Min"):
+            numbers = [None, *numbers]
         low, high, *_ = (*numbers, None, None)
         return -math.inf if low is None else low, math.inf if high is None else high
 
