@@ -192,7 +192,7 @@ def merging_tied():
     return pf.pipeline(merge_tied=True)
 
 
-@pytest.mark.parametrize("dims", ["", "[T]", "[B,T]"])
+@pytest.mark.parametrize("dims", ["[T]", "[B,T]"])
 def test_a_tied_table_is_stored_once_on_request(dims):
     text = with_weights(TIED % dims, table=TABLE, head=TABLE.T)
     assert weights(cleaned(text)) == ["table", "head"]

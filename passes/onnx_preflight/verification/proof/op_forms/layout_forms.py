@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnx_preflight.analysis import Int, at_least, equal, select
+from onnx_preflight.analysis import INTEGER_RANGES, Int, at_least, equal, select
 from onnx_preflight.verification.proof.contents import Contents
 from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.verification.proof.terms import Head, Term
@@ -65,8 +65,14 @@ def tile(step: Step) -> Form | None:
 
 
 def arithmetic(step: Step) -> Form | None:
-    """A first operand of one element is a scalar, unless it gives the result its rank."""
+    """A first operand of one element is a scalar, unless it gives the result its rank.
+
+    An integer plus a scalar zero is that integer.
+    """
     first, second = step.data, step.operand(1)
+    if step.node.op_type == "Add" and second is not None and second.fact.dims == ():
+        if second.fact.dtype in INTEGER_RANGES and second.fact.constant == (0,):
+            return Form(first)
     if second is None or first.fact.count != 1 or not first.fact.dims:
         return None
     if not 2 <= len(first.fact.dims) <= len(second.fact.dims or ()):
