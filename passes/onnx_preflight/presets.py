@@ -113,6 +113,7 @@ def pipeline(
     strip: bool = False,
     fold_floats: bool = False,
     max_growth: int | str | None = None,
+    merge_tied: bool = False,
 ) -> ir.passes.PassManager:
     """Our passes, repeated until none changes the model.
 
@@ -130,6 +131,7 @@ def pipeline(
         fold_floats: Also fold float math whose bits depend on the kernel, with ONNX Runtime's.
         max_growth: The most that folding may add to the model, such as `2MiB`. By default
             64 KiB, and more where that saves much memory at load.
+        merge_tied: Store a tied embedding once. Not for a model that will be quantized.
     """
     strategy = Weights.named(weights)
     chosen = _default_passes(strategy) if passes is None else _passes_named(passes)
@@ -142,6 +144,9 @@ def pipeline(
             "--fold-floats and --max-growth are options of fold-constants; let that pass run too"
         )
 
+    if merge_tied and MergeWeightsPass not in {*chosen} - {*skipped}:
+        raise InputError("--merge-tied is an option of merge-weights; let that pass run too")
+
     requested = _requested(Condition.parse(set, freeze_defaults, outputs), strip)
     steps: list[ir.passes.PassBase] = [step for step in requested if type(step) not in skipped]
     if PinDimsPass not in skipped and any(bounds.pinned for _, bounds in ranges):
@@ -153,7 +158,9 @@ def pipeline(
         if not runtime.takes_shapes:
             skipped.append(HideSizesPass)
     steps += [
-        _instance(kind, runtime, ranges, fold_floats, max_growth)
+        MergeWeightsPass(tied=merge_tied)
+        if kind is MergeWeightsPass
+        else _instance(kind, runtime, ranges, fold_floats, max_growth)
         for kind in chosen
         if kind not in _NEED_ARGUMENTS and kind not in skipped
     ]

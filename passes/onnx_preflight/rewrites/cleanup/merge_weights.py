@@ -15,8 +15,8 @@ from onnx_preflight.rewrites.support import (
     RewritePass,
     copy_notes,
     is_changed_in_place,
+    weight_roles,
 )
-from onnx_preflight.rewrites.support.ort_quirks.quantizers import weight_roles
 from onnx_preflight.storage import equal_tensors, is_transpose_of
 from onnx_preflight.units import show_bytes
 

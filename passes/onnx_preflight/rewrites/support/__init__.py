@@ -33,6 +33,7 @@ from onnx_preflight.rewrites.support.ort_quirks import (
     slice_annotations,
     unannotated_values,
     unfused_residuals,
+    weight_roles,
 )
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
 from onnx_preflight.rewrites.support.position_ids import position_id_nodes
@@ -79,4 +80,5 @@ __all__ = [
     "unannotated_values",
     "unfused_residuals",
     "veil_inputs",
+    "weight_roles",
 ]

@@ -20,6 +20,7 @@ from onnx_preflight.rewrites.support.ort_quirks.quantizers import (
     is_changed_in_place,
     is_transposed_in_place,
     shields_weight,
+    weight_roles,
 )
 
 __all__ = [
@@ -39,5 +40,6 @@ __all__ = [
     "unannotated_values",
     "unfused_residuals",
     "unstated_rows",
+    "weight_roles",
     "why_fragile",
 ]

@@ -7,6 +7,9 @@
 
 Such a node is a *reason*. It and all that feeds it stay as they are, annotations included, so the
 runtime infers of it just what it did before.
+
+Some nodes stay by themselves, without what feeds them, such as the scales by which attention is
+recognized, and the guards of a model that was narrowed for some sizes.
 """
 
 from __future__ import annotations
@@ -18,7 +21,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Visit
-from onnx_preflight.graph import all_nodes, is_op, subgraphs, upstream
+from onnx_preflight.graph import all_nodes, is_op, is_size_guard, subgraphs, upstream
+from onnx_preflight.rewrites.support.ort_quirks.attention import attention_scales
 from onnx_preflight.rewrites.support.ort_quirks.buffer_reuse import hiding_nodes
 from onnx_preflight.rewrites.support.ort_quirks.disputes import Dispute, disputes
 from onnx_preflight.rewrites.support.ort_quirks.empty_loops import open_loops
@@ -59,7 +63,10 @@ def fragile_nodes(
             for node in nodes:
                 if (function := model.functions.get(node.op_identifier())) is not None:
                     pending.extend(function.outputs)
-    return hiding_nodes(model) | found
+    guards = [node for node in all_nodes(model) if is_size_guard(node)]
+    guarding = dict.fromkeys(guards, guards[0]) if guards else {}
+    scales = {node: node for node in attention_scales(model)}
+    return guarding | scales | hiding_nodes(model) | found
 
 
 def _feeders(model: ir.Model) -> dict[ir.Value | None, ir.Node]:
@@ -69,6 +76,10 @@ def _feeders(model: ir.Model) -> dict[ir.Value | None, ir.Node]:
 
 
 def why_fragile(reason: ir.Node) -> str:
+    if is_size_guard(reason):
+        return "it stays, to make the model fail beyond the sizes that it was rewritten for"
+    if is_op(reason, "Sqrt"):
+        return "ONNX Runtime's transformer optimizer needs it to fuse this attention"
     if is_op(reason, "Size"):
         return "this hides sizes from ONNX Runtime, which would else keep dead buffers for reuse"
     if is_op(reason, "Loop"):
