@@ -12,6 +12,7 @@ import onnx_preflight as pf
 import real_models
 from real_models import CACHE, MODELS
 
+MIB = 1 << 20
 # Models that are not in real-models.json come from the export scripts beside this file.
 SIZES = {
     "piper": {"T": 200},

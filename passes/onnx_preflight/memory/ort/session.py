@@ -12,6 +12,7 @@ from onnx_preflight.graph import opset_version
 from onnx_preflight.memory.ort.blocked_channels import block_channels
 from onnx_preflight.memory.ort.constants import fold_constants
 from onnx_preflight.memory.ort.float16 import widen_float16
+from onnx_preflight.memory.ort.fusions import fuse
 from onnx_preflight.memory.ort.load import Derivation, Load, weight_bytes
 from onnx_preflight.memory.ort.quantized_ops import fuse_dequantized_weights, fuse_quantized_ops
 from onnx_preflight.memory.ort.runs import Runs, pattern_bytes
@@ -123,6 +124,8 @@ def _optimize(program: Block) -> list[list[Derivation]]:
     for block in program.walk():
         fuse_quantized_ops(block)
     repacked = [made for block in program.walk() for made in fuse_dequantized_weights(block)]
+    for block in program.walk():
+        fuse(block)
     reordered = [made for block in program.walk() for made in block_channels(block)]
     return [folded, repacked, reordered]
 
