@@ -24,6 +24,7 @@ CLASSES = """Analysis Call CheckReport Fact Finding FolderReport InputError Plan
 SIGNATURES = {
     "FreezeDefaultsPass": "",
     "GuardedFoldConstantsPass": "max_growth",
+    "HideSizesPass": "* keep_static",
     "KeepOutputsPass": "outputs",
     "LazyWeightsPass": "",
     "LiftConstantsPass": "",

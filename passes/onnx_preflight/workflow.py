@@ -14,10 +14,12 @@ import onnx_ir as ir
 
 from onnx_preflight import storage
 from onnx_preflight.conditions import Condition, InputValues
+from onnx_preflight.dim_labels import dim_labels
 from onnx_preflight.dims import DimSpecs, dim_names, resolve_dims, store_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders import rewrites_folders
 from onnx_preflight.graph import all_graphs
+from onnx_preflight.memory import peaks_if_bounded
 from onnx_preflight.presets import Weights, pipeline
 from onnx_preflight.remarks import Remark, collect_remarks
 from onnx_preflight.runtime import Libraries
@@ -44,6 +46,9 @@ class RewriteReport:
         packed_for: The runtime and processor that the packed weights suit, if there are any.
         data_files_line: What an app on the target has to write to load the data file, if anything.
         open_dims: The input dims that are still dynamic after a pin. None without a pin.
+        memory_before, memory_after: ONNX Runtime's estimated peak in bytes, as `plan` gives it.
+            None unless every size has an upper bound.
+        dim_labels: What to call each of `open_dims` whose name an exporter made up.
         findings: What is still sure to fail or be wrong in the target.
     """
 
@@ -60,6 +65,9 @@ class RewriteReport:
     data_files_line: str | None = None
     open_dims: list[str] | None = None
     files_before: int = 1
+    memory_before: int | None = None
+    memory_after: int | None = None
+    dim_labels: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -74,6 +82,8 @@ class RewriteReport:
             "bytes_before": self.bytes_before,
             "nodes_after": self.nodes_after,
             "bytes_after": self.bytes_after,
+            "memory_before": self.memory_before,
+            "memory_after": self.memory_after,
             "remarks": [remark.to_json() for remark in self.remarks],
             "verification": None if self.verification is None else self.verification.to_json(),
             "files": [os.fspath(path) for path in self.files],
@@ -210,11 +220,12 @@ def rewrite(
             )
             verifier = workers.enter_context(Verifier(source, options))
         notify("rewriting", 0, 0)
+        report.memory_before = _estimated_peak(model, ranges)
         store_dims(model, ranges)
         model = manager(model).model
         report.nodes_after = _count_nodes(model)
         if any(bounds.pinned for bounds in ranges.values()):
-            report.open_dims = dim_names(model)
+            report.open_dims, report.dim_labels = dim_names(model), dim_labels(model)
         if runtime is not None:
             from onnx_preflight.checks import target_findings
 
@@ -224,6 +235,12 @@ def rewrite(
             report.bytes_after = staged.size
             report.files_before = staged.files_before
             report.packed_for = staged.packed_for
+            if report.memory_before is not None or report.open_dims == []:
+                # Where the weights lie decides what the load copies. A .ort file holds them all.
+                is_ort = storage.OutputFormat.of(staged.path) is storage.OutputFormat.ORT
+                report.memory_after = _estimated_peak(
+                    model if is_ort else storage.load(staged.path)
+                )
             if verify:
                 notify("verifying", 0, 0)
                 with workers:
@@ -288,6 +305,11 @@ def _verify_in_target(
             "gives the fix; to write it all the same, give --no-verify."
         )
         raise VerificationError(verification, message, rewrite_report=report)
+
+
+def _estimated_peak(model: ir.Model, dims: DimSpecs = None) -> int | None:
+    peaks = peaks_if_bounded(model, dims)
+    return peaks.ort_peak_bytes if peaks and peaks.complete else None
 
 
 def _pass_names(manager: ir.passes.PassManager) -> list[str]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.checks.findings import MODEL, CheckReport, Finding, Kind, show_sizes
-from onnx_preflight.dims import DimSpecs, dim_names, effective_dims
-from onnx_preflight.errors import InputError
-from onnx_preflight.memory import Plan, Planner
+from onnx_preflight.dims import DimSpecs
+from onnx_preflight.memory import Plan, Planner, peaks_if_bounded
 from onnx_preflight.units import show_bytes
 
 _MOST_ACTIVATIONS = 2 << 30  # more than a phone gives an app, and than a 32-bit index reaches
@@ -15,16 +14,9 @@ _MOST_ACTIVATIONS = 2 << 30  # more than a phone gives an app, and than a 32-bit
 
 def check_memory(model: ir.Model, dims: DimSpecs, report: CheckReport) -> None:
     """State the memory if every dim has an upper bound, and warn if it is very large."""
-    has_bounds = any(limits.high is not None for limits in effective_dims(model, dims).values())
-    if dim_names(model) and not has_bounds:
-        return
-    try:
-        planner = Planner(model, dims)
-        report.memory = planner.peaks()
-    except InputError:  # a dim has no bound, or the sizes conflict, which another check reports
-        return
-    if report.memory.live_peak_bytes > _MOST_ACTIVATIONS:
-        report.warnings.append(_too_large(planner.plan()))
+    report.memory = peaks_if_bounded(model, dims)
+    if report.memory and report.memory.live_peak_bytes > _MOST_ACTIVATIONS:
+        report.warnings.append(_too_large(Planner(model, dims).plan()))
 
 
 def _too_large(plan: Plan) -> Finding:

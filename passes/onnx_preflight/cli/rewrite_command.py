@@ -216,8 +216,12 @@ def _result_rows(report: RewriteReport) -> list[Row]:
         Row("size", f"{show_bytes(report.bytes_before)} -> {show_bytes(report.bytes_after)}"),
         Row("wrote", str(model_file)),
     ]
+    if report.memory_before is not None and report.memory_after is not None:
+        peaks = f"{show_bytes(report.memory_before)} -> {show_bytes(report.memory_after)}"
+        rows.insert(2, Row("memory", f"{peaks} in ONNX Runtime, estimated"))
     if report.open_dims is not None:
-        rows.insert(1, Row("dims", f"still open: {', '.join(report.open_dims) or 'none'}"))
+        names = [report.dim_labels.get(name, name) for name in report.open_dims]
+        rows.insert(1, Row("dims", f"still open: {', '.join(names) or 'none'}"))
     rows += [Row("", f"{path} (keep it beside the model)") for path in data_files]
     if change := folder_tables.describe_file_count(report):
         rows.append(Row("files", change))

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, analyze
 from onnx_preflight.dim_labels import dim_labels, with_labels
-from onnx_preflight.dims import DimRange, DimSpecs, dim_names
+from onnx_preflight.dims import DimRange, DimSpecs, dim_names, effective_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.dim_bounds import (
     follows_other_dims,
@@ -78,6 +78,15 @@ class Planner:
 
     def _labelled(self, text: str) -> str:
         return with_labels(text, self._labels)
+
+
+def peaks_if_bounded(model: ir.Model, dims: DimSpecs = None) -> Peaks | None:
+    """None if a dim has no upper bound, or if the model cannot run within the bounds."""
+    try:
+        has_bounds = any(limits.high is not None for limits in effective_dims(model, dims).values())
+        return Planner(model, dims).peaks() if has_bounds or not dim_names(model) else None
+    except InputError:
+        return None
 
 
 def _plan_at_bounds(estimator: Estimator, ranges: dict[str, DimRange], budget: int | None) -> Plan:

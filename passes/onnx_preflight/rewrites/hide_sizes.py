@@ -70,17 +70,17 @@ class HideSizesPass(RewritePass):
         where = context.model.graph.name or "graph"
         if (saved := reuse.large_loss(shapes_in(reuse.program))) is not None:
             _apply(context, hiding, anchor)
-            message = f"hid the sizes of {len(hiding.shapes):,} tensors: {_cost(saved)}"
+            message = f"hid the sizes of {len(hiding.shapes):,} tensors; with them, {_cost(saved)}"
             context.applied(where, message, inert=not (hiding.targets or hiding.operands))
         elif self._keep_static:
-            reason = f"shapes stay static, and {_cost(loss)} (about {show_bytes(loss.bytes)})"
+            reason = f"shapes stay static, so {_cost(loss)}, about {show_bytes(loss.bytes)}"
             context.left(where, reason, warning=True)
         else:
-            context.left(where, f"found no way to hide the sizes: {_cost(loss)}")
+            context.left(where, f"found no way to hide the sizes, so {_cost(loss)}")
 
 
 def _cost(loss: Loss) -> str:
-    return f"seeing them, ONNX Runtime keeps dead buffers for reuse and needs {loss.share:.0%} more"
+    return f"ONNX Runtime keeps dead buffers for reuse and needs {loss.share:.0%} more memory"
 
 
 def _show_static_sizes(context: PassContext) -> bool:
