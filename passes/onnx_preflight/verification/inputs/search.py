@@ -90,11 +90,16 @@ class InputSearch:
                 lambda _: self._attempts.spent < PROVEN_BUDGET, vary.basics(base)
             )
             plans = [self._other_paths(paths, bases), basics, vary.overrides(base)]
-            has_undeclared = self._constraints.twins or self._constraints.loose_scalars
-            most = _PROVEN_RUNS - (_UNDECLARED_RUNS if has_undeclared else 0)
-            self._attempts.spend(PROVEN_BUDGET, _in_turns(plans), most - self._attempts.accepted)
-            runs = _PROVEN_RUNS - self._attempts.accepted
-            self._attempts.spend(PROVEN_BUDGET / 2, vary.undeclared(base), runs)
+            attempts, usual = self._attempts, _in_turns(plans)
+            deadline = attempts.spent + PROVEN_BUDGET
+            attempts.spend(
+                PROVEN_BUDGET, usual, _PROVEN_RUNS - _UNDECLARED_RUNS - attempts.accepted
+            )
+            left = deadline - attempts.spent
+            attempts.spend(
+                PROVEN_BUDGET / 2, vary.undeclared(base), _PROVEN_RUNS - attempts.accepted
+            )
+            attempts.spend(left, usual, _PROVEN_RUNS - attempts.accepted)  # any runs that remain
         else:
             self._attempts.trusts_analysis = False  # the runs must not inherit a fault of it
             self._aim = Aim(self._constraints, other, proof or Proof())
