@@ -23,6 +23,7 @@ from support import (
     same_bits,
     session,
 )
+from test_exact import original_session
 
 FLOAT_MATH = "f16_weight"  # onnxscript folds its Exp with NumPy, which rounds otherwise
 
@@ -38,6 +39,20 @@ def test_corpus(path):
     assert optimize(model) is model
     assert same_bits(expected, [run(model, feed) for feed in feeds])
     onnx.checker.check_model(ir.to_proto(model))
+
+
+EXACT = sorted((ROOT / "tests" / "graphs" / "exact").glob("*.onnxtxt"))
+
+
+@needs_new_runtime("lacks some of these ops, and shapes empty results otherwise")
+@pytest.mark.parametrize(
+    "path", [p for p in EXACT if not p.stem.startswith("fp16")], ids=lambda p: p.stem
+)
+def test_graphs_that_tempt_a_wrong_rewrite(path):
+    model, feeds = load_case(path)
+    expected = [original_session(path).run(None, feed) for feed in feeds]
+    optimize(model)
+    assert same_bits(expected, [run(model, feed) for feed in feeds])
 
 
 def test_rounding_is_no_fault():

@@ -22,7 +22,6 @@ from onnx_preflight.analysis import Analysis, analyze
 from onnx_preflight.graph import (
     all_nodes,
     is_op,
-    is_size_guard,
     nested_graphs,
     opset_version,
     producer_of,
@@ -31,6 +30,7 @@ from onnx_preflight.graph import (
 )
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.presets import pipeline
+from onnx_preflight.rewrites.support import PassContext
 from onnx_preflight.targets import MAX_OPERANDS
 
 __all__ = ["optimize"]
@@ -144,8 +144,10 @@ def _showing_only(model: ir.Model, is_allowed: Callable[[ir.Node], bool]) -> Ite
     `should_fold` is not enough: it stops neither the symbolic evaluators nor the rules.
     """
     nodes = (node for graph in nested_graphs(model.graph) for node in graph)
-    shown = {node for node in nodes if _is_plain(node) and is_allowed(node)}
+    must_stay = PassContext(model).fragile
+    shown = {n for n in nodes if _is_plain(n) and n not in must_stay and is_allowed(n)}
     domains = {node: node.domain for node in all_nodes(model) if node not in shown}
+    counts = {node: len(node.inputs) for node in domains}
     declared = {value: value.shape for value in model.graph.inputs}
     for node in domains:
         node.domain = _HIDDEN
@@ -157,6 +159,8 @@ def _showing_only(model: ir.Model, is_allowed: Callable[[ir.Node], bool]) -> Ite
     finally:
         for node, domain in domains.items():
             node.domain = domain
+            if node.graph is not None:  # it drops an omitted last input, which a Loop needs
+                node.resize_inputs(counts[node])
         for value, shape in declared.items():  # the folder infers backwards through an Identity
             value.shape = shape
 
@@ -165,7 +169,7 @@ def _is_plain(node: ir.Node) -> bool:
     """Whether a node is a standard one that reads no default, which a caller may override."""
     reads_default = any(v and v.is_initializer() and v.is_graph_input() for v in node.inputs)
     has_one_result = len(node.outputs) == 1
-    return node.domain == "" and has_one_result and not (reads_default or is_size_guard(node))
+    return node.domain == "" and has_one_result and not reads_default
 
 
 class _Allowed:
@@ -208,16 +212,12 @@ class _Allowed:
         if facts[0].dtype not in _WIDE_FLOATS or any(f.dtype != facts[0].dtype for f in facts):
             return False
         is_harmless = is_op(node, *_ROUNDED_MATH) and node not in self._before_steps
-        return is_harmless or (is_op(node, *_EXACT_MATH) and not self._scales_attention(node))
+        return is_harmless or is_op(node, *_EXACT_MATH)
 
     def _casts(self, node: ir.Node) -> bool:
         """Whether it is between floats, and NumPy rounds as often as the runtime."""
         dtypes = {self._facts[value].dtype for value in (node.inputs[0], node.outputs[0])}
         return _Type.FLOAT in dtypes and dtypes <= {*_FLOATS}
-
-    def _scales_attention(self, node: ir.Node) -> bool:
-        """Our folder leaves the Sqrt of one number only where a fusion needs it."""
-        return is_op(node, "Sqrt") and self._facts[node.outputs[0]].count == 1
 
     def _is_step(self, node: ir.Node) -> bool:
         if is_op(node, "Cast", "CastLike"):
@@ -263,7 +263,8 @@ class _Allowed:
             return not node.attributes and bool(dims) and dims[0] is not None
         if is_op(node, "Pad"):  # a Conv refuses an empty input that the Pad would have filled
             dims = self._stated_dims(node.inputs[0])
-            return self._opset >= 11 and bool(dims) and all(dims[2:])
+            pads = self._array(node.inputs[1]) if self._opset >= 11 else None
+            return pads is not None and bool((pads >= 0).all() and dims) and all(dims[2:])
         if is_op(node, "BatchNormalization"):
             return dtype in _WIDE_FLOATS and self._may_fuse_norm(node)
         if is_op(node, "Conv", "ConvTranspose", "Gemm", "QLinearConv"):
@@ -329,6 +330,8 @@ class _Allowed:
         layer = producer_of(norm.inputs[0])
         if layer is None or not is_op(layer, "Conv", "ConvTranspose", "Gemm"):
             return False
+        if is_op(layer, "ConvTranspose") and layer.attributes.get_int("group", 1) != 1:
+            return False  # its weights are laid out by group, which not every release heeds
         # The rule writes over the layer's weight and bias, by their names.
         own = [value for value in layer.inputs[1:] if value is not None]
         if any(len(v.uses()) > 1 or v.graph is not norm.graph or v.is_graph_output() for v in own):
