@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
-from onnx_preflight.verification.proof import prove
+from onnx_preflight.proof import prove
 from support import op_types, parse, rewritten
 
 UNARY = ["Abs", "Ceil", "Floor", "Neg", "Reciprocal", "Relu", "Round", "Sign"]

@@ -9,7 +9,7 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight.analysis import evaluate_node
 from onnx_preflight.analysis.evaluation import limits
-from onnx_preflight.verification.proof import prove
+from onnx_preflight.proof import prove
 from support import op_types, parse, rewritten, run, same_bits
 
 MIB = 2**20

@@ -6,7 +6,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
-from onnx_preflight.verification.proof import prove
+from onnx_preflight.proof import prove
 from support import CASES, load_case, op_types, parse, rewritten, static_check
 
 SIZES = [0, 1, 2, 3, 4, 5, 8]

@@ -11,9 +11,9 @@ from onnx_preflight.analysis import analyze
 from onnx_preflight.dims import resolve_dims
 from onnx_preflight.graph import is_size_guard
 from onnx_preflight.onnxscript_hook import optimize
+from onnx_preflight.proof import prove
 from onnx_preflight.rewrites import TARGET_PASSES
 from onnx_preflight.targets import TARGETS
-from onnx_preflight.verification.proof import prove
 from support import command, make_feed, op_types, parse, rewritten, run, same_bits, static_check
 
 PASSES = {kind.name: kind for kind in TARGET_PASSES}

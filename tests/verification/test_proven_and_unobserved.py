@@ -9,8 +9,8 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.cli import main
+from onnx_preflight.proof import Proof
 from onnx_preflight.verification import observer, verify
-from onnx_preflight.verification.proof import Proof
 from support import parse
 
 SLICED = """g (float[N] x) => (float[?] y) <int64[1] s = {0}, int64[1] e = {%s}>

@@ -16,6 +16,7 @@ from onnx_preflight.dims import (
     stored_dims,
 )
 from onnx_preflight.errors import InputError
+from onnx_preflight.proof import Proof, prove
 from onnx_preflight.runtime import FailureKind, Mode, RunError
 from onnx_preflight.storage import is_map_or_opaque
 from onnx_preflight.verification.compare import Grade
@@ -37,7 +38,6 @@ from onnx_preflight.verification.inputs import (
 )
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
-from onnx_preflight.verification.proof import Proof, prove
 from onnx_preflight.verification.report import Verification, show_sizes
 from onnx_preflight.verification.runs import (
     Comparison,

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from onnx_preflight.analysis import MAX_DIM, Int, analyze, evaluate, find_sizes, symbols_of
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import is_op, label
+from onnx_preflight.proof import Mismatch
 from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.compare import (
     Grade,
@@ -33,7 +34,6 @@ from onnx_preflight.verification.compare import (
 )
 from onnx_preflight.verification.diagnose.inner_values import InnerValues, values_by_name
 from onnx_preflight.verification.inputs import Sample
-from onnx_preflight.verification.proof import Mismatch
 from onnx_preflight.verification.report import show_sizes
 from onnx_preflight.verification.runs import (
     Branch,

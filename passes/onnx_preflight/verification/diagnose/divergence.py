@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
+from onnx_preflight.proof import Proof
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose.locator import Location, Locator, jump_at_mismatch
 from onnx_preflight.verification.diagnose.shrinker import shrink
-from onnx_preflight.verification.proof import Proof
 from onnx_preflight.verification.report import Cause, Difference, show_sizes
 from onnx_preflight.verification.runs import Comparison, Trial, affordable
 from onnx_preflight.verification.verdict import Divergence

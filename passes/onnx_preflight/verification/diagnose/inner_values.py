@@ -8,8 +8,8 @@ from functools import partial
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from onnx_preflight.proof import Mismatch, Side
 from onnx_preflight.runtime import Feed
-from onnx_preflight.verification.proof import Mismatch, Side
 from onnx_preflight.verification.runs import Comparison
 
 _MOST_VALUES = 256

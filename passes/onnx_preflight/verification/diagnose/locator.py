@@ -18,6 +18,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import analyze
 from onnx_preflight.graph import is_op, label, subgraphs
+from onnx_preflight.proof import Mismatch
 from onnx_preflight.runtime import Feed, RunError, using_scratch
 from onnx_preflight.verification.compare import rounding_tolerance
 from onnx_preflight.verification.diagnose.fingerprint import Fingerprint, fingerprint
@@ -25,7 +26,6 @@ from onnx_preflight.verification.diagnose.inner_values import InnerValues
 from onnx_preflight.verification.diagnose.origins import Pair, find_origins
 from onnx_preflight.verification.diagnose.rounding import SKETCH_SLACK, RoundingFilter
 from onnx_preflight.verification.diagnose.trace import Trace
-from onnx_preflight.verification.proof import Mismatch
 from onnx_preflight.verification.report import Cause
 from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Trial
 

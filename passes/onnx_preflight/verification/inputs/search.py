@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from onnx_preflight.dims import DimRange
+from onnx_preflight.proof import Proof
 from onnx_preflight.runtime import RunError, Runtime
 from onnx_preflight.verification.inputs.aim import Aim
 from onnx_preflight.verification.inputs.attempts import (
@@ -33,7 +34,6 @@ from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe,
 from onnx_preflight.verification.inputs.samples import Sample
 from onnx_preflight.verification.inputs.sizes import SizeSpace
 from onnx_preflight.verification.inputs.variations import Variations
-from onnx_preflight.verification.proof import Proof
 
 _PROVEN_RUNS = 8
 _UNDECLARED_RUNS = 2  # of those, for inputs that go against their declarations

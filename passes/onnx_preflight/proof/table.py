@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Fact, tensor_fact
+from onnx_preflight.proof.computed import Computed
+from onnx_preflight.proof.contents import Contents
+from onnx_preflight.proof.sizes import Sizes
+from onnx_preflight.proof.terms import Head, Scope, Term
 from onnx_preflight.storage import same_bytes
-from onnx_preflight.verification.proof.computed import Computed
-from onnx_preflight.verification.proof.contents import Contents
-from onnx_preflight.verification.proof.sizes import Sizes
-from onnx_preflight.verification.proof.terms import Head, Scope, Term
 
 CONSTANT = "constant"
 

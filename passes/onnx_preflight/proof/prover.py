@@ -10,15 +10,15 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, analyze
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
-from onnx_preflight.verification.proof.computed import Computed
-from onnx_preflight.verification.proof.declarations import (
+from onnx_preflight.proof.computed import Computed
+from onnx_preflight.proof.declarations import (
     annotation_obstacles,
     input_obstacles,
     structure_obstacles,
 )
-from onnx_preflight.verification.proof.mismatches import Mismatch, find_mismatches
-from onnx_preflight.verification.proof.numbering import OriginalNumbering, RewriteNumbering
-from onnx_preflight.verification.proof.table import Table
+from onnx_preflight.proof.mismatches import Mismatch, find_mismatches
+from onnx_preflight.proof.numbering import OriginalNumbering, RewriteNumbering
+from onnx_preflight.proof.table import Table
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import onnx
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact
-from onnx_preflight.verification.proof.contents import Contents
-from onnx_preflight.verification.proof.terms import Head
+from onnx_preflight.proof.contents import Contents
+from onnx_preflight.proof.terms import Head
 
 _Type = ir.AttributeType
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact
-from onnx_preflight.verification.proof.terms import Term
+from onnx_preflight.proof.terms import Term
 
 _Pair = tuple[Term, Term]
 

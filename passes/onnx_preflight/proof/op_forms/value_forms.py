@@ -11,11 +11,11 @@ from onnx_preflight.analysis import (
     conv_defaults,
     holds_exactly,
 )
-from onnx_preflight.verification.proof.op_forms.layout_forms import RESHAPE, TRANSPOSE
-from onnx_preflight.verification.proof.op_forms.selection_forms import GATHER
-from onnx_preflight.verification.proof.signatures import Signature
-from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
-from onnx_preflight.verification.proof.terms import Head, Term
+from onnx_preflight.proof.op_forms.layout_forms import RESHAPE, TRANSPOSE
+from onnx_preflight.proof.op_forms.selection_forms import GATHER
+from onnx_preflight.proof.signatures import Signature
+from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.terms import Head, Term
 
 CAST = "cast"
 _FLOAT = ir.DataType.FLOAT

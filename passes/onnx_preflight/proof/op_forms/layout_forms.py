@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from onnx_preflight.analysis import INTEGER_RANGES, Int, at_least, equal, select
-from onnx_preflight.verification.proof.contents import Contents
-from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
-from onnx_preflight.verification.proof.terms import Head, Term
+from onnx_preflight.proof.contents import Contents
+from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.terms import Head, Term
 
 RESHAPE, TRANSPOSE, CONCAT = "reshape", "transpose", "concat"
 _FITS = "fits"  # a key for what a Reshape that ran has shown

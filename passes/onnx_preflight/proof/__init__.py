@@ -4,7 +4,7 @@ The values of both models are numbered so that equal numbers mean equal contents
 the analysis of A, and shares no code with the passes.
 """
 
-from onnx_preflight.verification.proof.mismatches import Mismatch, Side
-from onnx_preflight.verification.proof.prover import Proof, prove
+from onnx_preflight.proof.mismatches import Mismatch, Side
+from onnx_preflight.proof.prover import Proof, prove
 
 __all__ = ["Mismatch", "Proof", "Side", "prove"]

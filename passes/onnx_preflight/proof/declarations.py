@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Expr, Fact, Origin
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import is_fixed_initializer, is_op, subgraphs
-from onnx_preflight.verification.proof.table import Table
-from onnx_preflight.verification.proof.terms import Term
+from onnx_preflight.proof.table import Table
+from onnx_preflight.proof.terms import Term
 
 _Terms = Mapping[ir.Value, Term]
 

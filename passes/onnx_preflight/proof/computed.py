@@ -22,9 +22,9 @@ from onnx_preflight.analysis import (
     work_of,
 )
 from onnx_preflight.graph import all_nodes
+from onnx_preflight.proof.contents import Contents
+from onnx_preflight.proof.terms import Term
 from onnx_preflight.storage import same_bytes
-from onnx_preflight.verification.proof.contents import Contents
-from onnx_preflight.verification.proof.terms import Term
 
 _Array = NDArray[np.generic]
 

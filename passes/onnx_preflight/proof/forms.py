@@ -13,8 +13,8 @@ from onnx_preflight.analysis import (
     INTEGER_RANGES,
     at_least,
 )
-from onnx_preflight.verification.proof.op_forms import layout_forms, selection_forms, value_forms
-from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.op_forms import layout_forms, selection_forms, value_forms
+from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
 
 # To let the proof see through another exact rewrite, give its op a form here.
 _FORMS: dict[str, Callable[[Step], Form | None]] = {

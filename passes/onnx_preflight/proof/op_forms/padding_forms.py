@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from onnx_preflight.analysis import Int, at_least
-from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
-from onnx_preflight.verification.proof.terms import Head, Term
+from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.terms import Head, Term
 
 PAD = "pad"
 

@@ -13,10 +13,10 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnx_preflight.analysis import Fact, Inference, Int, can_evaluate
-from onnx_preflight.verification.proof.contents import Contents
-from onnx_preflight.verification.proof.sizes import Sizes, symbols_in
-from onnx_preflight.verification.proof.table import Table
-from onnx_preflight.verification.proof.terms import Head, Scope, Term
+from onnx_preflight.proof.contents import Contents
+from onnx_preflight.proof.sizes import Sizes, symbols_in
+from onnx_preflight.proof.table import Table
+from onnx_preflight.proof.terms import Head, Scope, Term
 
 
 @dataclass

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnx_preflight.analysis import Fact
-from onnx_preflight.verification.proof.contents import Contents
+from onnx_preflight.proof.contents import Contents
 
 
 class Head(NamedTuple):

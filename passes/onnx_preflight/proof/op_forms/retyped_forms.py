@@ -14,9 +14,9 @@ from onnx_preflight.analysis import (
     number_operands,
 )
 from onnx_preflight.graph import is_op
-from onnx_preflight.verification.proof.op_forms.value_forms import CAST
-from onnx_preflight.verification.proof.steps import Application, Form, Step
-from onnx_preflight.verification.proof.terms import Head, Term
+from onnx_preflight.proof.op_forms.value_forms import CAST
+from onnx_preflight.proof.steps import Application, Form, Step
+from onnx_preflight.proof.terms import Head, Term
 
 _INT32, _INT64, _DOUBLE = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.DOUBLE
 _HELD_BY_DOUBLE = (ir.DataType.FLOAT, _INT32)

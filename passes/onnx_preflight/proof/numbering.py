@@ -20,14 +20,14 @@ from onnx_preflight.graph import (
     opset_versions,
     subgraphs,
 )
-from onnx_preflight.verification.proof.contents import Contents
-from onnx_preflight.verification.proof.forms import form_of
-from onnx_preflight.verification.proof.op_forms import retyped_forms
-from onnx_preflight.verification.proof.op_forms.layout_forms import RESHAPE
-from onnx_preflight.verification.proof.signatures import fits_schema, head_of
-from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step
-from onnx_preflight.verification.proof.table import Table
-from onnx_preflight.verification.proof.terms import Head, Scope, Term
+from onnx_preflight.proof.contents import Contents
+from onnx_preflight.proof.forms import form_of
+from onnx_preflight.proof.op_forms import retyped_forms
+from onnx_preflight.proof.op_forms.layout_forms import RESHAPE
+from onnx_preflight.proof.signatures import fits_schema, head_of
+from onnx_preflight.proof.steps import Application, Form, Runs, Step
+from onnx_preflight.proof.table import Table
+from onnx_preflight.proof.terms import Head, Scope, Term
 
 _Operands = tuple[Term | None, ...]
 

@@ -8,12 +8,12 @@ from itertools import pairwise
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, Fact, Int, Origin, SliceBound, at_least, symbol
-from onnx_preflight.verification.proof.contents import Contents
-from onnx_preflight.verification.proof.op_forms import padding_forms
-from onnx_preflight.verification.proof.op_forms.layout_forms import transposed
-from onnx_preflight.verification.proof.signatures import Signature
-from onnx_preflight.verification.proof.steps import Application, Form, Runs, Step, runs_if
-from onnx_preflight.verification.proof.terms import Head, Term
+from onnx_preflight.proof.contents import Contents
+from onnx_preflight.proof.op_forms import padding_forms
+from onnx_preflight.proof.op_forms.layout_forms import transposed
+from onnx_preflight.proof.signatures import Signature
+from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.terms import Head, Term
 
 SLICE, GATHER = "slice", "gather"
 # Keys for what a node that ran has shown about its operands.
