@@ -132,6 +132,11 @@ def is_fixed_initializer(value: ir.Value, model: ir.Model) -> bool:
     return value.is_initializer() and (model.ir_version < 4 or not value.is_graph_input())
 
 
+def callable_inputs(model: ir.Model) -> list[ir.Value]:
+    """The inputs that a caller may feed. Before IR version 4 an initializer is not one."""
+    return [v for v in model.graph.inputs if model.ir_version >= 4 or not v.is_initializer()]
+
+
 def stored_tensor(value: ir.Value | None, model: ir.Model) -> ir.TensorProtocol | None:
     """The tensor of a fixed initializer, or of a Constant node's `value`. Reads no data."""
     if value is None:

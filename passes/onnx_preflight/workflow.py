@@ -14,8 +14,7 @@ import onnx_ir as ir
 
 from onnx_preflight import storage
 from onnx_preflight.conditions import Condition, InputValues
-from onnx_preflight.dim_labels import dim_labels
-from onnx_preflight.dims import DimSpecs, dim_names, resolve_dims, store_dims
+from onnx_preflight.dims import DimSpecs, dim_labels, dim_names, resolve_dims, store_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders import rewrites_folders
 from onnx_preflight.graph import all_graphs

@@ -7,7 +7,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.cli import main
-from onnx_preflight.dim_labels import with_labels
+from onnx_preflight.dims import with_labels
 from support import parse
 
 TABLE = """<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>

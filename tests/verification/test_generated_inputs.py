@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.verification import Probe, RunError, verify
-from onnx_preflight.verification.inputs import InputConstraints, InputGenerator, Recipe, Style
+from onnx_preflight.verification.inputs import InputGenerator, Recipe, Style
 from support import CASES, parse
 
 

@@ -1,13 +1,7 @@
 """A sound forward analysis of types, dims and small integer tensors, kept in a side table."""
 
-from onnx_preflight.analysis.annotations import (
-    Stated,
-    annotated_values,
-    equal_in_every_run,
-    fault,
-    meanings_of,
-)
 from onnx_preflight.analysis.call import Call, register_rule
+from onnx_preflight.analysis.dim_names import read_expression
 from onnx_preflight.analysis.evaluation import (
     MAX_LIVE_BYTES,
     MAX_READ_BYTES,
@@ -28,6 +22,7 @@ from onnx_preflight.analysis.facts import (
     INTEGER_RANGES,
     MAX_DIM,
     MAX_ELEMENTS,
+    SENTINEL,
     Fact,
     Need,
     Requirement,
@@ -56,12 +51,6 @@ from onnx_preflight.analysis.rules import (
     slice_bounds,
     span_of,
     tensor_fact,
-)
-from onnx_preflight.analysis.size_search import (
-    Direction,
-    distinct_requirements,
-    find_sizes,
-    symbols_in,
 )
 from onnx_preflight.analysis.solver import Inference, Visit
 from onnx_preflight.analysis.symbolic import (
@@ -104,10 +93,10 @@ __all__ = [
     "MOVES",
     "NARROW_FLOATS",
     "RESHAPES",
+    "SENTINEL",
     "Analysis",
     "Atom",
     "Call",
-    "Direction",
     "Evaluation",
     "Expr",
     "Fact",
@@ -121,12 +110,10 @@ __all__ = [
     "Requirement",
     "SliceBound",
     "Span",
-    "Stated",
     "Symbol",
     "Unknown",
     "Visit",
     "analyze",
-    "annotated_values",
     "as_model",
     "at_least",
     "axis_length",
@@ -136,15 +123,11 @@ __all__ = [
     "conv_defaults",
     "describe_overflow",
     "differ",
-    "distinct_requirements",
     "equal",
-    "equal_in_every_run",
     "evaluate",
     "evaluate_call",
     "evaluate_node",
     "exact_quotient",
-    "fault",
-    "find_sizes",
     "first_failure",
     "fits_int32",
     "holds_exactly",
@@ -155,10 +138,10 @@ __all__ = [
     "is_small_vector",
     "is_wait",
     "lower",
-    "meanings_of",
     "number_operands",
     "only_moves_data",
     "product",
+    "read_expression",
     "register_rule",
     "select",
     "sentinel_origin",
@@ -169,7 +152,6 @@ __all__ = [
     "stored_tensors",
     "substitute",
     "symbol",
-    "symbols_in",
     "symbols_of",
     "tensor_fact",
     "upper",

@@ -7,15 +7,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import (
-    MAX_DIM,
-    Analysis,
-    ModelSource,
-    analyze,
-    as_model,
-    find_sizes,
-    first_failure,
-)
+from onnx_preflight.analysis import MAX_DIM, Analysis, ModelSource, analyze, as_model, first_failure
 from onnx_preflight.checks.findings import KINDS, MODEL, CheckReport, Finding, Kind, grouped
 from onnx_preflight.checks.float16 import float16_hazards
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
@@ -31,19 +23,21 @@ from onnx_preflight.checks.packaging import (
 from onnx_preflight.checks.portability import check_target
 from onnx_preflight.checks.sizes import check_conflicts, contract_of
 from onnx_preflight.conditions import InputValues, with_values
-from onnx_preflight.dim_labels import dim_labels, with_labels
 from onnx_preflight.dims import (
     DimRange,
     DimSpecs,
+    dim_labels,
     effective_dims,
     parse_dims,
     resolve_dims,
     unread_ranges,
+    with_labels,
 )
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders import checks_folders
 from onnx_preflight.graph import label
 from onnx_preflight.runtime import Libraries, Runtime
+from onnx_preflight.sizes import find_sizes
 from onnx_preflight.targets import Target, target_named
 
 

@@ -16,7 +16,6 @@ from onnx_preflight.analysis import (
     Origin,
     Requirement,
     evaluate,
-    find_sizes,
     lower,
     span_of,
     symbols_of,
@@ -24,6 +23,7 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.checks.findings import Finding, Kind, finding_at
 from onnx_preflight.graph import is_op, stored_tensor
+from onnx_preflight.sizes import find_sizes
 
 FLOAT16 = ir.DataType.FLOAT16
 _OVERFLOWS_FROM = 65520.0  # what rounds to infinity

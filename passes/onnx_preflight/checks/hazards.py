@@ -13,11 +13,9 @@ from onnx_preflight.analysis import (
     Int,
     SliceBound,
     Unknown,
-    annotated_values,
     at_least,
     axis_length,
     behind_moves,
-    fault,
     is_sentinel,
     is_small_vector,
     is_wait,
@@ -26,6 +24,7 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.checks.findings import RUN_REWRITE, Finding, Kind, finding_at
 from onnx_preflight.graph import all_nodes, is_op, label, stored_tensor
+from onnx_preflight.sizes import annotated_values, fault
 from onnx_preflight.units import show_bytes
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, annotated_values, fault
+from onnx_preflight.analysis import Analysis
 from onnx_preflight.checks.findings import MODEL, CheckReport, Finding, Kind, finding_at
 from onnx_preflight.graph import all_nodes, label, nested_graphs, subgraphs
 from onnx_preflight.runtime import (
@@ -26,6 +26,7 @@ from onnx_preflight.runtime import (
     Settings,
     using_scratch,
 )
+from onnx_preflight.sizes import annotated_values, fault
 from onnx_preflight.storage import outline
 
 _MAX_FAULTS = 8

@@ -33,9 +33,12 @@ from onnx_preflight.checks.findings import (
     pinned_sizes,
     show_sizes,
 )
-from onnx_preflight.checks.sizes import trial_sizes
 from onnx_preflight.dims import INT32_MAX, DimRange
 from onnx_preflight.graph import is_op
+from onnx_preflight.sizes import (
+    constants_in,
+    searched_range,
+)
 
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
 _KINDS = {INT32: Kind.INT32_OVERFLOW, INT64: Kind.INT64_OVERFLOW}
@@ -174,8 +177,8 @@ def _find_overflow(
         return is_reached and _first_outside(results, dtype, sizes) is not None
 
     def ends_of(symbol: Symbol) -> list[int]:
-        ends = [largest(symbol), trial_sizes.span(symbol).start]
-        turns = (c + step for c in trial_sizes.constants_in(guards) for step in (-1, 0, 1))
+        ends = [largest(symbol), searched_range(symbol).start]
+        turns = (c + step for c in constants_in(guards) for step in (-1, 0, 1))
         return [*ends, *(size for size in sorted(set(turns)) if ends[1] < size < ends[0])]
 
     symbols = sorted({s.name: s for s in symbols_of((*guards, *results))}.values(), key=largest)
@@ -186,7 +189,7 @@ def _find_overflow(
         return None
     if symbols:
         widest = symbols[-1]
-        lower = range(trial_sizes.span(widest).start, sizes[widest.name] + 1)
+        lower = range(searched_range(widest).start, sizes[widest.name] + 1)
         index = bisect.bisect_left(lower, True, key=lambda n: overflows({**sizes, widest.name: n}))
         sizes[widest.name] = lower[min(index, len(lower) - 1)]
     return _Overflow(node, dtype, _first_outside(results, dtype, sizes) or 0, sizes)

@@ -56,7 +56,7 @@ def save_failing_input(report: Verification, args: argparse.Namespace) -> None:
 
 
 def print_verification(report: Verification) -> None:
-    from onnx_preflight.dim_labels import with_labels
+    from onnx_preflight.dims import with_labels
 
     output.say(with_labels(f"{report.verdict}: {_headline(report)}", report.labels), hang=2)
     rows = []

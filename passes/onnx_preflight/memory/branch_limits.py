@@ -5,16 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from onnx_preflight.analysis import (
-    Analysis,
-    Int,
-    Origin,
-    Requirement,
-    clash,
-    distinct_requirements,
-    symbols_of,
-)
+from onnx_preflight.analysis import Analysis, Int, Origin, Requirement, clash, symbols_of
 from onnx_preflight.graph import label, subgraphs
+from onnx_preflight.sizes import distinct_requirements
 
 
 class BranchLimits:

@@ -19,11 +19,11 @@ from onnx_preflight.analysis import (
     symbol,
     symbols_of,
 )
-from onnx_preflight.dim_labels import dim_labels
 from onnx_preflight.dims import (
     DimRange,
     DimSpecs,
     DimSum,
+    dim_labels,
     dim_names,
     dynamic_axes,
     effective_dims,

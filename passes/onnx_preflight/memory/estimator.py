@@ -7,10 +7,9 @@ from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import MAX_DIM, Analysis, Direction, evaluate, find_sizes, symbols_of
+from onnx_preflight.analysis import MAX_DIM, Analysis, evaluate, symbols_of
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
-from onnx_preflight.memory.bisection import largest_within
 from onnx_preflight.memory.branch_limits import BranchLimits, failing_branches
 from onnx_preflight.memory.dim_bounds import equal_dim, follows_other_dims, simplified
 from onnx_preflight.memory.lifetimes import Timeline
@@ -19,6 +18,7 @@ from onnx_preflight.memory.ort import Session, note_known_shapes
 from onnx_preflight.memory.program import Tensor, build_program
 from onnx_preflight.memory.report import Growth, LiveTensor, Peaks, Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes, Unbounded
+from onnx_preflight.sizes import Direction, find_sizes, largest_within
 
 _LARGEST_TENSORS = 5
 _SOURCES = 16  # unbounded names whose node is looked up

@@ -8,8 +8,14 @@ import dataclasses
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, analyze
-from onnx_preflight.dim_labels import dim_labels, with_labels
-from onnx_preflight.dims import DimRange, DimSpecs, dim_names, effective_dims
+from onnx_preflight.dims import (
+    DimRange,
+    DimSpecs,
+    dim_labels,
+    dim_names,
+    effective_dims,
+    with_labels,
+)
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory.dim_bounds import (
     follows_other_dims,

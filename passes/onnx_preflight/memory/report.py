@@ -6,8 +6,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx_preflight.dim_labels import with_labels
-from onnx_preflight.dims import DimRange
+from onnx_preflight.dims import DimRange, with_labels
 from onnx_preflight.memory.ort import OrtMemory
 
 

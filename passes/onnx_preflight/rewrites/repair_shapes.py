@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Expr, Int, Stated, annotated_values, fault
+from onnx_preflight.analysis import Expr, Int
 from onnx_preflight.rewrites.support import (
     DimNaming,
     PassContext,
@@ -17,6 +17,7 @@ from onnx_preflight.rewrites.support import (
     unannotated_values,
     unfused_residuals,
 )
+from onnx_preflight.sizes import Stated, annotated_values, fault
 
 _MAX_ROUNDS = 64  # deeper than a file can nest Loops
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import analyze
 from onnx_preflight.dims import dynamic_axes, input_axes
-from onnx_preflight.verification.inputs import callable_inputs
+from onnx_preflight.graph import callable_inputs
 from onnx_preflight.verification.report import Cause, Difference
 
 _ByName = dict[str | None, ir.Value]

@@ -18,6 +18,7 @@ from onnx_preflight.dims import (
 from onnx_preflight.errors import InputError
 from onnx_preflight.proof import Proof, prove
 from onnx_preflight.runtime import FailureKind, Mode, RunError
+from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.storage import is_map_or_opaque
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose import (
@@ -30,12 +31,7 @@ from onnx_preflight.verification.diagnose import (
     narrowed_interface,
     never_varied,
 )
-from onnx_preflight.verification.inputs import (
-    InputConstraints,
-    InputGenerator,
-    InputSearch,
-    Sample,
-)
+from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Sample
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Verification, show_sizes
@@ -133,7 +129,7 @@ class Observer:
         load_a(comparison)
         if self._a.bare:
             self._note("A ran without its stored shapes and types, with which it does not load")
-        constraints = InputConstraints(self._a.model)
+        constraints = InputConstraints(self._a.inlined)
         for value in self._a.model.graph.inputs:
             if is_map_or_opaque(value.type):
                 raise RunError(
@@ -233,7 +229,7 @@ class Observer:
         search = InputSearch(
             generator, constraints, self._ranges, comparison.runtime, comparison.record
         )
-        search.explore(InputConstraints(self._b.model), proof)
+        search.explore(InputConstraints(self._b.inlined), proof)
         self._report.notes += search.notes
         if not comparison.trials:
             assert search.error is not None

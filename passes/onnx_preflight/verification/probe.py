@@ -7,13 +7,8 @@ from collections.abc import Mapping
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimRange
 from onnx_preflight.runtime import Libraries, Mode, RunError, Runtime, Settings
-from onnx_preflight.verification.inputs import (
-    InputConstraints,
-    InputGenerator,
-    InputSearch,
-    Recipe,
-    Sample,
-)
+from onnx_preflight.sizes import InputConstraints
+from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Recipe, Sample
 from onnx_preflight.verification.runs import ModelUnderTest
 
 
@@ -42,7 +37,7 @@ class Probe:
         try:
             self._runtime.start_worker()
             self._tested = ModelUnderTest(self._source, self._runtime)
-            self._constraints = InputConstraints(self._tested.model)
+            self._constraints = InputConstraints(self._tested.inlined)
             self._generator = InputGenerator(self._constraints, self._runtime.settings.seed)
         except BaseException:
             self.__exit__()

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import onnx_ir as ir
 
-from onnx_preflight.dim_labels import with_labels
+from onnx_preflight.dims import with_labels
 from onnx_preflight.errors import PreflightError
 from onnx_preflight.graph import label
 from onnx_preflight.remarks import Remark

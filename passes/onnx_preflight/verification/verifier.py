@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.conditions import Condition, InputValues
-from onnx_preflight.dim_labels import dim_labels
-from onnx_preflight.dims import DimSpecs
+from onnx_preflight.dims import DimSpecs, dim_labels
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders import verifies_folders
 from onnx_preflight.runtime import Libraries, MachineError, Runtime

@@ -18,11 +18,17 @@ from onnx_preflight.analysis import (
     symbol,
     symbols_of,
 )
-from onnx_preflight.checks.sizes import trial_sizes, wording
-from onnx_preflight.checks.sizes.conditions import Case, Condition, cases_of
-from onnx_preflight.checks.sizes.conflicts import MAX_CONDITIONS
-from onnx_preflight.checks.sizes.working_sizes import WorkingSizes, working_sizes
+from onnx_preflight.checks.sizes import wording
+from onnx_preflight.checks.sizes.conflicts import MAX_CONSTRAINTS
 from onnx_preflight.graph import is_op
+from onnx_preflight.sizes import (
+    Case,
+    Constraint,
+    WorkingSizes,
+    cases_of,
+    trial_assignments,
+    working_sizes,
+)
 
 _NOT_EMPTY = "at least 1"
 _LONGEST_FORMULA = 60  # characters, with one for each name
@@ -41,12 +47,12 @@ def contract_of(model: ir.Model, facts: Analysis) -> list[str]:
 
 
 def _lines(case: Case, facts: Analysis) -> list[str]:
-    searched = case.conditions[:MAX_CONDITIONS]
-    conditions = [_when_filled(c, facts) for c in searched if c.is_about_inputs and c.can_fail]
+    searched = case.constraints[:MAX_CONSTRAINTS]
+    constraints = [_when_filled(c, facts) for c in searched if c.is_about_inputs and c.can_fail]
     lines = []
     stated: dict[str, WorkingSizes] = {}
     for name in facts.input_dims:
-        own = [condition for condition in conditions if condition.names == {name}]
+        own = [constraint for constraint in constraints if constraint.names == {name}]
         if own and (sizes := working_sizes(own)):
             stated[name] = sizes
             is_one_size = sizes.low == sizes.high
@@ -55,36 +61,36 @@ def _lines(case: Case, facts: Analysis) -> list[str]:
             lines.append(f"{name}: no size was found to work")
         elif name in case.nonempty:
             lines.append(f"{name}: {_NOT_EMPTY}")
-    shared = [c for c in conditions if len(c.names) > 1 and not _follows_from(stated, c)]
-    lines += _relations(shared, conditions, facts)
+    shared = [c for c in constraints if len(c.names) > 1 and not _follows_from(stated, c)]
+    lines += _relations(shared, constraints, facts)
     return list(dict.fromkeys(lines))
 
 
-def _when_filled(condition: Condition, facts: Analysis) -> Condition:
+def _when_filled(constraint: Constraint, facts: Analysis) -> Constraint:
     """Concat skips an operand that is empty on another axis, which is no way to use a model."""
-    simple = condition.simple
+    simple = constraint.simple
     node = simple.node
     if not is_op(node, "Concat") or node.graph is None or not facts.covers(node.graph):
-        return condition
+        return constraint
     if facts.call(node).frame.guards:  # these choose a branch
-        return condition
+        return constraint
     sides = set(symbols_of((simple.left, simple.right)))
     guards = tuple(guard for guard in simple.guards if sides.issuperset(symbols_of([guard])))
-    return Condition(condition.exact, replace(simple, guards=guards)) if sides else condition
+    return Constraint(constraint.exact, replace(simple, guards=guards)) if sides else constraint
 
 
-def _follows_from(stated: Mapping[str, WorkingSizes], condition: Condition) -> bool:
+def _follows_from(stated: Mapping[str, WorkingSizes], constraint: Constraint) -> bool:
     """Whether it holds at all trial sizes that the lines for single dims allow."""
     return all(
-        condition.holds({n: stated[n].nearest(x) if n in stated else x for n, x in sizes.items()})
-        for sizes in trial_sizes.assignments(condition.symbols, condition.expressions)
+        constraint.holds({n: stated[n].nearest(x) if n in stated else x for n, x in sizes.items()})
+        for sizes in trial_assignments(constraint.symbols, constraint.expressions)
     )
 
 
-def _by_example(condition: Condition, conditions: Sequence[Condition]) -> str | None:
+def _by_example(constraint: Constraint, constraints: Sequence[Constraint]) -> str | None:
     """For a relation that is too long to read."""
-    related = [other for other in conditions if other.names <= condition.names]
-    for sizes in trial_sizes.assignments(condition.symbols, condition.expressions):
+    related = [other for other in constraints if other.names <= constraint.names]
+    for sizes in trial_assignments(constraint.symbols, constraint.expressions):
         if min(sizes.values()) > 1 and all(other.holds_in_full(sizes) for other in related):
             example = ", ".join(f"{name} = {sizes[name]}" for name in sorted(sizes))
             return f"{', '.join(sorted(sizes))}: some sizes only, such as {example}"
@@ -92,13 +98,13 @@ def _by_example(condition: Condition, conditions: Sequence[Condition]) -> str | 
 
 
 def _relations(
-    conditions: Sequence[Condition], everything: Sequence[Condition], facts: Analysis
+    constraints: Sequence[Constraint], everything: Sequence[Constraint], facts: Analysis
 ) -> Iterator[str]:
     """Equal dims are chained, as `a = b = c`, and of limits on one sum the lowest stays."""
     chains: list[list[str]] = []
     limits: dict[Int, wording.Rule] = {}
-    for condition in conditions:
-        rule, clause = _labelled(wording.rule_of(condition), facts), wording.where(condition)
+    for constraint in constraints:
+        rule, clause = _labelled(wording.rule_of(constraint), facts), wording.where(constraint)
         are_dims = isinstance(rule.left, Symbol) and isinstance(rule.right, Symbol)
         if not clause and are_dims and rule.need in (Need.EQUAL, Need.BROADCAST):
             pair = [str(rule.left), str(rule.right)]
@@ -111,7 +117,7 @@ def _relations(
         else:
             formula = rule.formula() + clause
             is_long = len(_NAME.sub("x", formula)) > _LONGEST_FORMULA
-            yield (is_long and _by_example(condition, everything)) or formula
+            yield (is_long and _by_example(constraint, everything)) or formula
     yield from (rule.formula() for rule in limits.values())
     yield from (" = ".join(chain) for chain in chains)
 

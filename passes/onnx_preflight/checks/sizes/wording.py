@@ -1,4 +1,4 @@
-"""What a condition asks of the inputs, as a sentence and as a formula."""
+"""What a constraint asks of the inputs, as a sentence and as a formula."""
 
 from __future__ import annotations
 
@@ -16,9 +16,13 @@ from onnx_preflight.analysis import (
     substitute,
     symbols_of,
 )
-from onnx_preflight.checks.sizes import trial_sizes
-from onnx_preflight.checks.sizes.conditions import Condition
-from onnx_preflight.checks.sizes.working_sizes import working_sizes
+from onnx_preflight.sizes import (
+    Constraint,
+    all_near,
+    searched_range,
+    trial_assignments,
+    working_sizes,
+)
 
 _PHRASES = {
     Need.EQUAL: "{} must equal {}",
@@ -60,11 +64,11 @@ def literally(requirement: Requirement) -> str:
     return Rule(requirement.need, requirement.left, requirement.right).sentence()
 
 
-def sentence(condition: Condition) -> str:
-    sizes = working_sizes([condition]) if len(condition.symbols) == 1 else None
+def sentence(constraint: Constraint) -> str:
+    sizes = working_sizes([constraint]) if len(constraint.symbols) == 1 else None
     if sizes is None:
-        return rule_of(condition).sentence() + where(condition)
-    dim = condition.symbols[0]
+        return rule_of(constraint).sentence() + where(constraint)
+    dim = constraint.symbols[0]
     if not sizes.is_range:
         return f"{dim} must be among {sizes}"
     if sizes.high is None:
@@ -76,16 +80,16 @@ def sentence(condition: Condition) -> str:
     return f"{dim} must be from {sizes.low:,} to {sizes.high:,}"
 
 
-def where(condition: Condition) -> str:
-    """A clause for a condition that only some sizes reach. That it is not empty goes unsaid."""
-    simple = condition.simple
+def where(constraint: Constraint) -> str:
+    """A clause for a constraint that only some sizes reach. That it is not empty goes unsaid."""
+    simple = constraint.simple
     guards = [guard for guard in simple.guards if guard not in (simple.left, simple.right)]
     return f", where {' and '.join(f'({guard}) != 0' for guard in guards)}" if guards else ""
 
 
-def rule_of(condition: Condition) -> Rule:
-    need, (left, right) = condition.simple.need, condition.net_sides
-    sides = condition.simple.left, condition.simple.right
+def rule_of(constraint: Constraint) -> Rule:
+    need, (left, right) = constraint.simple.need, constraint.net_sides
+    sides = constraint.simple.left, constraint.simple.right
     if need is Need.BROADCAST and differ(*sides):  # so the smaller one must be 1
         return Rule(Need.EQUAL, sides[1] if at_least(*sides) else sides[0], 1)
     if need in (Need.EQUAL, Need.BROADCAST):
@@ -98,7 +102,7 @@ def rule_of(condition: Condition) -> Rule:
                     return Rule(Need.AT_LEAST, cut.args[1 - cut.args.index(whole)], whole)
         if not isinstance(left, Symbol) and (isinstance(right, Symbol) or isinstance(left, int)):
             left, right = right, left
-    return _limit_on_sum(condition) or Rule(need, left, right)
+    return _limit_on_sum(constraint) or Rule(need, left, right)
 
 
 def same_function_of(left: Int, right: Int) -> tuple[Symbol, Symbol] | None:
@@ -109,19 +113,19 @@ def same_function_of(left: Int, right: Int) -> tuple[Symbol, Symbol] | None:
     return (a[0], b[0]) if substitute(right, {b[0]: a[0]}) == left else None
 
 
-def _limit_on_sum(condition: Condition) -> Rule | None:
-    """`P + T <= 448`, for a condition in any form that holds at just those trial sizes."""
-    symbols = condition.symbols
-    if len(symbols) < 2 or condition.is_relation or condition.simple.guards:
+def _limit_on_sum(constraint: Constraint) -> Rule | None:
+    """`P + T <= 448`, for a constraint in any form that holds at just those trial sizes."""
+    symbols = constraint.symbols
+    if len(symbols) < 2 or constraint.is_relation or constraint.simple.guards:
         return None
-    least, name, span = trial_sizes.alike(symbols, 1), symbols[0].name, trial_sizes.span(symbols[0])
+    least, name, span = all_near(symbols, 1), symbols[0].name, searched_range(symbols[0])
     count = bisect.bisect_left(
-        span, True, key=lambda n: not condition.holds_in_full(least | {name: n})
+        span, True, key=lambda n: not constraint.holds_in_full(least | {name: n})
     )
     if count in (0, len(span)):
         return None
     limit = sum((least | {name: span[count - 1]}).values())
-    for sizes in trial_sizes.assignments(symbols, (*condition.expressions, limit)):
-        if condition.holds_in_full(sizes) != (sum(sizes.values()) <= limit):
+    for sizes in trial_assignments(symbols, (*constraint.expressions, limit)):
+        if constraint.holds_in_full(sizes) != (sum(sizes.values()) <= limit):
             return None
     return Rule(Need.AT_LEAST, limit, sum(symbols[1:], start=symbols[0] + 0))

@@ -18,11 +18,12 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.analysis import MAX_DIM, Int, analyze, evaluate, find_sizes, symbols_of
+from onnx_preflight.analysis import MAX_DIM, Int, analyze, evaluate, symbols_of
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import is_op, label
 from onnx_preflight.proof import Mismatch
 from onnx_preflight.runtime import RunError
+from onnx_preflight.sizes import find_sizes
 from onnx_preflight.verification.compare import (
     Grade,
     compare,

@@ -12,13 +12,9 @@ import onnx_ir as ir
 from onnx_preflight.dims import DimRange, effective_dims, stored_dims
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_op
 from onnx_preflight.runtime import Feed, RunError
+from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.verification.compare import has_content
-from onnx_preflight.verification.inputs import (
-    InputConstraints,
-    InputGenerator,
-    InputSearch,
-    Sample,
-)
+from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Sample
 from onnx_preflight.verification.interface import fixed_dims
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.runs import ModelUnderTest
@@ -42,7 +38,7 @@ def ordinary_runs(
 
 
 def _generated(a: ModelUnderTest, ranges: dict[str, DimRange], seed: int) -> Iterator[Sample]:
-    constraints = InputConstraints(a.model)
+    constraints = InputConstraints(a.inlined)
     generator = InputGenerator(constraints, seed)
 
     def attempt(sample: Sample, time_limit: float | None) -> float:

@@ -1,25 +1,21 @@
 """The inputs that both models run on: the user's samples, or a search for generated ones."""
 
-from onnx_preflight.verification.inputs.constraints import InputConstraints
 from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
 from onnx_preflight.verification.inputs.samples import (
     Inputs,
     Sample,
-    callable_inputs,
     read_samples,
     save_feed,
 )
 from onnx_preflight.verification.inputs.search import InputSearch
 
 __all__ = [
-    "InputConstraints",
     "InputGenerator",
     "InputSearch",
     "Inputs",
     "Recipe",
     "Sample",
     "Style",
-    "callable_inputs",
     "read_samples",
     "save_feed",
 ]

@@ -15,7 +15,7 @@ from onnx_preflight.analysis import Expr
 from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op, nested_graphs, subgraphs
 from onnx_preflight.proof import Proof, Side
-from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
+from onnx_preflight.sizes import InputConstraints, Sizes, size_at
 from onnx_preflight.verification.inputs.roles import find_role
 from onnx_preflight.verification.inputs.thresholds import Threshold, thresholds
 

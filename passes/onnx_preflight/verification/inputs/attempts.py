@@ -10,11 +10,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from onnx_preflight.runtime import FailureKind, RunError, Runtime
-from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
-from onnx_preflight.verification.inputs.cost import CostModel
+from onnx_preflight.sizes import CostModel, InputConstraints, Sizes, SizeSpace
 from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
 from onnx_preflight.verification.inputs.samples import Sample
-from onnx_preflight.verification.inputs.sizes import SizeSpace
 
 # Runs the original, perhaps with a tighter time limit. Returns the share of outputs with content.
 Attempt = Callable[[Sample, float | None], float]

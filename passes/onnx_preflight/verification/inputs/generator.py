@@ -29,7 +29,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Symbol
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed
-from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
+from onnx_preflight.sizes import InputConstraints, Sizes, size_at
 from onnx_preflight.verification.inputs.roles import Role, find_role
 from onnx_preflight.verification.inputs.samples import is_sequence
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, subgraphs
-from onnx_preflight.verification.inputs.constraints import InputConstraints
+from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.verification.inputs.thresholds import COMPARISONS, Threshold, thresholds
 
 _MOST_STEPS = 400  # from one input, so that many inputs stay linear in the graph

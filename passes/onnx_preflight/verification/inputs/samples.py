@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from onnx_preflight import storage
 from onnx_preflight.dims import input_axes
 from onnx_preflight.errors import InputError
+from onnx_preflight.graph import callable_inputs
 from onnx_preflight.runtime import Feed
 
 _One = str | os.PathLike[str] | Mapping[str, Any]
@@ -42,11 +43,6 @@ class Sample:
     def agrees_with(self, sizes: Mapping[str, int]) -> bool:
         """Whether those of these dims that the sample has are of these sizes."""
         return all(self.dims.get(name, size) == size for name, size in sizes.items())
-
-
-def callable_inputs(model: ir.Model) -> list[ir.Value]:
-    """The inputs that a caller may feed. Before IR version 4 an initializer is not one."""
-    return [v for v in model.graph.inputs if model.ir_version >= 4 or not v.is_initializer()]
 
 
 def is_sequence(value: ir.Value) -> bool:

@@ -20,6 +20,7 @@ from dataclasses import replace
 from onnx_preflight.dims import DimRange
 from onnx_preflight.proof import Proof
 from onnx_preflight.runtime import RunError, Runtime
+from onnx_preflight.sizes import InputConstraints, Sizes, SizeSpace
 from onnx_preflight.verification.inputs.aim import Aim
 from onnx_preflight.verification.inputs.attempts import (
     BUDGET,
@@ -29,10 +30,8 @@ from onnx_preflight.verification.inputs.attempts import (
     Attempts,
     Plan,
 )
-from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
 from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
 from onnx_preflight.verification.inputs.samples import Sample
-from onnx_preflight.verification.inputs.sizes import SizeSpace
 from onnx_preflight.verification.inputs.variations import Variations
 
 _PROVEN_RUNS = 8

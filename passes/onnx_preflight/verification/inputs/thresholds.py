@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import INTEGER_RANGES
 from onnx_preflight.graph import is_op
-from onnx_preflight.verification.inputs.constraints import InputConstraints
+from onnx_preflight.sizes import InputConstraints
 
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 

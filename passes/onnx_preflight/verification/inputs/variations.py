@@ -8,11 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from onnx_preflight.dims import InputAxis
+from onnx_preflight.sizes import InputConstraints, Sizes, SizeSpace
 from onnx_preflight.verification.inputs.aim import Aim, Edge
 from onnx_preflight.verification.inputs.attempts import BUDGET, PROVEN_BUDGET, Attempts, Plan
-from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
 from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
-from onnx_preflight.verification.inputs.sizes import SizeSpace
 
 _GROWTH = (37, 131, 261, 521, 2053, 16411, 80021)
 _MOST_APART = 12  # axes that are tried alone at another size than their name says

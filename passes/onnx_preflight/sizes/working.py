@@ -1,4 +1,4 @@
-"""The sizes of one dim that meet some conditions, as far as samples show."""
+"""The sizes of one dim that meet some constraints, as far as samples show."""
 
 from __future__ import annotations
 
@@ -6,9 +6,14 @@ import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onnx_preflight.analysis import Symbol, find_sizes
-from onnx_preflight.checks.sizes import trial_sizes
-from onnx_preflight.checks.sizes.conditions import Condition
+from onnx_preflight.analysis import Symbol
+from onnx_preflight.sizes.constraints import Constraint
+from onnx_preflight.sizes.nearest import find_sizes
+from onnx_preflight.sizes.trials import (
+    constants_in,
+    searched_range,
+    trial_sizes,
+)
 
 _USUAL_STEPS = frozenset({*range(2, 65), 128, 256, 512, 1024, 2048, 4096})
 _EXAMPLES = 4
@@ -50,26 +55,28 @@ class WorkingSizes:
         return text if self.high is None else f"{text} up to {self.high}"
 
 
-def working_sizes(conditions: Sequence[Condition]) -> WorkingSizes | None:
-    """For conditions that are all on one dim. None if no size is found that works."""
-    first = conditions[0].symbols[0]  # later mentions are narrowed by the nodes in between
+def working_sizes(constraints: Sequence[Constraint]) -> WorkingSizes | None:
+    """For constraints that are all on one dim. None if no size is found that works."""
+    first = constraints[0].symbols[0]  # later mentions are narrowed by the nodes in between
     name = first.name
-    tried = sizes_to_try(first, conditions, {})
-    for holds in (Condition.holds_in_full, Condition.holds):
+    tried = sizes_to_try(first, constraints, {})
+    for holds in (Constraint.holds_in_full, Constraint.holds):
 
         def works(size: int, holds: Callable[..., bool] = holds) -> bool:
-            return all(holds(condition, {name: size}) for condition in conditions)
+            return all(holds(constraint, {name: size}) for constraint in constraints)
 
         if good := [size for size in tried if works(size)]:
-            return _described(tried, good, works, conditions)
+            return _described(tried, good, works, constraints)
     return None
 
 
-def sizes_to_try(dim: Symbol, conditions: Sequence[Condition], others: dict[str, int]) -> list[int]:
-    """The trial sizes of a dim, and those around the first few that the conditions accept."""
-    span = trial_sizes.span(dim)
-    sizes = set(trial_sizes.candidates(dim, [x for c in conditions for x in c.expressions]))
-    in_full = [condition.in_full for condition in conditions]
+def sizes_to_try(
+    dim: Symbol, constraints: Sequence[Constraint], others: dict[str, int]
+) -> list[int]:
+    """The trial sizes of a dim, and those around the first few that the constraints accept."""
+    span = searched_range(dim)
+    sizes = set(trial_sizes(dim, [x for c in constraints for x in c.expressions]))
+    in_full = [constraint.in_full for constraint in constraints]
     start = span.start
     for _ in range(3):
         free = {dim.name: range(start, span.stop)}
@@ -82,7 +89,10 @@ def sizes_to_try(dim: Symbol, conditions: Sequence[Condition], others: dict[str,
 
 
 def _described(
-    tried: list[int], good: list[int], works: Callable[[int], bool], conditions: Sequence[Condition]
+    tried: list[int],
+    good: list[int],
+    works: Callable[[int], bool],
+    constraints: Sequence[Constraint],
 ) -> WorkingSizes:
     first, last = tried.index(good[0]), tried.index(good[-1])
     if last - first + 1 == len(good):
@@ -91,7 +101,7 @@ def _described(
         if good[-1] == tried[-1]:
             return WorkingSizes(low, None)
         return WorkingSizes(low, _last(range(good[-1], tried[last + 1]), works))
-    constants = trial_sizes.constants_in(x for c in conditions for x in c.expressions)
+    constants = constants_in(x for c in constraints for x in c.expressions)
     steps = sorted(step for step in {*_USUAL_STEPS, *constants, good[1] - good[0]} if step > 1)
     for is_offset in (False, True):
         for step in steps:

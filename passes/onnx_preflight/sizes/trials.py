@@ -19,7 +19,7 @@ _MAX_VARIED = 8  # dims of one requirement
 RESTING_SIZES = (2, 64)  # not 1, which broadcasts
 
 
-def span(symbol: Symbol) -> range:
+def searched_range(symbol: Symbol) -> range:
     """The sizes that are searched. An empty input is not among them, unless nothing else is."""
     low = min(max(symbol.lo, 1), symbol.hi)
     return range(low, (symbol.hi if symbol.hi < MAX_DIM else max(_LONGEST, low)) + 1)
@@ -40,24 +40,26 @@ def constants_in(expressions: Iterable[Int]) -> set[int]:
     return {abs(number) for number in found}
 
 
-def candidates(symbol: Symbol, expressions: Sequence[Int]) -> list[int]:
+def trial_sizes(symbol: Symbol, expressions: Sequence[Int]) -> list[int]:
     """The smallest sizes of one dim, and those around round numbers, constants and its limit."""
-    sizes = span(symbol)
+    sizes = searched_range(symbol)
     marks = (*constants_in(expressions), *_ROUND_SIZES, sizes[-1])
     around_marks = {mark + offset for mark in marks for offset in (-1, 0, 1)}
     return sorted({size for size in around_marks if size in sizes}.union(sizes[:_SMALLEST]))
 
 
-def assignments(symbols: Sequence[Symbol], expressions: Sequence[Int]) -> Iterator[dict[str, int]]:
+def trial_assignments(
+    symbols: Sequence[Symbol], expressions: Sequence[Int]
+) -> Iterator[dict[str, int]]:
     """Sizes for some dims: all alike, and then one varied while the others stay put."""
     if not symbols:
         yield {}
-    varied = {symbol: candidates(symbol, expressions) for symbol in some_of(symbols)}
+    varied = {symbol: trial_sizes(symbol, expressions) for symbol in some_of(symbols)}
     for size in sorted({size for sizes in varied.values() for size in sizes}):
-        yield alike(symbols, size)
+        yield all_near(symbols, size)
     if len(symbols) > 1:
         for others in RESTING_SIZES:
-            resting = alike(symbols, others)
+            resting = all_near(symbols, others)
             for symbol, sizes in varied.items():
                 yield from (resting | {symbol.name: size} for size in sizes)
 
@@ -67,7 +69,7 @@ def some_of(symbols: Sequence[Symbol]) -> Sequence[Symbol]:
     return symbols[:: len(symbols) // (_MAX_VARIED + 1) + 1]
 
 
-def alike(symbols: Iterable[Symbol], size: int) -> dict[str, int]:
+def all_near(symbols: Iterable[Symbol], size: int) -> dict[str, int]:
     """Each dim as near to one size as its span allows."""
-    spans = {symbol.name: span(symbol) for symbol in symbols}
+    spans = {symbol.name: searched_range(symbol) for symbol in symbols}
     return {name: min(max(size, sizes[0]), sizes[-1]) for name, sizes in spans.items()}

@@ -15,17 +15,15 @@ from onnx_preflight.analysis import (
     Origin,
     Requirement,
     Symbol,
-    distinct_requirements,
     evaluate,
-    find_sizes,
     substitute,
     symbol,
-    symbols_in,
     symbols_of,
 )
 from onnx_preflight.dims import DimRange, axis_ranges
 from onnx_preflight.graph import is_op
-from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes
+from onnx_preflight.sizes.input_constraints import InputConstraints, Sizes
+from onnx_preflight.sizes.nearest import distinct_requirements, find_sizes, symbols_in
 
 _Relations = dict[str, Int]
 _STATED = ir.Node("", "Relation", [])  # for a requirement that comes from no node

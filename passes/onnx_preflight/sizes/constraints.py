@@ -25,23 +25,26 @@ from onnx_preflight.analysis import (
     Symbol,
     at_least,
     differ,
-    distinct_requirements,
     equal,
     evaluate,
     exact_quotient,
     substitute,
     symbol,
-    symbols_in,
     symbols_of,
 )
-from onnx_preflight.checks.sizes import trial_sizes
+from onnx_preflight.sizes.nearest import distinct_requirements, symbols_in
+from onnx_preflight.sizes.trials import (
+    all_near,
+    constants_in,
+    trial_assignments,
+)
 
 _MAX_CASES = 8
 _USUALLY_IDLE = ("broadcast", "int32", "int64")
 
 
 @dataclass(frozen=True, eq=False)
-class Condition:
+class Constraint:
     """One requirement of a node.
 
     Attributes:
@@ -112,8 +115,8 @@ class Condition:
 
     @cached_property
     def can_fail(self) -> bool:
-        """Whether any trial size breaks it. Only for a condition about inputs."""
-        return not all(map(self.holds, trial_sizes.assignments(self.symbols, self.expressions)))
+        """Whether any trial size breaks it. Only for a constraint about inputs."""
+        return not all(map(self.holds, trial_assignments(self.symbols, self.expressions)))
 
 
 class Case(NamedTuple):
@@ -125,7 +128,7 @@ class Case(NamedTuple):
     """
 
     when: str
-    conditions: list[Condition]
+    constraints: list[Constraint]
     nonempty: dict[str, ir.Node]
 
 
@@ -137,7 +140,7 @@ def cases_of(model: ir.Model, facts: Analysis) -> list[Case]:
         settled = (_substituted(requirement, values) for requirement in requirements)
         reached = [requirement for requirement in settled if 0 not in requirement.guards]
         when = " and ".join(choice.text for choice in setting)
-        cases.append(Case(when, _conditions(reached), _nonempty(reached)))
+        cases.append(Case(when, _constraints(reached), _nonempty(reached)))
     return cases
 
 
@@ -152,10 +155,10 @@ def is_met(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
         return False
 
 
-def _conditions(requirements: Sequence[Requirement]) -> list[Condition]:
+def _constraints(requirements: Sequence[Requirement]) -> list[Constraint]:
     by_simple = {_simplified(requirement): requirement for requirement in requirements}
     distinct = distinct_requirements(by_simple)
-    return [Condition(by_simple[simple], simple) for simple in distinct if not _is_proven(simple)]
+    return [Constraint(by_simple[simple], simple) for simple in distinct if not _is_proven(simple)]
 
 
 def _simplified(requirement: Requirement) -> Requirement:
@@ -214,7 +217,7 @@ def _nonempty(requirements: Iterable[Requirement]) -> dict[str, ir.Node]:
         if requirement.need is not Need.AT_LEAST or not are_input_dims(symbols):
             continue
         if len(symbols) == 1 or requirement.right == 1:
-            ordinary = trial_sizes.alike(symbols, 2)
+            ordinary = all_near(symbols, 2)
             for dim in symbols:
                 if dim.lo == 0 and not is_met(requirement, ordinary | {dim.name: 0}):
                     found.setdefault(dim.name, requirement.node)
@@ -254,7 +257,7 @@ def _choices(switch: Symbol, name: str, guards: Sequence[Expr]) -> list[_Choice]
     def outcome(value: int) -> list[bool]:
         return [evaluate(guard, {switch.name: value}) != 0 for guard in guards]
 
-    constants = sorted(trial_sizes.constants_in(guards))
+    constants = sorted(constants_in(guards))
     other = constants[-1] + 1
     try:
         special = [value for value in constants if outcome(value) != outcome(other)]

@@ -17,8 +17,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from onnx_preflight.analysis.facts import Need, Requirement
-from onnx_preflight.analysis.symbolic import Atom, Expr, Int, Symbol, evaluate, symbols_of
+from onnx_preflight.analysis import Atom, Expr, Int, Need, Requirement, Symbol, evaluate, symbols_of
 
 _MOST_REPAIRS = 128  # broken requirements that one search works on
 _LONGEST_PERIOD = 1024  # sizes tried one by one, for a requirement such as `N == N // 32 * 32`

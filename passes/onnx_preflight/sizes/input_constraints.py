@@ -11,29 +11,19 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import (
-    Analysis,
-    Fact,
-    Int,
-    Requirement,
-    analyze,
-    distinct_requirements,
-    evaluate,
-    symbols_of,
-)
+from onnx_preflight.analysis import Analysis, Fact, Int, Requirement, analyze, evaluate, symbols_of
 from onnx_preflight.dims import InputAxis, dim_names, dynamic_axes, input_axes
-from onnx_preflight.graph import is_op, label, live_nodes, stored_tensor
-from onnx_preflight.verification.copies import inlined
-from onnx_preflight.verification.inputs.samples import callable_inputs
+from onnx_preflight.graph import callable_inputs, is_op, label, live_nodes, stored_tensor
+from onnx_preflight.sizes.nearest import distinct_requirements
 
 Sizes = dict[str, int]
 
 
 class InputConstraints:
-    """A model without functions, and the sizes of its values."""
+    """The sizes of the values of a model whose functions have been inlined."""
 
     def __init__(self, model: ir.Model) -> None:
-        self.model = inlined(model)
+        self.model = model
         self.ports = {str(value.name): value for value in callable_inputs(self.model)}
         self._declared = dim_names(model)
 

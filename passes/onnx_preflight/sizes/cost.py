@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Origin, symbols_of
-from onnx_preflight.verification.inputs.constraints import InputConstraints, Sizes, size_at
+from onnx_preflight.sizes.input_constraints import InputConstraints, Sizes, size_at
 
 # Seconds on one core, with ONNX Runtime's optimizations off.
 _RUN = 2e-3

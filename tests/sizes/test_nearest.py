@@ -2,7 +2,8 @@ import itertools
 
 import pytest
 
-from onnx_preflight.analysis import Direction, Need, Requirement, analyze, find_sizes
+from onnx_preflight.analysis import Need, Requirement, analyze
+from onnx_preflight.sizes import Direction, find_sizes
 from support import parse
 
 UP, DOWN = Direction.UP, Direction.DOWN

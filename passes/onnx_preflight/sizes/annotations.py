@@ -9,20 +9,21 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.dim_names import read_expression
-from onnx_preflight.analysis.facts import MAX_DIM, SENTINEL, Need
-from onnx_preflight.analysis.result import Analysis
-from onnx_preflight.analysis.size_search import find_sizes
-from onnx_preflight.analysis.symbolic import (
+from onnx_preflight.analysis import (
+    MAX_DIM,
+    SENTINEL,
+    Analysis,
     Atom,
     Expr,
     Int,
+    Need,
     Origin,
     at_least,
     differ,
     equal,
     evaluate,
     lower,
+    read_expression,
     substitute,
     symbol,
     symbols_of,
@@ -30,6 +31,7 @@ from onnx_preflight.analysis.symbolic import (
 )
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import is_op, subgraphs
+from onnx_preflight.sizes.nearest import find_sizes
 
 _NEAR = 4096  # a sentinel is often off by a small offset
 # Multiples of 3840 divide by most strides, so a name that assumes so is no fault.

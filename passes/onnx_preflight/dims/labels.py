@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
-from onnx_preflight.dims import dynamic_axes
+from onnx_preflight.dims.ranges import dynamic_axes
 
 # From PyTorch's two exporters, from tf2onnx and ONNX's shape inference, and from Paddle2ONNX.
 _MADE_UP = re.compile(r"[su]\d+|.+_dynamic_axes_\d+|unk_+\d+|(?:p2o\.)?DynamicDimension\.\d+")
