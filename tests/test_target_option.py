@@ -80,11 +80,17 @@ def test_a_missing_runtime_is_no_pass_but_rewrite_still_writes(stft, absent, tmp
 
 POOL = "g (float[1,1,H,W] x) => (float[1,1,?,?] y) { y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x) }"
 SAMPLES = "g (float[N] x) => (int64[1] y) <int64[1] k = {480000}> { n = Shape(x) y = Mul(n, k) }"
+SQUARES = """g (float[N] x) => (float[?] y) <int64 zero = {0}, int64 one = {1}, int64 k = {7}>
+    { s = Shape(x) n = Squeeze(s) r = Range(zero, n, one) q = Mul(r, r) m = Mul(q, k) y = Cast<to=1>(m) }"""
 
 
 @pytest.mark.parametrize(
     ("text", "target", "dims", "word"),
-    [(POOL, "webgpu", None, "dilations"), (SAMPLES, "openvino", ["N=1..5000"], "int32")],
+    [
+        (POOL, "webgpu", None, "dilations"),
+        (SAMPLES, "openvino", ["N=1..5000"], "int32"),
+        (SQUARES, "mnn", ["N=1..30000"], "largest safe N is 17,516"),
+    ],
 )
 def test_a_finding_that_is_left_fails_without_the_runtime(text, target, dims, word, tmp_path):
     source, output = pf.save(parse(text), tmp_path / "a.onnx")[0], tmp_path / "b.onnx"

@@ -34,7 +34,7 @@ from onnx_preflight.checks.findings import (
     show_sizes,
 )
 from onnx_preflight.dims import INT32_MAX, DimRange
-from onnx_preflight.graph import is_op
+from onnx_preflight.graph import is_op, producer_of
 from onnx_preflight.sizes import (
     constants_in,
     searched_range,
@@ -47,6 +47,7 @@ _GROWING = (*_BINARY, "Pow", "CumSum", "ReduceSum", "ReduceProd")
 _ORDINARY_SIZE = 4096  # a dim with no range is taken to reach this
 _MAX_CORNERS = 64
 _MAX_PAIRS = 16
+_MAX_RISING_DEPTH = 6
 
 # For each integer tensor so far, numbers that it holds, among them its least and its greatest.
 _Extremes = Mapping[ir.Value | None, Sequence[Int]]
@@ -155,7 +156,22 @@ def _extreme_results(node: ir.Node, facts: Analysis, extremes: _Extremes) -> Seq
         every_pair_meets = all(1 in pair for pair in zip(left, right))
         if every_pair_meets and len(operands[0]) * len(operands[1]) <= _MAX_PAIRS:
             return [_BINARY[node.op_type](x, y) for x in operands[0] for y in operands[1]]
+        # Two vectors that rise from 0 or more, such as `r * r` of a Range, are greatest together.
+        if is_op(node, "Add", "Mul") and all(_rises(value, facts) for value in node.inputs):
+            if facts[node.inputs[0]].dims == facts[node.inputs[1]].dims:
+                return list(map(_BINARY[node.op_type], operands[0], operands[1]))
     return None
+
+
+def _rises(value: ir.Value | None, facts: Analysis, depth: int = 0) -> bool:
+    """Whether a value is a number or a counting vector that is never negative and never falls."""
+    fact, node = facts[value], producer_of(value)
+    if fact.elements is not None:
+        return fact.count == 1 and at_least(fact.elements[0], 0)
+    if node is None or depth == _MAX_RISING_DEPTH or len(fact.dims or ()) != 1:
+        return False
+    operands = node.inputs[::2] if is_op(node, "Range") else node.inputs  # its start and its step
+    return is_op(node, "Add", "Mul", "Range") and all(_rises(v, facts, depth + 1) for v in operands)
 
 
 def _find_overflow(

@@ -17,7 +17,7 @@ class ThroughDoublePass(TargetPass):
     1. `GatherND(x, i)` is `flat(x)[GatherND(positions(x), i)]`.
     2. `ScatterND(x, i, u)` picks from `flat(x)` and `flat(u)` joined, in the same way.
 
-    Left alone: a ScatterND with a reduction.
+    Left alone: a ScatterND with a reduction, and float16.
     """
 
     name = "through-double"
@@ -26,6 +26,9 @@ class ThroughDoublePass(TargetPass):
         call, edit, graph = context.facts.call(node), context.edit, node.graph
         if call.attr("reduction", "none") != "none":
             context.left(node, "it has a reduction, so it does not just copy elements")
+            return
+        if call.dtype() == ir.DataType.FLOAT16:
+            context.left(node, "ONNX Runtime may round float16 math otherwise in another form")
             return
 
         def op(op_type: str, *inputs: ir.Value | None, **attributes: int) -> ir.Value:
