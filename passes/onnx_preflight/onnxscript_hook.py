@@ -15,10 +15,11 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass, NameFixPass, OutputFixPass
+from onnx_ir.passes.common import NameFixPass, OutputFixPass
 
 from onnx_preflight import storage
 from onnx_preflight.analysis import Analysis, analyze
+from onnx_preflight.copies import inline_functions
 from onnx_preflight.graph import (
     all_nodes,
     is_op,
@@ -115,8 +116,8 @@ class _GuardedOptimizer(ir.passes.InPlacePass):
         rules = [getattr(common, f"{name}_rule") for name in _RULES]
         rules += [common.mul_by_1_rule.commute()[1], common.add_0_rule.commute()[1]]
 
-        if options["inline"] and model.functions:
-            InlinePass()(model)
+        if options["inline"]:
+            inline_functions(model)
         pipeline(passes=_OUR_PASSES)(model)
         # onnxscript writes initializers that are no inputs, and ops in their newer forms.
         is_supported = model.ir_version >= 4 and (opset_version(model.graph) or 0) >= 9

@@ -8,8 +8,8 @@ import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
+from onnx_preflight.copies import inlined
 from onnx_preflight.proof import prove
-from onnx_preflight.verification.copies import inlined
 from support import ROOT, load_case, op_types, parse, rewritten
 
 GRAPHS = sorted((ROOT / "tests" / "graphs" / "cleanup").glob("*.onnxtxt"))

@@ -10,10 +10,10 @@ import pytest
 
 import onnx_preflight as pf
 from common import same_bits
+from onnx_preflight.copies import inlined
 from onnx_preflight.dims import DimRange
 from onnx_preflight.proof import prove
 from onnx_preflight.proof.contents import Contents
-from onnx_preflight.verification.copies import inlined
 from random_graphs import random_graph
 from support import CASES, ROOT, make_feed, parse, session
 

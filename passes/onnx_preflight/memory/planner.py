@@ -8,6 +8,7 @@ import dataclasses
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, analyze
+from onnx_preflight.copies import without_functions
 from onnx_preflight.dims import (
     DimRange,
     DimSpecs,
@@ -25,7 +26,6 @@ from onnx_preflight.memory.dim_bounds import (
     with_made_up_names,
 )
 from onnx_preflight.memory.estimator import Estimator
-from onnx_preflight.memory.functions import without_functions
 from onnx_preflight.memory.report import Peaks, Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from onnx_preflight.verification.copies import independent_copy
+from onnx_preflight.copies import independent_copy
 
 _Key = TypeVar("_Key")
 _Item = TypeVar("_Item")

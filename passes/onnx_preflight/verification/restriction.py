@@ -17,9 +17,9 @@ from onnx_preflight.conditions import (
     same_value,
     settable_inputs,
 )
+from onnx_preflight.copies import snapshot
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed, Results
-from onnx_preflight.verification.copies import snapshot
 from onnx_preflight.verification.inputs import Inputs, Sample, read_samples
 
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from onnx_preflight.conditions import Condition, InputValues
+from onnx_preflight.copies import independent_copy
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.remarks import collect_remarks
 from onnx_preflight.runtime import Libraries
 from onnx_preflight.verification.checkpoint import Checkpoint
-from onnx_preflight.verification.copies import independent_copy
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Verdict, Verification, VerificationError

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
+from onnx_preflight.copies import inline_functions
 from onnx_preflight.graph import all_nodes
 from onnx_preflight.rewrites.for_targets.base import TargetPass
 from onnx_preflight.rewrites.support import PassContext
@@ -27,7 +27,7 @@ class InlineFunctionsPass(TargetPass):
                 return
         for call in calls:
             self.mend(context, call)
-        InlinePass()(model)
+        inline_functions(model)
         context.reanalyze()
 
     def mend(self, context: PassContext, node: ir.Node) -> None:

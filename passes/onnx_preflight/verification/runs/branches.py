@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from onnx_preflight.analysis import analyze
+from onnx_preflight.copies import inline_functions
 from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, opset_version, subgraphs
 from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.inputs import Sample
@@ -119,8 +120,7 @@ class _Counter:
         self._numbers = itertools.count()
 
     def instrument(self, model: ir.Model) -> None:
-        if model.functions:
-            InlinePass()(model)
+        inline_functions(model)
         self._opset = opset_version(model.graph) or 1
         self._inside: dict[ir.Graph, _Counts] = {}
         for graph in reversed(list(nested_graphs(model.graph))):

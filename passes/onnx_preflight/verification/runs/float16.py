@@ -9,9 +9,9 @@ so neither is widened, and every result is rounded to fp16 as the standard says.
 from __future__ import annotations
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight.analysis import MOVES, analyze
+from onnx_preflight.copies import inline_functions
 from onnx_preflight.graph import all_nodes, is_op
 
 _NEVER_ROUND = (*MOVES, "Constant", "Transpose")
@@ -36,8 +36,7 @@ def rounded_values(model: ir.Model) -> list[ir.Value]:
 
 
 def round_every_op(model: ir.Model) -> None:
-    if model.functions:
-        InlinePass()(model)
+    inline_functions(model)
     for number, value in enumerate(rounded_values(model)):
         node, uses = value.producer(), list(value.uses())
         assert node is not None and node.graph is not None

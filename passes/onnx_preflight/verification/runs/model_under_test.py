@@ -14,15 +14,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError
-from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight import storage
 from onnx_preflight.analysis import ModelSource, analyze
 from onnx_preflight.conditions import Condition
+from onnx_preflight.copies import convert_tensors, inline_functions, inlined, snapshot
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.runtime import Feed, Mode, Results, RunError, Runtime, using_scratch
-from onnx_preflight.verification.copies import convert_tensors, inlined, snapshot
 from onnx_preflight.verification.restriction import restrict, still_open
 from onnx_preflight.verification.runs.float16 import round_every_op
 from onnx_preflight.verification.runs.ort_format import interface_model
@@ -109,8 +108,7 @@ class ModelUnderTest:
         earlier = self.edit
 
         def edit(model: ir.Model) -> None:
-            if model.functions:
-                InlinePass()(model)
+            inline_functions(model)
             if earlier:
                 earlier(model)
             change(model)

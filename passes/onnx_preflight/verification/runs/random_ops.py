@@ -8,9 +8,9 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnx_preflight import storage
+from onnx_preflight.copies import inline_functions
 from onnx_preflight.graph import (
     RANDOM_OPS,
     all_nodes,
@@ -35,8 +35,7 @@ class Seeding:
     seed: int
 
     def __call__(self, model: ir.Model) -> None:
-        if model.functions:  # one seed in a body would give every call the same numbers
-            InlinePass()(model)
+        inline_functions(model)  # one seed in a body would give every call the same numbers
         for node, attribute in self._new_attributes(model):
             node.attributes.add(attribute)
 
