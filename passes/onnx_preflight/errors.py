@@ -11,3 +11,7 @@ class PreflightError(Exception):
 
 class InputError(PreflightError, ValueError):
     """A file, model or argument that cannot be used."""
+
+
+class Unknown(Exception):
+    """Something cannot be derived. In a shape rule, it costs the facts about that one node."""

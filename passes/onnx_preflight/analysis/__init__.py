@@ -50,6 +50,7 @@ from onnx_preflight.analysis.rules import (
     infer_with_onnx,
     slice_bounds,
     span_of,
+    target_dims,
     tensor_fact,
 )
 from onnx_preflight.analysis.solver import Inference, Visit
@@ -153,6 +154,7 @@ __all__ = [
     "substitute",
     "symbol",
     "symbols_of",
+    "target_dims",
     "tensor_fact",
     "upper",
     "work_limit",

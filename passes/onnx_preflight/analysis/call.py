@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.facts import DATA_TYPES, INTEGER_RANGES, MAX_DIM, UNKNOWN, Fact, Need
+from onnx_preflight.analysis.facts import INTEGER_RANGES, MAX_DIM, UNKNOWN, Fact, Need
 from onnx_preflight.analysis.symbolic import (
     Expr,
     Int,
@@ -28,6 +28,7 @@ from onnx_preflight.analysis.symbolic import (
     symbol,
     upper,
 )
+from onnx_preflight.ops import Operands, expect
 
 MICROSOFT = "com.microsoft"
 
@@ -48,18 +49,6 @@ def register_rule(*op_types: str, domain: str = "") -> Callable[[Rule], Rule]:
         return rule
 
     return register
-
-
-def expect(condition: bool) -> None:
-    """Give up on the rule unless the node is as the rule needs it."""
-    if not condition:
-        raise Unknown
-
-
-def normalized(axis: int, rank: int) -> int:
-    """An axis counted from the front."""
-    expect(-rank <= axis < rank)
-    return axis % rank
 
 
 def output_name(node: ir.Node) -> str:
@@ -137,10 +126,10 @@ class Detached:
         pass
 
 
-class Call:
+class Call(Operands[Expr]):
     """One node with the facts about its inputs. An omitted input is None."""
 
-    __slots__ = ("context", "frame", "inputs", "node")
+    __slots__ = ("context", "frame", "inputs")
 
     def __init__(
         self, node: ir.Node, inputs: Sequence[Fact | None], frame: Frame, context: Context
@@ -161,6 +150,10 @@ class Call:
 
     def fact(self, index: int = 0) -> Fact:
         return (self.inputs[index] if index < len(self.inputs) else None) or UNKNOWN
+
+    def rank(self, index: int = 0) -> int | None:
+        dims = self.fact(index).dims
+        return None if dims is None else len(dims)
 
     def dtype(self, index: int = 0) -> ir.DataType | None:
         return self.fact(index).dtype
@@ -222,10 +215,7 @@ class Call:
                 raise Unknown
         return found
 
-    # Attributes. The typed accessors give up on one of another type, or missing with no default.
-
     def attribute(self, name: str) -> ir.Attr | None:
-        """The node's attribute, or the function's attribute that it refers to."""
         attr = self.node.attributes.data.get(name)
         if attr is None or attr.ref_attr_name is None:
             return attr
@@ -233,59 +223,6 @@ class Call:
         if isinstance(bound, Unknown):
             raise Unknown
         return bound
-
-    def attr(self, name: str, default: Any = None) -> Any:
-        """An attribute's value, whatever its type."""
-        attr = self.attribute(name)
-        return default if attr is None else attr.value
-
-    def has_attr(self, name: str) -> bool:
-        return self.attr(name) is not None
-
-    def int_attr(self, name: str, default: int | None = None, *, least: int | None = None) -> int:
-        found = self.attr(name, default)
-        if not isinstance(found, int) or (least is not None and found < least):
-            raise Unknown
-        return found
-
-    def flag(self, name: str, default: bool = False) -> bool:
-        """An attribute that is 0 or 1. Kernels read any other number in their own ways."""
-        found = self.int_attr(name, default)
-        expect(found in (0, 1))
-        return found == 1
-
-    def ints_attr(self, name: str) -> tuple[int, ...]:
-        """A list of integers, which is empty if the attribute is missing."""
-        return tuple(self._typed(name, ir.AttributeType.INTS)) if self.has_attr(name) else ()
-
-    def str_attr(self, name: str, default: str | None = None) -> str:
-        found = self.attr(name, default)
-        if not isinstance(found, str):
-            raise Unknown
-        return found
-
-    def dtype_attr(self, name: str, default: ir.DataType | None = None) -> ir.DataType:
-        code = self.int_attr(name, default)
-        expect(code in DATA_TYPES)
-        return DATA_TYPES[code]
-
-    def tensor_attr(self, name: str) -> ir.TensorProtocol:
-        tensor: ir.TensorProtocol = self._typed(name, ir.AttributeType.TENSOR)
-        return tensor
-
-    def graph_attr(self, name: str) -> ir.Graph:
-        graph: ir.Graph = self._typed(name, ir.AttributeType.GRAPH)
-        return graph
-
-    def axis(self, rank: int, default: int = 0) -> int:
-        """The `axis` attribute, counted from the front."""
-        return normalized(self.int_attr("axis", default), rank)
-
-    def _typed(self, name: str, kind: ir.AttributeType) -> Any:
-        attr = self.attribute(name)
-        if attr is None or attr.type is not kind or attr.value is None:
-            raise Unknown
-        return attr.value
 
     # Results and requirements
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact, Need, Requirement, Source
+from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact, Need, Requirement, SizeSource
 from onnx_preflight.analysis.result import Analysis
 from onnx_preflight.analysis.symbolic import Expr, Int, evaluate
 from onnx_preflight.graph import label
@@ -50,7 +50,7 @@ def clash(requirement: Requirement, left: int, right: int) -> str:
     return f"{left:,}{here} meets {right:,}{there} in {op}"
 
 
-def _whence(source: Source | None) -> str:
+def _whence(source: SizeSource | None) -> str:
     if source is None:
         return ""
     if source.axis is None:

@@ -23,7 +23,6 @@ SENTINEL = 10**9 - 1
 # One element of a small tensor. In a float tensor, an expression is one that `reals` made.
 Element = int | float | Expr
 
-DATA_TYPES = {int(dtype): dtype for dtype in ir.DataType}
 INTEGER_RANGES: dict[ir.DataType | None, tuple[int, int]] = {
     ir.DataType[name.upper()]: (int(np.iinfo(name).min), int(np.iinfo(name).max))
     for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -192,7 +191,7 @@ class Need(enum.Enum):
     MULTIPLE = "a multiple of"
 
 
-class Source(NamedTuple):
+class SizeSource(NamedTuple):
     """The value that a size comes from, and the axis if it is one of its dims."""
 
     value: ir.Value
@@ -212,7 +211,7 @@ class Requirement:
     need: Need
     left: Int
     right: Int
-    operands: tuple[Source | None, ...] = (None, None)
+    operands: tuple[SizeSource | None, ...] = (None, None)
     guards: tuple[Int, ...] = ()
 
     def holds(self, sizes: Mapping[str, int]) -> bool:

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, expect
+from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, Fact
 from onnx_preflight.analysis.rules import Array
+from onnx_preflight.ops import expect
 
 # Each op's kernel, and how many operands it takes.
 _ROUNDING: dict[str, tuple[Callable[..., Array], int]] = {

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, expect, normalized
+from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact
 from onnx_preflight.analysis.rules import Array
+from onnx_preflight.ops import expect, normalized
 
 _EXACT_IN_DOUBLE = 2**53
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Detached, expect
+from onnx_preflight.analysis.call import RULES, Call, Detached
 from onnx_preflight.analysis.evaluation.ieee import IEEE_OPS, compute_floats
 from onnx_preflight.analysis.evaluation.integers import compute_integers
 from onnx_preflight.analysis.evaluation.placing import PLACING
@@ -18,6 +18,7 @@ from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, MAX_ELEMEN
 from onnx_preflight.analysis.result import Analysis
 from onnx_preflight.analysis.rules import ARITHMETIC, MOVES, Array, computed, fits_in_numpy
 from onnx_preflight.analysis.symbolic import Unknown
+from onnx_preflight.ops import expect
 
 _MAX_COMPUTED = 2**14  # elements, for arithmetic in Python integers
 _MOVING = {**MOVES, **PLACING}

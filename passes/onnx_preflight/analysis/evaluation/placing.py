@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx_preflight.analysis.call import Call, expect, normalized
+from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.rules import Array
+from onnx_preflight.ops import expect, pad_amounts, pad_mode
 
 _Dims = tuple[int, ...]
 
@@ -83,15 +84,14 @@ def _scatter_elements(call: Call, dims: _Dims, arrays: Sequence[Array]) -> Array
 
 
 def _pad(call: Call, dims: _Dims, arrays: Sequence[Array]) -> Array:
-    data, pads = arrays[0], call.axes(1)  # before opset 11, the fill is a float attribute
-    expect(pads is not None and min(pads, default=-1) >= 0 and data.size > 0)
-    expect(call.str_attr("mode", "constant") == "constant")
+    expect(call.has(1))  # before opset 11, the fill is a float attribute
+    data, amounts = arrays[0], pad_amounts(call)
+    expect(pad_mode(call) == "constant" and data.size > 0 and len(amounts) > 0)
     fill = arrays[2] if call.has(2) else np.zeros((), data.dtype)
     expect(fill.size == 1 and fill.dtype == data.dtype)
     place = [slice(None)] * data.ndim
-    for axis, before in zip(call.axes(3) or range(data.ndim), pads or ()):
-        axis = normalized(axis, data.ndim)
-        expect(place[axis] == slice(None))
+    for axis, (before, after) in amounts.items():
+        expect(all(isinstance(amount, int) and amount >= 0 for amount in (before, after)))
         place[axis] = slice(before, before + data.shape[axis])
     result = np.full(dims, fill.reshape(()), data.dtype)
     result[tuple(place)] = data

@@ -20,7 +20,7 @@ from onnx_preflight.analysis.rules.kernels import (
     contents,
     fits_in_numpy,
 )
-from onnx_preflight.analysis.rules.layout import replaced
+from onnx_preflight.analysis.rules.layout import replaced, target_dims
 from onnx_preflight.analysis.rules.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.rules.sources import tensor_fact
 from onnx_preflight.analysis.rules.spans import result_span, span_of
@@ -42,5 +42,6 @@ __all__ = [
     "result_span",
     "slice_bounds",
     "span_of",
+    "target_dims",
     "tensor_fact",
 ]

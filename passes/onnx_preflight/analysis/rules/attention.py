@@ -44,14 +44,9 @@ def _by_head(call: Call, index: int, heads_attribute: str) -> _Heads:
     return _Heads(batch, heads, length, hidden // heads)
 
 
-def _rank(call: Call, index: int) -> int | None:
-    dims = call.fact(index).dims
-    return None if dims is None else len(dims)
-
-
 def _require_dims(call: Call, index: int, *wanted: Int | None) -> None:
     """An input of this rank must have these dims. None stands for any size."""
-    if _rank(call, index) == len(wanted):
+    if call.rank(index) == len(wanted):
         for axis, (dim, size) in enumerate(zip(call.shape(index), wanted)):
             if size is not None:
                 call.same(dim, size, (index, axis))
@@ -59,7 +54,7 @@ def _require_dims(call: Call, index: int, *wanted: Int | None) -> None:
 
 def _require_caches(call: Call, past: int, key: _Heads, value: _Heads) -> None:
     """The cache of keys is input `past`, and that of values comes next."""
-    cached = call.shape(past)[2] if _rank(call, past) == 4 else None
+    cached = call.shape(past)[2] if call.rank(past) == 4 else None
     _require_dims(call, past, *key[:2], None, key.width)
     _require_dims(call, past + 1, *value[:2], cached, value.width)
 
@@ -126,9 +121,9 @@ def _expanded(call: Call, scores: _Scores, key: _Heads, value: _Heads) -> list[F
     unknown = [Fact(fact.dtype, (None,) * len(fact.dims or ())) for fact in facts]
     mask = call.fact(3).dims if call.has(3) else ()
     is_usual = all(at_least(dim, 1) for dim in (key.heads, key.width, value.heads, value.width))
-    if _rank(call, 2) == 3:  # the values are split by head as if they had the keys' sizes
+    if call.rank(2) == 3:  # the values are split by head as if they had the keys' sizes
         is_usual = is_usual and (key.batch, key.length) == (value.batch, value.length)
-    if mask is None or len(mask) > 4 or not is_usual or (call.has(6) and _rank(call, 6) != 1):
+    if mask is None or len(mask) > 4 or not is_usual or (call.has(6) and call.rank(6) != 1):
         return unknown
     rows, heads, queries, _ = (1,) * (4 - len(mask)) + mask
     batches = [rows, key.batch, value.batch, *(call.shape(6) if call.has(6) else ())]
@@ -193,7 +188,7 @@ def _grouped(call: Call) -> list[Fact]:
     cached = past.length if past else None if call.has(3) else 0
     total = call.size(6) if call.known_sizes(6) else None
 
-    new = length if packed else call.shape(1)[1] if _rank(call, 1) == 3 else None
+    new = length if packed else call.shape(1)[1] if call.rank(1) == 3 else None
     if new is not None and not equal(new, length):  # a layer that shares a cache adds no keys
         call.require(Need.EQUAL, new, length, (1, 1), (0, 1), only_if=[new])
     for index in (1, 2):
@@ -216,7 +211,7 @@ def _grouped(call: Call) -> list[Fact]:
 def _require_total(call: Call, total: Int, cached: Int | None, new: Int | None) -> None:
     """GroupQueryAttention's count of cached and new tokens."""
     call.at_least(total, 1, (6, None))
-    if call.flag("do_rotary") and _rank(call, 7) == 2 and not call.has(9):
+    if call.flag("do_rotary") and call.rank(7) == 2 and not call.has(9):
         call.at_least(call.shape(7)[0], total, (7, 0), (6, None))
     if call.flag("sliding_window_cache") or new is None or call.has(16):
         return
@@ -239,7 +234,7 @@ def _projected(call: Call) -> list[Fact]:
     seen = None  # only the GPU kernels treat the cache as a buffer
     if not (call.has(past) and call.flag("past_present_share_buffer")):
         seen = cached + length
-        if _rank(call, mask) == 2:  # it may also be [batch, 1] or [1, 1], and is then ignored
+        if call.rank(mask) == 2:  # it may also be [batch, 1] or [1, 1], and is then ignored
             rows, columns = call.shape(mask)
             if not equal(rows, batch):
                 call.require(Need.EQUAL, rows, batch, (mask, 0), only_if=[rows * columns - 1])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, expect, register_rule
+from onnx_preflight.analysis.call import Call, register_rule
 from onnx_preflight.analysis.facts import Fact
+from onnx_preflight.ops import expect
 
 _ML = "ai.onnx.ml"
 _FLOAT = ir.DataType.FLOAT

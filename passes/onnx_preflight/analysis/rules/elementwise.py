@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import MICROSOFT, Call, expect, register_rule
+from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
 from onnx_preflight.analysis.facts import Fact, Need
 from onnx_preflight.analysis.symbolic import at_least
+from onnx_preflight.ops import expect
 
 BOOL, FLOAT = ir.DataType.BOOL, ir.DataType.FLOAT
 

@@ -9,10 +9,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, expect
-from onnx_preflight.analysis.facts import DATA_TYPES, UNKNOWN, Fact
+from onnx_preflight.analysis.call import Call
+from onnx_preflight.analysis.facts import UNKNOWN, Fact
 from onnx_preflight.analysis.symbolic import Expr, Int, Unknown
 from onnx_preflight.graph import subgraphs
+from onnx_preflight.ops import DATA_TYPES, expect
 
 # How ONNX refuses a node. Its C++ errors arrive as the built-in ones.
 _REFUSALS = (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import MICROSOFT, Call, expect, normalized, register_rule
+from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
 from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, Fact, Need, Span
 from onnx_preflight.analysis.rules.layout import replaced
 from onnx_preflight.analysis.rules.slices import slice_bounds
@@ -21,6 +21,7 @@ from onnx_preflight.analysis.symbolic import (
     symbols_of,
     wrap,
 )
+from onnx_preflight.ops import expect, normalized
 
 INT64 = ir.DataType.INT64
 
@@ -137,7 +138,9 @@ def _one_hot(call: Call) -> Fact:
 
 @register_rule("TopK")
 def _top_k(call: Call) -> list[Fact]:
-    dims, k = call.shape(), call.size(1, "k")
+    dims, given = call.shape(), call.vector("k", or_scalar=True)
+    expect(len(given) == 1)
+    (k,) = given
     axis = call.axis(len(dims), -1)
     call.at_least(dims[axis], k, (0, axis))
     return [call.result(replaced(dims, axis, k), dtype) for dtype in (None, INT64)]

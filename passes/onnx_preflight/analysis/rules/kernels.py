@@ -19,7 +19,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 import onnx_preflight.analysis.symbolic as sym
-from onnx_preflight.analysis.call import Call, expect
+from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.facts import (
     FLOAT_BITS,
     INTEGER_RANGES,
@@ -31,6 +31,7 @@ from onnx_preflight.analysis.facts import (
 from onnx_preflight.analysis.rules.slices import slice_bounds
 from onnx_preflight.analysis.rules.sources import tensor_fact
 from onnx_preflight.analysis.symbolic import Expr, Int, Unknown, reals
+from onnx_preflight.ops import expect, permutation
 
 Array = NDArray[Any]
 Dims = tuple[int, ...]
@@ -41,7 +42,7 @@ _MAX_REDUCED_EXPRESSIONS = 16
 RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
 
-class Contents(NamedTuple):
+class ResultElements(NamedTuple):
     """A node's result.
 
     Attributes:
@@ -53,31 +54,31 @@ class Contents(NamedTuple):
     unwrapped: tuple[Int, ...] | None = None
 
 
-_NO_CONTENTS = Contents()
+_NOT_KNOWN = ResultElements()
 
 
-def contents(call: Call, result: Fact) -> Contents:
+def contents(call: Call, result: Fact) -> ResultElements:
     """The elements of a node's result, if it is small and follows from its inputs."""
     op = call.node.op_type
     if op not in _WITH_KERNEL or call.node.domain:
-        return _NO_CONTENTS
+        return _NOT_KNOWN
     if any(fact is not None and fact.elements is None for fact in _operands(call)):
-        return _NO_CONTENTS
+        return _NOT_KNOWN
     count = result.count
     if count is None or result.dims is None or count > MAX_ELEMENTS:
-        return _NO_CONTENTS
+        return _NOT_KNOWN
     try:
         if count <= 0 or len(result.dims) > 1:  # a short vector always fits
             expect(fits_in_numpy(result.dims))
         if op in MOVES:
-            found = Contents(_moved(call, result.dims))
+            found = ResultElements(_moved(call, result.dims))
         elif op == "ConstantOfShape":
-            found = Contents(_fill(call, result.dtype) * count)
+            found = ResultElements(_fill(call, result.dtype) * count)
         else:
             found = computed(call, result)
     except Unknown:
-        return _NO_CONTENTS
-    return found if found.elements is None or len(found.elements) == count else _NO_CONTENTS
+        return _NOT_KNOWN
+    return found if found.elements is None or len(found.elements) == count else _NOT_KNOWN
 
 
 def fits_in_numpy(dims: Dims) -> bool:
@@ -182,10 +183,6 @@ def _tile(call: Call, dims: Dims, arrays: Sequence[Array]) -> Array:
     return np.tile(arrays[0], call.axes(1) or ())
 
 
-def _transpose(call: Call, dims: Dims, arrays: Sequence[Array]) -> Array:
-    return arrays[0].transpose(call.ints_attr("perm") or None)
-
-
 # Kernels that only move their first input's elements (Concat: every input's), whatever the type.
 MOVES: dict[str, Callable[[Call, Dims, Sequence[Array]], Array]] = {
     **dict.fromkeys(RESHAPES, _reshape),
@@ -194,14 +191,14 @@ MOVES: dict[str, Callable[[Call, Dims, Sequence[Array]], Array]] = {
     "Gather": _gather,
     "Slice": _slice,
     "Tile": _tile,
-    "Transpose": _transpose,
+    "Transpose": lambda call, dims, arrays: arrays[0].transpose(permutation(call)),
 }
 
 
 # Arithmetic
 
 
-def computed(call: Call, result: Fact) -> Contents:
+def computed(call: Call, result: Fact) -> ResultElements:
     """The result of an arithmetic node whose result has constant dims."""
     op, dtype = call.node.op_type, result.dtype
     assert result.dims is not None
@@ -212,10 +209,10 @@ def computed(call: Call, result: Fact) -> Contents:
     function = _scalar_function(call, dtype)
     columns = [_spread(fact, result.dims) for fact in _operands(call)]
     exact = tuple(itertools.starmap(function, zip(*columns)))
-    return _wrapped(call, dtype, exact) if dtype in INTEGER_RANGES else Contents(exact)
+    return _wrapped(call, dtype, exact) if dtype in INTEGER_RANGES else ResultElements(exact)
 
 
-def _wrapped(call: Call, dtype: ir.DataType | None, exact: tuple[Int, ...]) -> Contents:
+def _wrapped(call: Call, dtype: ir.DataType | None, exact: tuple[Int, ...]) -> ResultElements:
     """Exact results as an integer type holds them. Unknown where runtimes do not just wrap."""
     lo, hi = INTEGER_RANGES[dtype]
     op, fits = call.node.op_type, call.context.fits
@@ -225,9 +222,9 @@ def _wrapped(call: Call, dtype: ir.DataType | None, exact: tuple[Int, ...]) -> C
         largest_sum = sym.total(map(sym.absolute, terms))
         least, most = max(lo, -_EXACT_IN_DOUBLE), min(hi, _EXACT_IN_DOUBLE)
         if not all(fits(x, least, most) for x in (*exact, largest_sum)):
-            return Contents(None, exact)
+            return ResultElements(None, exact)
     held = tuple(x if fits(x, lo, hi) else sym.wrap(x, lo, hi) for x in exact)
-    return Contents(held, None if held == exact else exact)
+    return ResultElements(held, None if held == exact else exact)
 
 
 def _spread(fact: Fact | None, dims: Dims) -> Sequence[Element | None]:

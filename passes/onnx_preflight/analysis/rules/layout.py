@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_preflight.analysis.call import MICROSOFT, Call, expect, normalized, register_rule
+from onnx_preflight import ops
+from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
 from onnx_preflight.analysis.facts import Fact, Need
 from onnx_preflight.analysis.symbolic import (
     Expr,
@@ -21,34 +22,47 @@ from onnx_preflight.analysis.symbolic import (
     select,
     total,
 )
+from onnx_preflight.ops import expect, normalized
 
 _MAX_MAYBE_EMPTY = 8  # operands of one Concat; each adds a case to its dims
 
 
+def target_dims(call: Call, dims: Sequence[Int]) -> list[Int | None]:
+    """The dims that a Reshape asks of data with these dims, and None for its -1.
+
+    Gives up if an entry may be invalid, or is -1 in some runs only.
+    """
+    target, zero_copies = ops.reshape_operands(call)
+    wanted = [_target_dim(x, dims[axis:], zero_copies) for axis, x in enumerate(target)]
+    expect(wanted.count(None) == target.count(-1))
+    return wanted
+
+
+def _target_dim(entry: Int, dims_from_here: Sequence[Int], zero_copies: bool) -> Int | None:
+    if at_least(entry, 1 if zero_copies else 0):
+        return entry
+    if dims_from_here and at_least(entry, 0):
+        return select(entry, entry, dims_from_here[0])
+    return None
+
+
 @register_rule("Reshape")
 def _reshape(call: Call) -> Fact:
-    target, dims = call.sizes(1, "shape"), call.fact().dims
-    literal_zero = call.flag("allowzero")
+    (target, zero_copies), dims = ops.reshape_operands(call), call.fact().dims
     out: list[Int | None] = []
-    for axis, wanted in enumerate(target):
-        if wanted != -1 and -1 in target:
-            wanted = call.at_least(wanted, 0)  # only one entry may be -1
-        if not at_least(wanted, 0):  # it is -1, or may be
-            out.append(None)
-        elif literal_zero or at_least(wanted, 1):
-            out.append(wanted)
-        elif dims is None:
-            out.append(None)
-        elif axis < len(dims):  # a zero copies the input's dim
-            out.append(select(wanted, wanted, dims[axis]))
-        else:  # there is no dim to copy
-            out.append(call.at_least(wanted, 1))
+    for axis, entry in enumerate(target):
+        if entry != -1 and -1 in target:
+            entry = call.at_least(entry, 0)  # only one entry may be -1
+        dim = _target_dim(entry, (dims or ())[axis:], zero_copies)
+        if dim is None and dims is not None and at_least(entry, 0):  # a 0 has no dim to copy
+            dim = call.at_least(entry, 1)
+        out.append(dim)
     known = [dim for dim in out if dim is not None]
     if dims is not None and len(known) == len(out):
         _same_count(call, dims, known)
     elif dims is not None and len(known) == len(out) - 1:
         axis = out.index(None)
-        if target[axis] == -1 and not literal_zero:  # a zero would leave -1 undecided
+        if target[axis] == -1 and zero_copies:  # a zero would leave -1 undecided
             known = [call.at_least(dim, 1) for dim in known]
             dims = tuple(map(call.context.current, dims))
         if target[axis] == -1 or all(at_least(dim, 1) for dim in known):
@@ -115,24 +129,22 @@ def _flatten(call: Call) -> Fact:
 
 @register_rule("Squeeze")
 def _squeeze(call: Call) -> Fact:
-    dims, axes = call.shape(), call.axes(1, "axes")
-    if not axes:
-        # ONNX's own inference would guess here, and reads empty axes differently.
-        if not all(dim == 1 or differ(dim, 1) for dim in dims) or (axes == () and 1 in dims):
+    dims, dropped = call.shape(), ops.squeezed_axes(call)
+    if not dropped:
+        # ONNX's own inference would guess here, and drops nothing if `axes` is there but empty.
+        is_decided = all(dim == 1 or differ(dim, 1) for dim in dims)
+        if not is_decided or (call.is_given("axes") and 1 in dims):
             return call.result(None)
         return call.result([dim for dim in dims if dim != 1])
-    dropped = {normalized(axis, len(dims)) for axis in axes}
-    for axis in sorted(dropped):
+    for axis in dropped:
         call.same(dims[axis], 1, (0, axis))
     return call.result([dim for axis, dim in enumerate(dims) if axis not in dropped])
 
 
 @register_rule("Unsqueeze")
 def _unsqueeze(call: Call) -> Fact:
-    dims, axes = list(call.shape()), call.axes(1, "axes") or ()
-    added = {normalized(axis, len(dims) + len(axes)) for axis in axes}
-    expect(len(added) == len(axes))
-    for axis in sorted(added):
+    dims = list(call.shape())
+    for axis in ops.unsqueezed_axes(call):
         dims.insert(axis, 1)
     return call.result(dims)
 
@@ -140,11 +152,7 @@ def _unsqueeze(call: Call) -> Fact:
 @register_rule("Transpose")
 def _transpose(call: Call) -> Fact:
     dims = call.shape()
-    if not call.has_attr("perm"):
-        return call.result(dims[::-1])
-    perm = [normalized(axis, len(dims)) for axis in call.ints_attr("perm")]
-    expect(sorted(perm) == list(range(len(dims))))
-    return call.result([dims[axis] for axis in perm])
+    return call.result([dims[axis] for axis in ops.permutation(call)])
 
 
 @register_rule("Concat")
@@ -190,7 +198,7 @@ def _split(call: Call) -> list[Fact]:
     expect(count > 0)
     axis = call.axis(len(dims))
     if (call.has(1) and call.fact(1).count != 0) or call.ints_attr("split"):
-        sizes = [call.at_least(size, 0) for size in call.sizes(1, "split")]
+        sizes = [call.at_least(size, 0) for size in call.vector("split")]
         call.same(dims[axis], total(sizes), (0, axis), (1, None))
     elif call.has_attr("num_outputs"):  # the last part may be shorter
         size = ceildiv(dims[axis], count)
@@ -222,12 +230,8 @@ def _tile(call: Call) -> Fact:
 
 @register_rule("Pad")
 def _pad(call: Call) -> Fact:
-    dims, pads, axes = list(call.shape()), call.sizes(1, "pads"), call.axes(3)
-    axes = tuple(range(len(dims))) if axes is None else axes
-    expect(len(pads) == 2 * len(axes))
-    reflects = call.str_attr("mode", "constant") == "reflect"
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :]):
-        axis = normalized(axis, len(dims))
+    dims, reflects = list(call.shape()), ops.pad_mode(call) == "reflect"
+    for axis, (before, after) in ops.pad_amounts(call).items():
         # A reflection leaves out the edge itself, so padding by 2 takes 3 elements.
         if reflects and (reach := maximum(before, after, 0)) != 0:
             call.require(Need.AT_LEAST, dims[axis], reach + 1, (0, axis), only_if=(reach, *dims))

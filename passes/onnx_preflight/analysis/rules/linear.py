@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import MICROSOFT, Call, expect, register_rule
+from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
 from onnx_preflight.analysis.facts import Fact
 from onnx_preflight.analysis.symbolic import Int
+from onnx_preflight.ops import expect
 
 
 @register_rule("MatMul", "MatMulInteger", "QLinearMatMul")

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import MICROSOFT, Call, normalized, register_rule
+from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
 from onnx_preflight.analysis.facts import Fact
+from onnx_preflight.ops import normalized, reduced_axes
 
 _KINDS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 
 
 @register_rule(*(f"Reduce{kind}" for kind in _KINDS))
 def _reduce(call: Call) -> Fact:
-    axes = () if call.fact(1).count == 0 else call.axes(1, "axes")
-    if not axes and call.flag("noop_with_empty_axes"):
-        return call.result(call.fact().dims)
-    return _collapsed(call, axes or tuple(range(len(call.shape()))))
+    axes = reduced_axes(call)
+    return _collapsed(call, axes) if axes else call.result(call.fact().dims)
 
 
 @register_rule("QLinearReduceMean", domain=MICROSOFT)
 def _quantized_mean(call: Call) -> Fact:
-    return _collapsed(call, call.ints_attr("axes") or tuple(range(len(call.shape()))))
+    return _collapsed(call, call.ints_attr("axes") or range(len(call.shape())))
 
 
 @register_rule("ArgMax", "ArgMin")
@@ -28,7 +29,7 @@ def _arg_extreme(call: Call) -> Fact:
     return _collapsed(call, (call.int_attr("axis", 0),), ir.DataType.INT64)
 
 
-def _collapsed(call: Call, axes: tuple[int, ...], dtype: ir.DataType | None = None) -> Fact:
+def _collapsed(call: Call, axes: Sequence[int], dtype: ir.DataType | None = None) -> Fact:
     dims = call.shape()
     gone = {normalized(axis, len(dims)) for axis in axes}
     if call.flag("keepdims", True):

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, expect, normalized, register_rule
+from onnx_preflight.analysis.call import Call, register_rule
 from onnx_preflight.analysis.facts import MAX_ELEMENTS, UNKNOWN, Fact, join
 from onnx_preflight.analysis.rules.layout import concatenated, replaced
 from onnx_preflight.analysis.symbolic import Int, ceildiv
+from onnx_preflight.ops import expect, normalized
 
 
 def sequence_of(items: Sequence[Fact]) -> Fact:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from onnx_preflight.analysis.call import Call, expect, normalized
-from onnx_preflight.analysis.facts import MAX_DIM, MAX_ELEMENTS, is_sentinel
+import onnx_ir as ir
+
+from onnx_preflight.analysis.call import Call
+from onnx_preflight.analysis.facts import MAX_DIM, MAX_ELEMENTS, Fact, is_sentinel
 from onnx_preflight.analysis.symbolic import (
     Int,
     Origin,
@@ -22,6 +24,7 @@ from onnx_preflight.analysis.symbolic import (
     upper,
 )
 from onnx_preflight.dims import INT32_MAX, INT64_MAX
+from onnx_preflight.ops import slice_axes
 
 
 class SliceBound(NamedTuple):
@@ -85,15 +88,8 @@ class SliceBound(NamedTuple):
 
 
 def slice_bounds(call: Call) -> list[SliceBound]:
-    starts, ends = _indices(call, 1, "starts"), _indices(call, 2, "ends")
-    axes = call.axes(3, "axes")
-    steps = _indices(call, 4) if call.has(4) else (1,) * len(starts)
-    axes = tuple(range(len(starts))) if axes is None else axes
-    dims = call.fact().dims
-    if dims is not None:
-        axes = tuple(normalized(axis, len(dims)) for axis in axes)
-    expect(len(starts) == len(ends) == len(steps) == len(axes) == len(set(axes)))
-    return [SliceBound(*row) for row in zip(axes, starts, ends, steps)]
+    """A Slice's axes. A start, end or step that depends on data is a new symbol."""
+    return [SliceBound(*row) for row in slice_axes(_with_named_indices(call))]
 
 
 def axis_length(call: Call, axis: int) -> Int:
@@ -102,15 +98,19 @@ def axis_length(call: Call, axis: int) -> Int:
     return symbol("dim", 0, MAX_DIM, Origin.LENGTH) if dims is None else dims[axis]
 
 
-def _indices(call: Call, index: int, attribute: str | None = None) -> tuple[Int, ...]:
-    """An operand's elements. If even its length is unknown, the other operands tell it."""
-    if not call.has(index) or call.fact(index).elements is not None:
-        return call.sizes(index, attribute)
+def _with_named_indices(call: Call) -> Call:
+    """The call with symbols in its unknown operands, whose length the other operands tell."""
+    unknown = [i for i in (1, 2, 4) if call.has(i) and call.fact(i).elements is None]
+    if not unknown:
+        return call
     count = next((n for i in range(1, 5) if (n := call.fact(i).count) is not None), None)
     if count is None or count > MAX_ELEMENTS:
         raise Unknown
-    fresh = call.context.fresh
-    return tuple(fresh("index", -INT64_MAX - 1, INT64_MAX, Origin.VALUE) for _ in range(count))
+    inputs, fresh = list(call.inputs), call.context.fresh
+    for index in unknown:
+        symbols = (fresh("index", -INT64_MAX - 1, INT64_MAX, Origin.VALUE) for _ in range(count))
+        inputs[index] = Fact(ir.DataType.INT64, (count,), tuple(symbols))
+    return Call(call.node, inputs, call.frame, call.context)
 
 
 def _from_front(index: Int, dim: Int) -> Int:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.analysis.call import Call, expect, register_rule
+from onnx_preflight.analysis.call import Call, register_rule
 from onnx_preflight.analysis.facts import (
     FLOAT_BITS,
     INTEGER_RANGES,
@@ -20,6 +20,7 @@ from onnx_preflight.analysis.facts import (
     Span,
 )
 from onnx_preflight.analysis.symbolic import Int, Unknown, ceildiv, differ, maximum, product, reals
+from onnx_preflight.ops import expect
 
 INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
 _MAX_FLOATS = 8  # enough for Resize's scales; anything longer is a weight

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, expect, normalized
+from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.facts import INTEGER_RANGES, Fact, Span
 from onnx_preflight.analysis.rules.kernels import RESHAPES
 from onnx_preflight.analysis.rules.slices import slice_bounds
@@ -28,6 +28,7 @@ from onnx_preflight.analysis.symbolic import (
     minimum,
     select,
 )
+from onnx_preflight.ops import expect, normalized
 
 _MAX_PARTS = 8  # operands or symbolic elements; each adds a case to the bounds
 

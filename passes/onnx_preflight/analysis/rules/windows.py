@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import MICROSOFT, Call, expect, normalized, register_rule
+from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
 from onnx_preflight.analysis.facts import Element, Fact
 from onnx_preflight.analysis.symbolic import (
     Int,
@@ -22,6 +22,7 @@ from onnx_preflight.analysis.symbolic import (
     select,
     truncdiv,
 )
+from onnx_preflight.ops import expect, normalized
 
 
 class Window(NamedTuple):
@@ -168,7 +169,8 @@ def _resize(call: Call) -> Fact:
         sizes = dict(zip(axes, _resized_to(call, [dims[axis] for axis in axes], wanted)))
         return call.result([sizes.get(axis, dim) for axis, dim in enumerate(dims)])
     # Before opset 11 there is no `roi` input, and before 9 the scales are an attribute.
-    given = call.elements(2 if len(call.inputs) > 2 else 1, "scales")
+    given = call.attr("scales") or call.elements(2 if len(call.inputs) > 2 else 1)
+    expect(isinstance(given, Sequence))
     expect(len(given) == len(axes) and all(isinstance(x, Element) for x in given))
     scales = dict(zip(axes, given))
     return call.result([_scaled(dim, scales.get(axis, 1.0)) for axis, dim in enumerate(dims)])
@@ -207,9 +209,11 @@ def _stft(call: Call) -> Fact:
 @register_rule("DFT")
 def _dft(call: Call) -> Fact:
     dims = list(call.shape())
-    axes = call.axes(2, "axis") or (-2 if call.opset >= 20 else 1,)
+    default = -2 if call.opset >= 20 else 1
+    axes = call.constants("axis", or_scalar=True) if call.is_given("axis") else (default,)
+    expect(len(axes) == 1)
     axis = normalized(axes[0], len(dims))
-    expect(len(axes) == 1 and axis != len(dims) - 1)  # the last holds real and imaginary parts
+    expect(axis != len(dims) - 1)  # the last holds real and imaginary parts
     onesided = call.flag("onesided")
     to_real = onesided and call.flag("inverse")
     if call.has(1):

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import Call, expect, normalized
+from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, join
 from onnx_preflight.analysis.rules import replaced
 from onnx_preflight.analysis.solver.walk import Handler, Walk, nested
 from onnx_preflight.analysis.symbolic import Int, Origin, Symbol, at_least, maximum, select
+from onnx_preflight.ops import expect, normalized
 
 _ATTEMPTS = 4  # at a fixed point of a loop's state, before all but its type is given up
 

@@ -11,7 +11,14 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand, Rule, output_name
-from onnx_preflight.analysis.facts import INTEGER_RANGES, UNKNOWN, Fact, Need, Requirement, Source
+from onnx_preflight.analysis.facts import (
+    INTEGER_RANGES,
+    UNKNOWN,
+    Fact,
+    Need,
+    Requirement,
+    SizeSource,
+)
 from onnx_preflight.analysis.rules import contents, infer_with_onnx, result_span, tensor_fact
 from onnx_preflight.analysis.solver.knowledge import Knowledge, too_large
 from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown, differ
@@ -285,9 +292,9 @@ def _open_guards(guards: Sequence[Int]) -> tuple[Int, ...]:
     return tuple(guard for guard in guards if not differ(guard, 0))
 
 
-def _source(node: ir.Node, operand: Operand) -> Source | None:
+def _source(node: ir.Node, operand: Operand) -> SizeSource | None:
     if operand is None:
         return None
     index, axis = operand
     value = node.inputs[index] if index < len(node.inputs) else None  # else it is an attribute
-    return None if value is None else Source(value, axis)
+    return None if value is None else SizeSource(value, axis)

@@ -23,7 +23,6 @@ from onnx_preflight.analysis.symbolic.expr import (
     Int,
     Origin,
     Symbol,
-    Unknown,
     complexity,
     evaluate,
     polynomial,
@@ -31,6 +30,7 @@ from onnx_preflight.analysis.symbolic.expr import (
     symbol,
     symbols_of,
 )
+from onnx_preflight.errors import Unknown
 
 __all__ = [
     "Atom",

@@ -25,10 +25,6 @@ _interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakVa
 OPERATORS: dict[str, Callable[[Int, Int], Int]] = {}
 
 
-class Unknown(Exception):
-    """Something cannot be derived. In a rule, it costs the facts about that one node."""
-
-
 class Expr:
     """An integer that depends on sizes: the sum of `const` and of `terms`."""
 

@@ -14,7 +14,8 @@ import struct
 from collections.abc import Callable
 from functools import lru_cache
 
-from onnx_preflight.analysis.symbolic.expr import Atom, Expr, Int, Op, Unknown, atom, interval
+from onnx_preflight.analysis.symbolic.expr import Atom, Expr, Int, Op, atom, interval
+from onnx_preflight.errors import Unknown
 
 Real = float | Expr
 

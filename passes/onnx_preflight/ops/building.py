@@ -1,0 +1,43 @@
+"""Writing a standard node for the opset in force."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx
+import onnx_ir as ir
+
+from onnx_preflight.ops.operands import NAMED_INPUTS
+
+AttributeValue = int | float | str | Sequence[int] | ir.TensorProtocol
+
+
+def for_opset(
+    op_type: str,
+    opset: int,
+    inputs: Sequence[ir.Value | None],
+    attributes: Mapping[str, AttributeValue],
+    constant: Callable[[Sequence[int]], ir.Value],
+) -> tuple[list[ir.Value | None], dict[str, AttributeValue]]:
+    """The inputs and attributes of a node, with each list of integers where the opset wants it.
+
+    `Squeeze(x, axes=[0])` stays so before opset 13, and is `Squeeze(x, constant([0]))` from then.
+    """
+    placed, kept = list(inputs), dict(attributes)
+    for name, (index, first_opset) in NAMED_INPUTS.get(op_type, {}).items():
+        numbers = kept.get(name)
+        if opset >= first_opset and isinstance(numbers, Sequence) and not isinstance(numbers, str):
+            placed += [None] * (index + 1 - len(placed))
+            placed[index] = constant(numbers)
+            del kept[name]
+    return placed, kept
+
+
+@functools.cache
+def takes_type(op_type: str, opset: int, dtype: ir.DataType) -> bool:
+    """Whether the spec lets an op work on tensors of a type. Min takes integers from opset 12."""
+    if not onnx.defs.has(op_type, opset):
+        return False
+    allowed = onnx.defs.get_schema(op_type, opset).type_constraints[0].allowed_type_strs
+    return f"tensor({dtype.name.lower()})" in allowed
