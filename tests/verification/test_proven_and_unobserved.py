@@ -10,7 +10,7 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight.cli import main
 from onnx_preflight.proof import Proof
-from onnx_preflight.verification import observer, verify
+from onnx_preflight.verification import proving, verify
 from support import parse
 
 SLICED = """g (float[N] x) => (float[?] y) <int64[1] s = {0}, int64[1] e = {%s}>
@@ -71,7 +71,7 @@ def test_a_pin_counts_for_the_proof_and_a_range_does_not():
 
 
 def test_a_run_wins_over_a_proof(monkeypatch):
-    monkeypatch.setattr(observer, "prove", lambda *_: Proof())
+    monkeypatch.setattr(proving, "prove", lambda *_: Proof())
     report = verify(parse(WHOLE % "Neg"), parse(WHOLE % "Abs"))
     assert (report.verdict, report.proven) == ("different", False)
     assert "bug in onnx-preflight" in report.notes[-1]

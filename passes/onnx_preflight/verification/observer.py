@@ -1,10 +1,9 @@
-"""The steps of a verification, in order. Each adds to what is known, and none judges."""
+"""The steps of a verification, in order. They collect observations and give no verdict."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 from onnx_preflight.analysis import analyze
 from onnx_preflight.dims import (
@@ -16,7 +15,7 @@ from onnx_preflight.dims import (
     stored_dims,
 )
 from onnx_preflight.errors import InputError
-from onnx_preflight.proof import Proof, prove
+from onnx_preflight.proof import Proof
 from onnx_preflight.runtime import FailureKind, Mode, RunError
 from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.storage import is_map_or_opaque
@@ -24,105 +23,89 @@ from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose import (
     BlindSpotSearch,
     blank_outputs,
-    check_optimized,
     data_outputs,
     find_divergence,
     measure_noise,
     narrowed_interface,
     never_varied,
+    with_optimized_runs,
 )
 from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Sample
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
-from onnx_preflight.verification.report import Verification, show_sizes
+from onnx_preflight.verification.proving import prove_within
+from onnx_preflight.verification.report import show_sizes
 from onnx_preflight.verification.runs import (
     Comparison,
+    Trial,
     branches_not_run,
     drop_unrepeatable,
-    excuse_unwritten,
+    ignore_unwritten,
     load_a,
     measure_fp16_error,
     round_fp16_alike,
     run_b,
-    run_more,
     seed_alike,
 )
 from onnx_preflight.verification.verdict import Observations, decide
 
 _LISTED_OBSTACLES = 3
-_KERNEL_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 _LIMIT_FLAGS = {FailureKind.TIME: "--time-limit", FailureKind.MEMORY: "--memory-limit"}
 
 
 class Observer:
-    """Runs both models. Counts and notes go into the report; what decides the verdict does not."""
+    """Proves, runs and diagnoses one pair of models. Call `observe` once."""
 
-    def __init__(self, comparison: Comparison, options: VerifyOptions, report: Verification):
+    def __init__(self, comparison: Comparison, options: VerifyOptions) -> None:
         self._comparison = comparison
         self._options = options
-        self._report = report
         self._a, self._b = comparison.a, comparison.b
+        self._notes: list[str] = []
         self._fixed = fixed_dims(self._a.model, self._b.model)
         self._ranges = self._find_ranges()
+        self._pins = {name: bounds.low for name, bounds in self._ranges.items() if bounds.pinned}
 
     def observe(self) -> Observations:
+        seen = self._prove_and_run()
+        return replace(seen, notes=(*self._notes, *seen.notes))
+
+    def _prove_and_run(self) -> Observations:
         samples, skipped = self._a.restriction.samples(self._options.inputs)
         if skipped:
             self._note(f"skipped {skipped} of the samples for another value of a fixed input")
         if mismatch := interface_difference(self._a.model, self._b.model):
             return Observations(interface=mismatch)
-        if self._options.prove_only:
-            proof = self._prove()
-            obstacle = None if proof.proven else f"not proven: {_obstacles(proof)}"
-            return Observations(proven=proof.proven, prove_only=True, obstacle=obstacle)
         pairings = seed_alike(self._a, self._b, self._options.seed)
-        next(pairings)
-        self._load_ahead()
-        proof = self._prove()
+        if not self._options.prove_only:
+            next(pairings)
+            self._load_ahead()
+        proof, needed = prove_within(self._a, self._b, self._ranges)
+        within = show_ranges(needed) if needed else None
+        seen = Observations(proven=proof.proven, pins=self._pins, proven_within=within)
+        if self._options.prove_only:
+            obstacle = None if proof.proven else f"not proven: {_obstacles(proof)}"
+            return replace(seen, prove_only=True, obstacle=obstacle)
         try:
-            seen = self._run(samples, proof, pairings)
+            seen = self._run(seen, samples, proof, pairings)
         except RunError as error:
-            obstacle = f"{_with_advice(error)}. {_proof_as_way_out(proof)}"
-            return Observations(proven=proof.proven, obstacle=obstacle)
-        if proof.proven and seen.worst is not Grade.SAME:
+            return replace(seen, obstacle=f"{_with_advice(error)}. {_proof_as_way_out(proof)}")
+        if seen.proven and seen.worst is not Grade.SAME:
             self._note(
                 "the models were proven equal, and a run contradicts that. The run counts. "
                 "This is a bug in onnx-preflight: please report it"
             )
-            return seen
-        return replace(seen, proven=proof.proven)
+            return replace(seen, proven=False)
+        return seen
 
     def _load_ahead(self) -> None:
-        """Have the sessions of a passing comparison opened while the proof is made."""
+        """Have spare workers open B's sessions while the proof is made."""
         self._b.load_ahead(Mode.OPTIMIZED)
         round_fp16_alike(self._comparison, self._a)
         self._b.load_ahead()
 
-    def _prove(self) -> Proof:
-        if self._a.opaque or self._b.opaque:
-            return Proof(obstacles=("a .ort file has no graph",))
-        for domain, name, _ in (*self._a.model.functions, *self._b.model.functions):
-            if domain in _KERNEL_DOMAINS:
-                return Proof(obstacles=(f"a kernel may run in the place of the function {name}",))
-        # A mere range is left out: the proof is for every size of a dim that stays open.
-        pins = {name: bounds for name, bounds in self._ranges.items() if bounds.pinned}
-        self._report.pins = {name: bounds.low for name, bounds in pins.items()}
-        proof = prove(self._a.inlined, self._b.inlined, pins or None)
-        # Only a rewrite for a target may rest on ranges, and its result carries them.
-        stored = stored_dims(self._b.model)
-        bounded = {
-            name: bounds
-            for name, bounds in self._ranges.items()
-            if name in stored and bounds.high is not None and not bounds.equals and name not in pins
-        }
-        if proof.proven or not bounded:
-            return proof
-        within = prove(self._a.inlined, self._b.inlined, pins | bounded)
-        if within.proven:
-            self._report.proven_within = show_ranges(bounded)
-        return within if within.proven else proof
-
-    def _run(self, samples: list[Sample], proof: Proof, pairings: Iterator[None]) -> Observations:
+    def _run(
+        self, seen: Observations, samples: list[Sample], proof: Proof, pairings: Iterator[None]
+    ) -> Observations:
         comparison = self._comparison
         if not proof.proven:
             round_fp16_alike(comparison, self._b)
@@ -140,60 +123,57 @@ class Observer:
             self._run_a_on_samples(samples)
         else:
             search = self._run_a_on_generated_inputs(constraints, proof)
-        run_b(comparison, pairings)
-        self._sift_trials()
+        self._run_b(pairings)
 
         blind_spots = BlindSpotSearch(comparison, proof.mismatches, self._ranges)
         if not comparison.failing():
             differing_inside = blind_spots.compare_inside(comparison.trials)
             if search and differing_inside:
-                added = run_more(comparison, partial(search.search_on, differing_inside))
-                self._sift_trials()
+                search.search_on(differing_inside)
+                added = self._run_b()
                 if not comparison.failing():
                     blind_spots.compare_inside(added)
-        self._count_runs()
 
-        seen = self._diagnose(proof)
-        self._list_branches_not_run()
+        seen = self._diagnose(self._with_counts(seen), proof)
+        seen = replace(seen, branches_not_run=self._branches_not_run())
         if decide(seen).verdict.passes:  # what follows can only take a pass away
-            seen = self._doubt(seen, blind_spots, constraints, proof)
+            seen = self._check_evidence(seen, blind_spots, constraints)
         for name in sorted(comparison.unwritten):
             self._note(f"A leaves a part of output {name} unwritten, which was not compared")
         return seen
 
-    def _sift_trials(self) -> None:
-        excuse_unwritten(self._comparison)
+    def _run_b(self, pairings: Iterable[None] = ()) -> list[Trial]:
+        """Run B on the new trials, and drop the differences that come from A itself."""
+        trials = run_b(self._comparison, pairings)
+        ignore_unwritten(self._comparison)
         if skipped := drop_unrepeatable(self._comparison):
             self._note(f"skipped {skipped} inputs on which A differs from itself")
+        return trials
 
-    def _doubt(
-        self,
-        seen: Observations,
-        blind_spots: BlindSpotSearch,
-        constraints: InputConstraints,
-        proof: Proof,
+    def _check_evidence(
+        self, seen: Observations, blind_spots: BlindSpotSearch, constraints: InputConstraints
     ) -> Observations:
-        """What speaks against runs that agree."""
+        """The runs agree. Could they have shown a difference, and do they agree when optimized?"""
         if seen.divergence is not None:
             self._note("the outputs are a little past the tolerance; tracing finds only rounding")
-        if self._outputs_are_blank(constraints, proof):
+        if self._outputs_are_blank(constraints, seen.proven):
             return replace(seen, blank=True)
-        spots = blind_spots.find(self._report.branches_not_run)
-        self._report.notes += map(str, spots)
-        self._report.fp16_error = measure_fp16_error(self._comparison)
-        return replace(
+        spots = blind_spots.find(seen.branches_not_run)
+        self._notes += map(str, spots)
+        seen = replace(
             seen,
             blind_spots=tuple(spots),
-            constant=not proof.proven and self._outputs_are_constant(),
-            optimization=check_optimized(self._comparison, self._report, proven=proof.proven),
+            fp16_error=measure_fp16_error(self._comparison),
+            constant=not seen.proven and self._outputs_are_constant(),
         )
+        return with_optimized_runs(self._comparison, seen)
 
     def _find_ranges(self) -> dict[str, DimRange]:
         a, b = self._a.model, self._b.model
         ranges = effective_dims(a, self._options.dims)
         if unasked := [name for name in stored_dims(b) if name not in ranges]:
             self._note(f"B's stored range of {', '.join(unasked)} was not applied; --dim does that")
-        # A dim that B fixes unasked is a bug like any other. PinDimsPass says which were asked for.
+        # B may fix only the dims that the user gave to PinDimsPass. Any other is a difference.
         asked = b.meta.get(PINS_KEY, {})
         pins = {name: size for name, size in self._fixed.items() if name in asked}
         ranges |= resolve_dims(a, pins)
@@ -202,7 +182,7 @@ class Observer:
         return ranges
 
     def _run_a_on_samples(self, samples: list[Sample]) -> None:
-        pins = {name: bounds.low for name, bounds in self._ranges.items() if bounds.pinned}
+        pins = self._pins
         fitting = [sample for sample in samples if sample.agrees_with(pins)]
         if not fitting:
             raise InputError(
@@ -217,8 +197,8 @@ class Observer:
             except RunError as error:
                 errors.append(error)
                 self._note(f"A does not run on {sample.origin}: {error}")
-        if not self._comparison.trials:
-            self._report.notes.clear()
+        if len(errors) == len(fitting):
+            self._notes.clear()
             raise _nothing_ran("any of the given inputs", errors[0])
 
     def _run_a_on_generated_inputs(
@@ -230,39 +210,45 @@ class Observer:
             generator, constraints, self._ranges, comparison.runtime, comparison.record
         )
         search.explore(InputConstraints(self._b.inlined), proof)
-        self._report.notes += search.notes
-        if not comparison.trials:
+        self._notes += search.notes
+        if not comparison.recorded:
             assert search.error is not None
             raise _nothing_ran("any generated input", search.error)
         return search
 
-    def _count_runs(self) -> None:
-        trials, report = self._comparison.trials, self._report
-        report.runs, report.rejected = len(trials), self._comparison.rejected
+    def _with_counts(self, seen: Observations) -> Observations:
+        outcomes, trials = self._comparison.outcomes, self._comparison.trials
         sizes = {tuple(trial.sample.dims.values()): trial.sample.dims for trial in trials}
-        report.sizes = [sizes[key] for key in sorted(sizes) if key]
-        errors = [trial.gap.error for trial in trials if not trial.failure]
-        report.max_error = max(errors, default=None)
+        return replace(
+            seen,
+            runs=len(outcomes),
+            rejected=self._comparison.rejected,
+            sizes=tuple(sizes[key] for key in sorted(sizes) if key),
+            worst=max((each.gap.grade for each in outcomes), default=None),
+            max_error=max((each.gap.error for each in outcomes if not each.failure), default=None),
+        )
 
-    def _diagnose(self, proof: Proof) -> Observations:
-        """What the runs showed, and where the models part if some did not pass."""
+    def _diagnose(self, seen: Observations, proof: Proof) -> Observations:
+        """Add A's own noise if any bits differ, and the cause if a run did not pass."""
         comparison = self._comparison
-        if any(trial.gap.grade > Grade.SAME and not trial.failure for trial in comparison.trials):
-            self._report.noise = measure_noise(comparison)
-        seen = Observations(
+        noise = {}
+        if any(each.gap.grade > Grade.SAME and not each.failure for each in comparison.outcomes):
+            noise = measure_noise(comparison)
+        seen = replace(
+            seen,
             strict=comparison.exact or comparison.tolerance.given,
-            worst=max((trial.gap.grade for trial in comparison.trials), default=None),
+            noise=max((gap.error for gap in noise.values()), default=None),
             interface=narrowed_interface(comparison, self._fixed),
         )
         if seen.interface is None and comparison.failing():
-            return replace(seen, divergence=find_divergence(comparison, self._ranges, proof))
+            return replace(seen, divergence=find_divergence(comparison, self._ranges, proof, noise))
         return seen
 
-    def _outputs_are_blank(self, constraints: InputConstraints, proof: Proof) -> bool:
+    def _outputs_are_blank(self, constraints: InputConstraints, proven: bool) -> bool:
         """Whether no output ever had content. If only some had none, they are noted."""
         trials = self._comparison.trials
         if not any(trial.filled for trial in trials):
-            by_design = self._comparison.exact and (proof.proven or constraints.always_empty())
+            by_design = self._comparison.exact and (proven or constraints.always_empty())
             if not by_design:
                 return True
         for name in blank_outputs(self._a.model, trials):
@@ -270,22 +256,23 @@ class Observer:
         return False
 
     def _outputs_are_constant(self) -> bool:
-        """Whether generated inputs moved no output that reads data. Each such output is noted."""
+        """Whether no output that should vary with generated inputs did. Each such is noted."""
         watched = data_outputs(self._a.inlined)
         constant = [name for name in watched if never_varied(name, self._comparison.trials)]
         for name in constant:
             self._note(f"output {name} never varied with the input")
         return bool(constant) and constant == watched and self._options.inputs is None
 
-    def _list_branches_not_run(self) -> None:
+    def _branches_not_run(self) -> tuple[str, ...]:
         samples = [trial.sample for trial in self._comparison.trials]
         try:
-            self._report.branches_not_run = branches_not_run(self._a, samples)
+            return tuple(branches_not_run(self._a, samples))
         except RunError as error:
             self._note(f"could not tell which If branches ran: {error}")
+            return ()
 
     def _note(self, text: str) -> None:
-        self._report.notes.append(text)
+        self._notes.append(text)
 
 
 def _obstacles(proof: Proof) -> str:

@@ -135,7 +135,7 @@ class TargetVerdict:
         return f"{self.name}: {self.verdict}, within rounding of A in {self.runs} {noun}"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verification:
     """The verdict on two models, and the evidence for it.
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnx_preflight.verification.compare import Gap, Grade
-from onnx_preflight.verification.report import Cause, Difference, Verdict
+from onnx_preflight.verification.report import Cause, Difference, Verdict, Verification
 
 _NOISE_FACTOR = 10  # an error below this many times A's own noise may be noise too
 _NO_RUNS = "the models were not compared on any input"
@@ -60,7 +60,7 @@ class BlindSpot:
 
 @dataclass(frozen=True)
 class Observations:
-    """Everything that bears on the verdict.
+    """What a verification found. The fields from `runs` on are explained in `Verification`.
 
     Attributes:
         strict: Whether the user said what passes, with `exact` or a tolerance.
@@ -87,6 +87,19 @@ class Observations:
     constant: bool = False
     blind_spots: tuple[BlindSpot, ...] = ()
     optimization: Difference | None = None
+    runs: int = 0
+    sizes: tuple[dict[str, int], ...] = ()
+    rejected: int = 0
+    max_error: float | None = None
+    noise: float | None = None
+    fp16_error: float | None = None
+    optimized_runs: int = 0
+    branches_not_run: tuple[str, ...] = ()
+    pins: dict[str, int] = field(default_factory=dict)
+    proven_within: str | None = None
+    condition: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +107,33 @@ class Decision:
     verdict: Verdict
     difference: Difference | None = None
     reason: str | None = None  # for `unverified`
+
+
+def report_on(seen: Observations, *, exact: bool, seed: int) -> Verification:
+    """The verdict with its evidence. Every `Verification` starts here."""
+    decision = decide(seen)
+    return Verification(
+        verdict=decision.verdict,
+        first_difference=decision.difference,
+        reason=decision.reason,
+        proven=seen.proven and decision.difference is None,
+        unobserved=list(dict.fromkeys(spot.node for spot in seen.blind_spots)),
+        runs=seen.runs,
+        sizes=list(seen.sizes),
+        rejected=seen.rejected,
+        max_error=seen.max_error,
+        noise=seen.noise,
+        fp16_error=seen.fp16_error,
+        optimized_runs=seen.optimized_runs,
+        branches_not_run=list(seen.branches_not_run),
+        pins=seen.pins,
+        proven_within=seen.proven_within,
+        condition=seen.condition,
+        labels=seen.labels,
+        notes=list(seen.notes),
+        exact=exact,
+        seed=seed,
+    )
 
 
 def decide(seen: Observations) -> Decision:

@@ -25,7 +25,7 @@ from onnx_preflight.verification.runs import (
     restrict_alike,
     seed_original,
 )
-from onnx_preflight.verification.verdict import Observations, decide
+from onnx_preflight.verification.verdict import Observations, report_on
 
 
 @verifies_folders
@@ -112,7 +112,7 @@ class Verifier:
         if options.prove_only and options.inputs is not None:
             raise InputError("--prove-only runs nothing, so it takes no --inputs; drop one of them")
         self._cleanup = ExitStack()
-        self._a: ModelUnderTest | Observations  # the latter if A is an obstacle already
+        self._a: ModelUnderTest | Observations  # the latter says why A cannot be used
 
     def __enter__(self) -> Verifier:
         with ExitStack() as cleanup:
@@ -128,20 +128,11 @@ class Verifier:
         self._cleanup.close()
 
     def verify(self, b: ModelSource) -> Verification:
-        report = Verification(exact=self._options.exact, seed=self._options.seed)
         try:
-            observations = self._no_graph_to_prove(b) or self._observe(b, report)
+            seen = self._no_graph_to_prove(b) or self._observe(b)
         except MachineError as error:
-            observations = Observations(obstacle=str(error))
-        decision = decide(observations)
-        return replace(
-            report,
-            verdict=decision.verdict,
-            proven=observations.proven and decision.difference is None,
-            unobserved=list(dict.fromkeys(spot.node for spot in observations.blind_spots)),
-            first_difference=decision.difference,
-            reason=decision.reason,
-        )
+            seen = Observations(obstacle=str(error))
+        return report_on(seen, exact=self._options.exact, seed=self._options.seed)
 
     def _start(self) -> ModelUnderTest:
         a = ModelUnderTest(self._source, self._runtime)
@@ -159,11 +150,11 @@ class Verifier:
             return Observations(obstacle="a .ort file has no graph to prove; drop --prove-only")
         return None
 
-    def _observe(self, b: ModelSource, report: Verification) -> Observations:
+    def _observe(self, source: ModelSource) -> Observations:
         if isinstance(self._a, Observations):
             return self._a
-        ours, theirs = self._a, ModelUnderTest(b, self._runtime)
-        report.condition = str(restrict_alike(ours, theirs, self._options.condition)) or None
-        report.labels = dim_labels(ours.model)
-        comparison = Comparison(ours, theirs, self._tolerance, self._options.exact)
-        return Observer(comparison, self._options, report).observe()
+        a, b = self._a, ModelUnderTest(source, self._runtime)
+        condition = restrict_alike(a, b, self._options.condition)
+        comparison = Comparison(a, b, self._tolerance, self._options.exact)
+        seen = Observer(comparison, self._options).observe()
+        return replace(seen, condition=str(condition) or None, labels=dim_labels(a.model))

@@ -7,15 +7,15 @@ from onnx_preflight.verification.diagnose.idle_outputs import (
     data_outputs,
     never_varied,
 )
-from onnx_preflight.verification.diagnose.optimizations import check_optimized, measure_noise
+from onnx_preflight.verification.diagnose.optimizations import measure_noise, with_optimized_runs
 
 __all__ = [
     "BlindSpotSearch",
     "blank_outputs",
-    "check_optimized",
     "data_outputs",
     "find_divergence",
     "measure_noise",
     "narrowed_interface",
     "never_varied",
+    "with_optimized_runs",
 ]

@@ -206,7 +206,7 @@ class BlindSpotSearch:
         for trial in self._chosen(self._comparison.trials)[:_MOST_LOADS]:
             with contextlib.suppress(RunError):
                 trials.append(forced.run_a(trial.sample))
-        return any(t.gap.grade is Grade.APART and not t.failure for t in forced.grade(trials))
+        return any(o.gap.grade is Grade.APART and not o.failure for o in forced.grade(trials))
 
 
 def _named(mismatch: Mismatch, within: ir.Graph | None = None) -> str:

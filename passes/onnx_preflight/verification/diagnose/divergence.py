@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -12,11 +12,11 @@ from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
 from onnx_preflight.proof import Proof
 from onnx_preflight.runtime import FailureKind, RunError
-from onnx_preflight.verification.compare import Grade
+from onnx_preflight.verification.compare import Gap, Grade
 from onnx_preflight.verification.diagnose.locator import Location, Locator, jump_at_mismatch
 from onnx_preflight.verification.diagnose.shrinker import shrink
 from onnx_preflight.verification.report import Cause, Difference, show_sizes
-from onnx_preflight.verification.runs import Comparison, Trial, affordable
+from onnx_preflight.verification.runs import Comparison, Outcome, Trial, affordable
 from onnx_preflight.verification.verdict import Divergence
 
 _TRACE_SECONDS = 2.0  # of A's runs, as estimated; tracing takes several times as long
@@ -24,106 +24,98 @@ _MOST_TRACES = 12
 _MOST_TRACED_NODES = 10_000
 
 
-class _Traced(NamedTuple):
-    trial: Trial
-    location: Location | None
-
-
 def find_divergence(
-    comparison: Comparison, ranges: Mapping[str, DimRange], proof: Proof
+    comparison: Comparison, ranges: Mapping[str, DimRange], proof: Proof, noise: Mapping[Trial, Gap]
 ) -> Divergence:
-    """Where and how the models part, given that some trials fail."""
+    """Where and how the models start to differ, given that some trials fail.
+
+    Args:
+        noise: For some trials, the gap between A with the runtime's optimizations on and off.
+    """
     failing = comparison.failing()
-    clearest = failing[0]
-    if (comparison.a.unseeded or comparison.b.unseeded) and not clearest.failure:
+    worst = failing[0]
+    if (comparison.a.unseeded or comparison.b.unseeded) and not worst.failure:
         raise RunError(
             "the random ops in the .ort file cannot be seeded like those of the other model; "
             "verify the .onnx file that it was made from"
         )
-    smallest = shrink(comparison, clearest, ranges)
-    others = sorted(failing, key=_suspicion, reverse=True)
-    trial, location = smallest, jump_at_mismatch(comparison, proof.mismatches, smallest)
-    if location is None:
-        trial, location = _most_telling(comparison, [smallest, *others])
 
-    difference = trial_difference(comparison, trial)
+    def suspicion(outcome: Outcome) -> tuple[bool, bool, float]:
+        a_is_steady = outcome.trial in noise and noise[outcome.trial].grade <= Grade.CLOSE
+        return outcome.failure is not None, a_is_steady, outcome.gap.share
+
+    outcome = shrink(comparison, worst, ranges)
+    location = jump_at_mismatch(comparison, proof.mismatches, outcome)
+    if location is None:
+        others = sorted(failing, key=suspicion, reverse=True)
+        outcome, location = _locate(comparison, [outcome, *others])
+
+    difference = difference_at_outputs(comparison, outcome)
     if location and (node := location.value.producer()):
-        difference.node = label(node)
-        difference.op_type = node.op_type
-        difference.value = location.value.name
-        difference.detail = location.detail
-        difference.cause = location.cause
-    noise = [each.noise for each in comparison.trials if each.noise is not None]
+        difference = replace(
+            difference,
+            node=label(node),
+            op_type=node.op_type,
+            value=location.value.name,
+            detail=location.detail,
+            cause=location.cause,
+        )
     return Divergence(
         difference,
-        b_failed=trial.failure is not None,
-        gap=clearest.gap,
-        noise=max((gap.error for gap in noise), default=0.0),
-        noisy=any(gap.grade > Grade.CLOSE for gap in noise),
+        b_failed=outcome.failure is not None,
+        gap=worst.gap,
+        noise=max((gap.error for gap in noise.values()), default=0.0),
+        noisy=any(gap.grade > Grade.CLOSE for gap in noise.values()),
     )
 
 
 def narrowed_interface(comparison: Comparison, fixed: dict[str, int]) -> Difference | None:
     """The difference, if B rejects an input for not having a size that it has fixed."""
-    for trial in comparison.failing():
-        if trial.failure and not trial.sample.agrees_with(fixed):
-            difference = trial_difference(comparison, trial)
+    for outcome in comparison.failing():
+        if outcome.failure and not outcome.trial.sample.agrees_with(fixed):
             flags = " ".join(f"--dim {name}={size}" for name, size in fixed.items())
-            difference.cause = Cause.INTERFACE
-            difference.message = (
+            message = (
                 f"B fixes {show_sizes(fixed)} (give {flags} if that is meant), "
                 "and so rejects an input that A accepts"
             )
-            return difference
+            difference = difference_at_outputs(comparison, outcome)
+            return replace(difference, cause=Cause.INTERFACE, message=message)
     return None
 
 
-def trial_difference(comparison: Comparison, trial: Trial) -> Difference:
-    """A failing trial as seen at the outputs."""
-    outputs = comparison.a.model.graph.outputs
-    output = next((value for value in outputs if value.name == trial.gap.output), outputs[0])
-    if trial.failure is None:
-        message = f"output {output.name} {trial.gap.message}"
-    elif trial.failure.kind is FailureKind.LOAD:
-        message = f"B does not load: {trial.failure}"
+def difference_at_outputs(comparison: Comparison, outcome: Outcome) -> Difference:
+    """A failing outcome as a difference in an output of A, without a search for its cause."""
+    outputs, sample = comparison.a.model.graph.outputs, outcome.trial.sample
+    output = next((value for value in outputs if value.name == outcome.gap.output), outputs[0])
+    if outcome.failure is None:
+        message = f"output {output.name} {outcome.gap.message}"
+    elif outcome.failure.kind is FailureKind.LOAD:
+        message = f"B does not load: {outcome.failure}"
     else:
-        message = f"B fails where A runs: {trial.failure}"
-    difference = Difference.at(output, trial.sample.dims, message)
-    difference.inputs = trial.sample.feed()
-    difference.input_file = trial.sample.origin
-    return difference
+        message = f"B fails where A runs: {outcome.failure}"
+    difference = Difference.at(output, sample.dims, message)
+    return replace(difference, inputs=sample.feed(), input_file=sample.origin)
 
 
-def _suspicion(trial: Trial) -> tuple[bool, bool, float]:
-    """Highest for a failure, then for a gap that A's own noise does not explain, then by size."""
-    quiet = trial.noise is not None and trial.noise.grade <= Grade.CLOSE
-    return trial.failure is not None, quiet, trial.gap.share
-
-
-def _most_telling(comparison: Comparison, trials: list[Trial]) -> _Traced:
-    """The first trial with a jump. Rounding in one trial must not hide a bug in another."""
-    traced = _trace_until_jump(comparison, trials)
-    if traced and _shows_jump(traced[-1]):
-        return traced[-1]
-    unexplained = [each for each in traced if each.location is None]
-    failed = [_Traced(trial, None) for trial in trials if trial.failure]
-    candidates = [*unexplained, *failed, *traced, _Traced(trials[0], None)]
-    return candidates[0]
-
-
-def _trace_until_jump(comparison: Comparison, trials: list[Trial]) -> list[_Traced]:
+def _locate(comparison: Comparison, failing: list[Outcome]) -> tuple[Outcome, Location | None]:
+    """Trace one outcome after another, since rounding in one must not hide a bug in the next."""
     if comparison.a.opaque or comparison.b.opaque:
-        return []
-    traced: list[_Traced] = []
+        return _first_failure(failing), None
+    by_trial = {outcome.trial: outcome for outcome in failing}
     most = min(_MOST_TRACES, _MOST_TRACED_NODES // (len(comparison.a.model.graph) + 1))
+    traced: dict[Outcome, Location | None] = {}
     with contextlib.suppress(RunError, ir.serde.SerdeError):  # B may be too broken to trace
-        locator = Locator(comparison.a, comparison.b, min(map(comparison.time_limit, trials)))
-        for trial in affordable(trials, _TRACE_SECONDS, most):
-            traced.append(_Traced(trial, locator.locate(trial.sample.feed())))
-            if _shows_jump(traced[-1]):
-                break
-    return traced
+        locator = Locator(comparison.a, comparison.b, min(map(comparison.time_limit, by_trial)))
+        for trial in affordable(by_trial, _TRACE_SECONDS, most):
+            location = traced[by_trial[trial]] = locator.locate(trial.sample.feed())
+            if location and location.cause is not Cause.ROUNDING:
+                return by_trial[trial], location
+    # No node jumps. What rounding does not explain is reported before what it does.
+    unexplained = [outcome for outcome, location in traced.items() if location is None]
+    chosen = unexplained[0] if unexplained else _first_failure(failing)
+    return chosen, None if chosen.failure else traced.get(chosen)
 
 
-def _shows_jump(traced: _Traced) -> bool:
-    return traced.location is not None and traced.location.cause is not Cause.ROUNDING
+def _first_failure(failing: list[Outcome]) -> Outcome:
+    """The first on which B does not run, or else the first."""
+    return next((outcome for outcome in failing if outcome.failure), failing[0])

@@ -27,7 +27,7 @@ from onnx_preflight.verification.diagnose.origins import Pair, find_origins
 from onnx_preflight.verification.diagnose.rounding import SKETCH_SLACK, RoundingFilter
 from onnx_preflight.verification.diagnose.trace import Trace
 from onnx_preflight.verification.report import Cause
-from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Trial
+from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Outcome
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ class Location:
 
 
 def jump_at_mismatch(
-    comparison: Comparison, mismatches: Sequence[Mismatch], trial: Trial
+    comparison: Comparison, mismatches: Sequence[Mismatch], failed: Outcome
 ) -> Location | None:
     """The one mismatch whose values differ on this input, if it is one node and no rounding."""
     inner = InnerValues(comparison, mismatches)
-    if not mismatches or len(inner.mismatches) < len(mismatches) or trial.failure:
+    if not mismatches or len(inner.mismatches) < len(mismatches) or failed.failure:
         return None
     try:
-        ours, theirs = inner.read(trial.sample.feed(), comparison.time_limit(trial))
+        ours, theirs = inner.read(failed.trial.sample.feed(), comparison.time_limit(failed.trial))
     except RunError:
         return None
     prints = {name: (fingerprint(ours[name]), fingerprint(theirs[name])) for name in ours}

@@ -2,85 +2,73 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 from onnx_preflight.runtime import FailureKind, Mode, RunError
 from onnx_preflight.verification.compare import Gap, Grade
-from onnx_preflight.verification.diagnose.divergence import trial_difference
-from onnx_preflight.verification.report import Cause, Difference, Verification
-from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Trial, affordable
-
-_Outcome = Gap | RunError
+from onnx_preflight.verification.diagnose.divergence import difference_at_outputs
+from onnx_preflight.verification.report import Cause, Difference
+from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Outcome, Trial, affordable
+from onnx_preflight.verification.verdict import Observations
 
 _SECONDS = 1.5  # as estimated
-_PROVEN_SECONDS = 0.25  # a proof has been through the annotations, which these runs are to test
+_PROVEN_SECONDS = 0.25  # these runs test B's annotations, which a proof has already checked
 _MOST_RUNS = 64
 _MOST_LOADS = 2  # a model with random ops is loaded for each run
-_GROSS = 0.05  # of the largest output: more than a fused kernel's rounding does to a steady model
+_GROSS = 0.05  # of the largest output; the rounding of fused kernels stays below it
 
 
-def measure_noise(comparison: Comparison) -> float | None:
-    """The largest difference between A with optimization on and off, where B differs most."""
-    trials = sorted(comparison.trials, key=lambda t: (t.failure is not None, -t.gap.error))
-    errors = []
-    for trial, outcome in _run_optimized(
-        comparison, comparison.a, _affordable(comparison, trials, _SECONDS)
-    ).items():
-        if isinstance(outcome, Gap):
-            trial.noise = outcome
-            errors.append(outcome.error)
-    return max(errors, default=None)
+def measure_noise(comparison: Comparison) -> dict[Trial, Gap]:
+    """The gap between A with optimization on and off, on the trials where B differs most."""
+    ranked = sorted(comparison.outcomes, key=lambda o: (o.failure is not None, -o.gap.error))
+    trials = _affordable(comparison, [outcome.trial for outcome in ranked], _SECONDS)
+    return _gaps(_run_optimized(comparison, comparison.a, trials).values())
 
 
-def check_optimized(
-    comparison: Comparison, report: Verification, *, proven: bool
-) -> Difference | None:
-    """How optimizations break B where they leave A alone. The report gets the runs and noise."""
-    trials = _choose_trials(comparison, _PROVEN_SECONDS if proven else _SECONDS)
+def with_optimized_runs(comparison: Comparison, seen: Observations) -> Observations:
+    """The observations, and whether the optimizations break B where they leave A alone."""
+    trials = _choose_trials(comparison, _PROVEN_SECONDS if seen.proven else _SECONDS)
     of_b = _run_optimized(comparison, comparison.b, trials)
     if error := _shipped_file_error(comparison):
-        of_b[trials[0]] = error
-    report.optimized_runs = sum(isinstance(outcome, Gap) for outcome in of_b.values())
-    suspects = [trial for trial, outcome in of_b.items() if _is_broken(outcome)]
-    if not suspects:
-        return None
+        of_b[trials[0]] = Outcome(trials[0], failure=error)
+    seen = replace(seen, optimized_runs=len(_gaps(of_b.values())))
+    broken = [outcome for outcome in of_b.values() if _is_broken(outcome)]
+    if not broken:
+        return seen
 
     of_a = _run_optimized(comparison, comparison.a, trials)
-    noise = [outcome for outcome in of_a.values() if isinstance(outcome, Gap)]
+    noise = _gaps(of_a.values())
     if not noise:
-        report.noise = None
-        report.notes.append(f"neither model runs with default optimizations: {of_a[trials[0]]}")
-        return None
-    report.noise = max(report.noise or 0.0, *(gap.error for gap in noise))
-    a_is_steady = all(gap.grade <= Grade.CLOSE for gap in noise)
-    for trial in sorted(suspects, key=lambda trial: trial.size):
-        a_ran = isinstance(of_a.get(trial), Gap)
-        b_failed = isinstance(of_b[trial], RunError)
-        if not a_ran or not (b_failed or a_is_steady):
+        note = f"neither model runs with default optimizations: {of_a[trials[0]].failure}"
+        return replace(seen, noise=None, notes=(*seen.notes, note))
+    seen = replace(seen, noise=max(seen.noise or 0.0, *(gap.error for gap in noise.values())))
+    a_is_steady = all(gap.grade <= Grade.CLOSE for gap in noise.values())
+    for outcome in sorted(broken, key=lambda outcome: outcome.trial.size):
+        if outcome.trial not in noise or not (outcome.failure or a_is_steady):
             continue
-        # Stray bytes that happened to be alike so far need not be so now.
-        if not b_failed and comparison.mask_unwritten([trial]):
-            of_b |= _run_optimized(comparison, comparison.b, [trial])
-        if _is_broken(of_b[trial]):
-            return _difference(comparison, trial, of_b[trial])
-    return None
+        # Unwritten elements may have been equal by chance in the runs without optimizations.
+        if not outcome.failure and (masked := comparison.mask_unwritten([outcome.trial])):
+            outcome = comparison.outcome(comparison.b, masked[outcome.trial], Mode.OPTIMIZED)
+        if _is_broken(outcome):
+            return replace(seen, optimization=_difference(comparison, outcome))
+    return seen
 
 
-def _difference(comparison: Comparison, trial: Trial, outcome: _Outcome) -> Difference:
-    if isinstance(outcome, Gap):
-        trial.gap = outcome
-    elif outcome.kind.is_limit:
-        raise RunError(f"B was stopped with default optimizations: {outcome}", outcome.kind)
-    else:
-        trial.failure = outcome
-    difference = trial_difference(comparison, trial)
-    difference.cause = Cause.OPTIMIZATION
-    difference.message = f"with ONNX Runtime's default optimizations, {difference.message}"
-    return difference
+def _difference(comparison: Comparison, outcome: Outcome) -> Difference:
+    if (error := outcome.failure) and error.kind.is_limit:
+        raise RunError(f"B was stopped with default optimizations: {error}", error.kind)
+    difference = difference_at_outputs(comparison, outcome)
+    message = f"with ONNX Runtime's default optimizations, {difference.message}"
+    return replace(difference, cause=Cause.OPTIMIZATION, message=message)
 
 
-def _is_broken(outcome: _Outcome) -> bool:
-    if isinstance(outcome, RunError):
-        return True
-    return outcome.grade is Grade.APART and outcome.share > _GROSS
+def _is_broken(outcome: Outcome) -> bool:
+    return outcome.gap.grade is Grade.APART and outcome.gap.share > _GROSS
+
+
+def _gaps(outcomes: Iterable[Outcome]) -> dict[Trial, Gap]:
+    return {outcome.trial: outcome.gap for outcome in outcomes if not outcome.failure}
 
 
 def _shipped_file_error(comparison: Comparison) -> RunError | None:
@@ -110,13 +98,10 @@ def _affordable(comparison: Comparison, trials: list[Trial], seconds: float) -> 
 
 def _run_optimized(
     comparison: Comparison, tested: ModelUnderTest, trials: list[Trial]
-) -> dict[Trial, _Outcome]:
-    outcomes: dict[Trial, _Outcome] = {}
+) -> dict[Trial, Outcome]:
+    outcomes = {}
     for trial in trials:
-        try:
-            outcomes[trial] = comparison.gap(tested, trial, Mode.OPTIMIZED)
-        except RunError as error:
-            outcomes[trial] = error
-            if error.kind is not FailureKind.REJECTED:
-                break
+        outcomes[trial] = comparison.outcome(tested, trial, Mode.OPTIMIZED)
+        if (error := outcomes[trial].failure) and error.kind is not FailureKind.REJECTED:
+            break
     return outcomes

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping
 
 from onnx_preflight.dims import DimRange
-from onnx_preflight.runtime import FailureKind, RunError
-from onnx_preflight.verification.runs import Comparison, Trial
+from onnx_preflight.runtime import FailureKind
+from onnx_preflight.verification.runs import Comparison, Outcome
 
 _SECONDS = 1.5  # of A's runs, as estimated
 _MOST_RUNS = 600
@@ -15,34 +14,30 @@ _MOST_LOADS = 12  # a model with random ops is loaded for each run
 _MOST_DIMS = 8
 
 
-def shrink(comparison: Comparison, trial: Trial, ranges: Mapping[str, DimRange]) -> Trial:
-    """A trial that fails as clearly, at sizes as small as we can find."""
-    if trial.failure and trial.failure.kind is not FailureKind.REJECTED:
-        return trial
+def shrink(comparison: Comparison, failed: Outcome, ranges: Mapping[str, DimRange]) -> Outcome:
+    """An outcome whose grade is as bad, at sizes as small as we can find."""
+    if failed.failure and failed.failure.kind is not FailureKind.REJECTED:
+        return failed
     seconds = _SECONDS
     most_runs = _MOST_LOADS if comparison.a.stateful else _MOST_RUNS
-    tried = {tuple(trial.sample.dims.values())}
-    while resized := trial.sample.resized:
-        accepted = []
-        for sizes in _smaller(trial.sample.dims, ranges):
+    tried = {tuple(failed.trial.sample.dims.values())}
+    while resized := failed.trial.sample.resized:
+        samples = []
+        for sizes in _smaller(failed.trial.sample.dims, ranges):
             key = tuple(sizes.values())
             if key not in tried and seconds > 0 and len(tried) <= most_runs:
                 tried.add(key)
-                sample = resized(sizes)
-                seconds -= sample.cost
-                with contextlib.suppress(RunError):
-                    accepted.append(comparison.run_a(sample))
-        if comparison.unwritten:
-            comparison.mask_unwritten(accepted)
-        as_clear = [t for t in comparison.grade(accepted) if t.gap.grade >= trial.gap.grade]
-        smallest = next(filter(comparison.repeats, as_clear), None)
-        for other in accepted:
-            if other is not smallest:
-                other.file.unlink()
+                samples.append(resized(sizes))
+                seconds -= samples[-1].cost
+        trials = comparison.run_a_on_each(samples)
+        as_bad = [each for each in comparison.grade(trials) if each.gap.grade >= failed.gap.grade]
+        smallest = next((each for each in as_bad if comparison.repeats(each.trial)), None)
+        for trial in trials:
+            trial.file.unlink()
         if smallest is None:
             break
-        trial = smallest
-    return trial
+        failed = smallest
+    return failed
 
 
 def _smaller(sizes: dict[str, int], ranges: Mapping[str, DimRange]) -> Iterator[dict[str, int]]:

@@ -15,33 +15,33 @@ from onnx_preflight.verification.runs.model_under_test import (
 from onnx_preflight.verification.runs.seeds import seed_alike, seed_original
 from onnx_preflight.verification.runs.stages import (
     drop_unrepeatable,
-    excuse_unwritten,
+    ignore_unwritten,
     load_a,
     measure_fp16_error,
     round_fp16_alike,
     run_b,
-    run_more,
 )
-from onnx_preflight.verification.runs.trial import Trial, affordable
+from onnx_preflight.verification.runs.trial import Outcome, Trial, affordable, record_trial
 
 __all__ = [
     "Branch",
     "Branches",
     "Comparison",
     "ModelUnderTest",
+    "Outcome",
     "Trial",
     "affordable",
     "branches_not_run",
     "drop_unrepeatable",
-    "excuse_unwritten",
     "force_branches",
+    "ignore_unwritten",
     "is_ort_file",
     "load_a",
     "measure_fp16_error",
+    "record_trial",
     "restrict_alike",
     "round_fp16_alike",
     "run_b",
-    "run_more",
     "seed_alike",
     "seed_original",
 ]

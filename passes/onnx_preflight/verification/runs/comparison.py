@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import math
 from collections.abc import Iterable
 
 from onnx_preflight.runtime import FailureKind, Mode, RunError
@@ -19,17 +17,18 @@ from onnx_preflight.verification.compare import (
 )
 from onnx_preflight.verification.inputs import Sample
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
-from onnx_preflight.verification.runs.trial import Trial
+from onnx_preflight.verification.runs.trial import Outcome, Trial, record_trial
 
 _LEAST_SECONDS = 15  # B gets this, or 50 times what A took, unless the user sets a limit
 _MOST_CRASHES = 3
-_file_numbers = itertools.count()
 
 
 class Comparison:
     """Makes trials by running A, and grades them by running B.
 
     Attributes:
+        recorded: The trials that B has yet to run on.
+        outcomes: How B did on each trial that it has run on.
         rejected: How many inputs A did not run on.
         unwritten: The outputs of which A was seen to leave a part unwritten.
     """
@@ -41,12 +40,17 @@ class Comparison:
         self.runtime = a.runtime
         self.tolerance = tolerance
         self.exact = exact
-        self.trials: list[Trial] = []
+        self.outcomes: list[Outcome] = []
         self.rejected = 0
         self.unwritten: set[str] = set()
         self._passing_grade = Grade.SAME if exact else Grade.CLOSE
+        self.recorded: list[Trial] = []
         self._peak_of_a = 0
         self._can_resume = False
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [outcome.trial for outcome in self.outcomes]
 
     def between(self, a: ModelUnderTest, b: ModelUnderTest) -> Comparison:
         """A comparison of two variants, which does not mind rounding."""
@@ -58,17 +62,19 @@ class Comparison:
             trial = self.run_a(sample, time_limit, resume=self._can_resume)
         except RunError:
             self.rejected += 1
-            self._can_resume = False  # B will not repeat what a failed run drew
+            self._can_resume = False  # the failed run drew random numbers that B will not draw
             raise
-        self.trials.append(trial)
+        self.recorded.append(trial)
         self._peak_of_a = self.runtime.peak
         self._can_resume = self.a.stateful
         outputs = {value.name for value in self.a.model.graph.outputs}
         return len(trial.filled) / max(len(outputs), 1)
 
-    def start_anew(self) -> None:
-        """The next trial's random ops will not go on from those of the last."""
+    def take_recorded(self) -> list[Trial]:
+        """The trials that `record` has added since the last call."""
+        recorded, self.recorded = self.recorded, []
         self._can_resume = False
+        return recorded
 
     def run_a(
         self,
@@ -78,82 +84,83 @@ class Comparison:
         mode: Mode = Mode.PLAIN,
     ) -> Trial:
         results = self.a.results(sample.feed(), mode, time_limit, resume)
-        file = self.runtime.scratch / f"{next(_file_numbers)}.results"
-        trial = Trial(sample, self.runtime.seconds, file, resume)
-        trial.keep(results)
-        return trial
+        return record_trial(self.runtime, sample, results, resumes=resume)
 
     def time_limit(self, trial: Trial) -> float:
         return self.runtime.settings.time_limit or max(_LEAST_SECONDS, 50 * trial.seconds)
 
-    def gap(self, tested: ModelUnderTest, trial: Trial, mode: Mode = Mode.PLAIN) -> Gap:
+    def outcome(self, tested: ModelUnderTest, trial: Trial, mode: Mode = Mode.PLAIN) -> Outcome:
         """Run a model on the trial's input, and compare with what A gave."""
-        gaps = dict.fromkeys(trial.outputs, Gap(Grade.APART))
+        gaps = dict.fromkeys(trial.offsets, Gap(Grade.APART))
         limit = self.time_limit(trial)
-        for name, result in tested.results(trial.sample.feed(), mode, limit, trial.resumes):
-            if name in gaps:
-                expected, unwritten = trial.output(name)
-                gaps[name] = compare(expected, zeroed(result, unwritten), self.tolerance)
-        return worst_output(gaps)
+        try:
+            for name, result in tested.results(trial.sample.feed(), mode, limit, trial.resumes):
+                if name in gaps:
+                    expected, unwritten = trial.output(name)
+                    gaps[name] = compare(expected, zeroed(result, unwritten), self.tolerance)
+        except RunError as error:
+            return Outcome(trial, failure=error)
+        return Outcome(trial, worst_output(gaps))
 
-    def grade(self, trials: Iterable[Trial]) -> list[Trial]:
-        """Run B, smallest first, and return the trials that it got to. It stops at a limit."""
-        done: list[Trial] = []
+    def grade(self, trials: Iterable[Trial]) -> list[Outcome]:
+        """Run B on the trials, smallest first, until it hits a limit or has crashed too often."""
+        outcomes = []
         crashes = 0
         for trial in sorted(trials, key=lambda trial: trial.size):
-            done.append(trial)
-            try:
-                trial.gap = self.gap(self.b, trial)
-                trial.failure = None
-            except RunError as error:
+            outcomes.append(self.outcome(self.b, trial))
+            if error := outcomes[-1].failure:
                 if self._a_came_near_limit(error.kind, trial):
-                    raise RunError(f"B was stopped: {error}", error.kind) from None
-                trial.gap = Gap(Grade.APART, math.inf, math.inf)
-                trial.failure = error
+                    raise RunError(f"B was stopped: {error}", error.kind)
                 if error.kind is FailureKind.CRASH:
                     crashes += 1
                 if error.kind.is_limit or crashes >= _MOST_CRASHES:
                     break
-        return done
+        return outcomes
 
-    def failing(self) -> list[Trial]:
-        """The trials that do not pass, the clearest and then the smallest first."""
-        failed = [trial for trial in self.trials if self.fails(trial)]
-        return sorted(failed, key=lambda trial: (-trial.gap.grade, trial.size))
+    def failing(self) -> list[Outcome]:
+        """The outcomes that do not pass, the worst grade and then the smallest input first."""
+        failed = filter(self.fails, self.outcomes)
+        return sorted(failed, key=lambda outcome: (-outcome.gap.grade, outcome.trial.size))
 
-    def fails(self, trial: Trial) -> bool:
-        return trial.gap.grade > self._passing_grade
+    def fails(self, outcome: Outcome) -> bool:
+        return outcome.gap.grade > self._passing_grade
 
     def repeats(self, trial: Trial) -> bool:
         """Whether A gives the same result again."""
-        try:
-            return self.gap(self.a, trial).grade <= self._passing_grade
-        except RunError:
-            return False
+        return not self.fails(self.outcome(self.a, trial))
 
-    def mask_unwritten(self, trials: list[Trial]) -> list[Trial]:
-        """Leave out the elements that no kernel of A writes. Returns the trials that have some.
+    def mask_unwritten(self, trials: Iterable[Trial]) -> dict[Trial, Trial]:
+        """For each trial with output elements that no kernel of A writes, one that ignores them.
 
-        Stray bytes can repeat by chance, so A runs on memory that is filled with one byte, and
-        then with another. What is random differs on the same fill too, and is not left out.
+        Uninitialized memory can repeat by chance, so A runs on memory that is filled with one byte,
+        and then with another. Random results differ on the same fill too, and are not ignored.
         """
-        filled = {}
+        on_first_fill = {}
         for trial in trials:  # all in one mode first, which saves loads
             with contextlib.suppress(RunError):
-                filled[trial] = self.run_a(trial.sample, mode=Mode.FILLED_POSITIVE)
-                if self.gap(self.a, filled[trial], Mode.FILLED_POSITIVE).grade > Grade.SAME:
-                    del filled[trial]
-        masked = []
-        for trial, other in filled.items():
+                first = self.run_a(trial.sample, mode=Mode.FILLED_POSITIVE)
+                if self.outcome(self.a, first, Mode.FILLED_POSITIVE).gap.grade is Grade.SAME:
+                    on_first_fill[trial] = first
+        masked = {}
+        for trial, first in on_first_fill.items():
             with contextlib.suppress(RunError):
                 results = self.a.run(trial.sample.feed(), Mode.FILLED_NEGATIVE)
-                if masks := unequal_elements(results, other.expected()):
-                    trial.keep(((n, zeroed(v, masks.get(n))) for n, v in results.items()), masks)
-                    trial.resumes = False
+                if masks := unequal_elements(results, first.expected()):
                     self.unwritten.update(masks)
-                    masked.append(trial)
-            other.file.unlink()
+                    masked[trial] = record_trial(
+                        self.runtime, trial.sample, results.items(), unwritten=masks
+                    )
+            first.file.unlink()
         return masked
+
+    def run_a_on_each(self, samples: Iterable[Sample]) -> list[Trial]:
+        """Trials that stand apart from the verdict's own, for the samples that A accepts."""
+        trials = []
+        for sample in samples:
+            with contextlib.suppress(RunError):
+                trials.append(self.run_a(sample))
+        masked = self.mask_unwritten(trials) if self.unwritten else {}
+        return [masked.get(trial, trial) for trial in trials]
 
     def _a_came_near_limit(self, kind: FailureKind, trial: Trial) -> bool:
         """That B hits a limit is a difference only where A stayed far below it."""

@@ -1,17 +1,16 @@
-"""The stages around the choice of inputs: load A before it, then run B and sift the trials."""
+"""The stages of a comparison: load A, run B on the trials, and drop those that show nothing."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 
 from onnx_preflight.runtime import FailureKind, RunError
-from onnx_preflight.verification.compare import Gap, Grade
+from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.runs.comparison import Comparison
 from onnx_preflight.verification.runs.float16 import rounded_values
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
-from onnx_preflight.verification.runs.trial import Trial, affordable
+from onnx_preflight.verification.runs.trial import Outcome, Trial, affordable
 
 _MOST_REDONE = 4  # each costs a load
 _UNKNOWN_OP = ("not a registered", "not find an implem")
@@ -27,7 +26,7 @@ def load_a(comparison: Comparison) -> None:
         if error is None:
             comparison.b.use_copy()
     if _copy_may_load(a, error):
-        a.use_copy(bare=True)  # a poisoned annotation is what a rewrite is there to mend
+        a.use_copy(bare=True)  # a rewrite repairs wrong annotations, so A may have some
         if _load_error(a) is None:
             return
     if error is not None:
@@ -37,41 +36,28 @@ def load_a(comparison: Comparison) -> None:
         raise RunError(message, error.kind)
 
 
-def run_b(comparison: Comparison, pairings: Iterator[None]) -> None:
-    """Grade every trial, under the first pairing of random ops that makes the models agree."""
-    if error := _load_error(comparison.b):
-        comparison.trials = [_failed_load(comparison, error)]
-        return
-    if comparison.a.stateful:
-        failed = _first_failure_in_sequence(comparison)
-        if failed is None:
-            return
-        _unchain(comparison, failed)
-    trials = comparison.trials
-    comparison.trials = comparison.grade(trials)
-    if _find_better_pairing(comparison, pairings):
-        comparison.trials = comparison.grade(trials)
+def run_b(comparison: Comparison, pairings: Iterable[None] = ()) -> list[Trial]:
+    """Add B's outcomes on the newly recorded trials to the comparison. Returns those that count.
+
+    Args:
+        pairings: Each step seeds B's random ops in another way, to try if the models are far apart.
+    """
+    trials = comparison.take_recorded()
+    outcomes = _grade_all(comparison, trials, pairings) if trials else []
+    comparison.outcomes += outcomes
+    return [outcome.trial for outcome in outcomes]
 
 
-def run_more(comparison: Comparison, record: Callable[[], None]) -> list[Trial]:
-    """Grade the trials that `record` adds, and return them."""
-    earlier, comparison.trials = comparison.trials, []
-    comparison.start_anew()
-    record()
-    if comparison.trials:
-        run_b(comparison, iter(()))
-    added = comparison.trials
-    comparison.trials = earlier + added
-    return added
-
-
-def excuse_unwritten(comparison: Comparison) -> None:
-    """Grade failing trials again without the elements that A leaves unwritten, until one holds."""
-    failing = [trial for trial in comparison.failing() if not trial.failure]
-    # The clearest goes alone, since as a rule it shows a real difference.
+def ignore_unwritten(comparison: Comparison) -> None:
+    """Grade failing trials again without the elements that A leaves unwritten."""
+    failing = [outcome.trial for outcome in comparison.failing() if not outcome.failure]
+    # The worst goes first and alone: as a rule it still fails, and the others need not run again.
     for batch in (failing[:1], failing[1:]):
-        masked = comparison.grade(comparison.mask_unwritten(batch))
-        if not masked or any(map(comparison.fails, masked)):
+        masked = comparison.mask_unwritten(batch)
+        again = {outcome.trial: outcome for outcome in comparison.grade(masked.values())}
+        better = {old: again[new] for old, new in masked.items() if new in again}
+        comparison.outcomes = [better.get(old.trial, old) for old in comparison.outcomes]
+        if not again or any(map(comparison.fails, again.values())):
             return
 
 
@@ -92,32 +78,31 @@ def measure_fp16_error(comparison: Comparison) -> float | None:
     chosen = affordable(sorted(comparison.trials, key=lambda trial: -len(trial.filled)), 1.0, 4)
     a.rounds_every_op = b.rounds_every_op = False
     try:
-        trials = [comparison.run_a(trial.sample) for trial in chosen]
-        if comparison.unwritten:
-            comparison.mask_unwritten(trials)
-        return max(comparison.gap(b, trial).error for trial in trials)
-    except RunError:
-        return None
+        trials = comparison.run_a_on_each(trial.sample for trial in chosen)
+        outcomes = [comparison.outcome(b, trial) for trial in trials]
     finally:
         a.rounds_every_op = b.rounds_every_op = True
+    if any(outcome.failure for outcome in outcomes):
+        return None
+    return max((outcome.gap.error for outcome in outcomes), default=None)
 
 
 def drop_unrepeatable(comparison: Comparison) -> int:
-    """Drop failing trials on which A differs from itself, until one holds. Returns how many."""
+    """Drop failing trials until there is one on which A repeats its results. Returns how many."""
     failing = comparison.failing()
-    unstable = list(itertools.takewhile(lambda trial: not comparison.repeats(trial), failing))
+    unstable = list(itertools.takewhile(lambda each: not comparison.repeats(each.trial), failing))
     if not unstable:
         return 0
     # At size 0 some kernels leave their output unwritten, and the passing trials still count.
-    # Anywhere else it may hide a bug, so a failing trial has to hold.
-    only_at_size_0 = all(trial.size.empty for trial in unstable)
-    evidence = comparison.trials if only_at_size_0 else failing
+    # Anywhere else it may hide a bug, so some failing trial must repeat.
+    only_at_size_0 = all(outcome.trial.size.empty for outcome in unstable)
+    evidence = comparison.outcomes if only_at_size_0 else failing
     if len(unstable) == len(evidence):
         raise RunError(
             "A gives other results each time it runs on the same input, so nothing can be "
             "compared with it; fix the seeds of its custom random ops, or try --provider CPU"
         )
-    comparison.trials = [trial for trial in comparison.trials if trial not in unstable]
+    comparison.outcomes = [outcome for outcome in comparison.outcomes if outcome not in unstable]
     return len(unstable)
 
 
@@ -133,52 +118,55 @@ def _copy_may_load(tested: ModelUnderTest, error: RunError | None) -> bool:
     return error is not None and error.kind is FailureKind.REJECTED and not tested.opaque
 
 
-def _failed_load(comparison: Comparison, error: RunError) -> Trial:
-    """The one trial that stands for a B that does not load."""
+def _grade_all(
+    comparison: Comparison, trials: list[Trial], pairings: Iterable[None]
+) -> list[Outcome]:
+    if error := _load_error(comparison.b):
+        return [_failed_load(comparison, trials, error)]
+    if comparison.a.stateful:
+        # Run B in A's order, so that its random ops go through the same states.
+        in_order = (comparison.outcome(comparison.b, trial) for trial in trials)
+        passed = list(itertools.takewhile(lambda each: not comparison.fails(each), in_order))
+        if len(passed) == len(trials):
+            return passed
+        trials = _independent_trials(comparison, trials, failed=trials[len(passed)])
+    outcomes = comparison.grade(trials)
+    if _find_better_pairing(comparison, outcomes, pairings):
+        return comparison.grade(trials)
+    return outcomes
+
+
+def _failed_load(comparison: Comparison, trials: list[Trial], error: RunError) -> Outcome:
+    """The one outcome that stands for a B that does not load."""
     if error.kind.is_limit:
         raise RunError(f"B could not be loaded: {error}", error.kind)
     if comparison.a.bare:
         advice = "`rewrite` repairs stored shapes and types"
         raise RunError(f"ONNX Runtime can load neither model: {error}; {advice}")
-    trial = min(comparison.trials, key=lambda trial: (-len(trial.filled), trial.size))
+    trial = min(trials, key=lambda trial: (-len(trial.filled), trial.size))
     if trial.resumes:
         trial = comparison.run_a(trial.sample)
-    trial.gap = Gap(Grade.APART)
-    trial.failure = RunError(str(error), FailureKind.LOAD)
-    return trial
+    return Outcome(trial, failure=RunError(str(error), FailureKind.LOAD))
 
 
-def _first_failure_in_sequence(comparison: Comparison) -> Trial | None:
-    """Run B in A's order, so that its random ops go through the same states."""
-    for trial in comparison.trials:
-        try:
-            trial.gap = comparison.gap(comparison.b, trial)
-        except RunError:
-            return trial
-        if comparison.fails(trial):
-            return trial
-    return None
+def _independent_trials(comparison: Comparison, trials: list[Trial], failed: Trial) -> list[Trial]:
+    """Trials that each start a new session. A few of the others are redone, `failed` first."""
+    resuming = [trial.sample for trial in dict.fromkeys([failed, *trials]) if trial.resumes]
+    redone = comparison.run_a_on_each(resuming[:_MOST_REDONE])
+    return [trial for trial in trials if not trial.resumes] + redone
 
 
-def _unchain(comparison: Comparison, failed: Trial) -> None:
-    """Redo the trials that resume another, the failed one first, so that each stands alone."""
-    chained = comparison.trials
-    comparison.trials = [trial for trial in chained if not trial.resumes]
-    resuming = [trial for trial in dict.fromkeys([failed, *chained]) if trial.resumes]
-    for trial in resuming[:_MOST_REDONE]:
-        with contextlib.suppress(RunError):
-            comparison.trials.append(comparison.run_a(trial.sample))
-
-
-def _find_better_pairing(comparison: Comparison, pairings: Iterator[None]) -> bool:
+def _find_better_pairing(
+    comparison: Comparison, outcomes: list[Outcome], pairings: Iterable[None]
+) -> bool:
     """Whether other seeds bring B near A on a trial where it is far. If so, B keeps them."""
-    apart = [t for t in comparison.trials if t.gap.grade is Grade.APART and not t.failure]
+    apart = [each.trial for each in outcomes if each.gap.grade is Grade.APART and not each.failure]
     if not apart:
         return False
     trial = max(apart[:3], key=lambda trial: len(trial.filled))
     first_seeds = comparison.b.edit
     for _ in pairings:
-        if comparison.gap(comparison.b, trial).grade < Grade.APART:
+        if comparison.outcome(comparison.b, trial).gap.grade < Grade.APART:
             return True
     comparison.b.prepare(first_seeds)
     return False

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import pickle
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from onnx_preflight.runtime import Feed, RunError, using_scratch
-from onnx_preflight.verification.compare import Gap, Masks, content_digest, has_content
+from onnx_preflight.runtime import Feed, RunError, Runtime, using_scratch
+from onnx_preflight.verification.compare import (
+    Gap,
+    Grade,
+    Masks,
+    content_digest,
+    has_content,
+    zeroed,
+)
 from onnx_preflight.verification.inputs import Sample
+
+_NO_RESULTS = Gap(Grade.APART, math.inf, math.inf)
+_file_numbers = itertools.count()
 
 
 class Output(NamedTuple):
@@ -32,61 +43,73 @@ class TrialSize(NamedTuple):
     total: int
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Trial:
-    """An input, and how both models did on it.
+    """An input, and what A gave for it. `record_trial` makes one.
 
     Attributes:
         seconds: The processor time that A took.
-        filled: A digest of each output of A that has content.
         file: Holds A's outputs.
+        offsets: Where each output starts in the file.
+        filled: A digest of each output of A that has content.
         resumes: Whether A's random ops went on from the trial before, which saves a load.
-        gap: Between the results of A and B.
-        failure: Why B did not run.
-        noise: The gap between A with the runtime's optimizations on and off.
     """
 
     sample: Sample
     seconds: float
     file: Path
+    offsets: Mapping[str, int]
+    filled: Mapping[str, bytes]
     resumes: bool
-    filled: dict[str, bytes] = field(default_factory=dict)
-    gap: Gap = field(default_factory=Gap)
-    failure: RunError | None = None
-    noise: Gap | None = None
-    _offsets: dict[str, int] = field(default_factory=dict)  # of each output in the file
 
     @property
     def size(self) -> TrialSize:
         sizes = self.sample.dims.values()
         return TrialSize(0 in sizes, math.prod(max(size, 1) for size in sizes), sum(sizes))
 
-    @property
-    def outputs(self) -> list[str]:
-        return list(self._offsets)
-
-    def keep(self, results: Iterable[tuple[str, Any]], unwritten: Masks | None = None) -> None:
-        self.filled, self._offsets = {}, {}
-        with using_scratch(), self.file.open("wb") as file:
-            for name, value in results:
-                mask = (unwritten or {}).get(name)
-                if has_content(value) and (mask is None or not mask.all()):
-                    self.filled[name] = content_digest(value)
-                self._offsets[name] = file.tell()
-                pickle.dump(Output(value, mask), file, protocol=5)
-
     def output(self, name: str) -> Output:
         with self.file.open("rb") as file:  # our own, in a private folder
-            file.seek(self._offsets[name])
+            file.seek(self.offsets[name])
             output: Output = pickle.load(file)
         return output
 
     def expected(self) -> Feed:
-        return {name: self.output(name).value for name in self.outputs}
+        return {name: self.output(name).value for name in self.offsets}
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """How a model did on a trial's input: the gap to A's results, or why it did not run."""
+
+    trial: Trial
+    gap: Gap = _NO_RESULTS
+    failure: RunError | None = None
+
+
+def record_trial(
+    runtime: Runtime,
+    sample: Sample,
+    results: Iterable[tuple[str, Any]],
+    *,
+    resumes: bool = False,
+    unwritten: Masks | None = None,
+) -> Trial:
+    """Write the results of the runtime's latest run to disk, one at a time."""
+    path = runtime.scratch / f"{next(_file_numbers)}.results"
+    offsets, filled = {}, {}
+    with using_scratch(), path.open("wb") as file:
+        for name, result in results:
+            mask = (unwritten or {}).get(name)
+            value = zeroed(result, mask)
+            if has_content(value) and (mask is None or not mask.all()):
+                filled[name] = content_digest(value)
+            offsets[name] = file.tell()
+            pickle.dump(Output(value, mask), file, protocol=5)
+    return Trial(sample, runtime.seconds, path, offsets, filled, resumes)
 
 
 def affordable(trials: Iterable[Trial], seconds: float, most: int) -> list[Trial]:
-    """The first trial, and those that fit a budget. Estimates decide, so that a seed repeats."""
+    """The first trial, and those that fit a budget. Costs are estimates, so the choice repeats."""
     chosen: list[Trial] = []
     for trial in dict.fromkeys(trials):
         if not chosen or (trial.sample.cost < seconds and len(chosen) < most):
