@@ -118,7 +118,7 @@ class BlindSpotSearch:
     def _ignored_values(self) -> Iterator[BlindSpot]:
         for name, witnesses in self._witnesses.items():
             mismatch = self._inner.mismatches[name]
-            if not self._outputs_react(name, witnesses):
+            if not mismatch.a.value.is_graph_output() and not self._outputs_react(name, witnesses):
                 why = "has other values in B, which reached no output in any run"
                 yield BlindSpot(_named(mismatch), why, changes_a_value=True)
 
