@@ -12,7 +12,7 @@ from node_cases import cases, variants
 from onnx_preflight.analysis import can_evaluate, evaluate_node
 from onnx_preflight.analysis.call import RULES
 from onnx_preflight.graph import all_nodes, stored_tensor
-from onnx_preflight.rewrites.support.ort_quirks.disputes import disputes
+from onnx_preflight.targets import disputes
 from support import CASES, load_case, parse
 
 SCALE = int(os.environ.get("PREFLIGHT_SCALE", "1"))

@@ -5,7 +5,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
-from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
+from onnx_preflight.rewrites.weights.precast_weights import PrecastWeightsPass
 from onnx_preflight.storage import save
 from support import needs_new_runtime, run
 from weight_support import external, halves, linear, proto, write

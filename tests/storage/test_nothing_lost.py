@@ -13,7 +13,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
+from onnx_preflight.rewrites.weights.precast_weights import PrecastWeightsPass
 from onnx_preflight.storage import load, save
 from weight_support import files, linear, result, write
 

@@ -12,7 +12,7 @@ from onnx import helper
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.remarks import collect_remarks
-from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
+from onnx_preflight.rewrites.weights.precast_weights import PrecastWeightsPass
 from onnx_preflight.storage import WidenedTensor, load, save
 from onnx_preflight.storage.protos import tensors_in
 from onnx_preflight.storage.writing import placement, serializer

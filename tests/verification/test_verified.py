@@ -7,7 +7,7 @@ from onnx_ir.passes import PassManager
 from onnx_ir.passes.common import IdentityEliminationPass, InlinePass, RemoveUnusedNodesPass
 
 from onnx_preflight import InputError, pipeline
-from onnx_preflight.rewrites.pin_dims import PinDimsPass
+from onnx_preflight.rewrites.specializing.pin_dims import PinDimsPass
 from onnx_preflight.verification import Probe, VerificationError, Verified, blame, verify
 from support import op_types, parse
 

@@ -6,10 +6,10 @@ import onnxruntime as ort
 import pytest
 
 from onnx_preflight.presets import pipeline
-from onnx_preflight.rewrites.lazy_weights import LazyWeightsPass
-from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
-from onnx_preflight.rewrites.support import unannotated_values
+from onnx_preflight.rewrites.weights.lazy_weights import LazyWeightsPass
+from onnx_preflight.rewrites.weights.precast_weights import PrecastWeightsPass
 from onnx_preflight.storage import save
+from onnx_preflight.targets import unannotated_values
 from support import op_types, rewritten
 from weight_support import external, halves, linear, proto
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_preflight.graph import all_nodes
-from onnx_preflight.rewrites.precast_weights import PrecastWeightsPass
+from onnx_preflight.rewrites.weights.precast_weights import PrecastWeightsPass
 from onnx_preflight.storage.tensors import tensor_slots
 from support import CASES, load_case, op_types, rewritten
 from weight_support import halves, proto

@@ -19,7 +19,8 @@ from onnx_preflight.memory import (
     known_shapes,
     shapes_in,
 )
-from onnx_preflight.rewrites.support import HIDDEN_DIM, PassContext, RewritePass, hidden_zeros
+from onnx_preflight.rewrites.support import PassContext, RewritePass
+from onnx_preflight.targets import HIDDEN_DIM, hidden_zeros
 from onnx_preflight.units import show_bytes
 
 _LEAST_OPSET = 9  # which has int64 Constants

@@ -6,6 +6,31 @@ Importing this package imports no runtime. The files in `drivers/` run in the wo
 from onnx_preflight.errors import InputError
 from onnx_preflight.targets.mnn import MNN
 from onnx_preflight.targets.openvino import OPENVINO
+from onnx_preflight.targets.ort import (
+    HIDDEN_DIM,
+    disputes,
+    feeds_quantizer,
+    fragile_nodes,
+    fused_by_name,
+    hidden_values,
+    hidden_zeros,
+    is_changed_in_place,
+    is_fused_embedding,
+    is_transposed_in_place,
+    may_round,
+    misinfers_slices,
+    position_id_nodes,
+    scan_outputs,
+    shields_weight,
+    slice_annotations,
+    spreads_mask,
+    unannotated_values,
+    unfused_residuals,
+    unstated_rows,
+    weight_roles,
+    why_fragile,
+)
+from onnx_preflight.targets.ort import 
 from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_axes
 from onnx_preflight.targets.target import Hazard, Target
 from onnx_preflight.targets.tract import TRACT
@@ -22,11 +47,33 @@ def target_named(name: str) -> Target:
 
 
 __all__ = [
+    "HIDDEN_DIM",
     "MAX_OPERANDS",
     "TARGETS",
     "Hazard",
     "Target",
+    "disputes",
+    "feeds_quantizer",
+    "fragile_nodes",
+    "fused_by_name",
+    "hidden_values",
+    "hidden_zeros",
+    "is_changed_in_place",
+    "is_fused_embedding",
+    "is_transposed_in_place",
+    "may_round",
     "may_start_before_the_axis",
+    "misinfers_slices",
+    "position_id_nodes",
+    "scan_outputs",
+    "shields_weight",
+    "slice_annotations",
+    "spreads_mask",
     "target_named",
+    "unannotated_values",
+    "unfused_residuals",
     "unnamed_axes",
+    "unstated_rows",
+    "weight_roles",
+    "why_fragile",
 ]

@@ -8,9 +8,8 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Int, at_least, equal, holds_exactly, is_wait
 from onnx_preflight.graph import is_op, producer_of
-from onnx_preflight.rewrites.cleanup.recognized import spreads_mask
-from onnx_preflight.rewrites.support import PassContext, may_round, reshape_target
-from onnx_preflight.targets import MAX_OPERANDS
+from onnx_preflight.rewrites.support import PassContext, reshape_target
+from onnx_preflight.targets import MAX_OPERANDS, may_round, spreads_mask
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _LINKS = frozenset({"Cast", "CastLike", "Concat", "Transpose", *_RESHAPES})

@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact
 from onnx_preflight.graph import is_op
-from onnx_preflight.rewrites.support import PassContext, may_round, shields_weight
+from onnx_preflight.rewrites.support import PassContext
+from onnx_preflight.targets import may_round, shields_weight
 
 
 def remove_copy(context: PassContext, node: ir.Node) -> None:

@@ -8,16 +8,9 @@ from collections.abc import Hashable, Mapping, Sequence
 import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, stored_tensor
-from onnx_preflight.rewrites.cleanup.recognized import is_fused_embedding
-from onnx_preflight.rewrites.support import (
-    MAX_COMPARED_BYTES,
-    PassContext,
-    RewritePass,
-    copy_notes,
-    is_changed_in_place,
-    weight_roles,
-)
+from onnx_preflight.rewrites.support import MAX_COMPARED_BYTES, PassContext, RewritePass, copy_notes
 from onnx_preflight.storage import equal_tensors, is_transpose_of
+from onnx_preflight.targets import is_changed_in_place, is_fused_embedding, weight_roles
 from onnx_preflight.units import show_bytes
 
 # A smaller constant may be a shape, which inference reads only in the graph that stores it.

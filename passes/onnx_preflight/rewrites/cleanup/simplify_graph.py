@@ -11,15 +11,14 @@ from onnx_preflight.analysis import is_wait
 from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.rewrites.cleanup.chains import Chains
 from onnx_preflight.rewrites.cleanup.copies import remove_copy
-from onnx_preflight.rewrites.cleanup.recognized import feeds_quantizer
 from onnx_preflight.rewrites.support import (
     NEVER_SHARED,
     PassContext,
     RewritePass,
     node_key,
-    position_id_nodes,
     repeat_until_stable,
 )
+from onnx_preflight.targets import feeds_quantizer, position_id_nodes
 
 
 class SimplifyGraphPass(RewritePass):

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import is_op, label, producer_of, stored_tensor
+from onnx_preflight.rewrites.folding.branches import inline_branch
 from onnx_preflight.rewrites.folding.fold_regions import RegionFolder
 from onnx_preflight.rewrites.folding.growth import GrowthBudget, Price, too_much_growth
 from onnx_preflight.rewrites.folding.results import (
@@ -20,12 +21,11 @@ from onnx_preflight.rewrites.support import (
     PassContext,
     RewritePass,
     constant_target,
-    inline_branch,
     mend_oversized_constants,
     oversized_constants,
     repeat_until_stable,
-    shields_weight,
 )
+from onnx_preflight.targets import shields_weight
 from onnx_preflight.units import parse_bytes
 
 

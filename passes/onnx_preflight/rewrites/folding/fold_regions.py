@@ -35,8 +35,9 @@ from onnx_preflight.rewrites.folding.results import (
     wrap_warning,
 )
 from onnx_preflight.rewrites.folding.runtime_kernels import is_float_math, run_in_runtime
-from onnx_preflight.rewrites.support import PassContext, shields_weight
+from onnx_preflight.rewrites.support import PassContext
 from onnx_preflight.storage import prefer_external_data
+from onnx_preflight.targets import shields_weight
 from onnx_preflight.units import show_bytes
 
 _Array = NDArray[np.generic]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.rewrites.for_targets.base import TargetPass
-from onnx_preflight.rewrites.support import PassContext, misinfers_slices
+from onnx_preflight.rewrites.support import PassContext
+from onnx_preflight.targets import misinfers_slices
 
 
 class DropShapesPass(TargetPass):

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import analyze, first_failure
 from onnx_preflight.errors import InputError
-from onnx_preflight.rewrites.support import PassContext, veil_inputs
+from onnx_preflight.rewrites.specializing.hidden_inputs import veil_inputs
+from onnx_preflight.rewrites.support import PassContext
 
 
 def make_constant(

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnx_preflight.remarks import Remark, emit
 from onnx_preflight.rewrites.support.context import PassContext
-from onnx_preflight.rewrites.support.ort_quirks import (
+from onnx_preflight.targets import (
     misinfers_slices,
     scan_outputs,
     slice_annotations,

@@ -11,7 +11,7 @@ from onnx_preflight.analysis import Overlay
 from onnx_preflight.graph import is_op, label, subgraphs
 from onnx_preflight.remarks import Remark
 from onnx_preflight.rewrites.support.editor import Editor
-from onnx_preflight.rewrites.support.ort_quirks import disputes, fragile_nodes
+from onnx_preflight.targets import disputes, fragile_nodes
 
 
 class PassContext:

@@ -29,7 +29,7 @@ from onnx_preflight.rewrites.support.notes import (
     quantization_parameters,
     replace_input,
 )
-from onnx_preflight.rewrites.support.ort_quirks import is_transposed_in_place, may_round
+from onnx_preflight.targets import is_transposed_in_place, may_round
 
 AttributeValue = int | float | str | Sequence[int] | ir.TensorProtocol
 

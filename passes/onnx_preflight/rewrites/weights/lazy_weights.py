@@ -9,18 +9,16 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import is_small_vector, is_wait
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_fixed_initializer, is_op, subgraphs
-from onnx_preflight.rewrites.support import (
-    PassContext,
-    RewritePass,
+from onnx_preflight.rewrites.support import PassContext, RewritePass, copy_notes
+from onnx_preflight.rewrites.weights.casts import (
     WeightCast,
     cast_rows,
-    copy_notes,
     find_weight_casts,
     looks_up_rows,
     repeat_move,
-    unannotated_values,
 )
 from onnx_preflight.storage import prefer_external_data
+from onnx_preflight.targets import unannotated_values
 from onnx_preflight.units import show_bytes
 
 _BOOL, _FLOAT, _INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64

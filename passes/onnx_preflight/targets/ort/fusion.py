@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, Expr
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import is_op, upstream
-from onnx_preflight.rewrites.support.ort_quirks.inference import inferred_shapes
+from onnx_preflight.targets.ort.inference import inferred_shapes
 
 _NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization", "ReduceMean")
 _FUSED_RANK = 3

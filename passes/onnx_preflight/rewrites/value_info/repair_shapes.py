@@ -5,19 +5,17 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Expr, Int
-from onnx_preflight.rewrites.support import (
-    DimNaming,
-    PassContext,
-    RewritePass,
+from onnx_preflight.rewrites.support import PassContext, RewritePass, mend_oversized_constants
+from onnx_preflight.rewrites.value_info.dim_naming import DimNaming
+from onnx_preflight.sizes import Stated, annotated_values, fault
+from onnx_preflight.targets import (
     hidden_values,
-    mend_oversized_constants,
     misinfers_slices,
     scan_outputs,
     slice_annotations,
     unannotated_values,
     unfused_residuals,
 )
-from onnx_preflight.sizes import Stated, annotated_values, fault
 
 _MAX_ROUNDS = 64  # deeper than a file can nest Loops
 

@@ -9,9 +9,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import NARROW_FLOATS, behind_moves
 from onnx_preflight.graph import all_nodes, is_op, stored_tensor
-from onnx_preflight.rewrites.support.context import PassContext
-from onnx_preflight.rewrites.support.editor import Editor
-from onnx_preflight.rewrites.support.notes import copy_notes
+from onnx_preflight.rewrites.support import Editor, PassContext, copy_notes
 from onnx_preflight.storage import SparseTensor
 
 _FLOAT = ir.DataType.FLOAT

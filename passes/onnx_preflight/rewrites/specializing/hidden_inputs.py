@@ -16,9 +16,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
-from onnx_preflight.rewrites.support.context import PassContext
-from onnx_preflight.rewrites.support.editor import Editor
-from onnx_preflight.rewrites.support.ort_quirks import fragile_nodes
+from onnx_preflight.rewrites.support import Editor, PassContext
+from onnx_preflight.targets import fragile_nodes
 
 
 def veil_inputs(context: PassContext, inputs: Sequence[ir.Value], facts: Analysis) -> None:

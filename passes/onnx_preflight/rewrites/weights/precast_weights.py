@@ -12,13 +12,10 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import NARROW_FLOATS, is_wait
 from onnx_preflight.graph import is_fixed_initializer, is_op
-from onnx_preflight.rewrites.support import (
-    Editor,
-    PassContext,
-    RewritePass,
+from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass, copy_notes
+from onnx_preflight.rewrites.weights.casts import (
     WeightCast,
     cast_whole_tables,
-    copy_notes,
     find_weight_casts,
     repeat_move,
 )

@@ -10,7 +10,8 @@ from onnx_preflight.analysis import Analysis, Int, first_failure
 from onnx_preflight.dims import PINS_KEY, DimSpecs, parse_dims, real_name, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
-from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass, veil_inputs
+from onnx_preflight.rewrites.specializing.hidden_inputs import veil_inputs
+from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass
 from onnx_preflight.sizes import annotated_values
 
 

@@ -22,16 +22,11 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Visit
 from onnx_preflight.graph import all_nodes, is_op, is_size_guard, subgraphs, upstream
-from onnx_preflight.rewrites.support.ort_quirks.attention import attention_scales
-from onnx_preflight.rewrites.support.ort_quirks.buffer_reuse import hiding_nodes
-from onnx_preflight.rewrites.support.ort_quirks.disputes import Dispute, disputes
-from onnx_preflight.rewrites.support.ort_quirks.empty_loops import open_loops
-from onnx_preflight.rewrites.support.ort_quirks.inference import (
-    Shapes,
-    inferred_shapes,
-    is_hidden,
-    is_misjudged,
-)
+from onnx_preflight.targets.ort.attention import attention_scales
+from onnx_preflight.targets.ort.buffer_reuse import hiding_nodes
+from onnx_preflight.targets.ort.empty_loops import open_loops
+from onnx_preflight.targets.ort.inference import Shapes, inferred_shapes, is_hidden, is_misjudged
+from onnx_preflight.targets.ort.misinference import Dispute, disputes
 
 _MODEST_RANK = 32
 

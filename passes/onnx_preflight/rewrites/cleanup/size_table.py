@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import MOVES, Expr, Fact, Int
 from onnx_preflight.graph import is_op, producer_of
-from onnx_preflight.rewrites.support.editor import Editor
+from onnx_preflight.rewrites.support import Editor
 
 _INT64 = ir.DataType.INT64
 _SCALAR, _VECTOR = 0, 1  # the ranks at which a single size is held

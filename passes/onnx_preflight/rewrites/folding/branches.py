@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.rewrites.support.editor import Editor
+from onnx_preflight.rewrites.support import Editor
 
 
 def inline_branch(edit: Editor, node: ir.Node, branch: ir.Graph) -> list[ir.Node]:

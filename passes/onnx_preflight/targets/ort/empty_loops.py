@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Fact, Visit
 from onnx_preflight.graph import is_op, nested_graphs
-from onnx_preflight.rewrites.support.ort_quirks.inference import Shapes, inferred_shapes, is_hidden
+from onnx_preflight.targets.ort.inference import Shapes, inferred_shapes, is_hidden
 
 
 def scan_outputs(loop: ir.Node) -> list[ir.Value]:

@@ -15,18 +15,18 @@ from onnx_preflight.graph import (
     stored_tensor,
     subgraphs,
 )
+from onnx_preflight.rewrites.cleanup.size_table import SizeTable
 from onnx_preflight.rewrites.support import (
     NEVER_SHARED,
     PassContext,
     RewritePass,
-    SizeTable,
     constant_target,
     does_nothing,
     is_size,
     node_key,
-    position_id_nodes,
     repeat_until_stable,
 )
+from onnx_preflight.targets import position_id_nodes
 
 
 class SimplifyShapesPass(RewritePass):

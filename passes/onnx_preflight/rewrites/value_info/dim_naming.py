@@ -17,8 +17,8 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Atom, Expr, Int, Need, Symbol
 from onnx_preflight.graph import subgraphs
-from onnx_preflight.rewrites.support.ort_quirks import fused_by_name
 from onnx_preflight.sizes import Stated, annotated_values, equal_in_every_run, meanings_of
+from onnx_preflight.targets import fused_by_name
 
 _MAX_NAME_LENGTH = 80
 # ONNX's own inference calls an unknown dim so, and other runtimes read nothing into it.

@@ -1,0 +1,6 @@
+"""What ONNX Runtime does beyond the specification, where a rewrite must allow for it.
+
+These modules only answer questions. None changes a model.
+"""
+
+__all__ = []
