@@ -30,7 +30,6 @@ from onnx_preflight.targets.ort import (
     weight_roles,
     why_fragile,
 )
-from onnx_preflight.targets.ort import 
 from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_axes
 from onnx_preflight.targets.target import Hazard, Target
 from onnx_preflight.targets.tract import TRACT
