@@ -4,7 +4,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
-from onnx_preflight.analysis import is_wait
+from onnx_preflight.analysis import is_lazy_weight_gate
 from support import op_types, parse, renamed, rewritten, static_check
 from weight_support import halves, proto
 
@@ -17,7 +17,7 @@ LAZY = """g (float[N,3] x) => (float[?,?] y)
 
 
 def waits(model):
-    return sum(map(is_wait, model.graph.all_nodes()))
+    return sum(map(is_lazy_weight_gate, model.graph.all_nodes()))
 
 
 def cast_findings(model):

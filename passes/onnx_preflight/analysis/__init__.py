@@ -77,8 +77,9 @@ from onnx_preflight.analysis.symbolic import (
 from onnx_preflight.analysis.weights import (
     NARROW_FLOATS,
     behind_moves,
+    is_lazy_weight_gate,
     is_small_vector,
-    is_wait,
+    moved_dims,
 )
 
 __all__ = [
@@ -134,11 +135,12 @@ __all__ = [
     "holds_exactly",
     "index_operands",
     "infer_with_onnx",
+    "is_lazy_weight_gate",
     "is_same_in_int32",
     "is_sentinel",
     "is_small_vector",
-    "is_wait",
     "lower",
+    "moved_dims",
     "number_operands",
     "only_moves_data",
     "product",

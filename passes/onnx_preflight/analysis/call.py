@@ -167,37 +167,27 @@ class Call(Operands[Expr]):
             raise Unknown
         return dims
 
-    def elements(self, index: int, attribute: str | None = None) -> tuple[Any, ...]:
-        """A small input's elements of any type, or the attribute that older opsets use for it."""
-        if attribute and not self.has(index):
-            found = self.attr(attribute)
-        else:
-            found = self.fact(index).elements
-        if found is None:
+    def elements(self, index: int) -> tuple[Any, ...]:
+        """A small input's elements, of any type."""
+        if (found := self.fact(index).elements) is None:
             raise Unknown
-        return tuple(found) if isinstance(found, Sequence) else (found,)
+        return found
 
-    def ints(self, index: int, attribute: str | None = None) -> tuple[int, ...] | None:
-        """Like `elements`, for an operand that must be constant. None if it is omitted."""
-        if not self.has(index) and (attribute is None or not self.has_attr(attribute)):
+    def ints(self, index: int) -> tuple[int, ...] | None:
+        """Like `elements`, for an input that must be constant. None if it is omitted."""
+        if not self.has(index):
             return None
-        found = self.elements(index, attribute)
-        expect(not any(isinstance(x, Expr) for x in found))
-        return found
+        expect(self.fact(index).constant is not None)
+        return self.elements(index)
 
-    def sizes(self, index: int, attribute: str | None = None) -> tuple[Int, ...]:
-        """Like `elements`, for an operand that must hold integers."""
-        fact = self.fact(index)
-        if fact.elements is not None and fact.dtype in INTEGER_RANGES:
-            return fact.elements
-        expect(not self.has(index))
-        found = self.elements(index, attribute)
-        expect(all(isinstance(x, int) for x in found))
-        return found
+    def sizes(self, index: int) -> tuple[Int, ...]:
+        """Like `elements`, for an input that must hold integers."""
+        expect(self.dtype(index) in INTEGER_RANGES)
+        return self.elements(index)
 
-    def size(self, index: int, attribute: str | None = None) -> Int:
-        """The integer in an operand that has one element."""
-        found = self.sizes(index, attribute)
+    def size(self, index: int) -> Int:
+        """The integer in an input that has one element."""
+        found = self.sizes(index)
         expect(len(found) == 1)
         return found[0]
 
@@ -205,15 +195,10 @@ class Call(Operands[Expr]):
         """Like `sizes`, but None if the input is omitted or its elements are unknown."""
         return None if self.fact(index).elements is None else self.sizes(index)
 
-    def axes(self, index: int, attribute: str | None = None) -> tuple[int, ...] | None:
-        """An operand that must hold constant integers. None if it is omitted."""
-        if not self.has(index) and (attribute is None or not self.has_attr(attribute)):
-            return None
-        found = self.elements(index, attribute)
-        for x in found:
-            if not isinstance(x, int):
-                raise Unknown
-        return found
+    def axes(self, index: int) -> tuple[int, ...] | None:
+        """Like `ints`, for an input that must hold integers."""
+        expect(not self.has(index) or self.dtype(index) in INTEGER_RANGES)
+        return self.ints(index)
 
     def attribute(self, name: str) -> ir.Attr | None:
         attr = self.node.attributes.data.get(name)

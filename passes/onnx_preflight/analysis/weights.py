@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import onnx_ir as ir
 
-from onnx_preflight.graph import is_op, producer_of
+from onnx_preflight.analysis.call import RULES, Call, Detached, Frame
+from onnx_preflight.analysis.facts import UNKNOWN, Fact
+from onnx_preflight.analysis.rules import tensor_fact
+from onnx_preflight.graph import constant_tensor, is_op, opset_versions, producer_of, stored_tensor
+from onnx_preflight.ops import expect, is_given
 
 NARROW_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
@@ -26,13 +32,35 @@ def behind_moves(value: ir.Value | None) -> tuple[ir.Value | None, list[ir.Node]
         value = move.inputs[0]
 
 
+def moved_dims(
+    model: ir.Model, move: ir.Node, dims: tuple[int, ...]
+) -> tuple[Call, tuple[int, ...]]:
+    """One of those nodes applied to a weight of these dims, without an analysis of the model.
+
+    Raises `Unknown` unless its other operands are constant and suit the dims.
+    """
+
+    def constant(value: ir.Value) -> Fact:
+        node = value.producer()
+        tensor = stored_tensor(value, model) if node is None else constant_tensor(node)
+        return UNKNOWN if tensor is None else tensor_fact(tensor)
+
+    expect(not any(attr.is_ref() for attr in move.attributes.values()))
+    inputs = [Fact(dims=dims), *(None if v is None else constant(v) for v in move.inputs[1:])]
+    call = Call(move, inputs, Frame(opset_versions(model.graph)), Detached())
+    result = RULES["", move.op_type](call)
+    assert isinstance(result, Fact)
+    expect(result.count == math.prod(dims))
+    return call, result.dims or ()
+
+
 def is_small_vector(tensor: ir.TensorProtocol) -> bool:
     """Whether a weight is like a bias: too small for its Cast to be worth delaying."""
     long_axes = sum(dim > 1 for dim in tensor.shape.numpy())
     return long_axes < 2 and tensor.nbytes < _SMALL_VECTOR_BYTES
 
 
-def is_wait(node: ir.Node) -> bool:
+def is_lazy_weight_gate(node: ir.Node) -> bool:
     """Whether a node is the Reshape that holds a lazy weight back until an activation exists.
 
         flag = Cast<INT64>(Cast<BOOL>(ReduceSum(activation)))
@@ -60,9 +88,8 @@ def _is_flag(value: ir.Value | None) -> bool:
     total = producer_of(_cast_from(truth, ir.DataType.BOOL))
     if total is None or not is_op(total, "ReduceSum"):
         return False
-    has_axes = "axes" in total.attributes or any(total.inputs[1:])
     drops_dims = "keepdims" in total.attributes and _is_off(total, "keepdims")
-    return drops_dims and not has_axes and _is_off(total, "noop_with_empty_axes")
+    return drops_dims and not is_given(total, "axes") and _is_off(total, "noop_with_empty_axes")
 
 
 def _holds_dims_of(value: ir.Value | None, weight: ir.TensorProtocol) -> bool:

@@ -16,9 +16,9 @@ from onnx_preflight.analysis import (
     at_least,
     axis_length,
     behind_moves,
+    is_lazy_weight_gate,
     is_sentinel,
     is_small_vector,
-    is_wait,
     show_integer,
     slice_bounds,
 )
@@ -89,7 +89,7 @@ def poisoned_annotations(facts: Analysis) -> Iterator[Finding]:
 
 def cast_weights(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
     # A model that was made lazy keeps the Casts of its small vectors on purpose.
-    lazy = any(map(is_wait, all_nodes(model)))
+    lazy = any(map(is_lazy_weight_gate, all_nodes(model)))
     for node in all_nodes(model):
         if not is_op(node, "Cast", "CastLike") or facts[node.outputs[0]].dtype != ir.DataType.FLOAT:
             continue
@@ -99,7 +99,7 @@ def cast_weights(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
         tensor = stored_tensor(weight, model)
         if weight is None or tensor is None or tensor.dtype not in NARROW_FLOATS:
             continue
-        if any(map(is_wait, moves)) or (lazy and is_small_vector(tensor)):
+        if any(map(is_lazy_weight_gate, moves)) or (lazy and is_small_vector(tensor)):
             continue
         yield finding_at(
             node,

@@ -41,3 +41,12 @@ def takes_type(op_type: str, opset: int, dtype: ir.DataType) -> bool:
         return False
     allowed = onnx.defs.get_schema(op_type, opset).type_constraints[0].allowed_type_strs
     return f"tensor({dtype.name.lower()})" in allowed
+
+
+def integer_extreme(
+    op_type: str, opset: int, a: ir.Value | int, b: ir.Value | int, make: Callable[..., ir.Value]
+) -> ir.Value:
+    """The Min or the Max of two int64 values. `make(op_type, *inputs)` adds a node."""
+    if takes_type(op_type, opset, ir.DataType.INT64):
+        return make(op_type, a, b)
+    return make("Where", make("Less" if op_type == "Min" else "Greater", a, b), a, b)

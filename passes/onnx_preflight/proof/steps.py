@@ -6,17 +6,19 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.analysis import Fact, Inference, Int, can_evaluate
+from onnx_preflight.analysis import Call, Fact, Inference, Int, Unknown, can_evaluate
 from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.sizes import Sizes, symbols_in
 from onnx_preflight.proof.table import Table
 from onnx_preflight.proof.terms import Head, Scope, Term
+
+_Read = TypeVar("_Read")
 
 
 @dataclass
@@ -75,13 +77,17 @@ class Step:
     def operand(self, index: int) -> Term | None:
         return self.operands[index] if index < len(self.operands) else None
 
-    def vector(self, index: int, attribute: str | None = None) -> tuple[Int, ...] | None:
-        """A 1-D operand's elements, or the attribute that older opsets use for it."""
+    def vector(self, index: int) -> tuple[Int, ...] | None:
+        """A 1-D operand's elements."""
         term = self.operand(index)
-        if term is None:
-            given = None if attribute is None else self.node.attributes.get_ints(attribute)
-            return None if given is None else tuple(given)
-        return term.fact.elements if len(term.fact.dims or ()) == 1 else None
+        return term.fact.elements if term and len(term.fact.dims or ()) == 1 else None
+
+    def read(self, reading: Callable[[Call], _Read]) -> _Read | None:
+        """What a reading from `ops` makes of the operands, if they are known and valid."""
+        try:
+            return reading(self.inference.call)
+        except Unknown:
+            return None
 
 
 class Runs(enum.Enum):

@@ -20,6 +20,7 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op
+from onnx_preflight.ops import integer_extreme
 from onnx_preflight.rewrites.support import NodePass, PassContext, mend_oversized_constants
 
 _STARTS, _ENDS, _AXES, _STEPS = 1, 2, 3, 4  # the inputs of Slice, from opset 10
@@ -276,10 +277,8 @@ class _IndexInputs:
         if form.limit is None:
             return value
         limit = self._integers(form.limit)
-        if self._edit.opset(self._node.graph) >= 12:  # from here on, Min and Max take integers
-            return self._op("Max" if form.negative else "Min", value, limit)
-        is_nearer = self._op("Greater" if form.negative else "Less", value, limit)
-        return self._op("Where", is_nearer, value, limit)
+        op_type, opset = "Max" if form.negative else "Min", self._edit.opset(self._node.graph)
+        return integer_extreme(op_type, opset, value, limit, self._op)
 
     def _op(self, op_type: str, *inputs: ir.Value, **attributes: int) -> ir.Value:
         return self._edit.insert_once(self._node, op_type, inputs, **attributes)

@@ -25,7 +25,7 @@ def _may_stride_from_past_the_end(bound: SliceBound, dim: Int) -> bool:
 
 
 def _crops_an_end(call: Call) -> bool:
-    pads = call.sizes(1, "pads")
+    pads = call.vector("pads")
     return any(isinstance(amount, int) and amount < 0 for amount in pads[len(pads) // 2 :])
 
 

@@ -34,12 +34,12 @@ def may_start_before_the_axis(bound: SliceBound, dim: Int) -> bool:
 
 def crops(call: Call) -> bool:
     """Whether a Pad has a negative amount."""
-    return any(isinstance(amount, int) and amount < 0 for amount in call.sizes(1, "pads"))
+    return any(isinstance(amount, int) and amount < 0 for amount in call.vector("pads"))
 
 
 def may_crop(call: Call) -> bool:
     """Whether an amount of a Pad varies, and may be negative although no dim is 0."""
-    varying = [amount for amount in call.sizes(1, "pads") if not isinstance(amount, int)]
+    varying = [amount for amount in call.vector("pads") if not isinstance(amount, int)]
     filled = {dim: dim + 1 for dim in symbols_of(varying) if dim.lo == 0}
     return not all(at_least(substitute(amount, filled), 0) for amount in varying)
 

@@ -47,7 +47,7 @@ def _may_pass_the_axis(bound: SliceBound, dim: Int) -> bool:
 
 
 def _pads_by_varying_amounts(call: Call) -> bool:
-    return not all(isinstance(amount, int) for amount in call.sizes(1, "pads"))
+    return not all(isinstance(amount, int) for amount in call.vector("pads"))
 
 
 def _reads_unnamed_dims(call: Call) -> bool:

@@ -122,7 +122,7 @@ def _has_unsorted_axes(call: Call) -> bool:
 
 
 def _lacks_axes(call: Call) -> bool:
-    return call.axes(3, "axes") is None and len(slice_bounds(call)) < len(call.shape())
+    return not call.is_given("axes") and len(slice_bounds(call)) < len(call.shape())
 
 
 def _has_crossed_bounds(call: Call) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnx_preflight.analysis import INTEGER_RANGES, Int, at_least, equal, select
+from onnx_preflight.analysis import INTEGER_RANGES, Int, at_least, equal, target_dims
+from onnx_preflight.ops import permutation
 from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
 from onnx_preflight.proof.terms import Head, Term
@@ -21,7 +22,8 @@ def reshape(step: Step) -> Form | None:
     If the source is known to fit dims that agree with the target everywhere but at its -1, those
     are the result: `[0, -1, 4]` on `[B, T, 8]` is the `[B, 2*T, 4]` that A got from a Concat.
     """
-    wanted, root = _resolved_target(step), _unreshaped(step.data)
+    wanted = step.read(lambda call: target_dims(call, call.fact().dims or ()))
+    root = _unreshaped(step.data)
     if wanted is not None and not _divides_safely(wanted):
         # It may fail, but no sooner than a Reshape of the same elements to the same target.
         given = tuple(None if dim is None else step.sizes.canonical(dim) for dim in wanted)
@@ -96,13 +98,11 @@ def stft(step: Step) -> Form | None:
 
 
 def transpose(step: Step) -> Form | None:
-    dims, perm = step.data.fact.dims, step.node.attributes.get_ints("perm")
-    if perm is None and dims is not None:
-        perm = range(len(dims))[::-1]
-    if perm is None or sorted(perm) != list(range(len(perm if dims is None else dims))):
+    dims, perm = step.data.fact.dims, step.read(permutation)
+    if perm is None:
         return None
     runs = runs_if(dims is not None, Runs.IF_A_COMPUTES_IT)
-    return transposed(step, step.data, tuple(perm))._replace(runs=runs)
+    return transposed(step, step.data, perm)._replace(runs=runs)
 
 
 def transposed(step: Step, source: Term, perm: tuple[int, ...]) -> Form:
@@ -141,26 +141,6 @@ def concat(step: Step) -> Form | None:
     if len(parts) == 1 and parts[0] is not None:
         return Form(parts[0])
     return Form(Application(head, tuple(parts))) if parts else None
-
-
-def _resolved_target(step: Step) -> list[Int | None] | None:
-    """A target's dims, with None for its -1. None if the target may be invalid or change form."""
-    target, dims = step.vector(1, "shape"), step.data.fact.dims or ()
-    allowzero = step.node.attributes.get_int("allowzero", 0)
-    if target is None or allowzero not in (0, 1):
-        return None
-    zero_copies = allowzero == 0
-    wanted: list[Int | None] = []
-    for axis, entry in enumerate(target):
-        if entry == -1:
-            wanted.append(None)
-        elif at_least(entry, 1 if zero_copies else 0):
-            wanted.append(entry)
-        elif zero_copies and axis < len(dims) and at_least(entry, 0):
-            wanted.append(select(entry, entry, dims[axis]))
-        else:
-            return None
-    return wanted if wanted.count(None) <= 1 else None
 
 
 def _divides_safely(wanted: Sequence[Int | None]) -> bool:

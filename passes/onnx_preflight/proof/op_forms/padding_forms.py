@@ -28,21 +28,6 @@ class _Window(NamedTuple):
     lengths: tuple[Int, ...]
 
 
-def amounts(step: Step) -> list[tuple[Int, Int]] | None:
-    """What a Pad adds before and after each axis of its data."""
-    dims, pads = step.data.fact.dims, step.vector(1, "pads")
-    if dims is None or pads is None:
-        return None
-    axes = range(len(dims)) if step.operand(3) is None else step.vector(3)
-    numbers = [
-        a % len(dims) for a in axes or () if isinstance(a, int) and -len(dims) <= a < len(dims)
-    ]
-    if not len(pads) == 2 * len(axes or ()) == 2 * len(set(numbers)):
-        return None
-    given = dict(zip(numbers, zip(pads, pads[len(numbers) :])))
-    return [given.get(axis, (0, 0)) for axis in range(len(dims))]
-
-
 def padded(step: Step, pads: list[tuple[Int, Int]]) -> Form | None:
     dims, value = step.data.fact.dims or (), step.operand(2)
     mode = step.node.attributes.get_string("mode", "constant")

@@ -8,6 +8,7 @@ from itertools import pairwise
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, Fact, Int, Origin, SliceBound, at_least, symbol
+from onnx_preflight.ops import pad_amounts, pad_mode, slice_axes
 from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.op_forms import padding_forms
 from onnx_preflight.proof.op_forms.layout_forms import transposed
@@ -18,18 +19,17 @@ from onnx_preflight.proof.terms import Head, Term
 SLICE, GATHER = "slice", "gather"
 # Keys for what a node that ran has shown about its operands.
 HAS_AXIS, IN_RANGE = "has axis", "in range"
-_PAD_MODES = ("constant", "edge", "reflect", "wrap")
 
 
 def slice_(step: Step) -> Form | None:
     """A Slice is the first index, the length and the step on each axis that it changes."""
-    bounds = _bounds(step)
-    if bounds is None:
+    axes = step.read(slice_axes)
+    if axes is None:
         return None
     windows: dict[int, Hashable] = {}
     unbroken: dict[int, tuple[Int, Int]] = {}  # the first index and the length, where the step is 1
     runs = Runs.ALWAYS
-    for bound in bounds:
+    for bound in map(SliceBound._make, axes):
         dim = _dim(step.data, bound.axis)
         if step.data.fact.dims is None and not step.scope.get((HAS_AXIS, step.data, bound.axis)):
             runs = Runs.UNPROVEN
@@ -57,14 +57,15 @@ def slice_(step: Step) -> Form | None:
 
 def pad(step: Step) -> Form | None:
     """A Pad that adds nothing is its data, or a Slice of it."""
-    given = step.vector(1, "pads")
-    if given is not None and all(amount == 0 for amount in given):
-        value, mode = step.operand(2), step.node.attributes.get_string("mode", "constant")
-        is_valid = mode in _PAD_MODES and (value is None or value.fact.count == 1)
-        return Form(step.data, runs_if(is_valid and step.is_determined))
-    pads = padding_forms.amounts(step)
-    if pads is None:
+    given, value, dims = step.read(pad_amounts), step.operand(2), step.data.fact.dims
+    if given is None or step.read(pad_mode) is None:
         return None
+    if all(pair == (0, 0) for pair in given.values()):
+        is_valid = value is None or value.fact.count == 1
+        return Form(step.data, runs_if(is_valid and step.is_determined))
+    if dims is None:
+        return None
+    pads = [given.get(axis, (0, 0)) for axis in range(len(dims))]
     if not all(at_least(0, amount) for pair in pads for amount in pair):
         return padding_forms.padded(step, pads)
     windows = {
@@ -178,23 +179,6 @@ def _sliced(data: Term, windows: Mapping[int, Hashable]) -> Application:
         if windows.keys().isdisjoint(dict(inner)):
             data, windows = source, {**dict(inner), **windows}
     return Application(Head(SLICE, tuple(sorted(windows.items()))), (data,))
-
-
-def _bounds(step: Step) -> list[SliceBound] | None:
-    starts, ends = step.vector(1, "starts"), step.vector(2, "ends")
-    if starts is None or ends is None:
-        return None
-    has_axes = step.operand(3) is not None or "axes" in step.node.attributes
-    axes = step.vector(3, "axes") if has_axes else range(len(starts))
-    steps = (1,) * len(starts) if step.operand(4) is None else step.vector(4)
-    if axes is None or steps is None:
-        return None
-    numbers = [axis for axis in axes if isinstance(axis, int)]
-    if (dims := step.data.fact.dims) is not None:
-        numbers = [axis % len(dims) for axis in numbers if -len(dims) <= axis < len(dims)]
-    if not len(starts) == len(ends) == len(steps) == len(axes) == len(set(numbers)):
-        return None
-    return [SliceBound(*row) for row in zip(numbers, starts, ends, steps)]
 
 
 def _dim(term: Term, axis: int) -> Int:

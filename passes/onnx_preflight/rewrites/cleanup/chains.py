@@ -6,8 +6,16 @@ from collections.abc import Container, Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Int, at_least, equal, holds_exactly, is_wait
+from onnx_preflight.analysis import (
+    Int,
+    Unknown,
+    equal,
+    holds_exactly,
+    is_lazy_weight_gate,
+    target_dims,
+)
 from onnx_preflight.graph import is_op, producer_of
+from onnx_preflight.ops import permutation
 from onnx_preflight.rewrites.support import PassContext, reshape_target
 from onnx_preflight.targets import MAX_OPERANDS, may_round, spreads_mask
 
@@ -49,7 +57,7 @@ class Chains:
     def _inner(self, value: ir.Value | None) -> ir.Node | None:
         """The node that makes a value, if a chain may be taken through it."""
         node = producer_of(value)
-        if node is None or not _is_plain(node) or node in self._kept or is_wait(node):
+        if node is None or not _is_plain(node) or node in self._kept or is_lazy_weight_gate(node):
             return None
         return node
 
@@ -84,14 +92,11 @@ class Chains:
 
     # Transposes
 
-    def _perm(self, transpose: ir.Node) -> list[int] | None:
-        dims, perm = self._facts[transpose.inputs[0]].dims, transpose.attributes.get("perm")
-        if perm is None:
-            return None if dims is None else list(range(len(dims)))[::-1]
-        if perm.type is not ir.AttributeType.INTS:
+    def _perm(self, transpose: ir.Node) -> tuple[int, ...] | None:
+        try:
+            return permutation(self._facts.call(transpose))
+        except Unknown:
             return None
-        rank = len(perm.value if dims is None else dims)
-        return list(perm.value) if sorted(perm.value) == list(range(rank)) else None
 
     def _join_transposes(self, node: ir.Node) -> None:
         inner = self._inner(node.inputs[0])
@@ -144,23 +149,15 @@ class Chains:
         self._absorbed(node, inner)
 
     def _means_the_same_on(self, node: ir.Node, source: ir.Value) -> bool:
-        """Whether a Reshape's target copies no dim, by a 0, that `source` has otherwise."""
-        if not is_op(node, "Reshape") or len(node.inputs) != 2:
+        """Whether a Reshape asks for the same dims of `source`, although a 0 copies a dim."""
+        if not is_op(node, "Reshape"):
             return False
-        target = self._facts[node.inputs[1]].elements
-        if target is None:
+        call = self._facts.call(node)
+        try:
+            old, new = (target_dims(call, x.dims or ()) for x in (call.fact(), self._facts[source]))
+        except Unknown:
             return False
-        allows_zero = node.attributes.get("allowzero") is not None and bool(
-            node.attributes["allowzero"].value
-        )
-        old, new = self._facts[node.inputs[0]].dims or (), self._facts[source].dims or ()
-        for axis, entry in enumerate(target):
-            if entry == -1 or at_least(entry, 0 if allows_zero else 1):
-                continue
-            is_same_dim = axis < min(len(old), len(new)) and equal(old[axis], new[axis])
-            if not (is_same_dim and at_least(entry, 0)):
-                return False
-        return True
+        return _same([x for x in old if x is not None], [x for x in new if x is not None])
 
     def _reshape_directly(self, node: ir.Node, source: ir.Value) -> bool:
         """Have the node make its result from `source`, if one op with constant operands can."""
@@ -175,10 +172,10 @@ class Chains:
             op_type, numbers = "Reshape", reshape_target(before, after)
         if not numbers:
             return False
-        if op_type != "Reshape" and edit.opset(node.graph) < 13:
+        if op_type != "Reshape":
             edit.become(node, op_type, [source], axes=numbers)
         elif edit.can_store(node.graph, ir.DataType.INT64):
-            edit.become(node, op_type, [source, edit.integers(node.graph, numbers)])
+            edit.become(node, op_type, [source], shape=numbers)
         else:
             return False
         return True

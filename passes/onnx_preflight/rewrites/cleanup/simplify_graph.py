@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import is_wait
+from onnx_preflight.analysis import is_lazy_weight_gate
 from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.rewrites.cleanup.chains import Chains
 from onnx_preflight.rewrites.cleanup.copies import remove_copy
@@ -77,7 +77,7 @@ class _Simplifier:
         if node.domain != "" or not node.outputs or not node.inputs or node.inputs[0] is None:
             return False
         is_recognized = node in self._position_ids and node.op_type != "Identity"
-        return not (is_recognized or node in self._context.fragile or is_wait(node))
+        return not (is_recognized or node in self._context.fragile or is_lazy_weight_gate(node))
 
     def _visit(self, node: ir.Node) -> None:
         self._chains.shorten(node)  # case 2

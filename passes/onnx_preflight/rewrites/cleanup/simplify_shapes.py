@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import INTEGER_RANGES, Fact, is_wait
+from onnx_preflight.analysis import INTEGER_RANGES, Fact, is_lazy_weight_gate
 from onnx_preflight.graph import (
     RANDOM_OPS,
     is_op,
@@ -94,7 +94,12 @@ class _Simplifier:
         bodies = subgraphs(node)
         for body in bodies:
             self.visit_graph(body)
-        must_stay = node.domain != "" or bodies or node in self._context.fragile or is_wait(node)
+        must_stay = (
+            node.domain != ""
+            or bodies
+            or node in self._context.fragile
+            or is_lazy_weight_gate(node)
+        )
         if must_stay:
             self._keep(node, is_pure=False)
         elif node in self._position_ids or not self._simplify(node):

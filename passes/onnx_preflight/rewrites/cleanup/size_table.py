@@ -140,10 +140,8 @@ class SizeTable:
 
     def _at_rank(self, before: ir.Node, size: ir.Value, rank: int) -> ir.Value:
         # Not a Reshape: ONNX Runtime's symbolic inference fails on a scalar that one makes.
-        edit, op_type = self._edit, "Squeeze" if rank == _SCALAR else "Unsqueeze"
-        if edit.opset(before.graph) < 13:
-            return edit.insert(before, op_type, [size], axes=[0])
-        return edit.insert(before, op_type, [size, edit.integers(before.graph, [0])])
+        op_type = "Squeeze" if rank == _SCALAR else "Unsqueeze"
+        return self._edit.insert(before, op_type, [size], axes=[0])
 
     def _read_dim(self, before: ir.Node, dim: _Dim, rank: int) -> ir.Value:
         dims = self._facts[dim.tensor].dims

@@ -117,7 +117,10 @@ def _needed(
 
 def _can_narrow(context: PassContext, facts: Analysis, node: ir.Node) -> bool:
     assert node.graph is not None
-    if not facts.covers(node.graph) or context.edit.opset(node.graph) < 11:  # Equal, Less, Range
+    # Of the ops that are narrowed, Range is the last to have come for int32.
+    if not facts.covers(node.graph) or not context.edit.takes(
+        node.graph, "Range", ir.DataType.INT32
+    ):
         return False
     if is_op(node, "Slice") and not _is_plain_slice(facts, node):
         return False

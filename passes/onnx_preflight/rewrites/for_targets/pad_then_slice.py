@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Call, Int, Unknown, at_least
 from onnx_preflight.dims import INT64_MAX
+from onnx_preflight.ops import expect, pad_amounts, pad_mode
 from onnx_preflight.rewrites.for_targets.base import TargetPass
 from onnx_preflight.rewrites.support import PassContext
 
@@ -48,14 +49,11 @@ class PadThenSlicePass(TargetPass):
 
         padded = _padded(context, call, axes)
         cut = [axis for axis in axes if (axis.start, axis.end) != (0, INT64_MAX)]
-        columns = list(zip(*((axis.start, axis.end, axis.axis) for axis in cut)))
-        if not cut:
-            edit.become(node, "Identity", [padded])
-        elif call.opset < 10:
-            starts, ends, numbers = columns
+        if cut:
+            starts, ends, numbers = zip(*((axis.start, axis.end, axis.axis) for axis in cut))
             edit.become(node, "Slice", [padded], starts=starts, ends=ends, axes=numbers)
         else:
-            edit.become(node, "Slice", [padded, *(edit.integers(node.graph, c) for c in columns)])
+            edit.become(node, "Identity", [padded])
         context.applied(node, "made it a Pad by constants and a Slice")
 
 
@@ -66,10 +64,7 @@ def _padded(context: PassContext, call: Call, axes: list[_Axis]) -> ir.Value:
     if not any(pads):
         return data
     attributes = {name: call.attr(name) for name in ("mode", "value") if call.has_attr(name)}
-    if not call.has(1):  # before opset 11
-        return edit.insert(node, "Pad", [data], pads=pads, **attributes)
-    inputs = [data, edit.integers(node.graph, pads), *node.inputs[2:]]
-    return edit.insert(node, "Pad", inputs, **attributes)
+    return edit.insert(node, "Pad", node.inputs, pads=pads, **attributes)
 
 
 def _can_split(call: Call) -> bool:
@@ -99,14 +94,8 @@ def _split_amounts(context: PassContext, node: ir.Node, rank: int) -> None:
 
 
 def _plan(call: Call) -> list[_Axis]:
-    dims, pads, mode = call.shape(), call.sizes(1, "pads"), call.str_attr("mode", "constant")
-    axes = call.axes(3) or range(len(dims))
-    if len(pads) != 2 * len(axes) or not all(-len(dims) <= axis < len(dims) for axis in axes):
-        raise Unknown
-    return [
-        _plan_axis(axis, dims[axis], before, after, mode)
-        for axis, before, after in zip(axes, pads, pads[len(axes) :])
-    ]
+    dims, mode = call.shape(), pad_mode(call)
+    return [_plan_axis(axis, dims[axis], *pair, mode) for axis, pair in pad_amounts(call).items()]
 
 
 def _plan_axis(axis: int, dim: Int, before: Int, after: Int, mode: str) -> _Axis:
@@ -116,9 +105,8 @@ def _plan_axis(axis: int, dim: Int, before: Int, after: Int, mode: str) -> _Axis
     if isinstance(after, int):  # case 1
         crop, reach = start + max(-after, 0), max(before, after, 0)
         # The elements that each mode repeats must be among those that stay.
-        needed = {"constant": 0, "edge": 1, "reflect": reach + 1}.get(mode)
-        if crop and reach and needed != 0 and not (needed and at_least(dim, crop + needed)):
-            raise Unknown
+        if crop and reach and mode != "constant":
+            expect(mode != "wrap" and at_least(dim, crop + (1 if mode == "edge" else reach + 1)))
         return _Axis(axis, max(before, 0), max(after, 0), start, after if after < 0 else INT64_MAX)
     length = dim + before + after
     if mode != "constant" or not isinstance(length, int) or length < 0:

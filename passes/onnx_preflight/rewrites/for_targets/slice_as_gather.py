@@ -15,12 +15,12 @@ from onnx_preflight.analysis import (
     slice_bounds,
 )
 from onnx_preflight.dims import INT32_MAX
+from onnx_preflight.ops import integer_extreme
 from onnx_preflight.rewrites.for_targets.base import TargetPass
 from onnx_preflight.rewrites.support import PassContext
 from onnx_preflight.targets import may_start_before_the_axis
 
 _STARTS, _ENDS = 1, 2
-_FIRST_WITH_OPERANDS, _FIRST_WITH_RANGE = 10, 11  # opsets
 _MOST_LISTED = 2**16  # indices in a constant
 
 
@@ -59,8 +59,9 @@ class SliceAsGatherPass(TargetPass):
 
         taken = [_Indices(context, call, bounds[position], position) for position in stepped]
         needs_range = any(indices.listed() is None for indices in taken)
-        if call.opset < (_FIRST_WITH_RANGE if needs_range else _FIRST_WITH_OPERANDS):
-            context.left(node, f"its other form needs opset {_FIRST_WITH_RANGE} or later")
+        has_range = context.edit.takes(node.graph, "Range", ir.DataType.INT64)
+        if not call.has(_STARTS) or (needs_range and not has_range):
+            context.left(node, "its other form needs opset 11 or later")
             return
 
         *others, (last_axis, last_indices) = [(each.axis, each.build()) for each in taken]
@@ -93,8 +94,8 @@ def _sliced(
         edit.insert(node, "Gather", [_as_int64(context, node, index), chosen])
         for index in (_STARTS, _ENDS)
     )
-    axes = edit.integers(node.graph, [bounds[position].axis for position in positions])
-    return edit.insert(node, "Slice", [data, starts, ends, axes])
+    axes = [bounds[position].axis for position in positions]
+    return edit.insert(node, "Slice", [data, starts, ends], axes=axes)
 
 
 def _as_int64(context: PassContext, node: ir.Node, index: int) -> ir.Value | None:
@@ -159,9 +160,8 @@ class _Indices:
         return given if at_least(index, 0) else self._op("Add", dim, given)
 
     def _extreme(self, op_type: str, a: ir.Value | int, b: ir.Value | int) -> ir.Value:
-        if self._context.edit.opset(self._node.graph) >= 12:  # from here on they take integers
-            return self._op(op_type, a, b)
-        return self._op("Where", self._op("Less" if op_type == "Min" else "Greater", a, b), a, b)
+        opset = self._context.edit.opset(self._node.graph)
+        return integer_extreme(op_type, opset, a, b, self._op)
 
     def _op(self, op_type: str, *inputs: ir.Value | int | None) -> ir.Value:
         edit, graph = self._context.edit, self._node.graph

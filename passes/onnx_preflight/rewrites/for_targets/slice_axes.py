@@ -17,7 +17,7 @@ class SortSliceAxesPass(TargetPass):
 
     def mend(self, context: PassContext, node: ir.Node) -> None:
         call, edit = context.facts.call(node), context.edit
-        if call.axes(3, "axes") is None:
+        if not call.is_given("axes"):
             _write_axes(context, call)
             return
         order = [int(i) for i in np.argsort([bound.axis for bound in slice_bounds(call)])]

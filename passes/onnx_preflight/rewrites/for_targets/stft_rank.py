@@ -14,7 +14,6 @@ class StftRankPass(TargetPass):
     name = "stft-rank"
 
     def mend(self, context: PassContext, node: ir.Node) -> None:
-        last_axis = context.edit.integers(node.graph, [2])
-        signal = context.edit.insert(node, "Unsqueeze", [node.inputs[0], last_axis])
+        signal = context.edit.insert(node, "Unsqueeze", node.inputs[:1], axes=[2])
         context.edit.set_input(node, 0, signal)
         context.applied(node, "gave its signal rank 3")

@@ -62,11 +62,7 @@ def _numbers_only(shape: ir.Shape | None) -> ir.Shape | None:
 
 def _empty_vector(edit: Editor, before: ir.Node, anchor: ir.Value) -> ir.Value:
     flat = edit.insert(before, "Reshape", [anchor, _vector(edit, before, -1)])
-    if edit.opset(before.graph) < 10:
-        empty = edit.insert(before, "Slice", [flat], starts=[0], ends=[0])
-    else:
-        zero = _vector(edit, before, 0)
-        empty = edit.insert(before, "Slice", [flat, zero, zero])
+    empty = edit.insert(before, "Slice", [flat], starts=[0], ends=[0])
     return edit.insert(before, "Cast", [empty], to=int(ir.DataType.INT64))
 
 

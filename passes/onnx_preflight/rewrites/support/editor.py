@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
@@ -19,6 +19,7 @@ from onnx_preflight.graph import (
     producer_of,
     subgraphs,
 )
+from onnx_preflight.ops import AttributeValue, for_opset, takes_type
 from onnx_preflight.rewrites.support.names import NamePool
 from onnx_preflight.rewrites.support.notes import (
     configure_devices,
@@ -30,10 +31,6 @@ from onnx_preflight.rewrites.support.notes import (
     replace_input,
 )
 from onnx_preflight.targets import is_transposed_in_place, may_round
-
-AttributeValue = int | float | str | Sequence[int] | ir.TensorProtocol
-
-_FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
 
 class Editor:
@@ -80,6 +77,10 @@ class Editor:
         assert graph is not None
         return opset_version(self._owning_function.get(graph, self.model.graph)) or 1
 
+    def takes(self, graph: ir.Graph | None, op_type: str, dtype: ir.DataType) -> bool:
+        """Whether a graph's opset has an op for tensors of a type."""
+        return takes_type(op_type, self.opset(graph), dtype)
+
     def holds_initializers(self, graph: ir.Graph) -> bool:
         """Functions have no initializers, and before IR 4 each one would be a new input."""
         return self.model.ir_version >= 4 and graph not in self._owning_function
@@ -91,7 +92,7 @@ class Editor:
         assert graph is not None
         if self.holds_initializers(graph) and not as_node:
             return True
-        return self.opset(graph) >= 9 or dtype in _FLOATS
+        return self.takes(graph, "Constant", dtype)
 
     @cached_property
     def _owning_function(self) -> dict[ir.Graph, ir.Function]:
@@ -119,7 +120,11 @@ class Editor:
         inputs: Sequence[ir.Value | None],
         **attributes: AttributeValue,
     ) -> ir.Value:
-        """Put a new standard node ahead of `before`, and return its output."""
+        """Put a new standard node ahead of `before`, and return its output.
+
+        Give lists such as `axes` as attributes. They become inputs where the opset wants that.
+        """
+        inputs, attributes = self._for_opset(before.graph, op_type, inputs, attributes)
         output = ir.Value(name=self.names.fresh(f"pf_{op_type.lower()}"))
         self._add(before, ir.node(op_type, inputs, attributes, outputs=[output], name=output.name))
         self.release(output)
@@ -229,6 +234,16 @@ class Editor:
             initializer.name = self.names.unshared(name)
             self.model.graph.register_initializer(initializer)
 
+    def _for_opset(
+        self,
+        graph: ir.Graph | None,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        attributes: Mapping[str, AttributeValue],
+    ) -> tuple[list[ir.Value | None], dict[str, AttributeValue]]:
+        constant = partial(self.integers, graph)
+        return for_opset(op_type, self.opset(graph), inputs, attributes, constant)
+
     def _add(self, before: ir.Node, node: ir.Node) -> None:
         before.prepend(node)
         if subgraphs(node):
@@ -262,10 +277,11 @@ class Editor:
         self,
         node: ir.Node,
         op_type: str,
-        inputs: Sequence[ir.Value],
+        inputs: Sequence[ir.Value | None],
         **attributes: AttributeValue,
     ) -> None:
-        """Turn a node into another standard op. Its name, metadata and outputs stay."""
+        """Turn a node into a standard op as `insert` makes it. Name, metadata and outputs stay."""
+        inputs, attributes = self._for_opset(node.graph, op_type, inputs, attributes)
         for value in node.inputs:
             self.release(value)
         configurations = device_configurations(node)

@@ -13,6 +13,7 @@ from onnx_preflight.analysis import (
     equal,
     slice_bounds,
 )
+from onnx_preflight.ops import pad_amounts
 
 # These change nothing if they keep the shape.
 _BY_SHAPE = frozenset({"Expand", "Flatten", "Reshape", "Tile"})
@@ -38,7 +39,7 @@ def does_nothing(node: ir.Node, facts: Analysis) -> bool:
     call = facts.call(node)
     try:
         if op == "Pad":
-            return all(pad == 0 for pad in call.elements(1, "pads"))
+            return all(pair == (0, 0) for pair in pad_amounts(call).values())
         return all(bound.takes_all(axis_length(call, bound.axis)) for bound in slice_bounds(call))
     except Unknown:
         return False

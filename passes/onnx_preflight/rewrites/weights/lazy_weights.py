@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis import is_small_vector, is_wait
+from onnx_preflight.analysis import is_lazy_weight_gate, is_small_vector
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_fixed_initializer, is_op, subgraphs
 from onnx_preflight.rewrites.support import PassContext, RewritePass, copy_notes
 from onnx_preflight.rewrites.weights.casts import (
@@ -69,7 +69,7 @@ class LazyWeightsPass(RewritePass):
 
 
 def _is_worth_delaying(context: PassContext, cast: WeightCast) -> bool:
-    if any(map(is_wait, cast.moves)) or cast.tensor.size == 0:
+    if any(map(is_lazy_weight_gate, cast.moves)) or cast.tensor.size == 0:
         return False
     if is_small_vector(cast.tensor):
         context.left(cast.node, f"weight {cast.weight.name} is too small to be worth delaying")
@@ -86,7 +86,7 @@ def _erase_dims(context: PassContext) -> None:
 class _Delayer:
     """Walks the nodes in order, and gives each user of a weight a copy that waits.
 
-    `is_wait` recognizes the nodes that this builds, in files of every release: add a new form
+    `is_lazy_weight_gate` recognizes the nodes that this builds, in files of every release: add a new form
     there, and keep the old one.
     """
 

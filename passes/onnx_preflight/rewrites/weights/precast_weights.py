@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis import NARROW_FLOATS, is_wait
+from onnx_preflight.analysis import NARROW_FLOATS, Unknown, is_lazy_weight_gate, moved_dims
 from onnx_preflight.graph import is_fixed_initializer, is_op
+from onnx_preflight.ops import permutation
 from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass, copy_notes
 from onnx_preflight.rewrites.weights.casts import (
     WeightCast,
@@ -94,7 +92,7 @@ def _precast(context: PassContext, casts: list[WeightCast]) -> None:
 
 def _real_moves(cast: WeightCast) -> list[ir.Node]:
     """The moves without the wait of a lazy weight, which gives the weight back as it is."""
-    return [move for move in cast.moves if not is_wait(move)]
+    return [move for move in cast.moves if not is_lazy_weight_gate(move)]
 
 
 def _store(edit: Editor, tensor: WidenedTensor, narrow: ir.Value) -> ir.Value:
@@ -112,56 +110,14 @@ def _view(model: ir.Model, cast: WeightCast) -> _View | None:
     """None if the moves are unknown or invalid, or cannot be made while the weight is saved."""
     dims, transpose = tuple(cast.tensor.shape.numpy()), None
     for move in _real_moves(cast):
-        if any(attr.is_ref() for attr in move.attributes.values()):
-            return None
         try:
-            if move.op_type != "Transpose":
-                dims = _reshaped(model, move, dims)
-                continue
+            call, moved = moved_dims(model, move, dims)
+        except Unknown:
+            return None
+        if move.op_type == "Transpose":
             if transpose is not None or cast.tensor.nbytes > _MAX_TRANSPOSED_BYTES:
                 return None
-            perm = tuple(move.attributes.get_ints("perm") or reversed(range(len(dims))))
             if len(dims) > 1:
-                transpose = _Transpose(dims, perm)
-            dims = _dataless(dims).transpose(perm).shape
-        except (ValueError, IndexError, TypeError, OverflowError):
-            return None
+                transpose = _Transpose(dims, permutation(call))
+        dims = moved
     return _View(dims, transpose)
-
-
-def _dataless(dims: _Dims) -> np.ndarray[_Dims, np.dtype[np.void]]:
-    """An array that takes no memory, on which NumPy works out and checks a move."""
-    return np.empty(dims, np.dtype([]))
-
-
-def _reshaped(model: ir.Model, move: ir.Node, dims: _Dims) -> _Dims:
-    """The dims after a move that keeps the order. Raises if they are unknown or invalid."""
-    if move.op_type == "Identity":
-        return dims
-    if move.op_type == "Flatten":
-        axis = move.attributes.get_int("axis", 1)
-        return math.prod(dims[:axis]), math.prod(dims[axis:])
-    array, numbers = _dataless(dims), _axes_or_target(model, move)
-    if move.op_type == "Squeeze" and numbers is None:
-        return array.squeeze().shape
-    if not numbers:
-        raise ValueError("no axes or target")
-    if move.op_type == "Squeeze":
-        return array.squeeze(tuple(numbers)).shape
-    if move.op_type == "Unsqueeze":
-        return np.expand_dims(array, tuple(numbers)).shape
-    if not move.attributes.get_int("allowzero", 0):
-        numbers = [dims[axis] if size == 0 else size for axis, size in enumerate(numbers)]
-    return array.reshape(numbers).shape
-
-
-def _axes_or_target(model: ir.Model, move: ir.Node) -> Sequence[int] | None:
-    """None if the move has none. Raises if they are only known at run time."""
-    operand = move.inputs[1] if len(move.inputs) > 1 else None
-    if operand is None:
-        return move.attributes.get_ints("axes")
-    is_constant = is_fixed_initializer(operand, model) or is_op(operand.producer(), "Constant")
-    tensor = ir.convenience.get_const_tensor(operand) if is_constant else None
-    if tensor is None:
-        raise ValueError("not a constant")
-    return [int(number) for number in tensor.numpy().flat]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Expr, is_wait
+from onnx_preflight.analysis import Analysis, Expr, is_lazy_weight_gate
 from onnx_preflight.graph import all_nodes, is_op, nested_graphs, opset_version, subgraphs
 
 # How the dim names of `hide-sizes` start. Other runtimes read nothing into a name with `unk__`.
@@ -97,7 +97,7 @@ def unannotated_values(model: ir.Model) -> set[ir.Value]:
     They are the weights behind a wait, the constants made from them, and their MatMul products.
     The runtime holds on to a buffer of known shape for reuse, which doubles the dirty memory.
     """
-    waits = {node for node in all_nodes(model) if is_wait(node)}
+    waits = {node for node in all_nodes(model) if is_lazy_weight_gate(node)}
     if not waits:
         return set()
     found: set[ir.Value] = set()
