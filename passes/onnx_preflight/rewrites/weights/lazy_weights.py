@@ -86,8 +86,8 @@ def _erase_dims(context: PassContext) -> None:
 class _Delayer:
     """Walks the nodes in order, and gives each user of a weight a copy that waits.
 
-    `is_lazy_weight_gate` recognizes the nodes that this builds, in files of every release: add a new form
-    there, and keep the old one.
+    `is_lazy_weight_gate` recognizes the nodes that this builds, in files of every release: add a
+    new form there, and keep the old one.
     """
 
     def __init__(self, context: PassContext, casts: Sequence[WeightCast]) -> None:
