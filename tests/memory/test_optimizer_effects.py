@@ -78,3 +78,20 @@ def test_four_bit_weights_stay_narrow_only_in_a_product_that_is_fused(product, t
         **{f"w{i}": random.integers(-8, 8, (2048, 2048), np.int8).astype(nibbles) for i in layers},
         **{f"s{i}": random.random((64, 2048), np.float32) for i in layers},
     )
+
+
+def test_a_float16_op_between_widened_ones_is_widened_too():
+    assert_estimate_is_close(
+        """g (float16[N,1024] x) => (float16[1,1] y) { a = Sin(x)  b = Cos(a)  c = Transpose(b)
+            d = Sin(c)  e = Flatten(d)  f = Cos(e)  y = ReduceSum(f) }""",
+        {"N": 8000},
+    )
+
+
+def test_an_inferred_number_overrules_a_stated_name():
+    """Converters and quantizers leave such names. Here they would hide that `a` is kept for `d`."""
+    text = """g (float[2048,1024] x) => (float[1,1] y) <int64[2] twice = {2, 2},
+        int64[2] starts = {0, 0}, int64[2] ends = {2048, 1024}%s> {
+        a = Sin(x)  b = Tile(a, twice)  c = Sin(b)  d = Slice(c, starts, ends)  y = ReduceSum(d) }"""
+    named = text % ", float[unk__1,1024] a, float[unk__2,1024] d"
+    assert pf.plan(parse(named)).ort.run_bytes == pf.plan(parse(text % "")).ort.run_bytes

@@ -215,3 +215,10 @@ def test_kernels_give_up_on_repeated_indices_bad_indices_and_overflow(node):
 def evaluated(model):
     arrays = [value and value.const_value.numpy() for value in model.graph[0].inputs]
     return evaluate_node(pf.analyze(model), model.graph[0], arrays)
+
+
+def test_a_region_that_stays_and_costs_much_at_load_gets_a_warning():
+    with pf.collect_remarks() as remarks:
+        pf.pipeline(max_growth="64KiB")(parse(overlap_add(150)))
+    (warning,) = [remark.message for remark in remarks if remark.warning]
+    assert "--max-growth" in warning and "MiB at load" in warning

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
 
 import onnx_preflight as pf
@@ -115,3 +116,41 @@ def test_the_result_is_proven_and_can_be_prepared_for_a_quantizer(tmp_path):
     assert pf.verify(source, result, prove_only=True).ok
     quant_pre_process(result, tmp_path / "prepared.onnx")
     assert run(tmp_path / "prepared.onnx", ordinary_feed()) == run(source, ordinary_feed())
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8e4m3fn"])
+def test_the_zero_comes_from_an_input_that_size_has_a_kernel_for(dtype):
+    text = u_shape(SIDE).replace("g (", f"g ({dtype}[2] k, ").replace("(float y)", "(y, z)")
+    text = '<ir_version: 10, opset_import: ["": 19]>' + text[:-1] + "z = Cast<to=1>(k) }"
+    after = pf.pipeline()(parse(text)).model
+    assert "Size" in op_types(after)
+    ort.InferenceSession(ir.to_proto(after).SerializeToString())
+
+
+def test_static_sizes_behind_an_open_input_are_hidden():
+    text = u_shape(SIDE).replace(f"float[{SIDE},{SIDE}] x", "float[N,M] v")
+    text = text.replace("<int64", f"<int64[2] side = {{{SIDE}, {SIDE}}}, int64")
+    text = text.replace("dims = Shape(x)", "m = ReduceMax(v)  x = Expand(m, side)  dims = Shape(x)")
+    after = rewritten(pf.pipeline(), text, sizes=[1, 3])
+    assert "Size" in op_types(after) and hidden_dims(after)
+
+
+def in_a_function(side):
+    inner = u_shape(side).split("> {", 1)[1]
+    return f"""<ir_version: 10, opset_import: ["": 18, "lab": 1]>
+        g (float[{side},{SIDE}] x) => (float y) <int64[2] twice = {{2, 2}}, int64[1] zero = {{0}}>
+        {{ y = lab.U(x, twice, zero) }}
+        <domain: "lab", opset_import: ["": 18]> U (x, twice, zero) => (y) {{ {inner}"""
+
+
+def test_functions_are_inlined_only_where_sizes_in_them_must_be_hidden():
+    after = rewritten(pf.pipeline(), in_a_function(SIDE), feeds=[ordinary_feed()])
+    assert hidden_dims(after) and not after.functions
+    assert pf.pipeline()(parse(in_a_function(8))).model.functions
+
+
+def test_under_a_pin_functions_stay_and_the_cost_is_told():
+    with pf.collect_remarks() as remarks:
+        after = pf.pipeline(dims={"N": SIDE})(parse(in_a_function("N"))).model
+    assert after.functions
+    assert any(remark.warning and "shapes stay static" in remark.message for remark in remarks)

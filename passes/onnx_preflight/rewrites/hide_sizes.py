@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis
+from onnx_preflight.analysis import FLOAT_BITS, INTEGER_RANGES, Analysis
+from onnx_preflight.copies import inline_functions, inlined
 from onnx_preflight.graph import all_nodes, is_op
 from onnx_preflight.memory import (
     BufferReuse,
@@ -24,6 +26,8 @@ from onnx_preflight.targets import HIDDEN_DIM, hidden_zeros
 from onnx_preflight.units import show_bytes
 
 _LEAST_OPSET = 9  # which has int64 Constants
+# The types that ONNX Runtime's Size takes. It has no kernel for float16, but widens it first.
+_SIZE_TYPES = {*INTEGER_RANGES, *FLOAT_BITS, ir.DataType.STRING, ir.DataType.FLOAT16}
 
 
 class HideSizesPass(RewritePass):
@@ -35,8 +39,9 @@ class HideSizesPass(RewritePass):
 
     1. An open dim gets a name of its own in the tensor's annotation.
     2. A static size is hidden by adding `Size(x) + Neg(Size(x))` to a Reshape or Expand target.
-       ONNX Runtime does not fold that zero. Other runtimes do, and still see static shapes.
+       ONNX Runtime does not fold that zero. Other runtimes do, if x has a static size.
     3. Where a static size enters otherwise, as from an input, such a Reshape is put in.
+    4. Functions are inlined first, since each call needs dim names of its own.
 
     Args:
         keep_static: Leave static sizes in sight, and remark on what that costs. Static sizes
@@ -51,15 +56,36 @@ class HideSizesPass(RewritePass):
         self._known_in_original: KnownShapes | None = None
 
     def note_original(self, model: ir.Model | None) -> None:
-        self._known_in_original = None if model is None else known_shapes(model, Analysis(model))
+        self._known_in_original = None if model is None else known_shapes(inlined(model))
 
     def rewrite(self, context: PassContext) -> None:
         if self._keep_static and _show_static_sizes(context):
             return
-        reuse = BufferReuse(context.model, context.facts)
+        where = context.model.graph.name or "graph"
+        flat = inlined(context.model)  # the runtime plans its memory after inlining
+        reuse = BufferReuse(flat, context.facts if flat is context.model else Analysis(flat))
         baseline = self._known_in_original or dict.fromkeys(reuse.known)
         if (loss := reuse.large_loss(baseline)) is None:
             return
+        if flat is context.model:
+            is_hidden = self._hide(context, reuse)
+        elif self._keep_static:
+            is_hidden = False
+        else:  # case 4
+            inline_functions(context.model)
+            context.applied(where, "inlined the functions, to hide the sizes of tensors in them")
+            context.reanalyze()
+            is_hidden = self._hide(context, BufferReuse(context.model, context.facts))
+        if is_hidden:
+            return
+        if self._keep_static:
+            reason = f"shapes stay static, so {_cost(loss)}, about {show_bytes(loss.bytes)}"
+        else:
+            reason = f"found no way to hide the sizes, so {_cost(loss)}"
+        context.left(where, reason, warning=True)
+
+    def _hide(self, context: PassContext, reuse: BufferReuse) -> bool:
+        """Hide what can be hidden, if that saves much memory. Returns whether it does."""
         anchor = None if self._keep_static else _anchor(context)
         hiding = HidingPlanner(
             context.facts,
@@ -68,16 +94,13 @@ class HideSizesPass(RewritePass):
             context.may_annotate,
             static=anchor is not None,
         ).plan(reuse.program)
+        if (saved := reuse.large_loss(shapes_in(reuse.program))) is None:
+            return False
+        _apply(context, hiding, anchor)
         where = context.model.graph.name or "graph"
-        if (saved := reuse.large_loss(shapes_in(reuse.program))) is not None:
-            _apply(context, hiding, anchor)
-            message = f"hid the sizes of {len(hiding.shapes):,} tensors; with them, {_cost(saved)}"
-            context.applied(where, message, inert=not (hiding.targets or hiding.operands))
-        elif self._keep_static:
-            reason = f"shapes stay static, so {_cost(loss)}, about {show_bytes(loss.bytes)}"
-            context.left(where, reason, warning=True)
-        else:
-            context.left(where, f"found no way to hide the sizes, so {_cost(loss)}")
+        message = f"hid the sizes of {len(hiding.shapes):,} tensors; with them, {_cost(saved)}"
+        context.applied(where, message, inert=not (hiding.targets or hiding.operands))
+        return True
 
 
 def _cost(loss: Loss) -> str:
@@ -94,12 +117,17 @@ def _show_static_sizes(context: PassContext) -> bool:
 
 
 def _anchor(context: PassContext) -> ir.Value | None:
-    """An input whose number of elements is proven, if the model can have the nodes of case 2."""
+    """The `x` of case 2, if the model can have those nodes.
+
+    An input of static size is best, since other runtimes can fold its Size.
+    """
     graph = context.model.graph
     if context.edit.opset(graph) < _LEAST_OPSET:
         return None
     fed = (value for value in graph.inputs if value.uses() and not value.is_initializer())
-    return next((value for value in fed if context.facts[value].count is not None), None)
+    facts = context.facts
+    tensors = [v for v in fed if facts[v].dtype in _SIZE_TYPES and facts[v].container is None]
+    return min(tensors, key=lambda value: facts[value].count or math.inf, default=None)
 
 
 def _unused_names(model: ir.Model) -> Iterator[str]:

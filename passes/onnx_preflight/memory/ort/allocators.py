@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from onnx_preflight.memory.heap import Chunk, FreeList, Heap, round_up
 
 _MAPPED = -1  # the start of a chunk that lies outside the heap
@@ -78,6 +80,7 @@ class Malloc:
         self._heap = Heap()
         self._threshold = 128 << 10
         self._mapped = 0
+        self._merges = itertools.cycle([True, False])
         self.peak = 0
 
     @property
@@ -110,3 +113,12 @@ class Malloc:
         self.unmap(chunk)
         if chunk.size <= self._HIGHEST_THRESHOLD:
             self._threshold = max(self._threshold, chunk.size)
+
+    def release_aligned(self, chunk: Chunk) -> None:
+        """Free a block whose padding may hold a small object, which keeps holes from merging.
+
+        That is chance: in DINOv2 hardly any merge, and in wav2vec2 all do. So every second does.
+        """
+        if chunk.start != _MAPPED and chunk.size and not next(self._merges):
+            chunk = Chunk(chunk.start, chunk.size - 1)
+        self.release(chunk)

@@ -70,10 +70,17 @@ def _note_results(step: Step, facts: Analysis, readable: set[Tensor]) -> None:
         is_tiny = tensor.fact.elements is not None and len(tensor.fact.elements) <= MAX_ELEMENTS
         tensor.known = _proven(tensor) if is_tiny else _annotated(tensor)
     # Where the analysis found no rank, it may be huge: each Gather can double one.
-    if all(is_known(tensor.known) or tensor.fact.dims is None for tensor in step.outputs):
+    if all(_is_fully_stated(tensor) or tensor.fact.dims is None for tensor in step.outputs):
         return
     for tensor, inferred in inferred_shapes(step, facts, readable).items():
         tensor.known = joined(tensor.known, inferred)
+
+
+def _is_fully_stated(tensor: Tensor) -> bool:
+    """Whether inference can add nothing. It can find the number behind a name such as `unk__7`."""
+    dims = zip(tensor.known or (), tensor.dims)
+    names_a_number = any(isinstance(stated, str) and isinstance(dim, int) for stated, dim in dims)
+    return is_known(tensor.known) and not names_a_number
 
 
 def inferred_shapes(

@@ -114,7 +114,7 @@ class Load:
         self.copied.prepacked += size
         self._uses[weight] -= 1
         if self._uses[weight] <= 0 and weight in self._chunks:
-            self._malloc.release(self._chunks.pop(weight))
+            self._malloc.release_aligned(self._chunks.pop(weight))
 
 
 def weight_bytes(weight: Tensor) -> int:

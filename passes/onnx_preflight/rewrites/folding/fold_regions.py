@@ -171,7 +171,10 @@ class RegionFolder:
         price, obstacle = self._price(region)
         obstacle = obstacle or self._limit_passed(region, price)
         if obstacle:
-            if len(region.steps) == 1 or price.saves_at_load:
+            if price.saves_at_load and price.held - price.size >= _WORTH_A_WARNING:
+                cost = f"ONNX Runtime will hold {show_bytes(price.held)} at load to fold it"
+                context.left(region.steps[-1], f"{obstacle}; {cost}", warning=True)
+            elif len(region.steps) == 1 or price.saves_at_load:
                 context.left(region.steps[-1], obstacle)
             return False
         if not all(can_store(context, value) for value in region.results):
