@@ -12,9 +12,9 @@ from typing import Any, TypeVar, cast
 
 from onnx_preflight import storage
 from onnx_preflight.errors import BUG_STATUS, InputError, PreflightError
-from onnx_preflight.folders.contents import Contents
 from onnx_preflight.folders.keywords import Keywords, keywords_by_model
-from onnx_preflight.folders.plan import Plan
+from onnx_preflight.folders.listing import FolderListing
+from onnx_preflight.folders.plan import FolderPlan
 from onnx_preflight.folders.report import FolderReport, ModelResult
 
 _Command = Callable[..., Any]  # of one model; it returns a report
@@ -43,20 +43,20 @@ def _for_folders(each: Callable[..., FolderReport[Any]]) -> Callable[[F], F]:
 
 
 def _check(check: _Command, folder: str, *, keywords: Keywords) -> FolderReport[Any]:
-    contents = Contents.of(Path(folder))
+    listing = FolderListing.of(Path(folder))
 
     def run(name: str, keywords: Keywords) -> ModelResult[Any]:
-        report = check(contents.folder / name, **keywords)
+        report = check(listing.folder / name, **keywords)
         return ModelResult(0 if report.ok else 1, report)
 
-    return _run_each(contents, keywords, run)
+    return _run_each(listing, keywords, run)
 
 
 def _verify(verify: _Command, a: str, b: str, *, keywords: Keywords) -> FolderReport[Any]:
     if not _is_folder(b):
         raise InputError(f"{a} is a folder and B is not; give two folders, or two models")
-    originals = Contents.of(Path(a), without=Path(b))
-    others = Contents.of(Path(b), without=Path(a))
+    originals = FolderListing.of(Path(a), without=Path(b))
+    others = FolderListing.of(Path(b), without=Path(a))
 
     def run(name: str, keywords: Keywords) -> ModelResult[Any]:
         report = verify(originals.folder / name, others.folder / name, **keywords)
@@ -75,10 +75,10 @@ def _rewrite(
     if not os.fspath(output):  # an unset shell variable, which a Path would take for "."
         raise InputError("the output has an empty name; give a folder")
     target = Path(output)
-    contents = Contents.of(Path(source), without=target)
-    _check_data_file(contents, keywords.get("data_file"))
-    plan = Plan.of(contents, target)
-    folder = contents.folder
+    listing = FolderListing.of(Path(source), without=target)
+    _check_data_file(listing, keywords.get("data_file"))
+    plan = FolderPlan.of(listing, target)
+    folder = listing.folder
 
     def run(name: str, keywords: Keywords) -> ModelResult[Any]:
         if progress := keywords.get("progress"):
@@ -87,14 +87,14 @@ def _rewrite(
         return ModelResult(report.exit_status, report)
 
     with storage.minding(target), _folders_for([*plan.models, *plan.copies], folder, target):
-        chosen = Contents(folder, plan.models, skipped=plan.skipped)
+        chosen = FolderListing(folder, plan.models, skipped=plan.skipped)
         report = _run_each(chosen, keywords, run)
         if any(result.error is None for result in report.models.values()):
             _copy_others(plan, folder, target, report)
     return report
 
 
-def _copy_others(plan: Plan, folder: Path, target: Path, report: FolderReport[Any]) -> None:
+def _copy_others(plan: FolderPlan, folder: Path, target: Path, report: FolderReport[Any]) -> None:
     results = (result.report for result in report.models.values() if result.report is not None)
     written = {file for result in results for file in result.files}
     for name in sorted([*plan.copies, *plan.separated], key=lambda name: name.endswith(".json")):
@@ -135,12 +135,12 @@ rewrites_folders = _for_folders(_rewrite)
 
 
 def _run_each(
-    contents: Contents, keywords: Keywords, run: Callable[[str, Keywords], ModelResult[Any]]
+    listing: FolderListing, keywords: Keywords, run: Callable[[str, Keywords], ModelResult[Any]]
 ) -> FolderReport[Any]:
-    contents.require_models()
-    own_keywords = keywords_by_model(contents, keywords)
+    listing.require_models()
+    own_keywords = keywords_by_model(listing, keywords)
     results: dict[str, ModelResult[Any]] = {}
-    for name in contents.models:
+    for name in listing.models:
         try:
             results[name] = run(name, own_keywords[name])
         except PreflightError as error:
@@ -152,12 +152,12 @@ def _run_each(
     errors = [result.error for result in results.values()]
     if len(errors) > 1 and isinstance(errors[0], InputError) and len(set(map(str, errors))) == 1:
         raise errors[0]  # the fault is in an option, and not in the models
-    return FolderReport(dict(sorted(results.items())), skipped=contents.skipped)
+    return FolderReport(dict(sorted(results.items())), skipped=listing.skipped)
 
 
-def _check_data_file(contents: Contents, name: str | None) -> None:
-    folders = {Path(model).parent for model in contents.models}
-    if name and storage.MODEL_PLACEHOLDER not in str(name) and len(folders) < len(contents.models):
+def _check_data_file(listing: FolderListing, name: str | None) -> None:
+    folders = {Path(model).parent for model in listing.models}
+    if name and storage.MODEL_PLACEHOLDER not in str(name) and len(folders) < len(listing.models):
         raise InputError(
             f"several models cannot share the data file {name}; put {storage.MODEL_PLACEHOLDER} "
             f"where each one's file name goes, as in {storage.MODEL_PLACEHOLDER}_data"

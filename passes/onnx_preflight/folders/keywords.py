@@ -13,7 +13,7 @@ from onnx_preflight import storage
 from onnx_preflight.conditions import Condition, settable_inputs
 from onnx_preflight.dims import DimRange, dim_names, find_dim, parse_dims
 from onnx_preflight.errors import InputError
-from onnx_preflight.folders.contents import Contents
+from onnx_preflight.folders.listing import FolderListing
 
 Keywords = dict[str, Any]  # of `rewrite`, `check` or `verify`
 
@@ -47,7 +47,7 @@ class _Named:
         return {key: value for key, value in given.items() if value}
 
 
-def keywords_by_model(contents: Contents, keywords: Keywords) -> dict[str, Keywords]:
+def keywords_by_model(listing: FolderListing, keywords: Keywords) -> dict[str, Keywords]:
     """Each model's keywords, without the names that it lacks. Raises if no model has one."""
     common = dict(keywords)
     condition = Condition.parse(common.pop("set", None), outputs=common.pop("outputs", None))
@@ -55,9 +55,9 @@ def keywords_by_model(contents: Contents, keywords: Keywords) -> dict[str, Keywo
 
     found: dict[str, _Named] = {}
     known_dims: list[str] = []
-    for name in contents.models if named.keywords() else ():
+    for name in listing.models if named.keywords() else ():
         with suppress(InputError):  # the model fails in its turn
-            model = storage.load(contents.folder / name)
+            model = storage.load(listing.folder / name)
             found[name] = named.within(model)
             known_dims += dim_names(model)
 
@@ -66,8 +66,8 @@ def keywords_by_model(contents: Contents, keywords: Keywords) -> dict[str, Keywo
         if text not in present:
             dims = ", ".join(dict.fromkeys(known_dims)) or "all fixed"
             hint = f"their dims are {dims}" if text.startswith("dim") else "check its spelling"
-            raise InputError(f"no model in {contents.folder} has the {text}; {hint}")
-    return {name: common | found.get(name, named).keywords() for name in contents.models}
+            raise InputError(f"no model in {listing.folder} has the {text}; {hint}")
+    return {name: common | found.get(name, named).keywords() for name in listing.models}
 
 
 def _dims_in(name: str, size: DimRange) -> list[str]:

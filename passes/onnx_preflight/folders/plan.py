@@ -8,14 +8,14 @@ from pathlib import Path
 
 from onnx_preflight import storage
 from onnx_preflight.errors import InputError
-from onnx_preflight.folders.contents import Contents
+from onnx_preflight.folders.listing import FolderListing
 from onnx_preflight.folders.shipping import leads_outside, why_not_copied
 
 _LISTED = 5
 
 
 @dataclass
-class Plan:
+class FolderPlan:
     """The files by what becomes of them, as paths relative to the folder.
 
     Attributes:
@@ -32,13 +32,13 @@ class Plan:
     skipped: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, contents: Contents, target: Path) -> Plan:
+    def of(cls, listing: FolderListing, target: Path) -> FolderPlan:
         """Raises an InputError if the output would replace a file that is not ours to replace."""
-        contents.require_models()
-        folder = contents.folder
-        plan = cls(skipped=dict(contents.skipped))
-        uses = {name: _data_files(folder, name) for name in contents.models}
-        for name in sorted(contents.models, key=lambda name: _turn(folder, name, uses[name])):
+        listing.require_models()
+        folder = listing.folder
+        plan = cls(skipped=dict(listing.skipped))
+        uses = {name: _data_files(folder, name) for name in listing.models}
+        for name in sorted(listing.models, key=lambda name: _turn(folder, name, uses[name])):
             # A location that is absolute or climbs is an error, which loading the model reports.
             inner = [file for file in uses[name] if not os.path.isabs(file) and "../" not in file]
             if any(leads_outside(folder / file, folder) for file in (name, *inner)):
@@ -53,24 +53,24 @@ class Plan:
                 "give the model itself, or the folder that it really is in"
             )
         if not storage.is_one_of(target, [folder]):
-            plan._add_others(contents, data={file for files in uses.values() for file in files})
-            _check_spares_the_input(contents, target)
+            plan._add_others(listing, data={file for files in uses.values() for file in files})
+            _check_spares_the_input(listing, target)
             plan._check_spares_other_files(folder, target)
         return plan
 
-    def _add_others(self, contents: Contents, data: set[str]) -> None:
+    def _add_others(self, listing: FolderListing, data: set[str]) -> None:
         others = []
-        for name in contents.others:
-            if name in data or any(_is_data_by_name(name, model) for model in contents.models):
+        for name in listing.others:
+            if name in data or any(_is_data_by_name(name, model) for model in listing.models):
                 continue
-            if reason := why_not_copied(contents.folder / name, contents.folder):
+            if reason := why_not_copied(listing.folder / name, listing.folder):
                 self.skipped[name] = reason
             else:
                 others.append(name)
         copied = set(others)
         for name in others:
-            uses = _data_files(contents.folder, name)
-            left_behind = {file for file in uses - copied if (contents.folder / file).exists()}
+            uses = _data_files(listing.folder, name)
+            left_behind = {file for file in uses - copied if (listing.folder / file).exists()}
             if withheld := left_behind & self.skipped.keys():
                 self.skipped[name] = f"its data file {min(withheld)} is left out"
             else:
@@ -105,14 +105,14 @@ def _turn(folder: Path, model: str, data: set[str]) -> tuple[bool, bool]:
     return not (folder / model).is_symlink(), any(_is_data_by_name(file, model) for file in data)
 
 
-def _check_spares_the_input(contents: Contents, target: Path) -> None:
+def _check_spares_the_input(listing: FolderListing, target: Path) -> None:
     looks_like_a_model = target.suffix.lower() in storage.MODEL_SUFFIXES
     if not target.is_dir() and (os.path.lexists(target) or looks_like_a_model):
         raise InputError(f"cannot write {target}: the input is a folder, so give a folder")
     # Only the folders are resolved: a link in the output is replaced, and its target stays.
-    names = [*contents.models, *contents.others]
-    inputs = {_entry(contents.folder / name) for name in names}
-    inputs |= {Path(os.path.realpath(contents.folder / name)) for name in names}
+    names = [*listing.models, *listing.others]
+    inputs = {_entry(listing.folder / name) for name in names}
+    inputs |= {Path(os.path.realpath(listing.folder / name)) for name in names}
     for name in names:
         if _entry(target / name) in inputs:
             raise InputError(

@@ -8,7 +8,7 @@ from onnx_preflight.storage.reading.formats import (
 )
 from onnx_preflight.storage.reading.loader import (
     LoadedModel,
-    Origin,
+    ModelFiles,
     data_locations,
     load,
     load_with_size,
@@ -18,7 +18,7 @@ from onnx_preflight.storage.reading.loader import (
 __all__ = [
     "TEXT_SUFFIXES",
     "LoadedModel",
-    "Origin",
+    "ModelFiles",
     "data_locations",
     "load",
     "load_with_size",

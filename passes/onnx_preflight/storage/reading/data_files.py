@@ -10,7 +10,7 @@ import onnx
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.protos import EXPORT_AGAIN, check_location, external_entries
-from onnx_preflight.storage.tensors import Source, Span
+from onnx_preflight.storage.tensors import ByteRange, SourceFile
 
 _GIT_LFS_POINTER = b"version https://git-lfs"
 _MAX_DIGITS = 19  # of an int64
@@ -21,7 +21,7 @@ class DataFiles:
 
     def __init__(self, model: Path) -> None:
         self._model = model
-        self._by_location: dict[str, Source] = {}
+        self._by_location: dict[str, SourceFile] = {}
 
     @property
     def total_size(self) -> int:
@@ -39,7 +39,7 @@ class DataFiles:
         """The files seen so far, as the model reaches them."""
         return [self._model.absolute().parent / location for location in self._by_location]
 
-    def span(self, tensor: onnx.TensorProto, nbytes: int) -> Span:
+    def span(self, tensor: onnx.TensorProto, nbytes: int) -> ByteRange:
         """Where an external tensor's bytes are. With no stated length, that is `nbytes` of them."""
         entries = external_entries(tensor)
         location = entries.get("location", "")
@@ -64,9 +64,9 @@ class DataFiles:
                 f"the data file {location} is too short: tensor {tensor.name} ends at byte "
                 f"{offset + length:,} of {source.size:,}; {_way_to_refill(source)}"
             )
-        return Span(source, offset, length, external=True)
+        return ByteRange(source, offset, length, external=True)
 
-    def _open(self, location: str) -> Source:
+    def _open(self, location: str) -> SourceFile:
         path = self._model.parent / location
         try:
             if not stat.S_ISREG(path.stat().st_mode):
@@ -76,7 +76,7 @@ class DataFiles:
                     f"the data file {location} is a link that leads outside the folder; "
                     "data files must lie in the model's folder"
                 )
-            source = Source(path)
+            source = SourceFile(path)
             source.read(0, 0)  # fails now, and not while saving, if we may not read it
         except FileNotFoundError:
             raise InputError(
@@ -101,7 +101,7 @@ def _linked_folder(link: Path) -> Path:
     return (link.parent / os.readlink(link)).parent.resolve()
 
 
-def _way_to_refill(source: Source) -> str:
+def _way_to_refill(source: SourceFile) -> str:
     head = source.read(0, min(source.size, len(_GIT_LFS_POINTER)))
     if head == _GIT_LFS_POINTER:
         return "it is a Git LFS pointer, so run `git lfs pull`"

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.protos import Tokens, wire
-from onnx_preflight.storage.tensors import Source, Span
+from onnx_preflight.storage.tensors import ByteRange, SourceFile
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 TOO_DEEP = f"its subgraphs are nested deeper than the limit of {wire.MAX_NESTING}; flatten them"
@@ -42,9 +42,9 @@ _BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*|(?P<opening>[{(])|(?P<closing
 _MAX_BRACKET_DEPTH = wire.MAX_NESTING + 3  # the main graph, and a signature in the innermost one
 
 
-def parse(path: Path, tokens: Tokens[Span]) -> onnx.ModelProto:
+def parse(path: Path, tokens: Tokens[ByteRange]) -> onnx.ModelProto:
     """The model in a file, with a token for the data of each large inline tensor."""
-    source = Source(path)
+    source = SourceFile(path)
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
         for pattern, meaning in _LOOKALIKES.items():
@@ -81,8 +81,10 @@ def _head(path: Path) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
-def _parse_binary(file: IO[bytes], source: Source, tokens: Tokens[Span]) -> onnx.ModelProto:
-    rest = wire.lift(file, lambda offset, length: tokens.add(Span(source, offset, length)))
+def _parse_binary(
+    file: IO[bytes], source: SourceFile, tokens: Tokens[ByteRange]
+) -> onnx.ModelProto:
+    rest = wire.lift(file, lambda offset, length: tokens.add(ByteRange(source, offset, length)))
     try:
         return onnx.ModelProto.FromString(rest)
     except (DecodeError, UnicodeDecodeError):

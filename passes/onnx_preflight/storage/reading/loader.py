@@ -26,8 +26,8 @@ from onnx_preflight.storage.reading.data_files import DataFiles
 from onnx_preflight.storage.reading.formats import parse
 from onnx_preflight.storage.reading.structure import StructureCheck
 from onnx_preflight.storage.tensors import (
+    ByteRange,
     FileTensor,
-    Span,
     SparseTensor,
     WidenedTensor,
     hide_sparse,
@@ -37,7 +37,7 @@ from onnx_preflight.storage.tensors import (
 _ORIGIN_KEY = "onnx_preflight.origin"
 
 
-class Origin(NamedTuple):
+class ModelFiles(NamedTuple):
     """The folder of a model file, its data files, who may read them all, and its name if known."""
 
     folder: Path
@@ -91,12 +91,14 @@ def data_locations(path: Path) -> list[str]:
     return reader.data_files.locations
 
 
-def origins(model: ir.Model) -> list[Origin]:
+def origins(model: ir.Model) -> list[ModelFiles]:
     """Where a model was read from, by us or by onnx-ir. Our record outlives the weights."""
     tensors = (slot.tensor for slot in tensor_slots(model))
     stored = (t.narrow if isinstance(t, WidenedTensor) else t for t in tensors)
     places = {(t.base_dir, t.path) for t in stored if isinstance(t, ir.ExternalTensor)}
-    found = [Origin(Path(folder), [Path(file)], Access.of([Path(file)])) for folder, file in places]
+    found = [
+        ModelFiles(Path(folder), [Path(file)], Access.of([Path(file)])) for folder, file in places
+    ]
     if _ORIGIN_KEY in model.graph.meta:
         found.append(model.graph.meta[_ORIGIN_KEY])
     return found
@@ -111,7 +113,7 @@ class _Reader:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._spans = Tokens[Span]()
+        self._spans = Tokens[ByteRange]()
         self._sparse = Tokens[SparseTensor]()
         self.data_files = DataFiles(path)
 
@@ -123,7 +125,7 @@ class _Reader:
         folder = self._path.absolute().parent
         data = self.data_files.paths
         access = Access.of([self._path, *data])
-        model.graph.meta[_ORIGIN_KEY] = Origin(folder, data, access, self._path.name)
+        model.graph.meta[_ORIGIN_KEY] = ModelFiles(folder, data, access, self._path.name)
         if self._spans.items or self._sparse.items:
             self._redeem_tokens(model)
         if not structure.is_sorted:

@@ -2,7 +2,7 @@
 
 from onnx_preflight.storage.tensors.comparison import equal_tensors, is_transpose_of
 from onnx_preflight.storage.tensors.slots import Slot, tensor_slots
-from onnx_preflight.storage.tensors.sources import Source, Span, hold_sources
+from onnx_preflight.storage.tensors.sources import ByteRange, SourceFile, hold_sources
 from onnx_preflight.storage.tensors.sparse import SparseTensor, hide_sparse, restore_sparse
 from onnx_preflight.storage.tensors.streams import (
     Chunk,
@@ -17,11 +17,11 @@ from onnx_preflight.storage.tensors.wide_matrices import is_wide, transposed_chu
 from onnx_preflight.storage.tensors.widened import WidenedTensor
 
 __all__ = [
+    "ByteRange",
     "Chunk",
     "FileTensor",
     "Slot",
-    "Source",
-    "Span",
+    "SourceFile",
     "SparseTensor",
     "StreamedTensor",
     "WidenedTensor",

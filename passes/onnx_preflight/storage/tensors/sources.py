@@ -19,11 +19,11 @@ from onnx_preflight.errors import InputError
 CHUNK = 1 << 19  # a chunk and its cast stay in the CPU's cache
 
 # The sources of all loaded models, so that `save` can keep them readable when it replaces a file.
-_live: weakref.WeakSet[Source] = weakref.WeakSet()
+_live: weakref.WeakSet[SourceFile] = weakref.WeakSet()
 _seek_lock = threading.Lock()  # a held file has one position for all threads
 
 
-class Source:
+class SourceFile:
     """A file as it was at load. It is opened for each read: a model may have thousands."""
 
     def __init__(self, path: Path) -> None:
@@ -77,7 +77,7 @@ class Source:
             raise InputError(f"{self.path} has changed since the model was loaded; load it again")
         return file
 
-    def __deepcopy__(self, memo: object) -> Source:
+    def __deepcopy__(self, memo: object) -> SourceFile:
         return self  # a copy of a model reads the same file, and must be held with it
 
 
@@ -101,10 +101,10 @@ def hold_sources(path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Span:
+class ByteRange:
     """Bytes in a file. `external` says that the file is a data file and not the model itself."""
 
-    source: Source
+    source: SourceFile
     offset: int
     length: int
     external: bool = False

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.protos import byte_count, check_location
-from onnx_preflight.storage.tensors.sources import CHUNK, Source, Span
+from onnx_preflight.storage.tensors.sources import CHUNK, ByteRange, SourceFile
 
 Chunk = bytes | memoryview
 
@@ -75,7 +75,7 @@ class StreamedTensor(ir.TensorProtocol):
 class FileTensor(StreamedTensor):
     """A tensor in a file. Unlike an ir.ExternalTensor, it never serializes to a dangling link."""
 
-    def __init__(self, like: ir.TensorProtocol, span: Span) -> None:
+    def __init__(self, like: ir.TensorProtocol, span: ByteRange) -> None:
         super().__init__(like, like.dtype, like.shape.numpy())
         self.span = span
 
@@ -94,13 +94,13 @@ def streamed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         raise InputError(f"the data file of {tensor.name} was overwritten; load the model again")
     check_location(str(tensor.location), str(tensor.name))
     try:
-        source = Source(Path(tensor.path))
+        source = SourceFile(Path(tensor.path))
     except OSError as error:
         raise InputError(
             f"cannot read the data file {tensor.path} of tensor {tensor.name}: {error.strerror}; "
             "load the model with onnx_preflight.load, or set the tensor's base_dir"
         ) from None
-    return FileTensor(tensor, Span(source, tensor.offset or 0, tensor.nbytes, external=True))
+    return FileTensor(tensor, ByteRange(source, tensor.offset or 0, tensor.nbytes, external=True))
 
 
 def chunks_of(tensor: ir.TensorProtocol) -> Iterator[Chunk]:

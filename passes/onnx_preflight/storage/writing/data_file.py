@@ -10,7 +10,14 @@ import onnx
 import onnx_ir as ir
 
 from onnx_preflight.storage.access import PRIVATE_FILE
-from onnx_preflight.storage.tensors import FileTensor, Slot, Source, Span, WidenedTensor, chunks_of
+from onnx_preflight.storage.tensors import (
+    ByteRange,
+    FileTensor,
+    Slot,
+    SourceFile,
+    WidenedTensor,
+    chunks_of,
+)
 from onnx_preflight.storage.writing.output_file import Meter, OutputFile
 
 _Entries = dict[str, str]  # a tensor's `external_data`
@@ -24,15 +31,15 @@ class PackedForm:
     """
 
     key: str
-    buffers: Sequence[Span]
+    buffers: Sequence[ByteRange]
 
     @classmethod
-    def parse(cls, entry: str, source: Source) -> PackedForm:
+    def parse(cls, entry: str, source: SourceFile) -> PackedForm:
         key, *places = entry.split("|")
         buffers = []
         for place in places:
             offset, length, *_ = place.split(";")
-            buffers.append(Span(source, int(offset), int(length)))
+            buffers.append(ByteRange(source, int(offset), int(length)))
         return cls(key, buffers)
 
     def write(self, output: OutputFile) -> str:

@@ -11,7 +11,7 @@ from onnx_preflight.errors import InputError
 from onnx_preflight.storage.access import PRIVATE_FILE
 from onnx_preflight.storage.protos import Tokens, external_entries, root_cause, tensors_in
 from onnx_preflight.storage.reading import parse
-from onnx_preflight.storage.tensors import Source
+from onnx_preflight.storage.tensors import SourceFile
 from onnx_preflight.storage.writing.data_file import PackedForm, PackedWeights
 
 
@@ -28,7 +28,7 @@ def pack_weights(model: Path, scratch: Path, libraries: Sequence[str]) -> Packed
         runtime.save_prepacked(model, scratch, data.name, libraries)
     if not data.exists() or not data.stat().st_size:
         return {}
-    source = Source(data)
+    source = SourceFile(data)
     found: dict[str | None, dict[str, PackedForm]] = {}
     for tensor in tensors_in(parse(scratch, Tokens())):
         for entry, text in external_entries(tensor).items():

@@ -16,7 +16,7 @@ from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.remarks import Remark, emit
 from onnx_preflight.storage.loader_configs import hub_config_of
-from onnx_preflight.storage.reading import Origin, origins
+from onnx_preflight.storage.reading import ModelFiles, origins
 from onnx_preflight.storage.tensors import Slot, WidenedTensor, streamed, tensor_slots
 from onnx_preflight.storage.writing import data_names, placement
 from onnx_preflight.storage.writing.copies import configs_following
@@ -93,7 +93,7 @@ class StagedModel:
     """
 
     def __init__(
-        self, stage: Stage, slots: list[Slot], sources: list[Origin], packed_for: str | None
+        self, stage: Stage, slots: list[Slot], sources: list[ModelFiles], packed_for: str | None
     ) -> None:
         self._stage = stage
         self._slots = slots
@@ -128,7 +128,7 @@ def staged(
     sources = origins(model)
     keep, replaced = _input_data_files(sources, output)
     with staging(output, keep, replaced) as stage:
-        writer = _Writer(model, slots, sources, layout, stage, progress)
+        writer = _StageWriter(model, slots, sources, layout, stage, progress)
         with write_errors(output):
             if not is_one_of(output, [each.folder / each.name for each in sources if each.name]):
                 check_holds_no_other_file(output)
@@ -137,12 +137,12 @@ def staged(
 
 
 @dataclass
-class _Writer:
+class _StageWriter:
     """Writes one model to a stage, with a method for each kind of output."""
 
     model: ir.Model
     slots: list[Slot]
-    origins: list[Origin]
+    origins: list[ModelFiles]
     layout: OutputLayout
     stage: Stage
     progress: Progress | None
@@ -239,7 +239,7 @@ class _Writer:
         emit(Remark("save", self.stage.output.name, applied=False, message=message, warning=True))
 
 
-def _input_data_files(sources: list[Origin], output: Path) -> tuple[list[Path], list[Path]]:
+def _input_data_files(sources: list[ModelFiles], output: Path) -> tuple[list[Path], list[Path]]:
     """Those that must stay as they are, and those of an input that the output replaces."""
     keep: list[Path] = []
     replaced: list[Path] = []

@@ -18,9 +18,9 @@ from onnx_preflight.storage.conversion import to_proto
 from onnx_preflight.storage.protos import Tokens, root_cause, tensors_in, wire
 from onnx_preflight.storage.reading import parse
 from onnx_preflight.storage.tensors import (
+    ByteRange,
     Chunk,
     Slot,
-    Span,
     SparseTensor,
     StreamedTensor,
     chunks_of,
@@ -81,7 +81,7 @@ def copy_with_locations(model: Path, copy: Path, locations: Mapping[str, str]) -
 
 def copy_edited(model: Path, copy: Path, edit: Callable[[onnx.ModelProto], None]) -> None:
     """Copy a binary model file with an edit, which sees a token for each large tensor's data."""
-    spans = Tokens[Span]()
+    spans = Tokens[ByteRange]()
     proto = parse(model, spans)
     edit(proto)
     pieces = wire.splice(proto.SerializeToString(), spans, length=lambda span: span.length)

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnx_preflight.storage.loader_configs import hub_config_of
-from onnx_preflight.storage.reading import Origin
+from onnx_preflight.storage.reading import ModelFiles
 from onnx_preflight.storage.tensors import FileTensor, Slot, WidenedTensor
 from onnx_preflight.storage.writing import data_names
 from onnx_preflight.storage.writing.data_file import PackedWeights, storage_key
@@ -20,7 +20,10 @@ _Group = list[Slot]  # the slots that share one stored tensor
 
 
 def plan_shards(
-    slots: Sequence[Slot], origins: Sequence[Origin], layout: OutputLayout, packed: PackedWeights
+    slots: Sequence[Slot],
+    origins: Sequence[ModelFiles],
+    layout: OutputLayout,
+    packed: PackedWeights,
 ) -> dict[str, list[Slot]]:
     """The slots of each data file, by its name. The input's shards stay, unless a size is given."""
     by_key: dict[Hashable, _Group] = {}
@@ -54,7 +57,7 @@ def plan_shards(
     return {name: [slot for group in shard for slot in group] for name, shard in zip(names, shards)}
 
 
-def _input_shards(origins: Sequence[Origin]) -> list[Path]:
+def _input_shards(origins: Sequence[ModelFiles]) -> list[Path]:
     files = {os.path.normpath(file) for origin in origins for file in origin.data_files}
     return [Path(file) for file in sorted(files, key=data_names.in_shard_order)]
 

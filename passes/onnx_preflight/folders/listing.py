@@ -14,7 +14,7 @@ _CACHES = ("__pycache__", "node_modules")
 
 
 @dataclass
-class Contents:
+class FolderListing:
     """What a folder and its subfolders hold, by paths relative to it.
 
     Attributes:
@@ -28,15 +28,15 @@ class Contents:
     skipped: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, folder: Path, *, without: Path | None = None) -> Contents:
+    def of(cls, folder: Path, *, without: Path | None = None) -> FolderListing:
         """List a folder, less hidden folders such as .git, caches and the subfolder `without`."""
-        contents = cls(folder)
+        listing = cls(folder)
         try:
-            contents._add_folder(folder, without)
+            listing._add_folder(folder, without)
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        contents.models.sort()
-        return contents
+        listing.models.sort()
+        return listing
 
     def require_models(self) -> None:
         if not self.models:
