@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, Analysis, ModelSource, analyze, as_model, first_failure
-from onnx_preflight.checks.findings import KINDS, MODEL, CheckReport, Finding, Kind, grouped
+from onnx_preflight.checks.findings import (
+    KINDS,
+    MODEL,
+    CheckReport,
+    Entry,
+    Finding,
+    Kind,
+    Section,
+    grouped,
+    in_section,
+    unproven,
+)
 from onnx_preflight.checks.float16 import float16_hazards
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
-from onnx_preflight.checks.loading import check_loading, load_settings
-from onnx_preflight.checks.memory import check_memory
-from onnx_preflight.checks.overflows import check_overflows
+from onnx_preflight.checks.loading import load_errors, load_settings
+from onnx_preflight.checks.memory import memory_warnings
+from onnx_preflight.checks.overflows import integer_overflows
 from onnx_preflight.checks.packaging import (
     duplicate_weights,
     shared_dim_names,
     source_paths,
     weights_as_inputs,
 )
-from onnx_preflight.checks.portability import check_target
-from onnx_preflight.checks.sizes import check_conflicts, contract_of
+from onnx_preflight.checks.portability import target_hazards
+from onnx_preflight.checks.sizes import contract_of, size_conflicts
 from onnx_preflight.conditions import InputValues, with_values
 from onnx_preflight.dims import (
     DimRange,
@@ -36,9 +47,10 @@ from onnx_preflight.dims import (
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders import checks_folders
 from onnx_preflight.graph import label
+from onnx_preflight.memory import Peaks, peaks_if_bounded
 from onnx_preflight.runtime import Libraries, Runtime
 from onnx_preflight.sizes import find_sizes
-from onnx_preflight.targets import Target, target_named
+from onnx_preflight.targets import target_named
 
 
 @checks_folders
@@ -72,107 +84,112 @@ def check(
     runtime = None if target is None else target_named(target)
     model = with_values(as_model(model), set)
     dims = parse_dims(dims)
-    report = CheckReport(strict=strict)
-    asks_runtime = not ignored.issuperset((Kind.LOAD.value, Kind.SPEC.value))
+    tries_loading = not ignored.issuperset((Kind.LOAD.value, Kind.SPEC.value))
     with Runtime(load_settings(model, custom_ops)) as worker:
-        if asks_runtime:
-            worker.start_worker()
+        if tries_loading:
+            worker.start_worker()  # it starts while the analysis runs
         facts = analyze(model)
-        _check_what_is_stored(model, facts, report, ignored)
-        if set:
-            report.findings = _outside_dead_branches(report.findings, facts)
-        _check_what_is_computed(model, facts, dims, runtime, report, int32=int32)
-        if Kind.MEMORY.value not in ignored:
-            check_memory(model, dims, report)
-        if asks_runtime:
-            _withdraw_rewrite(report, check_loading(model, facts, worker, report))
-    report.findings = _by_kind(report.findings, ignored)
-    report.unproven = grouped(_by_kind(report.unproven, ignored), loosely=True)
-    report.warnings = grouped(_by_kind(report.warnings, ignored))
-    report.requirements = grouped(report.requirements)
-    _label_dims(model, dims, report)
-    return report
+        ranges = effective_dims(model, dims)
+        within = Analysis(model, ranges) if ranges else facts
+        named = _with_equal_names(within, ranges)
+        entries = [] if runtime is None else list(target_hazards(model, within, runtime))
+        entries += integer_overflows(named, ranges, int32=int32 or bool(runtime and runtime.int32))
+        entries += float16_hazards(model, named)
+        entries += size_conflicts(model, named, _promised(model, dims))
+        contract = _contract(model, named, ranges)
+        memory = None if Kind.MEMORY.value in ignored else peaks_if_bounded(model, dims)
+        load_entries, refused = load_errors(model, facts, worker) if tries_loading else ([], [])
+    hazards = [
+        *sentinel_slices(facts),
+        *poisoned_annotations(facts, refused),
+        *cast_weights(model, facts),
+    ]
+    entries += _outside_dead_branches(hazards, facts) if set else hazards
+    entries += [*load_entries, *memory_warnings(model, dims, memory)]
+    entries += _unread_ranges(model)
+    entries += _packaging(model, facts, ignored)
+    return _report(model, dims, entries, contract, memory, ignored, strict=strict)
 
 
-def _label_dims(model: ir.Model, dims: DimSpecs, report: CheckReport) -> None:
-    """Call made-up dim names by their input and axis, in all text."""
-    labels = dim_labels(model)
-    report.contract = [with_labels(line, labels) for line in report.contract]
-    labels |= dim_labels(model, apart=effective_dims(model, dims))
-    for entries in (report.findings, report.unproven, report.warnings, report.requirements):
-        for index, entry in enumerate(entries):
-            # These are about the names themselves, as the file has them.
-            if entry.kind not in (Kind.SHARED_DIM_NAME.value, Kind.POISONED_SHAPE.value):
-                message, fix = with_labels(entry.message, labels), with_labels(entry.fix, labels)
-                entries[index] = replace(entry, message=message, fix=fix)
-
-
-def _check_what_is_stored(
-    model: ir.Model, facts: Analysis, report: CheckReport, ignored: set[str]
-) -> None:
-    """These are judged at every size."""
-    report.findings += sentinel_slices(facts)
-    report.findings += poisoned_annotations(facts)
-    report.findings += cast_weights(model, facts)
-    report.warnings += shared_dim_names(model, facts.with_declared_ranks())
-    report.warnings += weights_as_inputs(model)
-    report.warnings += source_paths(model)
-    if Kind.DUPLICATE_WEIGHTS.value not in ignored:  # the one check that reads weights
-        report.warnings += duplicate_weights(model)
-
-
-def _check_what_is_computed(
+def _report(
     model: ir.Model,
-    facts: Analysis,
     dims: DimSpecs,
-    target: Target | None,
-    report: CheckReport,
+    entries: Sequence[Entry],
+    contract: Sequence[str],
+    memory: Peaks | None,
+    ignored: set[str],
     *,
-    int32: bool,
-) -> None:
-    """These are judged at the sizes that the user means."""
-    specs = parse_dims(dims)
-    ranges, given = effective_dims(model, specs), resolve_dims(model, specs)
-    within = Analysis(model, ranges) if ranges else facts
-    if target is not None:
-        check_target(model, within, target, report)
-        int32 = int32 or target.int32
-    within = _as_named(within, ranges)
-    check_overflows(within, ranges, report, int32=int32)
-    report.warnings += float16_hazards(model, within)
-    # An exporter stores "3 or more" for a dim whose limit nobody gave.
-    meant = {name: r for name, r in ranges.items() if name in given or r.high is not None}
-    check_conflicts(model, within, meant, report)
+    strict: bool,
+) -> CheckReport:
+    """Sort the entries by kind, merge repeats, and replace dim names that an exporter made up."""
+    contract_labels = dim_labels(model)
+    labels = contract_labels | dim_labels(model, apart=effective_dims(model, dims))
+    kinds = [kind.value for kind in Kind if kind.value not in ignored]
+
+    def listed(section: Section) -> list[Finding]:
+        found = in_section(entries, section)
+        found = [each for kind in kinds for each in found if each.kind == kind]
+        if section is not Section.FINDINGS:
+            found = grouped(found, ignore_numbering=section is Section.UNPROVEN)
+        return [_labelled(each, labels) for each in found]
+
+    return CheckReport(
+        findings=listed(Section.FINDINGS),
+        unproven=listed(Section.UNPROVEN),
+        requirements=listed(Section.REQUIREMENTS),
+        warnings=listed(Section.WARNINGS),
+        strict=strict,
+        contract=[with_labels(line, contract_labels) for line in contract],
+        memory=memory,
+    )
+
+
+def _labelled(found: Finding, labels: Mapping[str, str]) -> Finding:
+    if found.kind in (Kind.SHARED_DIM_NAME.value, Kind.POISONED_SHAPE.value):
+        return found  # these are about the names as the file has them
+    message, fix = with_labels(found.message, labels), with_labels(found.fix, labels)
+    return replace(found, message=message, fix=fix)
+
+
+def _packaging(model: ir.Model, facts: Analysis, ignored: set[str]) -> Iterator[Entry]:
+    yield from shared_dim_names(model, facts.with_declared_ranks())
+    yield from weights_as_inputs(model)
+    yield from source_paths(model)
+    if Kind.DUPLICATE_WEIGHTS.value not in ignored:  # the one check that reads weights
+        yield from duplicate_weights(model)
+
+
+def _promised(model: ir.Model, dims: DimSpecs) -> dict[str, DimRange]:
+    """The ranges in which the model must work. PyTorch's default, "3 or more", is not one."""
+    given = resolve_dims(model, dims)
+    ranges = effective_dims(model, dims)
+    return {name: r for name, r in ranges.items() if name in given or r.high is not None}
+
+
+def _unread_ranges(model: ir.Model) -> Iterator[Entry]:
     if text := unread_ranges(model):
         message = f"PyTorch's ranges {text} match no input dims, and are not used"
-        report.unproven.append(Finding(Kind.SIZE_CONFLICT.value, MODEL, message, "Give --dim."))
+        yield unproven(MODEL, Kind.SIZE_CONFLICT, message, "Give --dim.")
 
-    # The contract is the model's own, whatever ranges it is checked in.
+
+def _contract(model: ir.Model, named: Analysis, ranges: Mapping[str, DimRange]) -> list[str]:
+    """The contract does not depend on ranges, only on the relations given between dims."""
     relations = {name: DimRange(equals=r.equals) for name, r in ranges.items() if r.equals}
     if relations != ranges:
-        within = _as_named(Analysis(model, relations) if relations else facts, relations)
-    report.contract = contract_of(model, within)
+        facts = Analysis(model, relations) if relations else analyze(model)
+        named = _with_equal_names(facts, relations)
+    return contract_of(model, named)
 
 
-def _outside_dead_branches(findings: list[Finding], facts: Analysis) -> list[Finding]:
-    """What is stored in a branch that is never taken goes with `rewrite --set`."""
+def _outside_dead_branches(entries: list[Entry], facts: Analysis) -> list[Entry]:
+    """Leave out the branches that are never taken, since `rewrite --set` removes them."""
     live = {label(node) for graph in filter(facts.may_run, facts.graphs()) for node in graph}
     dead = {label(node) for graph in facts.graphs() for node in graph} - live
-    return [finding for finding in findings if finding.node not in dead]
+    return [entry for entry in entries if entry.finding.node not in dead]
 
 
-def _withdraw_rewrite(report: CheckReport, refused: Sequence[ir.Node]) -> None:
-    """A true annotation does not mend a node that gets the wrong type."""
-    producers = (value.producer() for node in refused for value in node.inputs if value is not None)
-    feeding = {label(node) for node in (*refused, *producers) if node is not None}
-    for index, finding in enumerate(report.findings):
-        if finding.kind == Kind.POISONED_SHAPE.value and finding.node in feeding:
-            fix = "Make the node give what it is annotated with; the model does not load as it is."
-            report.findings[index] = replace(finding, fix=fix)
-
-
-def _as_named(facts: Analysis, ranges: Mapping[str, DimRange]) -> Analysis:
-    """The facts for a caller who keeps to the names of the dims, if the model can run so."""
+def _with_equal_names(facts: Analysis, ranges: Mapping[str, DimRange]) -> Analysis:
+    """The facts if axes with the same name have the same size, unless the model then fails."""
     named = facts.as_declared(apart=ranges)
     if named is facts:
         return facts
@@ -180,8 +197,3 @@ def _as_named(facts: Analysis, ranges: Mapping[str, DimRange]) -> Analysis:
     free = {name: range(2, MAX_DIM) for name in wanted}
     can_run = find_sizes(named.requirements, wanted, free) is not None
     return named if can_run and not first_failure(named) else facts.with_declared_ranks()
-
-
-def _by_kind(entries: list[Finding], ignored: set[str]) -> list[Finding]:
-    kinds = [kind for kind in KINDS if kind not in ignored]
-    return [entry for kind in kinds for entry in entries if entry.kind == kind]

@@ -6,7 +6,8 @@ import enum
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -15,7 +16,7 @@ from onnx_preflight.graph import label
 from onnx_preflight.memory import Peaks
 
 RUN_REWRITE = "Run `onnx-preflight rewrite`."
-MODEL = "the model"  # in place of a node, for what is about none
+MODEL = "the model"  # `Finding.node` of a finding about no particular node
 
 
 class Kind(enum.Enum):
@@ -37,7 +38,7 @@ class Kind(enum.Enum):
     DUPLICATE_WEIGHTS = "duplicate-weights"
     SOURCE_PATHS = "source-paths"
     MEMORY = "memory"
-    REQUIREMENT = "requirement"  # no fault, and so not among the KINDS
+    REQUIREMENT = "requirement"  # not a fault, so it is not in KINDS
 
 
 # The heading of each kind of fault, in the order of the report.
@@ -78,13 +79,13 @@ class Finding:
     also: list[str] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(frozen=True)
 class CheckReport:
     """The result of `check`.
 
     Attributes:
-        findings: Problems that are shown to exist.
-        unproven: Problems that can be neither shown nor excluded.
+        findings: Problems that are certain.
+        unproven: Possible problems that could be neither confirmed nor ruled out.
         requirements: What the model asks of its inputs' sizes. These are no faults.
         warnings: Problems that are likely, but not certain.
         strict: Whether warnings fail the check.
@@ -110,21 +111,54 @@ class CheckReport:
         return record
 
 
-def finding_at(
-    node: ir.Node, kind: Kind, message: str, fix: str = "", dims: Mapping[str, int] | None = None
-) -> Finding:
-    return Finding(kind.value, label(node), message, fix, dict(dims or {}))
+class Section(enum.Enum):
+    """The lists of a `CheckReport`."""
+
+    FINDINGS = enum.auto()
+    UNPROVEN = enum.auto()
+    REQUIREMENTS = enum.auto()
+    WARNINGS = enum.auto()
 
 
-def grouped(entries: Iterable[Finding], *, loosely: bool = False) -> list[Finding]:
-    """One entry for all that differ only in their node, as happens in every layer.
+class Entry(NamedTuple):
+    """What a check yields: a finding, and the list of the report that it belongs in."""
+
+    section: Section
+    finding: Finding
+
+
+def _entry(
+    section: Section,
+    where: ir.Node | str,
+    kind: Kind,
+    message: str,
+    fix: str = "",
+    dims: Mapping[str, int] | None = None,
+    also: Iterable[str] = (),
+) -> Entry:
+    name = where if isinstance(where, str) else label(where)
+    return Entry(section, Finding(kind.value, name, message, fix, dict(dims or {}), list(also)))
+
+
+finding = partial(_entry, Section.FINDINGS)
+unproven = partial(_entry, Section.UNPROVEN)
+requirement = partial(_entry, Section.REQUIREMENTS)
+warning = partial(_entry, Section.WARNINGS)
+
+
+def in_section(entries: Iterable[Entry], section: Section) -> list[Finding]:
+    return [entry.finding for entry in entries if entry.section is section]
+
+
+def grouped(entries: Iterable[Finding], *, ignore_numbering: bool = False) -> list[Finding]:
+    """Merge the entries that differ only in their node, such as one for each layer.
 
     Args:
-        loosely: Also for those that differ in the numbers in the names of values.
+        ignore_numbering: Also merge those whose names differ in a number, as `h.0` and `h.1` do.
     """
     groups: dict[tuple[str, str, str], list[Finding]] = {}
     for entry in entries:
-        message = re.sub(r"(?<=[._])\d+", "", entry.message) if loosely else entry.message
+        message = re.sub(r"(?<=[._])\d+", "", entry.message) if ignore_numbering else entry.message
         groups.setdefault((entry.kind, message, entry.fix), []).append(entry)
     merged = []
     for first, *repeats in groups.values():

@@ -1,4 +1,4 @@
-"""Numbers that float16 cannot hold, where constants and dim ranges show that they get there."""
+"""Constants and positions that reach a float16 tensor, although float16 cannot hold them."""
 
 from __future__ import annotations
 
@@ -16,53 +16,58 @@ from onnx_preflight.analysis import (
     Origin,
     Requirement,
     evaluate,
-    lower,
     span_of,
     symbols_of,
     upper,
 )
-from onnx_preflight.checks.findings import Finding, Kind, finding_at
+from onnx_preflight.checks.findings import (
+    Entry,
+    Kind,
+    warning,
+)
 from onnx_preflight.graph import is_op, stored_tensor
-from onnx_preflight.sizes import find_sizes
+from onnx_preflight.sizes import find_sizes, input_ranges
 
 FLOAT16 = ir.DataType.FLOAT16
 _OVERFLOWS_FROM = 65520.0  # what rounds to infinity
-_VANISHES_UP_TO = 2.0**-25  # what rounds to 0
+_UNDERFLOWS_UP_TO = 2.0**-25  # what rounds to 0
 _LAST_EXACT = 2048  # every integer up to here is a float16
 _MASKS_FROM = 1e4  # a negative number this large is a mask's value
-_MAX_READ = 2**16  # elements of a constant
+_MAX_READ = 2**16  # elements; a larger constant is not read
 _FLOATS = (FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
-_KEEPING = (*RESHAPES, "Cast", "CastLike", "Expand", "Tile", "Transpose")
-_SELECTING = ("Slice", "Gather", "Trilu")
+_KEEPS_VALUES = (*RESHAPES, "Cast", "CastLike", "Expand", "Tile", "Transpose")
+_SELECTS_VALUES = ("Slice", "Gather", "Trilu")
 _NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
 
 
-def float16_hazards(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
+def float16_hazards(model: ir.Model, facts: Analysis) -> Iterator[Entry]:
     nodes = [node for graph in filter(facts.may_run, facts.graphs()) for node in graph]
     nodes = [node for node in nodes if node.outputs]
     if any(facts[node.outputs[0]].dtype == FLOAT16 for node in nodes):
-        tracker = _Tracker(model, facts)
+        extremes = _ExtremeValues(model, facts)
         for node in nodes:
-            yield from tracker.visit(node)
+            yield from extremes.visit(node)
 
 
-class _Tracker:
+class _ExtremeValues:
     """Follows extreme numbers forward from the constants that they start in."""
 
     def __init__(self, model: ir.Model, facts: Analysis) -> None:
         self._model, self._facts = model, facts
         self._largest: dict[ir.Value | None, float] = {}  # in magnitude, with its sign
-        self._epsilons: dict[ir.Value | None, float] = {}  # what keeps a value above 0
+        self._epsilons: dict[
+            ir.Value | None, float
+        ] = {}  # tiny constants that keep a value above 0
         self._positions: dict[ir.Value | None, Int] = {}  # the greatest whole number in a float
 
-    def visit(self, node: ir.Node) -> Iterator[Finding]:
+    def visit(self, node: ir.Node) -> Iterator[Entry]:
         result = node.outputs[0]
         dtype = self._facts[result].dtype
         if dtype not in _FLOATS:
             return
         for value in node.inputs:
             self._read_constant(value)
-        self._follow(node)
+        self._propagate(node)
         if dtype != FLOAT16:
             return
         yield from self._overflow(node)
@@ -86,33 +91,33 @@ class _Tracker:
             numbers = [array.min(), array.max()]
         if numbers:
             self._largest[value] = float(max(numbers, key=abs))
-            if min(numbers) == max(numbers) and 0 <= numbers[0] <= _VANISHES_UP_TO:
+            if min(numbers) == max(numbers) and 0 <= numbers[0] <= _UNDERFLOWS_UP_TO:
                 self._epsilons[value] = float(numbers[0])
 
-    def _follow(self, node: ir.Node) -> None:
+    def _propagate(self, node: ir.Node) -> None:
         result, first = node.outputs[0], node.inputs[0] if node.inputs else None
         sources: Sequence[ir.Value | None] = ()
-        if is_op(node, *_KEEPING, *_SELECTING):
+        if is_op(node, *_KEEPS_VALUES, *_SELECTS_VALUES):
             sources = [first]
         elif is_op(node, "Where"):
             sources = node.inputs[1:]
         elif is_op(node, "Concat", "Add", "Mul", "Min"):
             sources = node.inputs
-        held = [self._largest[value] for value in sources if value in self._largest]
-        if is_op(node, "Add", "Mul", "Min"):  # `(1 - mask) * lowest`, and then `scores + bias`
-            held = [x for x in held if x <= -_MASKS_FROM]
-            if is_op(node, "Add") and len(held) == 2 and math.isfinite(sum(held)):
-                held = [sum(held)]
-        if held:
-            self._largest[result] = max(held, key=abs)
+        largest = [self._largest[value] for value in sources if value in self._largest]
+        if is_op(node, "Add", "Mul", "Min"):  # only mask values carry through arithmetic
+            largest = [x for x in largest if x <= -_MASKS_FROM]
+            if is_op(node, "Add") and len(largest) == 2 and math.isfinite(sum(largest)):
+                largest = [sum(largest)]
+        if largest:
+            self._largest[result] = max(largest, key=abs)
 
-        guards = [first] if is_op(node, *_KEEPING) else []
+        operands = [first] if is_op(node, *_KEEPS_VALUES) else []
         if is_op(node, "Add", "Max", "Clip"):
-            guards = list(node.inputs[:2])
-        if epsilons := [self._epsilons[v] for v in guards if self._epsilons.get(v)]:
+            operands = list(node.inputs[:2])
+        if epsilons := [self._epsilons[v] for v in operands if self._epsilons.get(v)]:
             self._epsilons[result] = max(epsilons)
 
-        if is_op(node, *_KEEPING):
+        if is_op(node, *_KEEPS_VALUES):
             span = (
                 span_of(self._facts[first]) if self._facts[first].dtype in INTEGER_RANGES else None
             )
@@ -121,10 +126,11 @@ class _Tracker:
             elif first in self._positions:
                 self._positions[result] = self._positions[first]
         elif is_op(node, "Range") and len(node.inputs) == 3 and (dims := self._facts[result].dims):
-            if [self._facts[value].constant for value in node.inputs[::2]] == [(0,), (1,)]:
+            start, _, step = (self._facts[value].constant for value in node.inputs)
+            if start == (0,) and step == (1,):
                 self._positions[result] = dims[0] - 1
 
-    def _overflow(self, node: ir.Node) -> Iterator[Finding]:
+    def _overflow(self, node: ir.Node) -> Iterator[Entry]:
         result = node.outputs[0]
         largest = self._largest.get(result, 0.0)
         fix = "Use a mask value that float16 holds with room to spare, such as -10,000."
@@ -139,9 +145,9 @@ class _Tracker:
         else:
             return
         del self._largest[result]
-        yield finding_at(node, Kind.FLOAT16, message, fix)
+        yield warning(node, Kind.FLOAT16, message, fix)
 
-    def _lost_epsilon(self, node: ir.Node) -> Iterator[Finding]:
+    def _lost_epsilon(self, node: ir.Node) -> Iterator[Entry]:
         fix = "Use an epsilon of 1e-7 or more, or keep this part of the model in float."
         result = node.outputs[0]
         epsilon = self._epsilons.pop(result, None)
@@ -150,24 +156,21 @@ class _Tracker:
                 node.attributes.get_int("stash_type", 1) == ir.DataType.FLOAT
             )
             if not computes_in_float and isinstance(attr.value, float):
-                epsilon = attr.value if 0 < attr.value <= _VANISHES_UP_TO else None
+                epsilon = attr.value if 0 < attr.value <= _UNDERFLOWS_UP_TO else None
         if epsilon:
-            yield finding_at(
+            yield warning(
                 node, Kind.FLOAT16, f"the epsilon {epsilon:.3g} becomes 0 in float16", fix
             )
         elif is_op(node, "Add") and any(self._epsilons.get(v) == 0 for v in node.inputs):
             if _is_divisor(result):
                 message = "the epsilon that it adds before a division is 0 in float16"
-                yield finding_at(node, Kind.FLOAT16, message, fix)
+                yield warning(node, Kind.FLOAT16, message, fix)
 
-    def _rounded_positions(self, node: ir.Node, most: Int) -> Iterator[Finding]:
+    def _rounded_positions(self, node: ir.Node, most: Int) -> Iterator[Entry]:
         symbols = symbols_of([most])
         if upper(most) <= _LAST_EXACT or any(s.origin is not Origin.INPUT for s in symbols):
             return
-        free = {
-            name: range(min(max(lower(dim), 1), upper(dim)), upper(dim) + 1)
-            for name, dim in self._facts.input_dims.items()
-        }
+        free = input_ranges(self._facts, least=1)
         beyond = Requirement(node, Need.AT_LEAST, most, _LAST_EXACT + 1)
         sizes = find_sizes([beyond, *self._facts.requirements], dict.fromkeys(free, 1), free)
         if sizes is None or any(s.name not in sizes for s in symbols):
@@ -178,7 +181,7 @@ class _Tracker:
             f"{evaluate(most, sizes):,} and others beyond {_LAST_EXACT:,}"
         )
         fix = "Compute positions in float, or give a --dim range that stays below that."
-        yield finding_at(node, Kind.FLOAT16, message, fix, shown)
+        yield warning(node, Kind.FLOAT16, message, fix, shown)
 
 
 def _is_divisor(value: ir.Value) -> bool:

@@ -1,8 +1,8 @@
-"""What is stored in a model and troubles tools or devices: sentinels, annotations, Casts."""
+"""Hazards that a model has at every size: Slice sentinels, false annotations, cast weights."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -22,20 +22,27 @@ from onnx_preflight.analysis import (
     show_integer,
     slice_bounds,
 )
-from onnx_preflight.checks.findings import RUN_REWRITE, Finding, Kind, finding_at
-from onnx_preflight.graph import all_nodes, is_op, label, stored_tensor
+from onnx_preflight.checks.findings import (
+    RUN_REWRITE,
+    Entry,
+    Kind,
+    finding,
+)
+from onnx_preflight.graph import all_nodes, is_op, stored_tensor
 from onnx_preflight.sizes import annotated_values, fault
 from onnx_preflight.units import show_bytes
 
+_MEND_THE_NODE = "Make the node give what it is annotated with; the model does not load as it is."
 
-def sentinel_slices(facts: Analysis) -> Iterator[Finding]:
+
+def sentinel_slices(facts: Analysis) -> Iterator[Entry]:
     for graph in facts.graphs():
         for node in graph:
             if is_op(node, "Slice"):
                 yield from _slice_findings(node, facts.call(node))
 
 
-def _slice_findings(node: ir.Node, call: Call) -> Iterator[Finding]:
+def _slice_findings(node: ir.Node, call: Call) -> Iterator[Entry]:
     try:
         bounds = slice_bounds(call)
     except Unknown:
@@ -50,23 +57,25 @@ def _slice_findings(node: ir.Node, call: Call) -> Iterator[Finding]:
                 f"axis {bound.axis} has a negative step and ends at {show_integer(bound.end)}: "
                 "the spec gives nothing, and ONNX Runtime the whole reversal"
             )
-            yield finding_at(node, Kind.AMBIGUOUS_SLICE, message, "End it at INT64_MIN to reverse.")
+            yield finding(node, Kind.AMBIGUOUS_SLICE, message, "End it at INT64_MIN to reverse.")
     clear = [bound for bound in bounds if not bound.ambiguous]
-    sentinels = [x for bound in clear for x in _needless(bound, axis_length(call, bound.axis))]
+    sentinels = [
+        x for bound in clear for x in _replaceable_sentinels(bound, axis_length(call, bound.axis))
+    ]
     if sentinels:
         yield _sentinel_finding(node, sentinels, _sentinel_fix(call, clear))
 
 
-def _needless(bound: SliceBound, dim: Int) -> list[int]:
-    """Without an end that has no safer form, and huge bounds on an axis that is that long."""
+def _replaceable_sentinels(bound: SliceBound, dim: Int) -> list[int]:
+    """Not the end of a reversal, which has no safer form, nor a bound that the axis reaches."""
     sentinels = bound.sentinels[:-1] if bound.is_open_reversal(dim) else bound.sentinels
     return [sentinel for sentinel in sentinels if not at_least(dim, abs(sentinel))]
 
 
-def _sentinel_finding(node: ir.Node, sentinels: Sequence[Int], fix: str) -> Finding:
+def _sentinel_finding(node: ir.Node, sentinels: Sequence[Int], fix: str) -> Entry:
     shown = " and ".join(dict.fromkeys(map(show_integer, sentinels)))
     message = f"it has {shown} as a bound, which tools can take for a length"
-    return finding_at(node, Kind.SLICE_SENTINEL, message, fix)
+    return finding(node, Kind.SLICE_SENTINEL, message, fix)
 
 
 def _sentinel_fix(call: Call, bounds: list[SliceBound]) -> str:
@@ -77,17 +86,22 @@ def _sentinel_fix(call: Call, bounds: list[SliceBound]) -> str:
     return RUN_REWRITE
 
 
-def poisoned_annotations(facts: Analysis) -> Iterator[Finding]:
+def poisoned_annotations(facts: Analysis, refused: Collection[ir.Node]) -> Iterator[Entry]:
+    """Annotations that are false. `refused` has the nodes that ONNX Runtime does not load."""
+    producers = (value.producer() for node in refused for value in node.inputs if value is not None)
+    at_refusal = {*refused, *filter(None, producers)}
     for value in annotated_values(facts):
         if value.graph is None or facts.fails(value.graph):  # no run ever has this value
             continue
         if message := fault(value, facts):
             producer = value.producer()
-            where = str(value.name) if producer is None else label(producer)
-            yield Finding(Kind.POISONED_SHAPE.value, where, message, RUN_REWRITE)
+            where = str(value.name) if producer is None else producer
+            # Correcting the annotation would not help a node that gets the wrong type.
+            fix = _MEND_THE_NODE if producer in at_refusal else RUN_REWRITE
+            yield finding(where, Kind.POISONED_SHAPE, message, fix)
 
 
-def cast_weights(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
+def cast_weights(model: ir.Model, facts: Analysis) -> Iterator[Entry]:
     # A model that was made lazy keeps the Casts of its small vectors on purpose.
     lazy = any(map(is_lazy_weight_gate, all_nodes(model)))
     for node in all_nodes(model):
@@ -101,7 +115,7 @@ def cast_weights(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
             continue
         if any(map(is_lazy_weight_gate, moves)) or (lazy and is_small_vector(tensor)):
             continue
-        yield finding_at(
+        yield finding(
             node,
             Kind.CAST_WEIGHTS,
             f"{weight.name} is {show_bytes(tensor.nbytes)} of {str(tensor.dtype).lower()}; at load "

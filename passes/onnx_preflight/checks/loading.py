@@ -1,12 +1,11 @@
-"""Whether a model loads, by asking ONNX Runtime and ONNX's checker about its outline.
+"""Whether a model loads, by asking ONNX Runtime and ONNX's checker about a copy without weights.
 
-Each stops at the first fault. So the node at fault is taken out, with inputs in place of its
-results, and the rest is asked about again.
+Both stop at the first fault. So the node at fault is removed, its results become graph inputs, and
+the rest is tried again.
 """
 
 from __future__ import annotations
 
-import bisect
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +14,14 @@ import onnx
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
-from onnx_preflight.checks.findings import MODEL, CheckReport, Finding, Kind, finding_at
+from onnx_preflight.checks.findings import (
+    MODEL,
+    Entry,
+    Kind,
+    finding,
+    unproven,
+    warning,
+)
 from onnx_preflight.graph import all_nodes, label, nested_graphs, subgraphs
 from onnx_preflight.runtime import (
     FailureKind,
@@ -26,7 +32,7 @@ from onnx_preflight.runtime import (
     Settings,
     using_scratch,
 )
-from onnx_preflight.sizes import annotated_values, fault
+from onnx_preflight.sizes import annotated_values, fault, first_where
 from onnx_preflight.storage import outline
 
 _MAX_FAULTS = 8
@@ -45,40 +51,40 @@ def load_settings(model: ir.Model, custom_ops: Libraries) -> Settings:
     return Settings(custom_ops=custom_ops, time_limit=seconds, memory_limit=_MEMORY_LIMIT)
 
 
-def check_loading(
-    model: ir.Model, facts: Analysis, runtime: Runtime, report: CheckReport
-) -> list[ir.Node]:
-    """Report what does not load, and return the nodes that are refused even unoptimized."""
-    loader = _Loader(model, facts, runtime, report)
+def load_errors(
+    model: ir.Model, facts: Analysis, runtime: Runtime
+) -> tuple[list[Entry], list[ir.Node]]:
+    """What does not load, and the nodes that are refused even with optimizations off."""
+    loader = _Loader(model, facts, runtime)
     try:
         if loader.ask_runtime():
             loader.ask_checker()
     except RunError as error:
-        message = f"whether it loads was not settled, since the trial was stopped: {error}"
-        report.unproven.append(Finding(Kind.LOAD.value, MODEL, message))
+        message = f"whether it loads is not settled, since the trial load was stopped: {error}"
+        loader.entries.append(unproven(MODEL, Kind.LOAD, message))
     except ir.serde.SerdeError as error:
         message = f"it cannot be written as ONNX: {error.__cause__ or error}"
-        report.findings.append(Finding(Kind.LOAD.value, MODEL, message))
-    return loader.refused
+        loader.entries.append(finding(MODEL, Kind.LOAD, message))
+    return loader.entries, loader.refused
 
 
 class _Loader:
-    """The outline of one model, less the nodes that have been dealt with."""
+    """Tries to load one model again and again, without the nodes reported so far."""
 
-    def __init__(
-        self, model: ir.Model, facts: Analysis, runtime: Runtime, report: CheckReport
-    ) -> None:
+    def __init__(self, model: ir.Model, facts: Analysis, runtime: Runtime) -> None:
+        self.entries: list[Entry] = []
         self.refused: list[ir.Node] = []
-        self._model, self._facts, self._runtime, self._report = model, facts, runtime, report
+        self._model, self._facts, self._runtime = model, facts, runtime
         self._nodes = list(all_nodes(model))
-        # Messages name a node by a tag. Namesakes share one, since the runtime refuses them.
+        # Each node is renamed to a tag that can be found in an error message. Nodes with the
+        # same name get the same tag, so that the runtime still refuses the duplicate.
         self._tags: dict[ir.Node, str] = {}
         first: dict[object, int] = {}
         for index, node in enumerate(self._nodes):
             key = (node.graph, node.name) if node.name else node
             self._tags[node] = f"node#{first.setdefault(key, index)}#"
-        # These are findings already, and would hide the faults behind them.
-        self._untrue = {value for value in annotated_values(facts) if fault(value, facts)}
+        # False annotations have their own check. They are left out, or they would hide faults.
+        self._misannotated = {value for value in annotated_values(facts) if fault(value, facts)}
         self._kept = list(model.graph)
 
     def ask_runtime(self) -> bool:
@@ -91,34 +97,35 @@ class _Loader:
             mode = Mode.OPTIMIZED if plain_error is None else Mode.PLAIN
             error = plain_error or error
             if custom := self._custom_ops(error):
-                self._take_out(custom)
+                self._remove(custom)
                 continue
             node = self._named_in(error) or self._first_refused(mode)
             if node is None:
                 message = f"ONNX Runtime refuses it: {self._readable(error)}"
-                self._report.findings.append(Finding(Kind.LOAD.value, MODEL, message))
+                self.entries.append(finding(MODEL, Kind.LOAD, message))
                 return False
-            self._take_out(self._refusal(node, error, mode))
-        message = f"the trial ended after {_MAX_FAULTS} refusals, so more nodes may not load"
-        self._report.unproven.append(Finding(Kind.LOAD.value, MODEL, message))
+            self._remove(self._refusal(node, error, mode))
+        message = f"the trial load ended after {_MAX_FAULTS} refusals, so more nodes may not load"
+        self.entries.append(unproven(MODEL, Kind.LOAD, message))
         return False
 
     def ask_checker(self) -> None:
-        """What the runtime lets pass, but the spec does not."""
+        """Warn of what ONNX Runtime loads although the spec forbids it."""
         for _ in range(_MAX_FAULTS):
             error = self._runtime.spec_error(self._write(self._kept, annotated=False))
             node = None if error is None else self._named_in(error)
             if error is None or node is None:
                 return
-            alike = self._alike(node)
-            if "No Op registered" in error:  # one of the runtime's own, in the standard domain
-                alike = [n for n in self._nodes if n.op_identifier() == node.op_identifier()]
+            similar = self._with_same_signature(node)
+            if "No Op registered" in error:  # an op that ONNX Runtime adds to the default domain
+                similar = [n for n in self._nodes if n.op_identifier() == node.op_identifier()]
             else:
                 reason = self._readable(_CHECKER_CLUTTER.sub("", error.partition("\n")[0]))
                 message = f"ONNX Runtime loads it, but ONNX's checker says: {reason}"
-                found = finding_at(node, Kind.SPEC, message, "Other runtimes may refuse it.")
-                self._report.warnings.append(found)
-            self._take_out(alike)
+                self.entries.append(
+                    warning(node, Kind.SPEC, message, "Other runtimes may refuse it.")
+                )
+            self._remove(similar)
 
     def _refusal(self, node: ir.Node, error: str, mode: Mode) -> list[ir.Node]:
         """Report a node, and return it with those that would fail in the same way."""
@@ -135,13 +142,12 @@ class _Loader:
             message = f"ONNX Runtime refuses {call}: {reason}"
             fix = "Mend the node in the exporter or converter that made it."
         is_about_types = "Could not find an implementation" in error or "Type Error" in error
-        alike = self._alike(node) if is_about_types else [node]
-        finding = finding_at(node, Kind.LOAD, message, fix)
-        finding.also.extend(label(other) for other in alike if other is not node)
-        self._report.findings.append(finding)
+        similar = self._with_same_signature(node) if is_about_types else [node]
+        others = [label(other) for other in similar if other is not node]
+        self.entries.append(finding(node, Kind.LOAD, message, fix, also=others))
         if mode is Mode.PLAIN:
-            self.refused += alike
-        return alike
+            self.refused += similar
+        return similar
 
     def _kernel_fix(self, node: ir.Node, types: Sequence[ir.DataType | None]) -> str:
         if not node.domain and self._model.opset_imports.get("", _FIRST_OPSET) < _FIRST_OPSET:
@@ -150,7 +156,7 @@ class _Loader:
             return "Export the model without this op, or run it on a provider that has it."
         return "Export this op in a type that has a kernel, such as float."
 
-    def _alike(self, node: ir.Node) -> list[ir.Node]:
+    def _with_same_signature(self, node: ir.Node) -> list[ir.Node]:
         def signature(each: ir.Node) -> tuple[object, ...]:
             return tuple(self._facts[value].dtype for value in (*each.inputs, *each.outputs))
 
@@ -171,7 +177,7 @@ class _Loader:
             ops = ", ".join(dict.fromkeys(node.op_type for node in nodes))
             message = f"it loads only with a library for {match[1]} ({ops})"
             fix = "Give the library with --custom-ops."
-            self._report.unproven.append(finding_at(nodes[0], Kind.LOAD, message, fix))
+            self.entries.append(unproven(nodes[0], Kind.LOAD, message, fix))
         return nodes
 
     def _named_in(self, error: str) -> ir.Node | None:
@@ -183,20 +189,20 @@ class _Loader:
         return next(iter(inner or named[::-1]), None)
 
     def _first_refused(self, mode: Mode) -> ir.Node | None:
-        """The node that ends the shortest start of the graph to fail. None if no node is needed."""
-        count = bisect.bisect_left(
-            range(len(self._kept)),
-            True,
-            key=lambda count: self._load_error(self._kept[:count], mode) is not None,
-        )
+        """The first node whose addition makes the load fail. None if it fails with no node."""
+        counts = range(len(self._kept) + 1)
+        count = first_where(counts, lambda n: self._load_error(self._kept[:n], mode) is not None)
         return self._kept[count - 1] if count else None
 
     def _readable(self, error: str) -> str:
         text = _TAG.sub(lambda match: label(self._nodes[int(match[1])]), " ".join(error.split()))
         return text.removeprefix("Exception during initialization: ").rstrip(".")
 
-    def _take_out(self, nodes: Sequence[ir.Node]) -> None:
-        """Drop the main graph's nodes that are or hold these, and what needs an untyped result."""
+    def _remove(self, nodes: Sequence[ir.Node]) -> None:
+        """Remove the top-level nodes that are or contain these.
+
+        A result of unknown type cannot become a graph input, so its readers are removed too.
+        """
         gone = set(nodes)
         untyped: set[ir.Value | None] = set()
         kept = []
@@ -226,16 +232,16 @@ class _Loader:
     def _write(self, nodes: Sequence[ir.Node], *, annotated: bool) -> Path:
         graph, present = self._model.graph, set(nodes)
         is_whole = len(nodes) == len(graph)
-        outputs = list(graph.outputs) if is_whole else _loose_ends(nodes, present)
+        outputs = list(graph.outputs) if is_whole else _outputs_of(nodes, present)
         proto = outline(
             self._model,
             nodes,
             outputs or graph.inputs[:1],
             keeps_data=lambda tensor: tensor.size <= _KEPT_ELEMENTS,
-            keeps_annotation=lambda value: annotated and value not in self._untrue,
+            keeps_annotation=lambda value: annotated and value not in self._misannotated,
             node_name=self._tags.__getitem__,
         )
-        if not annotated:  # the checker wants a shape on each port, which runtimes do without
+        if not annotated:  # the checker demands a shape on each output, and runtimes do not
             proto.graph.ClearField("output")
         missing = () if is_whole else (v for n in graph if n not in present for v in n.outputs)
         for value in missing:
@@ -251,7 +257,7 @@ class _Loader:
         return path
 
 
-def _loose_ends(nodes: Sequence[ir.Node], present: set[ir.Node]) -> list[ir.Value]:
+def _outputs_of(nodes: Sequence[ir.Node], present: set[ir.Node]) -> list[ir.Value]:
     """The results that nothing among these nodes reads, or that the whole model returns."""
     return [
         value

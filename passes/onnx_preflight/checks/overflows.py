@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,17 +25,18 @@ from onnx_preflight.analysis import (
     symbols_of,
 )
 from onnx_preflight.checks.findings import (
-    CheckReport,
-    Finding,
+    Entry,
     Kind,
-    finding_at,
+    finding,
     pinned_sizes,
     show_sizes,
+    unproven,
 )
 from onnx_preflight.dims import INT32_MAX, DimRange
 from onnx_preflight.graph import is_op, producer_of
 from onnx_preflight.sizes import (
     constants_in,
+    first_where,
     searched_range,
 )
 
@@ -49,13 +49,13 @@ _MAX_CORNERS = 64
 _MAX_PAIRS = 16
 _MAX_RISING_DEPTH = 6
 
-# For each integer tensor so far, numbers that it holds, among them its least and its greatest.
+# For each integer tensor seen so far, some of its elements, including the least and the greatest.
 _Extremes = Mapping[ir.Value | None, Sequence[Int]]
 
 
 @dataclass(frozen=True)
 class _Overflow:
-    """A result outside `dtype`. The last of `sizes` is the least to show it, given the others."""
+    """A result outside `dtype`. The last dim in `sizes` is as small as still overflows."""
 
     node: ir.Node
     dtype: ir.DataType
@@ -63,14 +63,14 @@ class _Overflow:
     sizes: dict[str, int]
 
 
-def check_overflows(
-    facts: Analysis, ranges: Mapping[str, DimRange], report: CheckReport, *, int32: bool
-) -> None:
+def integer_overflows(
+    facts: Analysis, ranges: Mapping[str, DimRange], *, int32: bool
+) -> Iterator[Entry]:
     extremes: dict[ir.Value | None, Sequence[Int]] = {}
     overflows = []
     for node in _running_nodes(facts):
         if int32:
-            report.findings += _wide_constants(node, facts)
+            yield from _wide_constants(node, facts)
         dtype = facts[node.outputs[0]].dtype
         if dtype is None or dtype not in _KINDS:
             continue
@@ -84,22 +84,22 @@ def check_overflows(
             continue
         widths = [INT64, INT32] if int32 and dtype == INT64 else [dtype]
         for width in widths:
-            doubtful = [x for x in results or () if not _always_fits(x, width)]
-            if results is None or any(s.origin is not Origin.INPUT for s in symbols_of(doubtful)):
-                if may_outgrow_operands and width == widths[-1]:  # say it once, for the narrowest
-                    message = (
-                        f"whether this {node.op_type} fits depends on the values of the inputs"
-                    )
-                    report.unproven.append(finding_at(node, _KINDS[width], message))
-            elif not doubtful:
+            may_overflow = [x for x in results or () if not _always_fits(x, width)]
+            if results is None or any(
+                s.origin is not Origin.INPUT for s in symbols_of(may_overflow)
+            ):
+                if may_outgrow_operands and width == widths[-1]:  # report only the narrowest
+                    message = f"whether this {node.op_type} overflows depends on the inputs' values"
+                    yield unproven(node, _KINDS[width], message)
+            elif not may_overflow:
                 continue
-            elif overflow := _find_overflow(node, facts, width, doubtful, _ORDINARY_SIZE):
+            elif overflow := _find_overflow(node, facts, width, may_overflow, _ORDINARY_SIZE):
                 if not _is_inherited(overflow, extremes):
                     overflows.append(overflow)
                 break  # what overflows int64 need not be reported for int32 too
-            elif entry := _unproven(node, facts, width, doubtful):
-                report.unproven.append(entry)
-    report.findings += _findings(overflows, facts, ranges)
+            elif entry := _unproven(node, facts, width, may_overflow):
+                yield entry
+    yield from _findings(overflows, facts, ranges)
 
 
 def _running_nodes(facts: Analysis) -> Iterator[ir.Node]:
@@ -107,9 +107,9 @@ def _running_nodes(facts: Analysis) -> Iterator[ir.Node]:
         yield from (node for node in graph if node.outputs)
 
 
-def _wide_constants(node: ir.Node, facts: Analysis) -> Iterator[Finding]:
+def _wide_constants(node: ir.Node, facts: Analysis) -> Iterator[Entry]:
     """Stored numbers that narrowing would change."""
-    # Slice bounds are a kind of their own, and the rest pass the number on or are checked above.
+    # Slice bounds have their own check. The others pass the number on, or their result is checked.
     if is_op(node, "Slice", "Concat", "Cast", *RESHAPES, *_GROWING):
         return
     for value in node.inputs:
@@ -119,7 +119,7 @@ def _wide_constants(node: ir.Node, facts: Analysis) -> Iterator[Finding]:
             message = (
                 f"{node.op_type} reads {show_integer(wide[0])} from {value.name}, outside int32"
             )
-            yield finding_at(node, Kind.INT32_OVERFLOW, message, "Store a smaller number.")
+            yield finding(node, Kind.INT32_OVERFLOW, message, "Store a smaller number.")
 
 
 def _always_fits(x: Int, dtype: ir.DataType) -> bool:
@@ -151,7 +151,7 @@ def _extreme_results(node: ir.Node, facts: Analysis, extremes: _Extremes) -> Seq
         is_from_integers = facts[node.inputs[0]].dtype in INTEGER_RANGES
         return operands[0] if is_from_integers and operands[0] else None
     if is_op(node, *_BINARY) and len(operands) == 2 and operands[0] and operands[1]:
-        # In `[N, 1] * [1, K]` the greatest of each do meet. In `[N] * [N]` they need not.
+        # `[N, 1] * [1, K]` multiplies the greatest elements with each other. `[N] * [N]` may not.
         left, right = (reversed(facts[value].dims or ()) for value in node.inputs)
         every_pair_meets = all(1 in pair for pair in zip(left, right))
         if every_pair_meets and len(operands[0]) * len(operands[1]) <= _MAX_PAIRS:
@@ -175,10 +175,10 @@ def _rises(value: ir.Value | None, facts: Analysis, depth: int = 0) -> bool:
 
 
 def _find_overflow(
-    node: ir.Node, facts: Analysis, dtype: ir.DataType, results: Sequence[Int], unranged_size: int
+    node: ir.Node, facts: Analysis, dtype: ir.DataType, results: Sequence[Int], default_size: int
 ) -> _Overflow | None:
-    """Try the corners of the ranges, and then lower the widest dim as far as it still overflows."""
-    # In a branch that sizes choose, only the sizes that take it count. Data may choose any branch.
+    """Try the corners of the ranges, and then lower the widest dim as far as it overflows."""
+    # If sizes choose the node's branch, only those that take it count. If data does, all count.
     guards = [
         guard
         for guard in map(facts.current, facts.call(node).frame.guards)
@@ -186,28 +186,28 @@ def _find_overflow(
     ]
 
     def largest(symbol: Symbol) -> int:
-        return symbol.hi if symbol.hi < MAX_DIM else max(unranged_size, symbol.lo)
+        return symbol.hi if symbol.hi < MAX_DIM else max(default_size, symbol.lo)
 
     def overflows(sizes: Mapping[str, int]) -> bool:
         is_reached = all(evaluate(guard, sizes) for guard in guards)
         return is_reached and _first_outside(results, dtype, sizes) is not None
 
-    def ends_of(symbol: Symbol) -> list[int]:
+    def corners_of(symbol: Symbol) -> list[int]:
         ends = [largest(symbol), searched_range(symbol).start]
-        turns = (c + step for c in constants_in(guards) for step in (-1, 0, 1))
-        return [*ends, *(size for size in sorted(set(turns)) if ends[1] < size < ends[0])]
+        near_guards = (c + step for c in constants_in(guards) for step in (-1, 0, 1))
+        return [*ends, *(size for size in sorted(set(near_guards)) if ends[1] < size < ends[0])]
 
     symbols = sorted({s.name: s for s in symbols_of((*guards, *results))}.values(), key=largest)
     names = [symbol.name for symbol in symbols]
-    corners = itertools.islice(itertools.product(*map(ends_of, symbols)), _MAX_CORNERS)
+    corners = itertools.islice(itertools.product(*map(corners_of, symbols)), _MAX_CORNERS)
     sizes = next(filter(overflows, (dict(zip(names, corner)) for corner in corners)), None)
     if sizes is None:
         return None
     if symbols:
         widest = symbols[-1]
-        lower = range(searched_range(widest).start, sizes[widest.name] + 1)
-        index = bisect.bisect_left(lower, True, key=lambda n: overflows({**sizes, widest.name: n}))
-        sizes[widest.name] = lower[min(index, len(lower) - 1)]
+        smaller = range(searched_range(widest).start, sizes[widest.name])
+        if least := first_where(smaller, lambda n: overflows({**sizes, widest.name: n})):
+            sizes[widest.name] = least
     return _Overflow(node, dtype, _first_outside(results, dtype, sizes) or 0, sizes)
 
 
@@ -229,22 +229,26 @@ def _is_inherited(overflow: _Overflow, extremes: _Extremes) -> bool:
 
 def _unproven(
     node: ir.Node, facts: Analysis, dtype: ir.DataType, results: Sequence[Int]
-) -> Finding | None:
+) -> Entry | None:
     """For results that fit at every size tried, without a proof that they always do."""
     unbounded = [symbol.name for symbol in symbols_of(results) if symbol.hi >= MAX_DIM]
     if not unbounded:
-        return finding_at(node, _KINDS[dtype], f"{results[0]} could not be proven to fit")
+        return unproven(
+            node,
+            _KINDS[dtype],
+            f"{results[0]} could not be proven to stay within {dtype.name.lower()}",
+        )
     if _find_overflow(node, facts, dtype, results, INT32_MAX // 2) is None:
         return None  # the dim itself would be about to overflow
     names = ", ".join(unbounded)
     message = f"{node.op_type} computes {results[0]}, which overflows if {names} grows enough"
     fix = f"Give a range with --dim {unbounded[-1]}=..SIZE."
-    return finding_at(node, _KINDS[dtype], message, fix)
+    return unproven(node, _KINDS[dtype], message, fix)
 
 
 def _findings(
     overflows: list[_Overflow], facts: Analysis, ranges: Mapping[str, DimRange]
-) -> Iterator[Finding]:
+) -> Iterator[Entry]:
     # The smallest sizes come first, so the first limit on a dim is the one safe for all nodes.
     safe_sizes: dict[tuple[ir.DataType, str, tuple[tuple[str, int], ...]], int] = {}
     for overflow in sorted(overflows, key=lambda overflow: list(overflow.sizes.values())[-1:]):
@@ -260,4 +264,4 @@ def _findings(
                 message += f"; the largest safe {name} is {shown}"
                 if not sentinel_origin(facts, node):
                     fix = "Keep the input within that size, or divide before multiplying."
-        yield finding_at(node, _KINDS[dtype], message, fix, pinned_sizes(ranges) | sizes)
+        yield finding(node, _KINDS[dtype], message, fix, pinned_sizes(ranges) | sizes)

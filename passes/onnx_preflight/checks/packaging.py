@@ -1,4 +1,4 @@
-"""What an exporter left in a model that works, but should not ship so."""
+"""Things that exporters leave in a model: it runs, but should not be shipped with them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,12 @@ from collections.abc import Iterator, Mapping
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
-from onnx_preflight.checks.findings import MODEL, Finding, Kind
+from onnx_preflight.checks.findings import (
+    MODEL,
+    Entry,
+    Kind,
+    warning,
+)
 from onnx_preflight.dims import InputAxis
 from onnx_preflight.graph import all_graphs, is_op, label, stored_tensor
 from onnx_preflight.storage import equal_tensors, is_transpose_of
@@ -17,7 +22,7 @@ from onnx_preflight.units import show_bytes
 
 _LEAST_WEIGHT = 1024  # bytes; exporters repeat smaller constants freely
 _MAX_TRANSPOSE_PAIRS = 256
-_SEARCHED = 4096  # characters of each text
+_MAX_TEXT = 4096  # characters of each text that are searched for a path
 _MERGE = "Run `onnx-preflight rewrite`, which keeps only copies that a quantizer or fusion needs."
 _MERGE_TIED = "Unless you will quantize the model, run `onnx-preflight rewrite --merge-tied`."
 _LAYER_NUMBER = re.compile(r"(?<=[._])\d+(?=[._])")
@@ -27,23 +32,23 @@ _SOURCE_PATH = re.compile(
 )
 
 
-def shared_dim_names(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
-    """Axes with one name that no chain of nodes holds against each other."""
-    leaders = facts.linked_dims()
+def shared_dim_names(model: ir.Model, facts: Analysis) -> Iterator[Entry]:
+    """Axes that have the same name, although no nodes require them to be equal."""
+    groups = facts.linked_dims()
     inputs = {value.name: value for value in model.graph.inputs}
     by_name: dict[str, dict[str, InputAxis]] = {}
     for axis in facts.input_axes:
-        if axis.declared is not None and axis.default is None and _is_data(inputs[axis.input]):
-            by_name.setdefault(axis.declared, {}).setdefault(leaders[axis.dim], axis)
+        if axis.declared is not None and axis.default is None and _holds_data(inputs[axis.input]):
+            by_name.setdefault(axis.declared, {}).setdefault(groups[axis.dim], axis)
     for name, unrelated in by_name.items():
         first, *others = unrelated.values()
         second = next(
             (a for a in others if _may_differ(inputs[first.input], inputs[a.input])), None
         )
         if second is not None:
-            yield Finding(
-                Kind.SHARED_DIM_NAME.value,
+            yield warning(
                 first.input,
+                Kind.SHARED_DIM_NAME,
                 f"{first.label} and {second.label} are both named {name}, but no node needs them "
                 "to be equal; where they differ, ONNX Runtime can reuse a buffer of the wrong size",
                 "If their sizes can differ, export them with names of their own.",
@@ -51,7 +56,7 @@ def shared_dim_names(model: ir.Model, facts: Analysis) -> Iterator[Finding]:
 
 
 def _may_differ(a: ir.Value, b: ir.Value) -> bool:
-    """Not the caches of two layers, nor inputs that only different branches read."""
+    """False for the caches of two layers, and for inputs that only different branches read."""
     unnumbered = {_LAYER_NUMBER.sub("", str(value.name)) for value in (a, b)}
     if a is not b and len(unnumbered) == 1 and a.shape == b.shape:
         return False
@@ -59,29 +64,29 @@ def _may_differ(a: ir.Value, b: ir.Value) -> bool:
     return a.graph in readers[0] | readers[1] or not readers[0].isdisjoint(readers[1])
 
 
-def _is_data(value: ir.Value) -> bool:
-    """Not an input that goes unread, nor a vector such as the lengths of a batch's rows."""
+def _holds_data(value: ir.Value) -> bool:
+    """False for an unused input, and for an integer vector such as the lengths of the rows."""
     is_integer_vector = (
         value.dtype is not None and value.dtype.is_integer() and len(value.shape or ()) == 1
     )
     return bool(value.uses()) and not is_integer_vector
 
 
-def weights_as_inputs(model: ir.Model) -> Iterator[Finding]:
-    """A default that is one number may be meant as an option, so it takes more than that."""
+def weights_as_inputs(model: ir.Model) -> Iterator[Entry]:
+    """Defaults of a single number may be meant as options, so they alone give no warning."""
     defaults = [v for v in model.graph.inputs if v.is_initializer() and v.const_value is not None]
     weights = [v for v in defaults if v.const_value is not None and v.const_value.size > 1]
     if model.ir_version >= 4 and weights:
-        yield Finding(
-            Kind.WEIGHTS_AS_INPUTS.value,
+        yield warning(
             str(weights[0].name),
+            Kind.WEIGHTS_AS_INPUTS,
             "it is stored but also listed as an input, so no tool may fold, fuse or prepack it",
             "Unless callers override them, run `onnx-preflight rewrite --freeze-defaults`.",
             also=[str(value.name) for value in defaults if value is not weights[0]],
         )
 
 
-def duplicate_weights(model: ir.Model) -> Iterator[Finding]:
+def duplicate_weights(model: ir.Model) -> Iterator[Entry]:
     weights = {}
     for graph in all_graphs(model):
         constants = (node.outputs[0] for node in graph if is_op(node, "Constant") and node.outputs)
@@ -94,7 +99,7 @@ def duplicate_weights(model: ir.Model) -> Iterator[Finding]:
         yield _stored_twice(first, copies, weights[first], "the same", _MERGE)
         for copy in copies:
             del weights[copy]
-    for first, second in itertools.islice(_mirrored_pairs(weights), _MAX_TRANSPOSE_PAIRS):
+    for first, second in itertools.islice(_transposed_shapes(weights), _MAX_TRANSPOSE_PAIRS):
         if is_transpose_of(weights[first], weights[second]):
             is_table = any(map(_is_only_looked_up, (first, second)))
             fix = _MERGE_TIED if is_table else "Store one, and transpose it where it is read."
@@ -105,7 +110,7 @@ def _is_only_looked_up(value: ir.Value) -> bool:
     return all(is_op(node, "Gather") and index == 0 for node, index in value.uses())
 
 
-def _mirrored_pairs(
+def _transposed_shapes(
     weights: Mapping[ir.Value, ir.TensorProtocol],
 ) -> Iterator[tuple[ir.Value, ir.Value]]:
     """Matrices of one type whose shapes are each other's reverse, the largest first."""
@@ -119,31 +124,31 @@ def _mirrored_pairs(
 
 def _stored_twice(
     first: ir.Value, copies: list[ir.Value], tensor: ir.TensorProtocol, relation: str, fix: str
-) -> Finding:
+) -> Entry:
     others = f" and {len(copies) - 1:,} more" if len(copies) > 1 else ""
-    return Finding(
-        Kind.DUPLICATE_WEIGHTS.value,
+    return warning(
         str(first.name),
+        Kind.DUPLICATE_WEIGHTS,
         f"{relation} is stored again as {copies[0].name}{others}, "
         f"which takes {show_bytes(tensor.nbytes * len(copies))}",
         fix,
     )
 
 
-def source_paths(model: ir.Model) -> Iterator[Finding]:
+def source_paths(model: ir.Model) -> Iterator[Entry]:
     holders: list[tuple[str, ir.Model | ir.Graph | ir.Node]] = [(MODEL, model)]
     for graph in all_graphs(model):
         holders += [(MODEL, graph), *((label(node), node) for node in graph)]
     paths = {}
     for name, holder in holders:
         for text in (holder.doc_string or "", *holder.metadata_props.values()):
-            if name not in paths and (match := _SOURCE_PATH.search(text[:_SEARCHED])):
+            if name not in paths and (match := _SOURCE_PATH.search(text[:_MAX_TEXT])):
                 paths[name] = match[0]
     if paths:
         first, *others = paths
-        yield Finding(
-            Kind.SOURCE_PATHS.value,
+        yield warning(
             first,
+            Kind.SOURCE_PATHS,
             f"its metadata holds paths of the machine that exported it, such as {paths[first]}",
             "Run `onnx-preflight rewrite --strip`.",
             also=others,

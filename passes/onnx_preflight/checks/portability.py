@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, analyze
-from onnx_preflight.checks.findings import CheckReport, Finding, Kind, finding_at, grouped
-from onnx_preflight.checks.overflows import check_overflows
+from onnx_preflight.checks.findings import (
+    Entry,
+    Finding,
+    Kind,
+    Section,
+    finding,
+    grouped,
+    in_section,
+    warning,
+)
+from onnx_preflight.checks.overflows import integer_overflows
 from onnx_preflight.dims import effective_dims
 from onnx_preflight.graph import RANDOM_OPS, all_graphs, stored_tensor, subgraphs, upstream
 from onnx_preflight.storage import FileTensor
@@ -18,42 +29,37 @@ _FOLD_IT = (
 )
 
 
-def check_target(model: ir.Model, facts: Analysis, target: Target, report: CheckReport) -> None:
-    """Add what is certain to the findings, and what is likely to the warnings."""
+def target_hazards(model: ir.Model, facts: Analysis, target: Target) -> Iterator[Entry]:
+    """A finding for each hazard that is certain, and a warning for each that is only likely."""
     run_rewrite = f"Run `onnx-preflight rewrite --target {target.name}`."
     for graph in facts.graphs():
-        needed = upstream(graph.outputs)  # a runtime may drop the rest, hazards and all
+        needed = upstream(graph.outputs)  # a runtime may remove the other nodes
         for node in graph:
             for hazard in target.hazards_at(node, facts):
                 message = hazard.message.replace("{op}", node.op_type)
                 fix = f"{run_rewrite} {hazard.fix}".strip() if hazard.rewrite else hazard.fix
                 if not hazard.rewrite and _reads_only_constants(node, model):
                     fix = f"{_FOLD_IT} {fix}"
-                entries = report.findings if hazard.certain and node in needed else report.warnings
-                entries.append(finding_at(node, Kind.TARGET, message, fix))
+                report = finding if hazard.certain and node in needed else warning
+                yield report(node, Kind.TARGET, message, fix)
     if target.single_file and (name := _external_weight(model)):
         message = f"{target.title} may fail on weights that are in a data file"
-        report.warnings.append(Finding(Kind.TARGET.value, name, message, run_rewrite))
+        yield warning(name, Kind.TARGET, message, run_rewrite)
 
 
 def target_findings(model: ir.Model, target: Target) -> list[Finding]:
     """What is sure to fail or be wrong in a target, at the sizes that are stored in the model."""
-    ranges, report = effective_dims(model, None), CheckReport()
+    ranges = effective_dims(model, None)
     facts = Analysis(model, ranges) if ranges else analyze(model)
-    check_target(model, facts, target, report)
+    found = in_section(target_hazards(model, facts, target), Section.FINDINGS)
     if target.int32:
-        found = CheckReport()
-        check_overflows(facts, ranges, found, int32=True)
         bounded = {name for name, bounds in ranges.items() if bounds.high is not None}
         # For a dim with no range, the size that overflows is only a guess at what callers send.
-        report.findings += [
-            finding
-            for finding in found.findings
-            if finding.kind == Kind.INT32_OVERFLOW.value
-            and finding.dims
-            and bounded.issuperset(finding.dims)
-        ]
-    return grouped(report.findings)
+        for overflow in in_section(integer_overflows(facts, ranges, int32=True), Section.FINDINGS):
+            is_in_ranges = overflow.dims and bounded.issuperset(overflow.dims)
+            if overflow.kind == Kind.INT32_OVERFLOW.value and is_in_ranges:
+                found.append(overflow)
+    return grouped(found)
 
 
 def _reads_only_constants(node: ir.Node, model: ir.Model) -> bool:

@@ -89,6 +89,11 @@ class DimRange:
     def __contains__(self, size: int) -> bool:
         return self.low <= size and (self.high is None or size <= self.high)
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether it rules out any size."""
+        return self.low > 0 or self.high is not None
+
     def show(self, size: int) -> str:
         """A size as the user thinks of it: `4,800,000 = 300 s at 16 kHz`."""
         if not self.rate:
@@ -394,7 +399,7 @@ def store_dims(model: ir.Model, ranges: Mapping[str, DimRange]) -> None:
     """
     if not ranges:
         return
-    limits = {name: r for name, r in ranges.items() if not r.equals or r.low or r.high is not None}
+    limits = {name: r for name, r in ranges.items() if not r.equals or r.is_bounded}
     merged = sorted((stored_besides(model, limits) | limits).items())
     entries = {n: {"low": r.low, "high": r.high, "rate": r.rate} for n, r in merged if not r.pinned}
     if entries:

@@ -1,4 +1,4 @@
-"""A model's requirements, in their simplest form and apart for each setting of its switches.
+"""A model's requirements, simplified, and listed separately for each setting of its switches.
 
 A switch is an input such as `use_cache_branch` or `sr`, whose value chooses a branch.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -32,7 +32,7 @@ from onnx_preflight.analysis import (
     symbol,
     symbols_of,
 )
-from onnx_preflight.sizes.nearest import distinct_requirements, symbols_in
+from onnx_preflight.sizes.nearest import distinct_requirements, is_met, symbols_in
 from onnx_preflight.sizes.trials import (
     all_near,
     constants_in,
@@ -40,7 +40,8 @@ from onnx_preflight.sizes.trials import (
 )
 
 _MAX_CASES = 8
-_USUALLY_IDLE = ("broadcast", "int32", "int64")
+_MAX_CONSTRAINTS = 256  # that are searched in one case
+_USUALLY_IDENTITY = ("broadcast", "int32", "int64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +49,8 @@ class Constraint:
     """One requirement of a node.
 
     Attributes:
-        exact: As the node has it.
-        simple: The same where no input is empty, nothing overflows, and broadcasts met equal sizes.
+        exact: The requirement as the analysis found it.
+        simple: The same, assuming no empty input, no overflow, and equal sizes in broadcasts.
     """
 
     exact: Requirement
@@ -72,7 +73,7 @@ class Constraint:
         return are_input_dims(self.symbols)
 
     @cached_property
-    def net_sides(self) -> tuple[Int, Int]:
+    def reduced_sides(self) -> tuple[Int, Int]:
         """The sides without what they have in common: `P + T = Q + T` is `P = Q`."""
         left, right = self.simple.left, self.simple.right
         gap = left - right
@@ -86,24 +87,47 @@ class Constraint:
 
     @property
     def is_relation(self) -> bool:
-        """Whether it holds some dims against others, as `S = P + T` does."""
-        a, b = self.net_sides
+        """Whether its sides have dims of their own and none in common, as in `S = P + T`."""
+        a, b = self.reduced_sides
         return isinstance(a, Expr) and isinstance(b, Expr) and a.symbols.isdisjoint(b.symbols)
+
+    @property
+    def equal_dims(self) -> tuple[Symbol, Symbol] | None:
+        """The two dims of one such as `N // 2 = K // 2`, which holds where they are equal."""
+        left, right = self.reduced_sides
+        a, b = symbols_of([left]), symbols_of([right])
+        if len(a) != 1 or len(b) != 1 or a == b or isinstance(left, Symbol):
+            return None
+        return (a[0], b[0]) if substitute(right, {b[0]: a[0]}) == left else None
+
+    @property
+    def ties_inputs(self) -> bool:
+        """Whether it only says how one input's size follows from others, as `S = P + T` does."""
+        if not self.is_relation:
+            return False
+        sides = self.reduced_sides
+        if self.simple.need is Need.AT_LEAST or any(isinstance(x, Symbol) for x in sides):
+            return True
+        are_polynomials = all(isinstance(x, Expr) and x.nested <= x.symbols for x in sides)
+        return are_polynomials or self.equal_dims is not None
+
+    def trials(self) -> Iterator[dict[str, int]]:
+        return trial_assignments(self.symbols, self.expressions)
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         return is_met(self.simple, sizes)
 
-    def holds_in_full(self, sizes: Mapping[str, int]) -> bool:
+    def holds_without_broadcast(self, sizes: Mapping[str, int]) -> bool:
         """Whether it holds, and not just because a size happens to be 1 and broadcasts."""
-        return is_met(self.in_full, sizes)
+        return is_met(self.without_broadcast, sizes)
 
     @cached_property
-    def in_full(self) -> Requirement:
+    def without_broadcast(self) -> Requirement:
         is_broadcast = self.simple.need is Need.BROADCAST
         return replace(self.simple, need=Need.EQUAL) if is_broadcast else self.simple
 
     @cached_property
-    def with_data(self) -> list[Requirement]:
+    def with_nonempty_result(self) -> list[Requirement]:
         """The requirement, and for a broadcast that its result is not empty."""
         simple = self.simple
         if simple.need is not Need.BROADCAST:
@@ -116,7 +140,7 @@ class Constraint:
     @cached_property
     def can_fail(self) -> bool:
         """Whether any trial size breaks it. Only for a constraint about inputs."""
-        return not all(map(self.holds, trial_assignments(self.symbols, self.expressions)))
+        return not all(map(self.holds, self.trials()))
 
 
 class Case(NamedTuple):
@@ -124,12 +148,19 @@ class Case(NamedTuple):
 
     Attributes:
         when: The setting in words. It is empty if there are no switches.
+        skipped: The constraints beyond `_MAX_CONSTRAINTS`, which are not searched.
         nonempty: The dims that must not be 0, each with the first node to need that.
     """
 
     when: str
     constraints: list[Constraint]
+    skipped: list[Constraint]
     nonempty: dict[str, ir.Node]
+
+    @property
+    def on_inputs(self) -> list[Constraint]:
+        """The constraints that some sizes of the inputs break."""
+        return [c for c in self.constraints if c.is_about_inputs and c.can_fail]
 
 
 def cases_of(model: ir.Model, facts: Analysis) -> list[Case]:
@@ -140,19 +171,14 @@ def cases_of(model: ir.Model, facts: Analysis) -> list[Case]:
         settled = (_substituted(requirement, values) for requirement in requirements)
         reached = [requirement for requirement in settled if 0 not in requirement.guards]
         when = " and ".join(choice.text for choice in setting)
-        cases.append(Case(when, _constraints(reached), _nonempty(reached)))
+        found = _constraints(reached)
+        searched, skipped = found[:_MAX_CONSTRAINTS], found[_MAX_CONSTRAINTS:]
+        cases.append(Case(when, searched, skipped, _nonempty_dims(reached)))
     return cases
 
 
 def are_input_dims(symbols: Iterable[Symbol]) -> bool:
     return all(s.origin is Origin.INPUT for s in symbols)
-
-
-def is_met(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
-    try:
-        return requirement.holds(sizes)
-    except (ArithmeticError, ValueError):  # a size is undefined, as after a division by 0
-        return False
 
 
 def _constraints(requirements: Sequence[Requirement]) -> list[Constraint]:
@@ -168,7 +194,10 @@ def _simplified(requirement: Requirement) -> Requirement:
         if s.lo == 0 and s.origin is not Origin.VALUE
     }
     simple = _substituted(requirement, above_zero)
-    left, right = _ordinary(simple.left), _ordinary(simple.right)
+    left, right = (
+        _without_broadcasts_and_wraps(simple.left),
+        _without_broadcasts_and_wraps(simple.right),
+    )
     if simple.need is Need.EQUAL:  # `B*T = 8*B` is about T alone
         for factor in symbols_of([left]):
             a, b = exact_quotient(left, factor), exact_quotient(right, factor)
@@ -177,17 +206,19 @@ def _simplified(requirement: Requirement) -> Requirement:
     return replace(simple, left=left, right=right)
 
 
-def _ordinary(x: Int) -> Int:
+def _without_broadcasts_and_wraps(x: Int) -> Int:
     """`x` with the simplest operand in place of each broadcast, and no integer wrapping."""
     while isinstance(x, Expr):
-        found = [p for p in (x, *x.nested) if isinstance(p, Atom) and p.op.name in _USUALLY_IDLE]
+        found = [
+            p for p in (x, *x.nested) if isinstance(p, Atom) and p.op.name in _USUALLY_IDENTITY
+        ]
         if not found:
             break
-        x = substitute(x, {part: _operand(part) for part in found})
+        x = substitute(x, {part: _simplest_operand(part) for part in found})
     return x
 
 
-def _operand(part: Atom) -> Int:
+def _simplest_operand(part: Atom) -> Int:
     operands: Sequence[Int] = part.args if part.op.name == "broadcast" else part.args[:1]
     return min(operands, key=lambda x: x.size if isinstance(x, Expr) else 0)
 
@@ -207,10 +238,11 @@ def _is_proven(requirement: Requirement) -> bool:
         return requirement.met_by(left, right)
     if requirement.need is Need.AT_LEAST:
         return at_least(left, right)
-    return equal(left, right) or (requirement.need is Need.BROADCAST and 1 in (left, right))
+    broadcasts_one = requirement.need is Need.BROADCAST and 1 in (left, right)
+    return broadcasts_one or equal(left, right)
 
 
-def _nonempty(requirements: Iterable[Requirement]) -> dict[str, ir.Node]:
+def _nonempty_dims(requirements: Iterable[Requirement]) -> dict[str, ir.Node]:
     found: dict[str, ir.Node] = {}
     for requirement in requirements:
         symbols = symbols_in(requirement)
@@ -224,14 +256,14 @@ def _nonempty(requirements: Iterable[Requirement]) -> dict[str, ir.Node]:
     return found
 
 
-class _Choice(NamedTuple):
+class _SwitchValue(NamedTuple):
     switch: Symbol
     value: int
     text: str
 
 
-def _switches(model: ir.Model, requirements: Sequence[Requirement]) -> list[list[_Choice]]:
-    """The choices for each input that guards test by itself."""
+def _switches(model: ir.Model, requirements: Sequence[Requirement]) -> list[list[_SwitchValue]]:
+    """The values to tell apart, for each input that alone decides whether a branch runs."""
     inputs = {
         f"{v.name}{index}": str(v.name) for v in model.graph.inputs for index in ("[]", "[0]")
     }
@@ -241,18 +273,21 @@ def _switches(model: ir.Model, requirements: Sequence[Requirement]) -> list[list
             (only,) = guard.symbols
             if only.origin is Origin.VALUE and only.name in inputs:
                 tests.setdefault(only, set()).add(guard)
-    switches: list[list[_Choice]] = []
+    switches: list[list[_SwitchValue]] = []
     for switch, guards in tests.items():
-        choices = _choices(switch, inputs[switch.name], list(guards))
+        choices = _values_of(switch, inputs[switch.name], list(guards))
         if choices and math.prod(map(len, (*switches, choices))) <= _MAX_CASES:
             switches.append(choices)
     return switches
 
 
-def _choices(switch: Symbol, name: str, guards: Sequence[Expr]) -> list[_Choice]:
-    """True and false, or each number that it is compared with and then any other."""
+def _values_of(switch: Symbol, name: str, guards: Sequence[Expr]) -> list[_SwitchValue]:
+    """False and true, or each number that the switch is compared with and one for all others."""
     if (switch.lo, switch.hi) == (0, 1):
-        return [_Choice(switch, 0, f"{name} = false"), _Choice(switch, 1, f"{name} = true")]
+        return [
+            _SwitchValue(switch, 0, f"{name} = false"),
+            _SwitchValue(switch, 1, f"{name} = true"),
+        ]
 
     def outcome(value: int) -> list[bool]:
         return [evaluate(guard, {switch.name: value}) != 0 for guard in guards]
@@ -266,5 +301,5 @@ def _choices(switch: Symbol, name: str, guards: Sequence[Expr]) -> list[_Choice]
             return []  # it is tested for more than equality
     except (ArithmeticError, ValueError):
         return []
-    otherwise = _Choice(switch, other, " and ".join(f"{name} != {value}" for value in special))
-    return [*(_Choice(switch, value, f"{name} = {value}") for value in special), otherwise]
+    otherwise = _SwitchValue(switch, other, " and ".join(f"{name} != {value}" for value in special))
+    return [*(_SwitchValue(switch, value, f"{name} = {value}") for value in special), otherwise]

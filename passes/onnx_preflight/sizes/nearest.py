@@ -2,7 +2,7 @@
 
 1. Take a requirement that the sizes break.
 2. Move each of its dims alone, and then all together, up and down, just far enough to meet it.
-3. Go on from the sizes that are nearest to the wanted ones, until some break no requirement.
+3. Continue from the sizes that are nearest to the wanted ones, until some break no requirement.
 
 A dim that has moved never turns back. So 100 goes to 99 and on to 96 to be a multiple of both 3
 and 4, and two requirements cannot hand a dim back and forth for ever.
@@ -10,20 +10,20 @@ and 4, and two requirements cannot hand a dim back and forth for ever.
 
 from __future__ import annotations
 
-import bisect
 import enum
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from onnx_preflight.analysis import Atom, Expr, Int, Need, Requirement, Symbol, evaluate, symbols_of
+from onnx_preflight.sizes.bisection import first_nearby
 
 _MOST_REPAIRS = 128  # broken requirements that one search works on
 _LONGEST_PERIOD = 1024  # sizes tried one by one, for a requirement such as `N == N // 32 * 32`
-_MOST_TRIED = 32 * _LONGEST_PERIOD  # in that way, in one search
-_NEVER_ROUND = ("min", "max", "broadcast", "if", "product")
-_AGAINST_PREFERENCE = 16  # how many times further a move counts in the other direction
+_MOST_TRIED = 32 * _LONGEST_PERIOD  # sizes tried one by one in a whole search
+_OPS_WITHOUT_ROUNDING = ("min", "max", "broadcast", "if", "product")
+_AGAINST_PREFERENCE = 16  # a move against the preferred direction counts as this many
 
 
 class Direction(enum.Enum):
@@ -57,12 +57,12 @@ def find_sizes(
     repairs, tries = 0, iter(range(_MOST_TRIED))
     while queue:
         nearest = heapq.heappop(queue)
-        broken = [r for r in decidable if not _is_met(r, nearest.sizes)]
+        broken = [r for r in decidable if not is_met(r, nearest.sizes)]
         if not broken:
             return nearest.sizes
         repairs += 1
         if repairs > _MOST_REPAIRS:
-            continue  # what is in the queue may still work as it is
+            continue  # repair no more, but a candidate in the queue may need no repair
         # Fewest choices first: `past + new <= 448` is settled before `mask = past + new`.
         tightest = min(broken, key=lambda r: len(_free_dims(r, ranges)))
         for sizes, narrowed in _repairs(tightest, nearest, tries):
@@ -85,9 +85,16 @@ def symbols_in(requirement: Requirement) -> list[Symbol]:
     return symbols_of((requirement.left, requirement.right, *requirement.guards))
 
 
+def is_met(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
+    try:
+        return requirement.holds(sizes)
+    except (ArithmeticError, ValueError):  # a size is undefined, as after a division by 0
+        return False
+
+
 @dataclass(frozen=True, order=True)
 class _Candidate:
-    """Sizes to go on from. `ranges` holds what each free dim may still become."""
+    """Sizes to continue from. `ranges` holds what each free dim may still become."""
 
     distance: float
     sizes: dict[str, int] = field(compare=False)
@@ -95,7 +102,7 @@ class _Candidate:
 
 
 @dataclass(frozen=True)
-class _Path:
+class _Move:
     """Some dims moving in step, away from `start`. Each stops at the end of its range."""
 
     start: _Candidate
@@ -106,6 +113,10 @@ class _Path:
     def length(self) -> int:
         end = -1 if self.direction is Direction.UP else 0
         return max(abs(self.start.ranges[n][end] - self.start.sizes[n]) for n in self.names)
+
+    @property
+    def steps(self) -> range:
+        return range(1, self.length + 1)
 
     def sizes_after(self, steps: int) -> dict[str, int]:
         sizes = dict(self.start.sizes)
@@ -128,41 +139,41 @@ class _Path:
 def _repairs(
     broken: Requirement, start: _Candidate, tries: Iterator[int]
 ) -> Iterator[tuple[dict[str, int], dict[str, range]]]:
-    """The nearest sizes on each path that meet one requirement, with the ranges that are left."""
+    """For each way to move, the nearest sizes that meet one requirement, and the ranges left."""
     names = _free_dims(broken, start.ranges)
     for direction in Direction:
-        paths = [_Path(start, (name,), direction) for name in names]
-        stops = [(path, _steps_to_meet(broken, path, tries)) for path in paths]
+        moves = [_Move(start, (name,), direction) for name in names]
+        stops = [(move, _steps_to_meet(broken, move, tries)) for move in moves]
         # `past + new <= 448` needs both to move, if each is above that alone.
         if len(names) > 1 and all(steps is None for _, steps in stops):
-            together = _Path(start, names, direction)
+            together = _Move(start, names, direction)
             stops.append((together, _steps_to_meet(broken, together, tries)))
-        for path, steps in stops:
+        for move, steps in stops:
             if steps is not None:
-                sizes = path.sizes_after(steps)
-                yield sizes, path.ranges_ahead(sizes)
+                sizes = move.sizes_after(steps)
+                yield sizes, move.ranges_ahead(sizes)
 
 
-def _steps_to_meet(broken: Requirement, path: _Path, tries: Iterator[int]) -> int | None:
-    def is_met(steps: int) -> bool:
-        return _is_met(broken, path.sizes_after(steps))
+def _steps_to_meet(broken: Requirement, move: _Move, tries: Iterator[int]) -> int | None:
+    def is_enough(steps: int) -> bool:
+        return is_met(broken, move.sizes_after(steps))
 
-    if broken.need is Need.MULTIPLE or _may_oscillate(broken.left - broken.right, path.names):
-        for steps, _ in zip(range(1, min(path.length, _LONGEST_PERIOD) + 1), tries):
-            if is_met(steps):
+    if broken.need is Need.MULTIPLE or _may_oscillate(broken.left - broken.right, move.names):
+        for steps, _ in zip(move.steps[:_LONGEST_PERIOD], tries):
+            if is_enough(steps):
                 return steps
-    crossing = _steps_to_cross(broken, path)
-    if crossing is not None and is_met(crossing):
+    crossing = _steps_to_cross(broken, move)
+    if crossing is not None and is_enough(crossing):
         return crossing
     # The sides never meet, but one may become a 1 that broadcasts, or the node may stop running.
-    return _first_step(is_met, path.length) if is_met(path.length) else None
+    return first_nearby(move.steps, is_enough) if is_enough(move.length) else None
 
 
-def _steps_to_cross(broken: Requirement, path: _Path) -> int | None:
+def _steps_to_cross(broken: Requirement, move: _Move) -> int | None:
     """Where the left side reaches the right one, or the next multiple of it."""
 
     def sides(steps: int) -> tuple[int, int]:
-        sizes = path.sizes_after(steps)
+        sizes = move.sizes_after(steps)
         return evaluate(broken.left, sizes), evaluate(broken.right, sizes)
 
     def has_crossed(steps: int) -> bool:
@@ -173,19 +184,9 @@ def _steps_to_cross(broken: Requirement, path: _Path) -> int | None:
 
     try:
         first_left, first_right = sides(0)
-        return _first_step(has_crossed, path.length)
+        return first_nearby(move.steps, has_crossed)
     except (ArithmeticError, ValueError):
         return None
-
-
-def _first_step(is_reached: Callable[[int], bool], most: int) -> int | None:
-    """The first of 1..`most` at which a condition holds, given that it then goes on holding."""
-    low, high = 0, 0
-    while high < most:
-        low, high = high + 1, min(2 * high + 1, most)
-        if is_reached(high):
-            return low + bisect.bisect_left(range(low, high), True, key=is_reached)
-    return None
 
 
 def _may_oscillate(x: Int, names: tuple[str, ...]) -> bool:
@@ -193,7 +194,7 @@ def _may_oscillate(x: Int, names: tuple[str, ...]) -> bool:
     if not isinstance(x, Expr):
         return False
     atoms = (part for part in (x, *x.nested) if isinstance(part, Atom))
-    if all(atom.op.name in _NEVER_ROUND for atom in atoms):
+    if all(atom.op.name in _OPS_WITHOUT_ROUNDING for atom in atoms):
         return False
     for part in (x, *x.nested):
         signs = {
@@ -218,13 +219,6 @@ def _distance(start: Mapping[str, int], sizes: Mapping[str, int], prefer: Direct
 def _free_dims(requirement: Requirement, ranges: Mapping[str, range]) -> tuple[str, ...]:
     names = (symbol.name for symbol in symbols_of((requirement.left, requirement.right)))
     return tuple(name for name in dict.fromkeys(names) if name in ranges)
-
-
-def _is_met(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
-    try:
-        return requirement.holds(sizes)
-    except (ArithmeticError, ValueError):  # a size that is undefined, as after a division by 0
-        return False
 
 
 def _clamp(size: int, sizes: range) -> int:

@@ -1,12 +1,12 @@
-"""The sizes of one dim that meet some constraints, as far as samples show."""
+"""The sizes of one dim that meet some constraints, as far as trial sizes show."""
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnx_preflight.analysis import Symbol
+from onnx_preflight.sizes.bisection import first_where
 from onnx_preflight.sizes.constraints import Constraint
 from onnx_preflight.sizes.nearest import find_sizes
 from onnx_preflight.sizes.trials import (
@@ -24,7 +24,7 @@ class WorkingSizes:
     """The sizes from `low` to `high` that leave `offset` when divided by `step`.
 
     Attributes:
-        examples: Some that work, where they follow no such rule.
+        examples: Some sizes that work, if the working sizes follow no such rule.
     """
 
     low: int
@@ -38,7 +38,7 @@ class WorkingSizes:
         return self.step == 1 and not self.examples
 
     def nearest(self, size: int) -> int:
-        """The greatest of them up to a size, or else the least."""
+        """The largest working size that is at most `size`, or else the smallest."""
         if self.examples:
             return size
         size = size if self.high is None else min(size, self.high)
@@ -57,10 +57,11 @@ class WorkingSizes:
 
 def working_sizes(constraints: Sequence[Constraint]) -> WorkingSizes | None:
     """For constraints that are all on one dim. None if no size is found that works."""
-    first = constraints[0].symbols[0]  # later mentions are narrowed by the nodes in between
+    first = constraints[0].symbols[0]  # the first constraint sees the dim's widest range
     name = first.name
     tried = sizes_to_try(first, constraints, {})
-    for holds in (Constraint.holds_in_full, Constraint.holds):
+    # Count a size that works only by broadcasting a 1 if no other size works.
+    for holds in (Constraint.holds_without_broadcast, Constraint.holds):
 
         def works(size: int, holds: Callable[..., bool] = holds) -> bool:
             return all(holds(constraint, {name: size}) for constraint in constraints)
@@ -76,11 +77,15 @@ def sizes_to_try(
     """The trial sizes of a dim, and those around the first few that the constraints accept."""
     span = searched_range(dim)
     sizes = set(trial_sizes(dim, [x for c in constraints for x in c.expressions]))
-    in_full = [constraint.in_full for constraint in constraints]
+    without_broadcast = [constraint.without_broadcast for constraint in constraints]
     start = span.start
     for _ in range(3):
         free = {dim.name: range(start, span.stop)}
-        found = find_sizes(in_full, others | {dim.name: start}, free) if start in span else None
+        found = (
+            find_sizes(without_broadcast, others | {dim.name: start}, free)
+            if start in span
+            else None
+        )
         if found is None:
             break
         sizes.update(found[dim.name] + step for step in (-1, 0, 1))
@@ -94,10 +99,10 @@ def _described(
     works: Callable[[int], bool],
     constraints: Sequence[Constraint],
 ) -> WorkingSizes:
+    """Describe the sizes that work: as a range, else as multiples, else by examples."""
     first, last = tried.index(good[0]), tried.index(good[-1])
-    if last - first + 1 == len(good):
-        below = range(tried[max(first - 1, 0)], good[0] + 1)
-        low = below[bisect.bisect_left(below, True, key=works)]
+    if last - first + 1 == len(good):  # no size between them fails
+        low = first_where(range(tried[max(first - 1, 0)], good[0]), works) or good[0]
         if good[-1] == tried[-1]:
             return WorkingSizes(low, None)
         return WorkingSizes(low, _last(range(good[-1], tried[last + 1]), works))
@@ -119,4 +124,5 @@ def _described(
 
 def _last(sizes: range, works: Callable[[int], bool]) -> int:
     """The end of the run of working sizes that `sizes` begins with."""
-    return sizes[bisect.bisect_left(sizes, True, key=lambda size: not works(size)) - 1]
+    failing = first_where(sizes, lambda size: not works(size))
+    return sizes[-1] if failing is None else failing - sizes.step

@@ -19,14 +19,12 @@ from onnx_preflight.analysis import (
     symbols_of,
 )
 from onnx_preflight.checks.sizes import wording
-from onnx_preflight.checks.sizes.conflicts import MAX_CONSTRAINTS
 from onnx_preflight.graph import is_op
 from onnx_preflight.sizes import (
     Case,
     Constraint,
     WorkingSizes,
     cases_of,
-    trial_assignments,
     working_sizes,
 )
 
@@ -39,16 +37,15 @@ def contract_of(model: ir.Model, facts: Analysis) -> list[str]:
     """What holds in every case comes first, and then what holds for one setting of a switch."""
     cases = [(case.when, _lines(case, facts)) for case in cases_of(model, facts)]
     common = [line for line in cases[0][1] if all(line in lines for _, lines in cases)]
-    contract = [*_joined(common), *_sums(facts)]
+    contract = [*_merge_nonempty(common), *_named_sums(facts)]
     for when, lines in cases:
-        own = _joined([line for line in lines if line not in common])
+        own = _merge_nonempty([line for line in lines if line not in common])
         contract += [f"{line} (if {when})" for line in own]
     return list(dict.fromkeys(contract))
 
 
 def _lines(case: Case, facts: Analysis) -> list[str]:
-    searched = case.constraints[:MAX_CONSTRAINTS]
-    constraints = [_when_filled(c, facts) for c in searched if c.is_about_inputs and c.can_fail]
+    constraints = [_for_nonempty_operands(constraint, facts) for constraint in case.on_inputs]
     lines = []
     stated: dict[str, WorkingSizes] = {}
     for name in facts.input_dims:
@@ -66,13 +63,13 @@ def _lines(case: Case, facts: Analysis) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def _when_filled(constraint: Constraint, facts: Analysis) -> Constraint:
-    """Concat skips an operand that is empty on another axis, which is no way to use a model."""
+def _for_nonempty_operands(constraint: Constraint, facts: Analysis) -> Constraint:
+    """Concat does not check an empty operand's dims. The contract leaves that exception out."""
     simple = constraint.simple
     node = simple.node
     if not is_op(node, "Concat") or node.graph is None or not facts.covers(node.graph):
         return constraint
-    if facts.call(node).frame.guards:  # these choose a branch
+    if facts.call(node).frame.guards:  # it is in a branch, so its guards matter
         return constraint
     sides = set(symbols_of((simple.left, simple.right)))
     guards = tuple(guard for guard in simple.guards if sides.issuperset(symbols_of([guard])))
@@ -83,15 +80,17 @@ def _follows_from(stated: Mapping[str, WorkingSizes], constraint: Constraint) ->
     """Whether it holds at all trial sizes that the lines for single dims allow."""
     return all(
         constraint.holds({n: stated[n].nearest(x) if n in stated else x for n, x in sizes.items()})
-        for sizes in trial_assignments(constraint.symbols, constraint.expressions)
+        for sizes in constraint.trials()
     )
 
 
 def _by_example(constraint: Constraint, constraints: Sequence[Constraint]) -> str | None:
-    """For a relation that is too long to read."""
+    """One set of sizes that works, to show in place of a formula that is too long to read."""
     related = [other for other in constraints if other.names <= constraint.names]
-    for sizes in trial_assignments(constraint.symbols, constraint.expressions):
-        if min(sizes.values()) > 1 and all(other.holds_in_full(sizes) for other in related):
+    for sizes in constraint.trials():
+        if min(sizes.values()) > 1 and all(
+            other.holds_without_broadcast(sizes) for other in related
+        ):
             example = ", ".join(f"{name} = {sizes[name]}" for name in sorted(sizes))
             return f"{', '.join(sorted(sizes))}: some sizes only, such as {example}"
     return None
@@ -100,30 +99,33 @@ def _by_example(constraint: Constraint, constraints: Sequence[Constraint]) -> st
 def _relations(
     constraints: Sequence[Constraint], everything: Sequence[Constraint], facts: Analysis
 ) -> Iterator[str]:
-    """Equal dims are chained, as `a = b = c`, and of limits on one sum the lowest stays."""
+    """Equal dims are chained, as `a = b = c`. Of several limits on one sum, the lowest is given."""
     chains: list[list[str]] = []
-    limits: dict[Int, wording.Rule] = {}
+    limits: dict[Int, wording.Relation] = {}
     for constraint in constraints:
-        rule, clause = _labelled(wording.rule_of(constraint), facts), wording.where(constraint)
-        are_dims = isinstance(rule.left, Symbol) and isinstance(rule.right, Symbol)
-        if not clause and are_dims and rule.need in (Need.EQUAL, Need.BROADCAST):
-            pair = [str(rule.left), str(rule.right)]
+        relation, clause = (
+            _with_axis_labels(wording.relation_of(constraint), facts),
+            wording.guard_clause(constraint),
+        )
+        are_dims = isinstance(relation.left, Symbol) and isinstance(relation.right, Symbol)
+        if not clause and are_dims and relation.need in (Need.EQUAL, Need.BROADCAST):
+            pair = [str(relation.left), str(relation.right)]
             touching = [chain for chain in chains if not set(chain).isdisjoint(pair)]
             chains = [chain for chain in chains if chain not in touching]
             chains.append(list(dict.fromkeys(name for part in (*touching, pair) for name in part)))
-        elif not clause and rule.is_upper_limit:
-            if rule.right not in limits or at_least(limits[rule.right].left, rule.left):
-                limits[rule.right] = rule
+        elif not clause and relation.is_upper_limit:
+            if relation.right not in limits or at_least(limits[relation.right].left, relation.left):
+                limits[relation.right] = relation
         else:
-            formula = rule.formula() + clause
+            formula = relation.formula() + clause
             is_long = len(_NAME.sub("x", formula)) > _LONGEST_FORMULA
             yield (is_long and _by_example(constraint, everything)) or formula
-    yield from (rule.formula() for rule in limits.values())
+    yield from (relation.formula() for relation in limits.values())
     yield from (" = ".join(chain) for chain in chains)
 
 
-def _sums(facts: Analysis) -> Iterator[str]:
-    """The axes that are taken for what their names spell, such as a mask's `P + T`."""
+def _named_sums(facts: Analysis) -> Iterator[str]:
+    """The axes whose name is a formula that gives their size, such as a mask's `P + T`."""
     seen = set()
     for axis in facts.input_axes:
         size = facts.input_dims[axis.dim]
@@ -133,18 +135,20 @@ def _sums(facts: Analysis) -> Iterator[str]:
             yield f"{axis.label} = {axis.dim}"
 
 
-def _labelled(rule: wording.Rule, facts: Analysis) -> wording.Rule:
-    """A dim that is named `P + 1` but is a size of its own goes by its axis, `mask:1`."""
+def _with_axis_labels(relation: wording.Relation, facts: Analysis) -> wording.Relation:
+    """Call an independent dim with a name like `P + 1` by its axis, such as `mask:1`."""
     labels = {axis.dim: axis.label for axis in reversed(facts.input_axes) if "+" in axis.dim}
     renamed = {
         s: symbol(labels[s.name], s.lo, s.hi, s.origin)
-        for s in symbols_of((rule.left, rule.right))
+        for s in symbols_of((relation.left, relation.right))
         if s.name in labels
     }
-    return rule._replace(left=substitute(rule.left, renamed), right=substitute(rule.right, renamed))
+    return relation._replace(
+        left=substitute(relation.left, renamed), right=substitute(relation.right, renamed)
+    )
 
 
-def _joined(lines: Sequence[str]) -> list[str]:
+def _merge_nonempty(lines: Sequence[str]) -> list[str]:
     """One line for all dims that only must not be empty."""
     suffix = f": {_NOT_EMPTY}"
     names = [line.removesuffix(suffix) for line in lines if line.endswith(suffix)]
