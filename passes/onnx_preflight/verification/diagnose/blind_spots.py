@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 
 from onnx_preflight.analysis import MAX_DIM, Int, analyze, evaluate, symbols_of
 from onnx_preflight.dims import DimRange
-from onnx_preflight.graph import is_op, label
+from onnx_preflight.graph import callable_inputs, is_op, label
 from onnx_preflight.proof import Mismatch
-from onnx_preflight.runtime import RunError
+from onnx_preflight.runtime import Feed, RunError
 from onnx_preflight.sizes import find_sizes
 from onnx_preflight.verification.compare import (
     Grade,
@@ -33,7 +33,7 @@ from onnx_preflight.verification.compare import (
     magnitudes,
     rounding_tolerance,
 )
-from onnx_preflight.verification.diagnose.inner_values import InnerValues, values_by_name
+from onnx_preflight.verification.diagnose.mismatches import cut_at, readable
 from onnx_preflight.verification.inputs import Sample
 from onnx_preflight.verification.report import show_sizes
 from onnx_preflight.verification.runs import (
@@ -43,7 +43,9 @@ from onnx_preflight.verification.runs import (
     Trial,
     affordable,
     force_branches,
+    record_trial,
 )
+from onnx_preflight.verification.tracing import ModelPart, Tracer
 from onnx_preflight.verification.verdict import BlindSpot
 
 _SECONDS = 1.0  # of A's runs, as estimated
@@ -51,7 +53,6 @@ _MOST_RUNS = 400
 _MOST_LOADS = 8  # a changed copy is loaded for each mismatch, and with random ops for each run
 _MOST_WITNESSES = 48
 _LARGEST_SIZE = 2**29  # a bound above this is a sentinel, which tools may drop
-_STAND_IN = "inner value"
 
 
 class _Witness(NamedTuple):
@@ -62,31 +63,28 @@ class _Witness(NamedTuple):
 
 
 class BlindSpotSearch:
+    """Call `compare_inside` with the trials, and then `find`."""
+
     def __init__(
         self, comparison: Comparison, mismatches: Sequence[Mismatch], ranges: Mapping[str, DimRange]
     ) -> None:
         self._comparison, self._mismatches, self._ranges = comparison, mismatches, ranges
-        self._inner = InnerValues(comparison, mismatches)
-        self._witnesses: dict[str, list[_Witness]] = {}
+        self._readable = readable(comparison, mismatches)
+        self._witnesses: dict[int, list[_Witness]] = {}  # by the index in `_readable`
 
     def compare_inside(self, trials: Iterable[Trial]) -> list[Sample]:
         """Compare the values at the mismatches. Returns the samples on which some differ."""
-        inner = self._inner.comparison
-        recorded = []
-        for trial in self._chosen(trials) if self._inner.mismatches else ():
-            with contextlib.suppress(RunError):
-                recorded.append(inner.run_a(trial.sample))
-        differing = []
-        for trial in recorded:
-            ours = trial.expected()
-            with contextlib.suppress(RunError):
-                theirs = inner.b.run(trial.sample.feed(), time_limit=inner.time_limit(trial))
-                names = [name for name in ours if self._differ(ours[name], theirs[name])]
-                for name in names:
-                    self._keep(name, trial, ours[name], theirs[name])
-                if names:
-                    differing.append(trial.sample)
-        return differing
+        differing = {}
+        with contextlib.suppress(RunError):  # a model may be too broken to cut
+            runs = self._run_both(*self._parts, self._chosen(trials)) if self._readable else ()
+            for trial, results in runs:
+                for index, each in enumerate(self._readable):
+                    ours = trial.output(str(each.a.value.name)).value
+                    theirs = results[str(each.b.value.name)]
+                    if self._differ(ours, theirs):
+                        self._keep(index, trial, ours, theirs)
+                        differing[trial] = trial.sample
+        return list(differing.values())
 
     def find(self, branches_not_run: Sequence[str]) -> list[BlindSpot]:
         spots = [*self._ignored_values(), *self._sizes_not_run(), *self._in(branches_not_run)]
@@ -97,18 +95,38 @@ class BlindSpotSearch:
         ranked = sorted(trials, key=lambda trial: (-len(trial.filled), trial.sample.cost))
         return affordable(ranked, _SECONDS, most)
 
+    def _run_both(
+        self, a: ModelPart, b: ModelPart, trials: Iterable[Trial]
+    ) -> Iterator[tuple[Trial, Feed]]:
+        """The results of both parts, wherever both run. All of A's come first, to save loads."""
+        comparison, recorded = self._comparison, []
+        for sample in (trial.sample for trial in trials):
+            with contextlib.suppress(RunError):
+                recorded.append(record_trial(comparison.runtime, sample, a.results(sample.feed())))
+        for trial in recorded:
+            try:
+                yield trial, b.run(trial.sample.feed(), comparison.time_limit(trial))
+            except RunError as error:
+                if error.kind.is_limit:
+                    return
+
     # Case 1.
 
+    @cached_property
+    def _parts(self) -> tuple[ModelPart, ModelPart]:
+        ours, theirs = zip(*((each.a, each.b) for each in self._readable))
+        return cut_at(self._comparison.a, ours), cut_at(self._comparison.b, theirs)
+
     def _differ(self, ours: Any, theirs: Any) -> bool:
-        """Values of other shapes or types are two forms of one thing, as far as we can tell."""
+        """Values of different shapes or types cannot be compared, and count as not differing."""
         if not is_like(ours, theirs) or ours.dtype == object:
             return False
         return compare(ours, theirs, self._comparison.tolerance).grade is Grade.APART
 
-    def _keep(self, name: str, trial: Trial, ours: NDArray[Any], theirs: NDArray[Any]) -> None:
-        if name not in self._witnesses and len(self._witnesses) >= _MOST_LOADS:
+    def _keep(self, index: int, trial: Trial, ours: NDArray[Any], theirs: NDArray[Any]) -> None:
+        if index not in self._witnesses and len(self._witnesses) >= _MOST_LOADS:
             return
-        witnesses = self._witnesses.setdefault(name, [])
+        witnesses = self._witnesses.setdefault(index, [])
         if len(witnesses) < _MOST_WITNESSES:
             with np.errstate(all="ignore"):
                 rtol = rounding_tolerance(ours.dtype)
@@ -116,33 +134,33 @@ class BlindSpotSearch:
             witnesses.append(_Witness(trial, np.asarray(~alike)))
 
     def _ignored_values(self) -> Iterator[BlindSpot]:
-        for name, witnesses in self._witnesses.items():
-            mismatch = self._inner.mismatches[name]
-            if not mismatch.a.value.is_graph_output() and not self._outputs_react(name, witnesses):
-                why = "has other values in B, which reached no output in any run"
-                yield BlindSpot(_named(mismatch), why, changes_a_value=True)
+        for index, witnesses in self._witnesses.items():
+            mismatch = self._readable[index]
+            try:
+                if self._outputs_react(str(mismatch.a.value.name), witnesses):
+                    continue
+            except RunError:  # an error that makes A fail is not ignored
+                continue
+            why = "has other values in B, which reached no output in any run"
+            yield BlindSpot(_named(mismatch), why, changes_a_value=True)
 
     def _outputs_react(self, name: str, witnesses: list[_Witness]) -> bool:
-        """Feed A gross errors in the elements that differ. If they show, B makes up for its own."""
-        value = self._inner.mismatches[name].a.value
-        dtype = ir.DataType.from_numpy(witnesses[0].inner.expected()[name].dtype)
-        fed = self._comparison.a.variant(partial(_make_input, name=value.name, dtype=dtype))
+        """Whether large errors in the elements that differ would change A's outputs.
+
+        If so, the outputs do depend on those elements, and B must undo its difference later on.
+        """
+        comparison = self._comparison
+        tracer = Tracer(comparison.a, comparison.a.inlined_copy())
+        dtype = ir.DataType.from_numpy(witnesses[0].inner.output(name).value.dtype)
+        rest = tracer.cut(inputs=[*callable_inputs(tracer.model), ir.val(name, dtype)])
         for trial, elements in witnesses:
-            feed, true = trial.sample.feed(), trial.expected()[name]
-            try:
-                expected = fed.run(feed | {_STAND_IN: true})
-                for wrong in _gross_errors(true):
-                    disturbed = {_STAND_IN: np.where(elements, wrong, true)}
-                    results = fed.run(
-                        feed | disturbed, time_limit=self._comparison.time_limit(trial)
-                    )
-                    if (
-                        compare_runs(expected, results, self._comparison.tolerance).grade
-                        > Grade.SAME
-                    ):
-                        return True
-            except RunError:
-                return True
+            feed, true = trial.sample.feed(), trial.output(name).value
+            expected = rest.run(feed | {name: true})
+            for wrong in _gross_errors(true):
+                disturbed = feed | {name: np.where(elements, wrong, true)}
+                results = rest.run(disturbed, comparison.time_limit(trial))
+                if compare_runs(expected, results, comparison.tolerance).grade > Grade.SAME:
+                    return True
         return False
 
     # Case 2.
@@ -198,15 +216,18 @@ class BlindSpotSearch:
     def _differ_if_taken(self, ours: Sequence[Branch], theirs: Sequence[Branch]) -> bool:
         if len(ours) != len(theirs):
             return False
-        forced = self._comparison.between(
-            self._comparison.a.variant(partial(force_branches, branches=ours)),
-            self._comparison.b.variant(partial(force_branches, branches=theirs)),
-        )
-        trials = []
-        for trial in self._chosen(self._comparison.trials)[:_MOST_LOADS]:
-            with contextlib.suppress(RunError):
-                trials.append(forced.run_a(trial.sample))
-        return any(o.gap.grade is Grade.APART and not o.failure for o in forced.grade(trials))
+        comparison = self._comparison
+        with contextlib.suppress(RunError):
+            a, b = (
+                Tracer(tested, tested.inlined_copy(partial(force_branches, branches=taken))).cut()
+                for tested, taken in ((comparison.a, ours), (comparison.b, theirs))
+            )
+            trials = self._chosen(comparison.trials)[:_MOST_LOADS]
+            return any(
+                compare_runs(trial.expected(), results, comparison.tolerance).grade is Grade.APART
+                for trial, results in self._run_both(a, b, trials)
+            )
+        return False
 
 
 def _named(mismatch: Mismatch, within: ir.Graph | None = None) -> str:
@@ -216,13 +237,6 @@ def _named(mismatch: Mismatch, within: ir.Graph | None = None) -> str:
         if node is not None and not is_op(node, "Constant") and within in (None, node.graph):
             return label(node)
     return str(value.name)
-
-
-def _make_input(model: ir.Model, name: str | None, dtype: ir.DataType) -> None:
-    stand_in = ir.val(_STAND_IN, dtype)
-    model.graph.inputs.append(stand_in)
-    for node, index in list(values_by_name(model.graph)[name].uses()):
-        node.replace_input_with(index, stand_in)
 
 
 def _gross_errors(true: NDArray[Any]) -> list[NDArray[Any]]:

@@ -22,12 +22,13 @@ from onnx_preflight.proof import Mismatch
 from onnx_preflight.runtime import Feed, RunError, using_scratch
 from onnx_preflight.verification.compare import rounding_tolerance
 from onnx_preflight.verification.diagnose.fingerprint import Fingerprint, fingerprint
-from onnx_preflight.verification.diagnose.inner_values import InnerValues
+from onnx_preflight.verification.diagnose.mismatches import cut_at, readable
 from onnx_preflight.verification.diagnose.origins import Pair, find_origins
 from onnx_preflight.verification.diagnose.rounding import SKETCH_SLACK, RoundingFilter
 from onnx_preflight.verification.diagnose.trace import Trace
 from onnx_preflight.verification.report import Cause
 from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Outcome
+from onnx_preflight.verification.tracing import Tracer
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,23 @@ def jump_at_mismatch(
     comparison: Comparison, mismatches: Sequence[Mismatch], failed: Outcome
 ) -> Location | None:
     """The one mismatch whose values differ on this input, if it is one node and no rounding."""
-    inner = InnerValues(comparison, mismatches)
-    if not mismatches or len(inner.mismatches) < len(mismatches) or failed.failure:
+    if failed.failure or not mismatches or len(readable(comparison, mismatches)) < len(mismatches):
         return None
+    feed, time_limit = failed.trial.sample.feed(), comparison.time_limit(failed.trial)
     try:
-        ours, theirs = inner.read(failed.trial.sample.feed(), comparison.time_limit(failed.trial))
+        ours = cut_at(comparison.a, [each.a for each in mismatches]).run(feed)
+        theirs = cut_at(comparison.b, [each.b for each in mismatches]).run(feed, time_limit)
     except RunError:
         return None
-    prints = {name: (fingerprint(ours[name]), fingerprint(theirs[name])) for name in ours}
-    differing = [name for name, (a, b) in prints.items() if a.digest != b.digest]
+    differing = []
+    for each in mismatches:
+        a = fingerprint(ours[str(each.a.value.name)])
+        b = fingerprint(theirs[str(each.b.value.name)])
+        if a.digest != b.digest:
+            differing.append((each.a, a, b))
     if len(differing) != 1:
         return None
-    side, (a, b) = inner.mismatches[differing[0]].a, prints[differing[0]]
+    side, a, b = differing[0]
     if len(side.nodes) != 1 or is_op(side.nodes[0], "Constant") or subgraphs(side.nodes[0]):
         return None
     facts = analyze(comparison.a.inlined)
@@ -66,23 +72,23 @@ class Locator:
     """Finds where two models part, for one input after another."""
 
     def __init__(self, a: ModelUnderTest, b: ModelUnderTest, time_limit: float | None) -> None:
-        self._a, self._b, self._time_limit = a, b, time_limit
-        self._ours, self._theirs = a.copy(), b.copy()
+        self._a, self._b = Tracer(a, a.copy()), Tracer(b, b.copy())
+        self._scratch, self._time_limit = a.runtime.scratch, time_limit
 
     def locate(self, feed: Feed) -> Location | None:
         """None if the models do not differ when run in pieces."""
-        ours = Trace(self._a, self._ours, feed)
-        theirs = Trace(self._b, self._theirs, feed, self._time_limit)
+        ours = Trace(self._a, feed)
+        theirs = Trace(self._b, feed, self._time_limit)
         origins = find_origins(ours, theirs) if not ours.failures else []
         if not origins:
             return None
         if len(origins) == 1 and _is_jump(origins[0], ours, theirs):
             return _jump(origins[0], ours, theirs)
 
-        with using_scratch(), tempfile.TemporaryFile(dir=self._a.runtime.scratch) as file:
+        with using_scratch(), tempfile.TemporaryFile(dir=self._scratch) as file:
             rounding = RoundingFilter(file, theirs.digests())
-            Trace(self._a, self._ours, feed, hook=rounding.remember)
-            filtered = Trace(self._b, self._theirs, feed, self._time_limit, rounding.replace)
+            Trace(self._a, feed, hook=rounding.remember)
+            filtered = Trace(self._b, feed, self._time_limit, rounding.replace)
         if remaining := find_origins(ours, filtered):
             return _jump(remaining[0], ours, filtered)
         if not rounding.errors:

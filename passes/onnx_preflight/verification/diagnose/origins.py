@@ -8,7 +8,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnx_preflight.graph import is_op
-from onnx_preflight.verification.diagnose.trace import Trace, operands
+from onnx_preflight.verification.diagnose.trace import Trace
+from onnx_preflight.verification.tracing import operands
 
 _MOST_OPERANDS = 16
 

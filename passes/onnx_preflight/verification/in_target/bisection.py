@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import bisect
-from functools import partial
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from onnx_preflight import storage
 from onnx_preflight.analysis import analyze
 from onnx_preflight.runtime import Feed, RunError
 from onnx_preflight.verification.in_target.session import TargetSession
 from onnx_preflight.verification.runs import ModelUnderTest
+from onnx_preflight.verification.tracing import Tracer
 
 
 def first_wrong_node(
@@ -20,7 +20,7 @@ def first_wrong_node(
     """A node that turns right results wrong, and what goes wrong. It may be an If or a Loop."""
     facts = analyze(b.model)
     nodes = list(b.model.graph)
-    # Sizes are not cut off at: some runtimes keep them symbolic, and cannot give them out.
+    # The values that can be outputs. Some runtimes keep sizes symbolic, and cannot return them.
     dtypes = {
         str(value.name): fact.dtype
         for node in nodes
@@ -32,9 +32,11 @@ def first_wrong_node(
     faults: dict[int, str] = {}
 
     def is_wrong(end: int) -> bool:
-        model = b.copy(partial(_keep_beginning, count=end + 1, dtypes=dtypes))
-        b.runtime.load(b.write(model))
-        expected = b.runtime.run(feed)
+        beginning = tracer.cut(name for name in _live_after(nodes[: end + 1]) if name in dtypes)
+        expected = beginning.run(feed)
+        model = storage.load(beginning.file)
+        for output in model.graph.outputs:
+            output.dtype = output.dtype or dtypes[str(output.name)]
         try:
             session.load(model)
             if gap := session.gap(feed, expected):
@@ -46,27 +48,19 @@ def first_wrong_node(
         return end in faults
 
     try:
+        tracer = Tracer(b, b.copy())
         index = bisect.bisect_left(ends, True, key=is_wrong)
     except RunError:
         return None
     return (nodes[ends[index]], faults[ends[index]]) if index < len(ends) else None
 
 
-def _keep_beginning(model: ir.Model, count: int, dtypes: dict[str, ir.DataType]) -> None:
-    """Keep the first nodes. What the others would have read from them becomes the outputs."""
-    graph = model.graph
-    kept = dict.fromkeys(list(graph)[:count])
-    outputs = [
-        value
-        for node in kept
+def _live_after(nodes: list[ir.Node]) -> list[str | None]:
+    """What the last of a graph's first nodes gives, and what the rest of the graph needs of all."""
+    kept = set(nodes)
+    return [
+        value.name
+        for node in nodes
         for value in node.outputs
-        if value.name in dtypes
-        if value.is_graph_output()
-        or node is graph[count - 1]
-        or any(user not in kept for user in value.consumers())
+        if node is nodes[-1] or value.is_graph_output() or not kept.issuperset(value.consumers())
     ]
-    for value in outputs:
-        value.dtype = value.dtype or dtypes[str(value.name)]
-    graph.outputs.clear()
-    graph.outputs.extend(outputs)
-    RemoveUnusedNodesPass()(model)

@@ -52,10 +52,6 @@ class Comparison:
     def trials(self) -> list[Trial]:
         return [outcome.trial for outcome in self.outcomes]
 
-    def between(self, a: ModelUnderTest, b: ModelUnderTest) -> Comparison:
-        """A comparison of two variants, which does not mind rounding."""
-        return Comparison(a, b, self.tolerance, exact=False)
-
     def record(self, sample: Sample, time_limit: float | None) -> float:
         """Add a trial if A accepts the sample. Returns the share of outputs with content."""
         try:

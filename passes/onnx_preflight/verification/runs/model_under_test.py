@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import itertools
 import os
 from collections.abc import Callable, Container, Mapping
@@ -103,20 +102,6 @@ class ModelUnderTest:
         """The model without functions, for reading."""
         return inlined(self.model)
 
-    def variant(self, change: Callable[[ir.Model], None]) -> ModelUnderTest:
-        """This model with a change, which finds values by the names that they have in `inlined`."""
-        earlier = self.edit
-
-        def edit(model: ir.Model) -> None:
-            inline_functions(model)
-            if earlier:
-                earlier(model)
-            change(model)
-
-        variant = copy.copy(self)
-        variant.edit, variant._files, variant._widened = edit, {}, {}
-        return variant
-
     def prepare(self, edit: Callable[[ir.Model], None] | None) -> None:
         """From now on, run copies with this edit."""
         if edit != self.edit:
@@ -202,6 +187,18 @@ class ModelUnderTest:
                 if value.const_value is None:
                     raise RunError(f"initializer {value.name} has no data; attach the weights")
         return model
+
+    def inlined_copy(self, edit: Callable[[ir.Model], None] | None = None) -> ir.Model:
+        """A copy whose values are named as in `inlined`, and that rounds fp16 as the runs do."""
+
+        def inline_and_edit(model: ir.Model) -> None:
+            inline_functions(model)
+            if edit:
+                edit(model)
+            if self.rounds_every_op:
+                round_every_op(model)
+
+        return self.copy(inline_and_edit)
 
     def write(self, model: ir.Model | onnx.ModelProto) -> Path:
         path = self.runtime.scratch / f"{next(_numbers)}.onnx"
