@@ -1,4 +1,4 @@
-"""What branches that data chooses, such as those of a merged decoder, need of the sizes."""
+"""The requirements on sizes inside an If whose condition is data, as in a merged decoder."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from onnx_preflight.sizes import distinct_requirements
 
 
 class BranchLimits:
-    """A size that one branch rejects may still suit the other, so a plan may not lower it freely.
+    """Kept apart from the others, since a size that one branch rejects may suit the other.
 
     Attributes:
-        exist: Whether any such branch needs anything.
+        exist: Whether any such branch has a requirement.
         private_dims: The dims that only one such branch computes with, such as a cache's length.
     """
 
@@ -35,7 +35,7 @@ class BranchLimits:
         self.private_dims = {n for n, seen in places.items() if len(seen) == 1 and None not in seen}
 
     def on(self, dims: Collection[str]) -> list[Requirement]:
-        """Those on any of these dims, as if their branch always ran."""
+        """The requirements on any of these dims, as if their branch always ran."""
         return [
             found
             for found in self._requirements

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import shlex
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -36,19 +35,12 @@ from onnx_preflight.dims import (
 from onnx_preflight.errors import InputError
 
 
-class DimBounds(NamedTuple):
-    """The range of each name, and the name of the dim that is to be fitted to the budget."""
-
-    ranges: dict[str, DimRange]
-    fit: str | None
-
-
 def with_made_up_names(
     model: ir.Model, specs: DimSpecs, fit: str | None
 ) -> tuple[list[tuple[str, DimRange]], str | None]:
-    """The arguments, with the label that reports use for a made-up name put back as that name.
+    """The arguments, with a label such as `waveform:0` turned back into the exporter's `s16`.
 
-    The label then sets every axis of that name, unless another argument sets one of them.
+    It then sets every axis named `s16`, unless another argument sets one of those axes.
     """
     given = parse_dims(specs)
     written = {name for name, _ in given} | {fit}
@@ -106,8 +98,10 @@ def named_dims(model: ir.Model, specs: DimSpecs, fit: str | None) -> set[str]:
     return found.union(stored_besides(model, found))
 
 
-def resolve_bounds(model: ir.Model, facts: Analysis, specs: DimSpecs, fit: str | None) -> DimBounds:
-    """What the user's arguments and the stored ranges mean. Every input dim must get a bound."""
+def resolve_bounds(
+    model: ir.Model, facts: Analysis, specs: DimSpecs, fit: str | None
+) -> tuple[dict[str, DimRange], str | None]:
+    """The range of each name, and the model's name for `fit`. Every input dim must get a bound."""
     given = parse_dims(specs)
     data_names = _data_names_in_use(model, facts, given, fit)
     ranges = effective_dims(model, given, others=sorted(data_names))
@@ -123,7 +117,7 @@ def resolve_bounds(model: ir.Model, facts: Analysis, specs: DimSpecs, fit: str |
     if fit is not None:  # the budget bounds it
         bounded |= {fit, equal_dim(facts, fit) or fit}
     _require_bounds(model, bounded, facts)
-    return DimBounds(ranges, fit)
+    return ranges, fit
 
 
 def follows_other_dims(facts: Analysis, name: str) -> bool:

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.memory.ort.kernels import IN_PLACE
 from onnx_preflight.memory.ort.known_shapes import inferred_shapes, is_known, is_static, joined
-from onnx_preflight.memory.program import VIEWS, Block, KnownShape, Step, Tensor
+from onnx_preflight.memory.program import VIEWS, Block, KnownShape, ProgramStep, Tensor
 
 _SHAPED_BY_TARGET = ("Reshape", "Expand")
 
@@ -70,13 +70,13 @@ class HidingPlanner:
                 self._visit(step)
         return self._hiding
 
-    def _visit(self, step: Step) -> None:
+    def _visit(self, step: ProgramStep) -> None:
         data = step.reads[:1] if step.op == "Reshape" else step.reads
         if self._weights.issuperset(data):
             self._weights.update(step.outputs)
             return
         step.inputs = [self._reshaped.get(tensor, tensor) for tensor in step.inputs]
-        results = [tensor for tensor in step.outputs if self._is_ours(tensor)]
+        results = [tensor for tensor in step.outputs if self._can_hide(tensor)]
         if not results:
             return
         inferred = self._infer(step)
@@ -89,16 +89,16 @@ class HidingPlanner:
             elif self._static and not is_static(inferred[result]):
                 self._rename_static_dims(step, result, inferred[result])
 
-    def _is_ours(self, tensor: Tensor) -> bool:
+    def _can_hide(self, tensor: Tensor) -> bool:
         is_shape_arithmetic = tensor.fact.elements is not None
         if not tensor.dims or tensor.dtype is None or is_shape_arithmetic:
             return False
         return not tensor.value.is_graph_output() and self._may_change(tensor.value)
 
-    def _infer(self, step: Step) -> dict[Tensor, KnownShape | None]:
+    def _infer(self, step: ProgramStep) -> dict[Tensor, KnownShape | None]:
         return inferred_shapes(step, self._facts, self._stored)
 
-    def _hide_source(self, step: Step) -> dict[Tensor, KnownShape | None] | None:
+    def _hide_source(self, step: ProgramStep) -> dict[Tensor, KnownShape | None] | None:
         """Hide where a step's static size comes from, and return what is inferred then."""
         if step.op in _SHAPED_BY_TARGET and step.input(1) is not None:
             self._hiding.targets.append(step.node)
@@ -124,7 +124,9 @@ class HidingPlanner:
         has_size = bool(tensor.dims and tensor.fact.count) and is_static(tensor.known)
         return is_activation and has_size and tensor.dtype not in (None, ir.DataType.FLOAT16)
 
-    def _rename_open_dim(self, step: Step, result: Tensor, inferred: KnownShape | None) -> None:
+    def _rename_open_dim(
+        self, step: ProgramStep, result: Tensor, inferred: KnownShape | None
+    ) -> None:
         known = joined(result.known, inferred)
         if result not in self._large or step.op in VIEWS or known is None or not is_known(known):
             return
@@ -133,12 +135,14 @@ class HidingPlanner:
             last = open_axes[-1]
             self._state(step, result, (*known[:last], None, *known[last + 1 :]))
 
-    def _rename_static_dims(self, step: Step, result: Tensor, inferred: KnownShape | None) -> None:
+    def _rename_static_dims(
+        self, step: ProgramStep, result: Tensor, inferred: KnownShape | None
+    ) -> None:
         seen = inferred or (None,) * len(result.dims)
         numbers = (dim if dim == proven else None for dim, proven in zip(seen, result.dims))
         self._state(step, result, tuple(numbers))
 
-    def _state(self, step: Step, result: Tensor, shape: KnownShape) -> None:
+    def _state(self, step: ProgramStep, result: Tensor, shape: KnownShape) -> None:
         """A result that can overwrite its operand gets the operand's shape, and so still does."""
         source = step.input(IN_PLACE[step.op]) if step.op in IN_PLACE else None
         if source is not None and source.dims == result.dims and self._is_hidden(source):

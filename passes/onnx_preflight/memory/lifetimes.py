@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_preflight.memory.program import VIEWS, Block, Step, Tensor
+from onnx_preflight.memory.program import VIEWS, Block, ProgramStep, Tensor
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 
 
@@ -29,16 +29,12 @@ class Timeline:
         self.nodes: list[ir.Node] = []
         self._buffers: list[Buffer] = []
         self._buffer_of: dict[Tensor, Buffer] = {}
-        self._parents: dict[Block, Block] = {}
         self._program = program
         self._lay_out(program, program.inputs)
 
     def buffer_bytes(self, sizes: TensorSizes) -> dict[Buffer, int]:
         """The buffers of the blocks that run, with their bytes."""
-        running = {self._program}
-        for body, parent in self._parents.items():  # outer ones first
-            if parent in running and sizes.runs(body):
-                running.add(body)
+        running = set(sizes.running_blocks(self._program))
         return {b: sizes.bytes(b.tensor) for b in self._buffers if b.block in running}
 
     def curve(self, buffers: Mapping[Buffer, int]) -> list[int]:
@@ -58,10 +54,9 @@ class Timeline:
             self._place(step, block)
         self._keep_until(block.outputs, max(len(self.nodes) - 1, start))
 
-    def _place(self, step: Step, block: Block) -> None:
+    def _place(self, step: ProgramStep, block: Block) -> None:
         start = len(self.nodes)
         for body in step.bodies:
-            self._parents[body] = block
             self._lay_out(body, step.carried_state(body))
         now = len(self.nodes)
         self.nodes.append(step.node)
@@ -73,9 +68,9 @@ class Timeline:
             return
         state_count = len(step.carried_state(step.bodies[0])) if step.bodies else 0
         for index, tensor in enumerate(step.outputs):
-            # What a loop collects fills up while its body runs.
-            is_collected = bool(step.bodies) and step.op != "If" and index >= state_count
-            self._open(tensor, block, start if is_collected else now)
+            # A loop's scan outputs fill up while its body runs.
+            is_scan_output = bool(step.bodies) and step.op != "If" and index >= state_count
+            self._open(tensor, block, start if is_scan_output else now)
         self._keep_until(step.outputs, now)
 
     def _open(self, tensor: Tensor, block: Block, position: int) -> None:

@@ -57,14 +57,14 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Step:
+class ProgramStep:
     """A kernel call.
 
     Attributes:
         op: The op with its domain, or a kernel of the runtime's own, such as `ConvSum`.
         node: The node that it stems from, for its attributes.
         captured: The outer tensors that its bodies read.
-        index: Higher for a step made later. The runtime numbers nodes so, and orders them by it.
+        index: Higher for a step made later, like the runtime's node index, which decides the order.
     """
 
     op: str
@@ -106,7 +106,7 @@ class Block:
     graph: ir.Graph
     inputs: list[Tensor]
     weights: list[Tensor]
-    steps: list[Step]
+    steps: list[ProgramStep]
     outputs: list[Tensor]
 
     def walk(self) -> Iterator[Block]:
@@ -149,10 +149,10 @@ class _Builder:
         outputs = [self._tensor(value) for value in graph.outputs]
         return Block(graph, inputs, weights, steps, outputs)
 
-    def _step(self, node: ir.Node, outputs: list[Tensor]) -> Step:
+    def _step(self, node: ir.Node, outputs: list[Tensor]) -> ProgramStep:
         op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         inputs = [None if value is None else self._tensor(value) for value in node.inputs]
-        step = Step(op, node, inputs, outputs)
+        step = ProgramStep(op, node, inputs, outputs)
         step.bodies = [self.block(body) for body in subgraphs(node)]
         step.captured = list(dict.fromkeys(t for body in step.bodies for t in _captured_by(body)))
         return step

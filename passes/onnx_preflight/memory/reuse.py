@@ -143,7 +143,7 @@ class _TrialSizes(TensorSizes):
 def _trials(facts: Analysis, results: list[Tensor]) -> list[_TrialSizes]:
     """The first length that makes a result huge, and the one before. A static model has one trial.
 
-    Two, because other tensors lead at each: attention's scores grow faster than the rest.
+    The largest tensors differ between the two, since attention's scores grow faster than the rest.
     """
     samples = {(tensor.dims, tensor.dtype): tensor for tensor in results}.values()
     is_open = any(tensor.fact.count is None for tensor in samples)

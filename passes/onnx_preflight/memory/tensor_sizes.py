@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from onnx_preflight.analysis import (
@@ -24,7 +24,7 @@ from onnx_preflight.graph import is_op
 from onnx_preflight.memory.heap import round_up
 from onnx_preflight.memory.program import Block, Tensor, byte_count
 
-# A limit this high comes from the range of an integer type, not from the inputs.
+# An upper bound this high is only the range of an integer type, so it counts as none.
 _NO_LIMIT = 2**31 - 2
 _MAP_BYTES, _MAP_ENTRY_BYTES = 48, 64  # of the `std::map` that ZipMap makes of each row
 
@@ -66,6 +66,13 @@ class TensorSizes:
         facts, graph = self.concrete, body.graph
         return not facts.covers(graph) or (facts.may_run(graph) and not facts.fails(graph))
 
+    def running_blocks(self, block: Block) -> Iterator[Block]:
+        """A block, and those inside it that run at these sizes."""
+        yield block
+        for step in block.steps:
+            for body in filter(self.runs, step.bodies):
+                yield from self.running_blocks(body)
+
     def shape(self, tensor: Tensor) -> tuple[int, ...] | None:
         """A length that depends on data is at its largest. None if the rank is unknown."""
         dims = tensor.fact.dims
@@ -93,7 +100,8 @@ class TensorSizes:
         except ArithmeticError:
             return True
         except KeyError:
-            # Sizes decide no relation on data. They may decide a branch, or a capped expression.
+            # It names more than the input dims. A new analysis can still decide it if it is in a
+            # branch, or if a symbol stands for an expression that was too long to keep.
             symbols = symbols_of((requirement.left, requirement.right))
             return bool(requirement.guards) or any(s.origin is Origin.CAPPED for s in symbols)
 

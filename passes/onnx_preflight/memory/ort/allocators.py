@@ -33,7 +33,7 @@ class Arena:
         size = round_up(size, self._UNIT)
         chunk = self._free.take(size) or self._add_region(size)
         spare = chunk.size - size
-        # Less than this stays with the allocation, where nothing else can use it.
+        # A smaller remainder is not split off, so nothing else can use it.
         if spare >= min(size, self._MOST_WASTE):
             self._free.give(Chunk(chunk.start + size, spare))
             chunk = Chunk(chunk.start, size)

@@ -1,4 +1,4 @@
-"""The optimizer's first step: constants are folded, and idle or repeated nodes dropped."""
+"""The optimizer's first step: constants are folded, and no-ops and duplicates dropped."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ import onnx_ir as ir
 from onnx_preflight.graph import RANDOM_OPS
 from onnx_preflight.memory.ort.known_shapes import is_static
 from onnx_preflight.memory.ort.load import Derivation
-from onnx_preflight.memory.program import Block, Step, Tensor
+from onnx_preflight.memory.program import Block, ProgramStep, Tensor
 
 _LARGEST_FOLD = 2**30
-_NEVER_FOLDED = RANDOM_OPS | {"DequantizeLinear"}  # which waits for the fusion of quantized ops
+_NEVER_FOLDED = RANDOM_OPS | {"DequantizeLinear"}  # kept for the fusion of quantized ops
 
 
 def fold_constants(block: Block) -> list[Derivation]:
     """Drop the steps that do not run, and return the weights that are computed in their place."""
-    needed_by_name = {*block.outputs, *(tensor for step in block.steps for tensor in step.captured)}
+    must_stay = {*block.outputs, *(tensor for step in block.steps for tensor in step.captured)}
     replacements: dict[Tensor | None, Tensor] = {}
-    computed: dict[Hashable, Step] = {}
+    computed: dict[Hashable, ProgramStep] = {}
     kept, derived = [], []
     for step in block.steps:
         step.inputs = [replacements.get(tensor, tensor) for tensor in step.inputs]
         existing = _existing_results(step, computed)
-        if existing is not None and needed_by_name.isdisjoint(step.outputs):
+        if existing is not None and must_stay.isdisjoint(step.outputs):
             replacements.update(zip(step.outputs, existing))
         elif _is_foldable(step):
             for tensor in step.outputs:
@@ -36,7 +36,9 @@ def fold_constants(block: Block) -> list[Derivation]:
     return derived
 
 
-def _existing_results(step: Step, computed: dict[Hashable, Step]) -> list[Tensor] | None:
+def _existing_results(
+    step: ProgramStep, computed: dict[Hashable, ProgramStep]
+) -> list[Tensor] | None:
     """The tensors that already hold a step's results. A new computation joins `computed`."""
     source = step.input(0)
     if source is not None and len(step.outputs) == 1:
@@ -49,7 +51,7 @@ def _existing_results(step: Step, computed: dict[Hashable, Step]) -> list[Tensor
     return None if earlier is step else earlier.outputs
 
 
-def _signature(step: Step) -> Hashable:
+def _signature(step: ProgramStep) -> Hashable:
     attributes = frozenset((name, _comparable(attr)) for name, attr in step.node.attributes.items())
     return step.op, tuple(step.inputs), len(step.outputs), attributes
 
@@ -62,7 +64,7 @@ def _comparable(attr: ir.Attr) -> Hashable:
     return id(attr)
 
 
-def _is_foldable(step: Step) -> bool:
+def _is_foldable(step: ProgramStep) -> bool:
     if step.bodies or step.op in _NEVER_FOLDED:
         return False
     if step.op == "Shape" and step.reads and is_static(step.reads[0].known):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnx_preflight.memory.program import Block, Step, Tensor
+from onnx_preflight.memory.program import Block, ProgramStep, Tensor
 
 
 class Conversions:
@@ -19,14 +19,14 @@ class Conversions:
 
     def __init__(self, op: str, make_twin: Callable[[Tensor], Tensor]) -> None:
         self._op, self._make_twin = op, make_twin
-        self._steps: list[Step] = []
+        self._steps: list[ProgramStep] = []
         self._computed: dict[Tensor | None, Tensor] = {}
         self._converted: dict[Tensor, Tensor] = {}
 
     def is_computed_as_twin(self, tensor: Tensor | None) -> bool:
         return tensor in self._computed
 
-    def append(self, step: Step) -> None:
+    def append(self, step: ProgramStep) -> None:
         self._steps.append(step)
 
     def read(self, tensor: Tensor, node: ir.Node) -> Tensor:
@@ -35,7 +35,7 @@ class Conversions:
             return self._computed[tensor]
         if tensor not in self._converted:
             self._converted[tensor] = self._make_twin(tensor)
-            self.append(Step(self._op, node, [tensor], [self._converted[tensor]]))
+            self.append(ProgramStep(self._op, node, [tensor], [self._converted[tensor]]))
         return self._converted[tensor]
 
     def write(self, tensor: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class Conversions:
         uses = block.count_uses()
         nodes = {tensor: step.node for step in self._steps for tensor in step.outputs}
         back = {
-            twin: Step(self._op, nodes[twin], [twin], [tensor])
+            twin: ProgramStep(self._op, nodes[twin], [twin], [tensor])
             for tensor, twin in self._computed.items()
             if tensor is not None and uses[tensor] and twin in nodes
         }

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_preflight.memory.ort.conversions import Conversions
 from onnx_preflight.memory.ort.load import Derivation
-from onnx_preflight.memory.program import VIEWS, Block, Step, Tensor
+from onnx_preflight.memory.program import VIEWS, Block, ProgramStep, Tensor
 
 # Nearly all of them only move data.
 _FLOAT16_KERNELS = VIEWS | frozenset(
@@ -41,14 +41,14 @@ def widen_float16(block: Block) -> list[Derivation]:
     return [Derivation([narrow], [wide]) for narrow, wide in weights.items()]
 
 
-def _steps_in_float16(block: Block) -> set[Step]:
+def _steps_in_float16(block: Block) -> set[ProgramStep]:
     """Those with a float16 kernel, except where all their neighbours run in float32."""
     able = [step for step in block.steps if step.op in _FLOAT16_KERNELS]
     made = {tensor for step in able for tensor in step.outputs}
     read = {*block.outputs, *(tensor for step in able for tensor in step.reads)}
     computed = {tensor for step in block.steps for tensor in step.outputs}
 
-    def is_isolated(step: Step) -> bool:
+    def is_isolated(step: ProgramStep) -> bool:
         if step.bodies or step.op in _TYPED_BY_ATTRIBUTE or computed.isdisjoint(step.reads):
             return False
         operands, results = filter(_is_float16, step.reads), filter(_is_float16, step.outputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx_preflight.memory.program import Block, Step, Tensor
+from onnx_preflight.memory.program import Block, ProgramStep, Tensor
 
 _GELU = ("Div", "Erf", "Add", "Mul", "Mul")  # as PyTorch writes it before opset 20
 
@@ -11,7 +11,7 @@ def fuse(block: Block) -> None:
     """Join a Conv with the scale and bias behind it, and the steps of a GELU with each other."""
     uses = block.count_uses()
     only_reader = {t: step for step in block.steps for t in step.reads if uses[t] == 1}
-    absorbed: set[Step] = set()
+    absorbed: set[ProgramStep] = set()
     for step in block.steps:
         if step.op == "Conv":
             followers = _scales_and_biases(step, only_reader)
@@ -23,7 +23,9 @@ def fuse(block: Block) -> None:
     block.steps = [step for step in block.steps if step not in absorbed]
 
 
-def _scales_and_biases(conv: Step, only_reader: dict[Tensor, Step]) -> list[Step]:
+def _scales_and_biases(
+    conv: ProgramStep, only_reader: dict[Tensor, ProgramStep]
+) -> list[ProgramStep]:
     found, last = [], conv
     has_constant_weights = all(tensor.constant for tensor in conv.reads[1:])
     while has_constant_weights and (reader := _next(last, only_reader)):
@@ -36,7 +38,7 @@ def _scales_and_biases(conv: Step, only_reader: dict[Tensor, Step]) -> list[Step
     return found
 
 
-def _rest_of_gelu(first: Step, only_reader: dict[Tensor, Step]) -> list[Step]:
+def _rest_of_gelu(first: ProgramStep, only_reader: dict[Tensor, ProgramStep]) -> list[ProgramStep]:
     chain = [first]
     while chain[-1].op == _GELU[len(chain) - 1]:
         if len(chain) == len(_GELU):
@@ -49,5 +51,5 @@ def _rest_of_gelu(first: Step, only_reader: dict[Tensor, Step]) -> list[Step]:
     return []
 
 
-def _next(step: Step, only_reader: dict[Tensor, Step]) -> Step | None:
+def _next(step: ProgramStep, only_reader: dict[Tensor, ProgramStep]) -> ProgramStep | None:
     return only_reader.get(step.outputs[0]) if len(step.outputs) == 1 else None

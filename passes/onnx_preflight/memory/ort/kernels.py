@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.memory.program import Step, Tensor
+from onnx_preflight.memory.program import ProgramStep, Tensor
 
 # The input that a kernel may overwrite with its result. Binary arithmetic never does.
 IN_PLACE = {"ConvSum": 3} | dict.fromkeys(
@@ -33,7 +33,7 @@ _PACKED = dict.fromkeys(_MATRIX_PRODUCTS, (1,)) | {
 }
 
 
-def packed_weights(step: Step) -> list[Tensor]:
+def packed_weights(step: ProgramStep) -> list[Tensor]:
     operands = (step.input(index) for index in _PACKED.get(kernel_of(step), ()))
     weights = [tensor for tensor in operands if tensor is not None and tensor.constant]
     if kernel_of(step) in _MATRIX_PRODUCTS:
@@ -41,5 +41,5 @@ def packed_weights(step: Step) -> list[Tensor]:
     return [weight for weight in weights if weight.dtype is not ir.DataType.DOUBLE]
 
 
-def kernel_of(step: Step) -> str:
+def kernel_of(step: ProgramStep) -> str:
     return step.op.removeprefix("com.microsoft.")

@@ -19,7 +19,7 @@ from onnx_preflight.analysis import (
     symbol,
 )
 from onnx_preflight.dims import real_name
-from onnx_preflight.memory.program import Block, KnownShape, Step, Tensor
+from onnx_preflight.memory.program import Block, KnownShape, ProgramStep, Tensor
 
 
 class SizeKey(NamedTuple):
@@ -58,18 +58,18 @@ def note_known_shapes(program: Block, facts: Analysis, *, folds: bool) -> None:
                 readable.update(step.outputs)
 
 
-def _is_folded(step: Step, readable: set[Tensor]) -> bool:
+def _is_folded(step: ProgramStep, readable: set[Tensor]) -> bool:
     if step.op == "Shape":
         return all(is_static(tensor.known) for tensor in step.reads)
     return not step.bodies and readable.issuperset(step.reads)
 
 
-def _note_results(step: Step, facts: Analysis, readable: set[Tensor]) -> None:
+def _note_results(step: ProgramStep, facts: Analysis, readable: set[Tensor]) -> None:
     for tensor in step.outputs:
-        # Inference is slow, and gets the sizes of shape arithmetic right.
+        # Skip the slow inference for shape arithmetic, where it agrees with the analysis.
         is_tiny = tensor.fact.elements is not None and len(tensor.fact.elements) <= MAX_ELEMENTS
         tensor.known = _proven(tensor) if is_tiny else _annotated(tensor)
-    # Where the analysis found no rank, it may be huge: each Gather can double one.
+    # Skip it for an unknown rank too, which may be huge: each Gather can double a rank.
     if all(_is_fully_stated(tensor) or tensor.fact.dims is None for tensor in step.outputs):
         return
     for tensor, inferred in inferred_shapes(step, facts, readable).items():
@@ -84,13 +84,13 @@ def _is_fully_stated(tensor: Tensor) -> bool:
 
 
 def inferred_shapes(
-    step: Step, facts: Analysis, readable: set[Tensor]
+    step: ProgramStep, facts: Analysis, readable: set[Tensor]
 ) -> dict[Tensor, KnownShape | None]:
     """What the runtime infers of a step's results, if it can read the data of `readable`."""
     return dict.fromkeys(step.outputs) | dict(zip(step.outputs, _inferred(step, facts, readable)))
 
 
-def _inferred(step: Step, facts: Analysis, readable: set[Tensor]) -> list[KnownShape | None]:
+def _inferred(step: ProgramStep, facts: Analysis, readable: set[Tensor]) -> list[KnownShape | None]:
     results: list[Fact] = []
     if step.node.graph is not None and facts.covers(step.node.graph):
         call = facts.call(step.node)
@@ -99,7 +99,7 @@ def _inferred(step: Step, facts: Analysis, readable: set[Tensor]) -> list[KnownS
         results = [fact for value, fact in named if value.name != ""]
     if results and all(fact.dims is not None for fact in results):
         return [tuple(map(_number_or_name, fact.dims or ())) for fact in results]
-    # ONNX gives no answer for the runtime's own ops, and we ask for none about Squeeze.
+    # `infer_with_onnx` has no answer for contrib ops and Squeeze, but the runtime has.
     keeps_dims = step.op == "Squeeze" or bool(step.node.domain)
     if keeps_dims and all(is_known(tensor.known) for tensor in step.reads):
         return list(map(_proven, step.outputs))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 
 from onnx_preflight.memory.ort.load import Derivation
-from onnx_preflight.memory.program import Block, Step, Tensor
+from onnx_preflight.memory.program import Block, ProgramStep, Tensor
 
 _QUANTIZED_KERNELS = frozenset(
     {"Add", "AveragePool", "Concat", "Conv", "Gather", "Gemm", "GlobalAveragePool", "LeakyRelu"}
@@ -19,14 +19,14 @@ _QUANTIZED_KERNELS = frozenset(
 def fuse_quantized_ops(block: Block) -> None:
     """Make one step, such as `QConv`, of each such group, so that its floats never exist."""
     uses = block.count_uses()
-    producers: dict[Tensor | None, Step] = {}
-    kept: dict[Step, None] = {}  # a set that keeps its order
+    producers: dict[Tensor | None, ProgramStep] = {}
+    kept: dict[ProgramStep, None] = {}  # a set that keeps its order
     for step in block.steps:
         core = producers.get(step.input(0)) if step.op == "QuantizeLinear" else None
         if core and uses[core.outputs[0]] == 1 and (raw := _quantized_operands(core, producers)):
             inputs = [tensor and raw.get(tensor, tensor) for tensor in core.inputs]
             uses.subtract([*core.reads, *step.reads])
-            step = Step(f"Q{core.op}", core.node, inputs, step.outputs)
+            step = ProgramStep(f"Q{core.op}", core.node, inputs, step.outputs)
             uses.update(step.reads)
             kept.pop(core, None)
             for dequantized in raw:
@@ -38,7 +38,7 @@ def fuse_quantized_ops(block: Block) -> None:
 
 
 def _quantized_operands(
-    step: Step, producers: dict[Tensor | None, Step]
+    step: ProgramStep, producers: dict[Tensor | None, ProgramStep]
 ) -> dict[Tensor, Tensor | None]:
     """What each float operand is dequantized from. Empty if the step has to run on floats."""
     if step.op not in _QUANTIZED_KERNELS:
@@ -58,15 +58,17 @@ def _quantized_operands(
 def fuse_dequantized_weights(block: Block) -> list[Derivation]:
     """Make a MatMulNBits of each product with a dequantized weight, and return the new weights.
 
-    A product that is not fused still takes in a Transpose of its weight, and as the newer node
-    it then runs before the next weight is dequantized.
+    A product with a Transpose of such a weight becomes a FusedMatMul instead. That is a new node,
+    which changes the order: it runs before the next weight is dequantized.
     """
     uses = block.count_uses()
-    producers: dict[Tensor | None, Step] = {t: step for step in block.steps for t in step.outputs}
-    dropped: set[Step] = set()
+    producers: dict[Tensor | None, ProgramStep] = {
+        t: step for step in block.steps for t in step.outputs
+    }
+    dropped: set[ProgramStep] = set()
     derived = []
 
-    def only_producer(tensor: Tensor | None, op: str) -> Step | None:
+    def only_producer(tensor: Tensor | None, op: str) -> ProgramStep | None:
         step = producers.get(tensor)
         return step if step and tensor and step.op == op and uses[tensor] == 1 else None
 
@@ -81,22 +83,22 @@ def fuse_dequantized_weights(block: Block) -> list[Derivation]:
             spare = [dataclasses.replace(tensor) for tensor in repacked]
             derived.append(Derivation(source.reads, [*spare, *repacked]))
             inputs = [step.input(0), *repacked, *step.inputs[2:]]
-            block.steps[position] = Step("MatMulNBits", step.node, inputs, step.outputs)
+            block.steps[position] = ProgramStep("MatMulNBits", step.node, inputs, step.outputs)
             dropped.add(source)
         elif transpose and only_producer(transpose.input(0), "DequantizeLinear"):
             inputs = [step.input(0), transpose.input(0), *step.inputs[2:]]
-            block.steps[position] = Step("FusedMatMul", step.node, inputs, step.outputs)
+            block.steps[position] = ProgramStep("FusedMatMul", step.node, inputs, step.outputs)
             dropped.add(transpose)
     block.steps = [step for step in block.steps if step not in dropped]
     return derived
 
 
-def _is_plain_product(step: Step) -> bool:
+def _is_plain_product(step: ProgramStep) -> bool:
     is_transposed = step.int_attr("transA") or step.int_attr("transB")
     return step.op == "MatMul" or (step.op == "Gemm" and not is_transposed)
 
 
-def _suits_low_bit_kernel(dequantize: Step) -> bool:
+def _suits_low_bit_kernel(dequantize: ProgramStep) -> bool:
     """A constant matrix of up to 8 bits, scaled as a whole, by column, or in blocks of rows."""
     weight, scale = dequantize.input(0), dequantize.input(1)
     if weight is None or scale is None or not all(t.constant for t in dequantize.reads):

@@ -23,7 +23,7 @@ _ALIGNMENT = 64
 Schedules = Mapping[Block, list[ScheduledStep]]
 
 
-class Runs:
+class ArenaRuns:
     """The arena through three runs of a program at one size of each dim."""
 
     def __init__(self, program: Block, schedules: Schedules, sizes: TensorSizes) -> None:
@@ -70,7 +70,7 @@ class Runs:
 
 
 def _gets_pattern(block: Block) -> bool:
-    """The runtime finds a pattern by the shapes of the inputs, so it must know their ranks."""
+    """The runtime looks a pattern up by the shapes of the inputs, so it must know their ranks."""
     return all(tensor.known is not None for tensor in block.inputs)
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 from onnx_preflight.memory.ort.kernels import IN_PLACE
 from onnx_preflight.memory.ort.known_shapes import SizeKey, size_key
-from onnx_preflight.memory.program import VIEWS, Block, Step, Tensor
+from onnx_preflight.memory.program import VIEWS, Block, ProgramStep, Tensor
 
 
 @dataclass
 class ScheduledStep:
-    """A step, with the buffers around it. A buffer goes by the first tensor that it holds."""
+    """A step, with the buffers around it. A buffer is named by its first tensor."""
 
-    step: Step
+    step: ProgramStep
     allocated_before: list[Tensor] = field(default_factory=list)
     released_after: list[Tensor] = field(default_factory=list)
 
@@ -30,21 +30,21 @@ def schedule(block: Block) -> list[ScheduledStep]:
         for tensor in current.step.reads:
             if buffer := buffers.read(tensor):
                 last_readers[buffer] = current
-    # So a buffer that a later result takes over stays allocated in between.
+    # A buffer that a later result reuses is freed only after that result's last reader.
     for buffer, reader in last_readers.items():
         if buffers.is_dead(buffer):
             reader.released_after.append(buffer)
     return scheduled
 
 
-def _execution_order(block: Block) -> list[Step]:
+def _execution_order(block: Block) -> list[ProgramStep]:
     """Depth first from the last leaf, through the newest producer first."""
     producers = {tensor: step for step in block.steps for tensor in step.outputs}
     parents = {step: {producers[t] for t in step.reads if t in producers} for step in block.steps}
     leaves = set(block.steps).difference(*parents.values())
     stack = sorted(leaves, key=lambda step: step.index)
-    entered: set[Step] = set()
-    order: dict[Step, None] = {}
+    entered: set[ProgramStep] = set()
+    order: dict[ProgramStep, None] = {}
     while stack:
         step = stack[-1]
         if step in entered:  # its parents are done
@@ -65,7 +65,7 @@ class _Buffers:
         self._reads_left: Counter[Tensor] = Counter()
         self._dead: defaultdict[SizeKey | None, list[Tensor]] = defaultdict(list)
 
-    def assign(self, result: Tensor, step: Step) -> Tensor | None:
+    def assign(self, result: Tensor, step: ProgramStep) -> Tensor | None:
         """The buffer of a result: itself if new, and None for a view of another block's memory."""
         buffer = self._choose(result, step)
         if buffer is not None:
@@ -85,7 +85,7 @@ class _Buffers:
     def is_dead(self, buffer: Tensor) -> bool:
         return not self._reads_left[buffer]
 
-    def _choose(self, result: Tensor, step: Step) -> Tensor | None:
+    def _choose(self, result: Tensor, step: ProgramStep) -> Tensor | None:
         """A result is a view, overwrites an input, or takes over a dead buffer of its shape."""
         if result in self._block_outputs:
             return result

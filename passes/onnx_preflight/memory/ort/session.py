@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from onnx_preflight.graph import opset_version
@@ -15,10 +14,10 @@ from onnx_preflight.memory.ort.float16 import widen_float16
 from onnx_preflight.memory.ort.fusions import fuse
 from onnx_preflight.memory.ort.load import Derivation, Load, weight_bytes
 from onnx_preflight.memory.ort.quantized_ops import fuse_dequantized_weights, fuse_quantized_ops
-from onnx_preflight.memory.ort.runs import Runs, pattern_bytes
+from onnx_preflight.memory.ort.runs import ArenaRuns, pattern_bytes
 from onnx_preflight.memory.ort.schedule import schedule
-from onnx_preflight.memory.ort.scratch import unmodelled_ops
-from onnx_preflight.memory.program import Block, Step, Tensor
+from onnx_preflight.memory.ort.scratch import scratch_of
+from onnx_preflight.memory.program import Block, ProgramStep, Tensor
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 
 # What a session of one node costs, mostly code that is paged in, and what each further node adds.
@@ -63,7 +62,7 @@ class Options(enum.Enum):
 
 
 class Session:
-    """Takes over `program`, and rewrites it. Its tensors must have their `known` shapes."""
+    """Changes `program` as the optimizer would. Its tensors must have their `known` shapes."""
 
     def __init__(self, program: Block, options: Options = Options.DEFAULT) -> None:
         self._program = program
@@ -80,7 +79,7 @@ class Session:
         load, program = self._load, self._program
         mapped = self._mapped_bytes(sizes)
         inputs = sum(map(sizes.bytes, program.inputs))
-        run = inputs + Runs(program, self._schedules, sizes).peak_bytes()
+        run = inputs + ArenaRuns(program, self._schedules, sizes).peak_bytes()
         return OrtMemory(
             runtime_bytes=self._runtime_bytes,
             weights_bytes=load.held + mapped,
@@ -93,29 +92,25 @@ class Session:
         )
 
     def pattern_bytes(self, sizes: TensorSizes) -> int:
-        """What the buffers take at most, with those that wait to be reused, in all graphs."""
-        blocks = _running_blocks(self._program, sizes)
+        """The peak of all graphs' buffers, with the dead ones that are kept for reuse."""
+        blocks = sizes.running_blocks(self._program)
         return sum(pattern_bytes(block, self._schedules[block], sizes) for block in blocks)
 
     def unmodelled_ops(self, sizes: TensorSizes) -> list[str]:
         """The ops whose scratch memory is unknown, and so is not in `memory`."""
-        return unmodelled_ops(self._program, sizes, opset_version(self._program.graph) or 0)
+        opset = opset_version(self._program.graph) or 0
+        steps = (step for block in sizes.running_blocks(self._program) for step in block.steps)
+        nodes = (step.node for step in steps if scratch_of(step, sizes, opset) is None)
+        return sorted({f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes})
 
     def _mapped_bytes(self, sizes: TensorSizes) -> int:
         """How much a run reads of the weights that stay in their file."""
         bytes_read: Counter[Tensor] = Counter()
-        for block in _running_blocks(self._program, sizes):
+        for block in sizes.running_blocks(self._program):
             for step in block.steps:
                 for weight in self._load.mapped.intersection(step.inputs):
                     bytes_read[weight] += _bytes_read(step, weight, sizes)
         return sum(min(size, weight_bytes(weight)) for weight, size in bytes_read.items())
-
-
-def _running_blocks(block: Block, sizes: TensorSizes) -> Iterator[Block]:
-    yield block
-    for step in block.steps:
-        for body in filter(sizes.runs, step.bodies):
-            yield from _running_blocks(body, sizes)
 
 
 def _optimize(program: Block) -> list[list[Derivation]]:
@@ -130,7 +125,7 @@ def _optimize(program: Block) -> list[list[Derivation]]:
     return [folded, repacked, reordered]
 
 
-def _bytes_read(step: Step, weight: Tensor, sizes: TensorSizes) -> int:
+def _bytes_read(step: ProgramStep, weight: Tensor, sizes: TensorSizes) -> int:
     """A lookup in an embedding table touches only the pages around its rows."""
     indices = step.input(1)
     is_lookup = step.op == "Gather" and weight is step.input(0) and step.int_attr("axis") == 0

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import onnx
 
 from onnx_preflight.memory.ort.kernels import kernel_of
-from onnx_preflight.memory.program import Block, Step, Tensor
+from onnx_preflight.memory.program import ProgramStep, Tensor
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 
 FLOAT = 4  # bytes
 INDEX = 8
 
-# The standard ops up to this opset were gone through. One without a rule takes next to nothing.
+# A standard op up to this opset that has no rule needs almost no scratch memory.
 _SURVEYED_OPSET = 24
 _CANNOT_BE_BOUNDED = frozenset({"ImageDecoder", "SequenceMap"})
 _CONTRIB_WITHOUT_SCRATCH = frozenset(
@@ -54,7 +54,7 @@ class _UnknownShape(Exception):
 class Kernel:
     """A step at one size of each dim, as a rule sees it."""
 
-    step: Step
+    step: ProgramStep
     sizes: TensorSizes
     opset: int
 
@@ -104,7 +104,7 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def scratch_of(step: Step, sizes: TensorSizes, opset: int) -> Scratch | None:
+def scratch_of(step: ProgramStep, sizes: TensorSizes, opset: int) -> Scratch | None:
     """None if the op is unknown, or a shape that decides its scratch memory."""
     node = step.node
     if node.domain not in ("", "ai.onnx.ml", "com.microsoft"):
@@ -117,14 +117,3 @@ def scratch_of(step: Step, sizes: TensorSizes, opset: int) -> Scratch | None:
     is_standard = onnx.defs.has(node.op_type, _SURVEYED_OPSET, node.domain)
     is_known = is_standard or node.op_type in _CONTRIB_WITHOUT_SCRATCH
     return NOTHING if is_known and node.op_type not in _CANNOT_BE_BOUNDED else None
-
-
-def unmodelled_ops(block: Block, sizes: TensorSizes, opset: int) -> list[str]:
-    """The ops that run at these sizes, and whose scratch memory is unknown."""
-    found = set()
-    for step in block.steps:
-        if scratch_of(step, sizes, opset) is None:
-            found.add(f"{step.node.domain}.{step.node.op_type}".lstrip("."))
-        for body in filter(sizes.runs, step.bodies):
-            found.update(unmodelled_ops(body, sizes, opset))
-    return sorted(found)
