@@ -87,9 +87,11 @@ class HideSizesPass(RewritePass):
     def _hide(self, context: PassContext, reuse: BufferReuse) -> bool:
         """Hide what can be hidden, if that saves much memory. Returns whether it does."""
         anchor = None if self._keep_static else _anchor(context)
+        # A size that the original showed stays in sight, since fusions may depend on it.
+        original = self._known_in_original or {}
         hiding = HidingPlanner(
             context.facts,
-            reuse.large,
+            {tensor for tensor in reuse.large if original.get(tensor.name) != tensor.known},
             _unused_names(context.model),
             context.may_annotate,
             static=anchor is not None,
