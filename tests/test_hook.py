@@ -25,14 +25,12 @@ from support import (
 )
 from test_exact import original_session
 
-FLOAT_MATH = "f16_weight"  # onnxscript folds its Exp with NumPy, which rounds otherwise
-
 
 def case(name):
     return load_case(ROOT / "tests" / "cases" / f"{name}.onnxtxt")
 
 
-@pytest.mark.parametrize("path", [p for p in CASES if p.stem != FLOAT_MATH], ids=lambda p: p.stem)
+@pytest.mark.parametrize("path", CASES, ids=lambda p: p.stem)
 def test_corpus(path):
     model, feeds = load_case(path)
     expected = [run(model, feed) for feed in feeds]
@@ -55,9 +53,13 @@ def test_graphs_that_tempt_a_wrong_rewrite(path):
     assert same_bits(expected, [run(model, feed) for feed in feeds])
 
 
-def test_rounding_is_no_fault():
-    model, _ = case(FLOAT_MATH)
-    assert "Exp" not in [node.op_type for node in optimize(model, verify=True).graph]
+@pytest.mark.parametrize(
+    "path", [p for p in EXACT if p.stem.startswith("fp16")], ids=lambda p: p.stem
+)
+def test_fp16_keeps_its_bits_when_every_op_rounds(path):
+    """On the CPU the runtime skips some roundings, by the graph's form. `verify` skips none."""
+    model, _ = load_case(path)
+    assert pf.verify(path, optimize(model), exact=True).verdict == "identical"
 
 
 @needs_new_runtime("loads a poisoned annotation")
@@ -188,8 +190,8 @@ def fail_midway(proto):
 def test_a_proto_argument_is_untouched(use):
     proto = ir.to_proto(
         parse(
-            """g (float[N] x, bool c) => (float[N] y, float[1] v, float[1] u) <float[1] w = {2}> {
-            v = Identity(w)  u = Exp(w)
+            """g (float[N] x, bool c) => (float[N] y, float[5] v, float[5] u)
+            <float[5] w = {2, 3, 4, 5, 6}> { v = Identity(w)  u = Neg(w)
             y = If(c) <then_branch = a () => (float[N] p) <float[1] k = {3}> { p = Mul(x, k) },
                        else_branch = b () => (float[N] q) <float[1] k = {4}> { q = Add(x, k) }> }"""
         )

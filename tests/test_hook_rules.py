@@ -36,6 +36,8 @@ ANY_VALUES = [
     ("t = Min(x, two) y = Min(t, one)", "Min"), ("t = Max(x, two) y = Max(t, one)", "Max"),
     ("t = Min(x, two) y = Max(t, one)", "Clip"), ("t = Max(x, one) y = Min(t, two)", "Clip"),
     ("t = Max(x, two) y = Min(t, one)", None), ("t = Max(x, boxed) y = Min(t, two)", None),
+    ("t = Min(x, two) y = Max(t, z)", None), ("t = Max(x, nz) y = Min(t, two)", None),
+    ("t = Clip(x, nz, two) y = Clip(t, z, one)", None),
     ("t = Min(x) y = Max(t, one)", None),
     ("t = Min(x, two) p = Max(t, one) v = Min(x, three) q = Max(v, z) y = Add(p, q)", None),
     (FILL.format(""), "Cast NonZero Shape ConstantOfShape"),
@@ -49,6 +51,12 @@ ANY_VALUES = [
     ("q = SequenceConstruct(x, x) y = ConcatFromSequence<axis=1>(q)", "Concat"),
     ("q = SequenceConstruct(x, x) y = ConcatFromSequence<axis=1, new_axis=1>(q)", None),
     ("k = CastLike(i2, x) y = Mul(x, k)", "Mul"),
+    *((f"k = {op}(b) y = Conv(x, w, k)", "Conv") for op in ["Cos", "Erf", "Exp", "Log", "Reciprocal", "Sin", "Tanh"]),
+    ("k = Pow(b, var) y = Conv(x, w, k)", "Conv"), ("k = MatMul(b, m) y = Conv(x, w, k)", "Conv"),
+    ("l = Log(eight) d = Log(two) k = Div(l, d) f = Floor(k) y = Mul(x, f)", "Mul"),
+    ("c = Constant<value_float=17.3>() e = Exp(c) k = Sin(e) y = Mul(x, k)", "Mul"),
+    ("c = Constant<value_float=9.0>() t = Tanh(c) d = Sub(one, t) k = Log(d) y = Mul(x, k)", "Mul"),
+    ("k = DequantizeLinear(uw, two, u) y = Conv(x, k)", None),
 ]  # fmt: skip
 ROUNDED = [
     ("t = Pad(x, pads) y = Conv(t, w)", "Conv"), ("t = Pad(x, pads, tiny) y = Conv(t, w)", None),
@@ -62,9 +70,6 @@ ROUNDED = [
     ("t = Conv(x, w) y, p, q = BatchNormalization<training_mode=1>(t, gain, shift, mean, var)", None),
     (f"{MATRIX} t = Gemm<transB=1, alpha=2.0>(r, m, b)" + NORM.format(""), "ReduceMax Gemm"),
     (f"{MATRIX} t = Gemm<beta=0.5>(r, m, b)" + NORM.format(""), None),
-    *((f"k = {op}(b) y = Conv(x, w, k)", "Conv") for op in ["Cos", "Erf", "Exp", "Log", "Reciprocal", "Sin", "Tanh"]),
-    ("k = Pow(b, var) y = Conv(x, w, k)", "Conv"), ("k = MatMul(b, m) y = Conv(x, w, k)", "Conv"),
-    ("l = Log(eight) d = Log(two) k = Div(l, d) f = Floor(k) y = Mul(x, f)", None),
 ]  # fmt: skip
 FINITE = np.arange(-7, 9, dtype="f").reshape(2, 2, 4) / 2
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e-9, 3e38, -1] * 2).reshape(2, 2, 4)

@@ -27,7 +27,6 @@ from onnx_preflight.graph import (
     opset_version,
     producer_of,
     stored_tensor,
-    upstream,
 )
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.presets import pipeline
@@ -56,15 +55,10 @@ _RULES = (
     "remove_optional_bias_from_gemm", "remove_optional_bias_from_qlinear_conv",
 )  # fmt: skip
 
-# What the folder may compute with NumPy. The first two kinds give the runtime's bits.
+# What onnxscript may fold with NumPy, which gives the runtime's bits for these alone. Other float
+# math goes to our folder: a later Floor or Sin can turn one wrong bit into a wrong number.
 _MOVES = ("Concat", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _EXACT_MATH = ("Abs", "Add", "Div", "Mul", "Neg", "Sqrt", "Sub")
-_ROUNDED_MATH = ("Cos", "Erf", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Tanh")
-# These can turn a difference in the last bit into a whole step.
-_STEPS = (
-    "ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less",
-    "LessOrEqual", "Mod", "NonZero", "Range", "Resize", "Round", "Sign", "TopK",
-)  # fmt: skip
 _CLAMPS = ("Clip", "Max", "Min", "Relu")
 
 
@@ -115,21 +109,23 @@ class _GuardedOptimizer(ir.passes.InPlacePass):
         folding = ("onnx_shape_inference", "input_size_limit", "output_size_limit", "should_fold")
         rules = [getattr(common, f"{name}_rule") for name in _RULES]
         rules += [common.mul_by_1_rule.commute()[1], common.add_0_rule.commute()[1]]
+        # Our folder cannot ask `should_fold`, so it leaves float math to a caller who gives one.
+        our_passes = pipeline(passes=_OUR_PASSES, fold_floats="should_fold" not in self._options)
 
         if options["inline"]:
             inline_functions(model)
-        pipeline(passes=_OUR_PASSES)(model)
+        our_passes(model)
         # onnxscript writes initializers that are no inputs, and ops in their newer forms.
         is_supported = model.ir_version >= 4 and (opset_version(model.graph) or 0) >= 9
         for _ in range(options["num_iterations"] if is_supported else 0):
             with _showing_only(model, _Allowed(model).to_fold):
                 folded = optimizer.fold_constants(model, **{key: options[key] for key in folding})
             if folded.modified:
-                pipeline(passes=_OUR_PASSES)(model)
+                our_passes(model)
             with _showing_only(model, _Allowed(model).to_match):
                 matched = rewriter.RewritePass(rules)(model)
             if matched.modified:
-                pipeline(passes=_OUR_PASSES)(model)
+                our_passes(model)
             elif not folded.modified:
                 break
         pipeline(passes=["merge-weights", "simplify-graph"])(model)
@@ -174,14 +170,12 @@ def _is_plain(node: ir.Node) -> bool:
 
 
 class _Allowed:
-    """Which nodes onnxscript judges rightly. Ask about the nodes in their order."""
+    """Which nodes onnxscript handles correctly. Ask about the nodes in their order."""
 
     def __init__(self, model: ir.Model) -> None:
         self._model, self._opset = model, opset_version(model.graph) or 0
         self._facts: Analysis = analyze(model)
         self._constants: set[ir.Value] = set()
-        steps = filter(self._is_step, all_nodes(model))
-        self._before_steps = upstream(value for node in steps for value in node.inputs)
         self._names = {name for graph in nested_graphs(model.graph) for name in graph.initializers}
 
     # The folder
@@ -212,19 +206,12 @@ class _Allowed:
             return self._casts(node)
         if facts[0].dtype not in _WIDE_FLOATS or any(f.dtype != facts[0].dtype for f in facts):
             return False
-        is_harmless = is_op(node, *_ROUNDED_MATH) and node not in self._before_steps
-        return is_harmless or is_op(node, *_EXACT_MATH)
+        return is_op(node, *_EXACT_MATH)
 
     def _casts(self, node: ir.Node) -> bool:
         """Whether it is between floats, and NumPy rounds as often as the runtime."""
         dtypes = {self._facts[value].dtype for value in (node.inputs[0], node.outputs[0])}
         return _Type.FLOAT in dtypes and dtypes <= {*_FLOATS}
-
-    def _is_step(self, node: ir.Node) -> bool:
-        if is_op(node, "Cast", "CastLike"):
-            source, result = (self._facts[v].dtype for v in (node.inputs[0], node.outputs[0]))
-            return source in _FLOATS and result not in _FLOATS
-        return is_op(node, *_STEPS) and self._facts[node.inputs[0]].dtype in (*_FLOATS, None)
 
     def _may_unroll(self, node: ir.Node) -> bool:
         """A sequence becomes Split, Concat and Unsqueeze, in the forms of opset 13 and 18."""
@@ -259,7 +246,7 @@ class _Allowed:
             return dtype == _Type.FLOAT and self._opset >= 12 and self._may_join_clamps(node)
         if is_op(node, "Cast"):
             return self._casts_a_flag(node)
-        if is_op(node, "ScatterND"):  # it is taken for a copy of the updates
+        if is_op(node, "ScatterND"):  # the rule replaces it by the updates
             dims = self._stated_dims(node.inputs[0])
             return not node.attributes and bool(dims) and dims[0] is not None
         if is_op(node, "Pad"):  # a Conv refuses an empty input that the Pad would have filled
@@ -273,7 +260,7 @@ class _Allowed:
         return is_op(node, "ConstantOfShape")
 
     def _is_no_op(self, node: ir.Node) -> bool:
-        """The rules take a number that is close to 0 or 1 for it."""
+        """Whether the constant is exactly 0 or 1. The rules also accept numbers close to those."""
         neutral = 1 if is_op(node, "Div", "Mul") else 0
         numbers = [array for array in map(self._array, node.inputs) if array is not None]
         if len(numbers) != 1 or numbers[0].ndim or numbers[0] != neutral:
@@ -301,7 +288,7 @@ class _Allowed:
             node = earlier
 
     def _bounds(self, clamp: ir.Node) -> tuple[float, float] | None:
-        """Its lowest and highest result, if those are finite scalars or left out."""
+        """Its lowest and highest result, or None if the rules would misread its operands."""
         numbers: list[float | None] = []
         for value in clamp.inputs[1:]:
             array = self._array(value)
@@ -309,6 +296,10 @@ class _Allowed:
                 return None
             numbers.append(None if array is None else float(array))
         if is_op(clamp, "Max", "Min") and len(numbers) != 1:
+            return None
+        # Max, Min and Clip choose differently between 0.0 and -0.0, which a division tells apart.
+        zeros = [number for number in numbers if number == 0]
+        if zeros and (not is_op(clamp, "Clip") or np.signbit(zeros).any()):
             return None
         if is_op(clamp, "Relu"):
             numbers = [0.0]

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 
 import onnx_preflight as pf
@@ -79,8 +80,46 @@ def test_a_rerun_replaces_its_own_copies_until_they_are_edited():
     assert (OUT / "README.md").read_text() == "by hand"
 
 
+def test_an_equal_file_becomes_our_copy():
+    """As in an output of 0.2.0, or one that was checked out."""
+    OUT.mkdir()
+    (OUT / "README.md").write_text("first")
+    for text in ("first", "other"):
+        (SOURCE / "README.md").write_text(text)
+        assert rewrite().ok and (OUT / "README.md").read_text() == text
+
+
+def test_a_rerun_into_a_checkout_knows_the_config_that_it_changed():
+    write(linear(), SOURCE / "onnx/model.onnx", "model.onnx_data")
+    (SOURCE / "config.json").write_text('{"model_type": "bert"}')
+    rewrite(output="first")
+    shutil.copytree("first", OUT, copy_function=shutil.copyfile)
+    config = (OUT / "config.json").read_text()
+    assert "use_external_data_format" in config
+    assert rewrite().ok and (OUT / "config.json").read_text() == config
+    (OUT / "config.json").write_text(config.replace("bert", "edited"))
+    with pytest.raises(pf.InputError, match=r"config\.json"):
+        rewrite()
+
+
+def test_another_model_of_the_same_name_is_kept():
+    other = '<ir_version: 8, opset_import: ["": 17]> g (float[1] a) => (float[1] b) { b = Neg(a) }'
+    OUT.mkdir()
+    onnx.save(onnx.parser.parse_model(other), OUT / "m.onnx")
+    before = files(OUT)
+    with pytest.raises(pf.InputError, match=r"m\.onnx: another file is there"):
+        rewrite()
+    assert files(OUT) == before
+
+    assert rewrite(output="ours").ok  # an earlier output gives way to any new export
+    shutil.copy(OUT / "m.onnx", SOURCE / "m.onnx")
+    assert rewrite(output="ours").ok and onnx.load("ours/m.onnx").graph.output[0].name == "b"
+
+
 def test_secrets_stay_behind():
     secrets = {".env", ".env.local", "sub/.netrc", "prod.env", "credentials.json", "token"}
+    secrets.add("secrets/db.txt")
+    (SOURCE / "secrets").mkdir()
     shipped = {"tokens.txt", "tokenizer.json", ".gitattributes"}
     (SOURCE / "sub").mkdir()
     for name in secrets | shipped:
@@ -104,5 +143,6 @@ def test_nothing_from_outside_is_shipped(tmp_path, folder):
     for name, target in links.items():
         os.symlink(tmp_path / target, source / name)
     report = rewrite(source)
-    assert set(report.skipped) == set(links) and not set(links) & set(files(OUT))
+    assert set(report.skipped) == {"a.txt", "b.txt"} and not set(links) & set(files(OUT))
+    assert report.exit_status == 2 and "leads out" in str(report.models["c.onnx"].error)
     assert "inside.onnx" in files(OUT)

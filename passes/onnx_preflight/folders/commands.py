@@ -81,9 +81,15 @@ def _rewrite(
     folder = listing.folder
 
     def run(name: str, keywords: Keywords) -> ModelResult[Any]:
+        if name in plan.linked:
+            raise InputError(
+                f"{folder / name} or its data file is a link that leads out of the folder; "
+                "give that model by itself, or put the file in the link's place"
+            )
         if progress := keywords.get("progress"):
             keywords["progress"] = functools.partial(_name_the_model, progress, name)
         report = rewrite(folder / name, target / name, **keywords)
+        storage.mark(target / name)
         return ModelResult(report.exit_status, report)
 
     with storage.minding(target), _folders_for([*plan.models, *plan.copies], folder, target):

@@ -20,6 +20,7 @@ class FolderPlan:
 
     Attributes:
         models: To rewrite, in this order.
+        linked: Those of the models that are links out of the folder, or have such a data file.
         copies: To copy byte for byte.
         separated: Models by content only, such as `b.pb`, whose data file will not be in the
             output as it was. Each is saved unchanged, with a data file of its own.
@@ -27,6 +28,7 @@ class FolderPlan:
     """
 
     models: list[str] = field(default_factory=list)
+    linked: set[str] = field(default_factory=set)
     copies: list[str] = field(default_factory=list)
     separated: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -38,20 +40,12 @@ class FolderPlan:
         folder = listing.folder
         plan = cls(skipped=dict(listing.skipped))
         uses = {name: _data_files(folder, name) for name in listing.models}
-        for name in sorted(listing.models, key=lambda name: _turn(folder, name, uses[name])):
+        plan.models = sorted(listing.models, key=lambda name: _order(folder, name, uses[name]))
+        for name in plan.models:
             # A location that is absolute or climbs is an error, which loading the model reports.
             inner = [file for file in uses[name] if not os.path.isabs(file) and "../" not in file]
             if any(leads_outside(folder / file, folder) for file in (name, *inner)):
-                plan.skipped[name] = (
-                    "it or its data is a link that leads out of the folder; rewrite it by itself"
-                )
-            else:
-                plan.models.append(name)
-        if not plan.models:
-            raise InputError(
-                f"each model in {folder} is a link that leads out of it, or has such a data file; "
-                "give the model itself, or the folder that it really is in"
-            )
+                plan.linked.add(name)
         if not storage.is_one_of(target, [folder]):
             plan._add_others(listing, data={file for files in uses.values() for file in files})
             _check_spares_the_input(listing, target)
@@ -78,13 +72,27 @@ class FolderPlan:
 
     def _check_spares_other_files(self, folder: Path, target: Path) -> None:
         taken = [n for n in self.copies if not storage.may_copy(folder / n, target / n)]
+        taken += [n for n in self.models if _is_another_model(folder / n, target / n)]
         if taken:
             listed = ", ".join(str(target / name) for name in taken[:_LISTED])
             more = f" and {len(taken) - _LISTED:,} more" if len(taken) > _LISTED else ""
             raise InputError(
-                f"cannot write {listed}{more}: another file is there, which is no unchanged copy "
-                "from an earlier run; move it away, or pick another folder. Nothing was written"
+                f"cannot write {listed}{more}: another file is there, which no earlier run wrote "
+                "or which has changed since; move it away, or pick another folder. "
+                "Nothing was written"
             )
+
+
+def _is_another_model(source: Path, path: Path) -> bool:
+    """Whether `path` holds a model that can be no rewrite of this one, or of an earlier export."""
+    if not path.is_file() or storage.is_marked(path):
+        return False
+    try:
+        old, new = (storage.load(file).graph for file in (path, source))
+    except InputError:  # a damaged output may be replaced, and a damaged input fails in its turn
+        return False
+    # `--set` and `--outputs` take inputs and outputs away, but leave at least one output.
+    return {value.name for value in old.outputs}.isdisjoint(value.name for value in new.outputs)
 
 
 def _data_files(folder: Path, name: str) -> set[str]:
@@ -97,10 +105,10 @@ def _is_data_by_name(name: str, model: str) -> bool:
     return is_beside and storage.is_usual_for(Path(name).name, Path(model).name)
 
 
-def _turn(folder: Path, model: str, data: set[str]) -> tuple[bool, bool]:
-    """The order in place. A link goes before the model that it leads to has changed.
+def _order(folder: Path, model: str, data: set[str]) -> tuple[bool, bool]:
+    """A sort key for rewriting in place. A link is read before its target changes.
 
-    A model goes after those that borrow its data file, so that it can keep that file's name.
+    A model goes after the others that use its data file, so that it can keep that file's name.
     """
     return not (folder / model).is_symlink(), any(_is_data_by_name(file, model) for file in data)
 

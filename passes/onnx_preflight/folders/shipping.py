@@ -29,7 +29,7 @@ def why_not_copied(path: Path, folder: Path) -> str | None:
         names += real.relative_to(root).parts
     if any(name.startswith(".") and name not in _HARMLESS_HIDDEN for name in names):
         return "a hidden file may hold secrets; copy it yourself if it is to ship"
-    if any(_SECRET_NAME.fullmatch(name) for name in (path.name, real.name)) or _holds_a_key(path):
+    if any(_SECRET_NAME.fullmatch(name) for name in (*names, real.name)) or _holds_a_key(path):
         return "it looks like a secret; copy it yourself if it is to ship"
     return None
 

@@ -148,6 +148,15 @@ def with_offsets(config: Config, folder: Path) -> Config:
     return config
 
 
+def without_layout(config: Config) -> Config:
+    """A config less what it says of data files, which is all that we ever change in one."""
+    section = config.pop(_JS_SECTION, None) or {}
+    if isinstance(section, dict):
+        for part in (section, *_objects_in(section.get("device_config"))):
+            part.pop(_JS_COUNT, None)
+    return without_offsets(config) | {_JS_SECTION: section}
+
+
 def _are_equal(a: FileTensor, b: FileTensor) -> bool:
     return (a.dtype, a.shape) == (b.dtype, b.shape) and same_bytes(a.chunks(), b.chunks())
 

@@ -1,6 +1,13 @@
 """From a model to files, which replace the old ones whole or not at all."""
 
-from onnx_preflight.storage.writing.copies import copy_file, make_folder, may_copy, update_count
+from onnx_preflight.storage.writing.copies import (
+    copy_file,
+    is_marked,
+    make_folder,
+    mark,
+    may_copy,
+    update_count,
+)
 from onnx_preflight.storage.writing.data_names import is_usual_for
 from onnx_preflight.storage.writing.destinations import (
     MODEL_SUFFIXES,
@@ -27,9 +34,11 @@ __all__ = [
     "copy_edited",
     "copy_file",
     "data_files_of",
+    "is_marked",
     "is_one_of",
     "is_usual_for",
     "make_folder",
+    "mark",
     "may_copy",
     "minding",
     "prefer_external_data",

@@ -30,7 +30,13 @@ _TICK = 100  # nanoseconds, which is as fine as NTFS goes
 
 def may_copy(source: Path, path: Path) -> bool:
     """Whether a copy to `path` would lose nothing."""
-    return not os.path.lexists(path) or _is_marked(path) or _are_equal(source, path)
+    if not os.path.lexists(path) or is_marked(path) or _are_equal(source, path):
+        return True
+    if path.name not in (loader_configs.HUB_CONFIG, loader_configs.GENAI_CONFIG):
+        return False
+    # A checkout or `cp -r` loses the mark, and these copies never equal their source.
+    old, new = map(loader_configs.read_config, (path, source))
+    return bool(old) and loader_configs.without_layout(old) == loader_configs.without_layout(new)
 
 
 def copy_file(source: Path, path: Path) -> None:
@@ -42,18 +48,22 @@ def copy_file(source: Path, path: Path) -> None:
         raise InputError(f"cannot copy {source}: it may not be read")
     with write_errors(path):
         access = Access.of([source])
-        if not path.is_symlink() and _are_equal(source, path):
+        # An equal file stays where it is, since a copied model may already use it as its data.
+        is_genai = path.name == loader_configs.GENAI_CONFIG
+        if not is_genai and not path.is_symlink() and _are_equal(source, path):
             set_mode(path, path.stat().st_mode, within=access)
+            if not path.samefile(source):
+                mark(path)
             return
         with staging(path) as stage:
             stage.model.touch(PRIVATE_FILE)
             shutil.copyfile(source, stage.model)
-            if path.name == loader_configs.GENAI_CONFIG:
+            if is_genai:
                 config = loader_configs.read_config(source)
                 moved = loader_configs.with_offsets(copy.deepcopy(config), path.parent)
                 if moved != config:
                     stage.model.write_bytes(loader_configs.config_bytes(moved))
-            _mark(stage.model)
+            mark(stage.model)
             stage.publish(obsolete=[], sources=access)
         if executable := source.stat().st_mode & 0o111:
             set_mode(path, path.stat().st_mode | executable, within=access)
@@ -110,8 +120,8 @@ def _update(path: Path, config: loader_configs.Config) -> bool:
 def _replace(path: Path, content: bytes) -> None:
     with staging(path) as stage, write_errors(path):
         stage.model.write_bytes(content)
-        if _is_marked(path):
-            _mark(stage.model)
+        if is_marked(path):
+            mark(stage.model)
         stage.publish(obsolete=[], sources=Access.of([path]))
 
 
@@ -121,14 +131,16 @@ def _are_equal(source: Path, path: Path) -> bool:
     return False
 
 
-def _mark(path: Path) -> None:
+def mark(path: Path) -> None:
+    """Mark a file as one that a rerun may replace."""
     status = path.stat()
     second = status.st_mtime_ns // _SECOND * _SECOND
     with suppress(OSError):
         os.utime(path, ns=(status.st_atime_ns, second + _fraction_for(path)))
 
 
-def _is_marked(path: Path) -> bool:
+def is_marked(path: Path) -> bool:
+    """Whether a file is unchanged since `mark`."""
     return path.is_file() and path.lstat().st_mtime_ns % _SECOND == _fraction_for(path)
 
 
