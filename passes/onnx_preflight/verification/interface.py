@@ -23,16 +23,16 @@ def interface_difference(a: ir.Model, b: ir.Model) -> Difference | None:
 
 
 def fixed_dims(a: ir.Model, b: ir.Model) -> dict[str, int]:
-    """The dims that A leaves open and B fixes: by name, or by label where its axes differ."""
+    """The dims that A leaves open and B fixes. Axes of one name that B sizes apart go by label."""
     axes_in_b = {value.name: input_axes(value) or () for value in b.graph.inputs}
-    namesakes: dict[str, dict[str, int | None]] = {}
+    by_name: dict[str, dict[str, int | None]] = {}
     for axis in dynamic_axes(a):
         if axis.default is None:
             theirs = dict(enumerate(axes_in_b.get(axis.input, ()))).get(axis.axis)
             size = theirs if isinstance(theirs, int) else None
-            namesakes.setdefault(axis.declared or axis.label, {})[axis.label] = size
+            by_name.setdefault(axis.declared or axis.label, {})[axis.label] = size
     fixed: dict[str, int | None] = {}
-    for name, by_label in namesakes.items():
+    for name, by_label in by_name.items():
         first, *others = set(by_label.values())
         fixed |= by_label if others else {name: first}
     return {name: size for name, size in fixed.items() if size is not None}
@@ -68,6 +68,7 @@ def _lost_or_retyped(role: str, in_a: _ByName, in_b: _ByName, a: ir.Model) -> _C
         if ours is None or theirs is None or ours == theirs:
             continue
         is_repair = isinstance(theirs, ir.TensorType) and analyze(a)[value].dtype == theirs.dtype
+        # B may correct an output whose declared type in A is not the one that A computes.
         if role == "input" or not is_repair or ours.dtype == theirs.dtype:
             yield value, f"{role} {name} is {ours} in A and {theirs} in B"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from onnx_preflight.analysis import analyze
@@ -37,8 +37,8 @@ from onnx_preflight.verification.proving import prove_within
 from onnx_preflight.verification.report import show_sizes
 from onnx_preflight.verification.runs import (
     Comparison,
+    Seeding,
     Trial,
-    branches_not_run,
     drop_unrepeatable,
     ignore_unwritten,
     load_a,
@@ -47,6 +47,7 @@ from onnx_preflight.verification.runs import (
     run_b,
     seed_alike,
 )
+from onnx_preflight.verification.tracing import branches_not_run
 from onnx_preflight.verification.verdict import Observations, decide
 
 _LISTED_OBSTACLES = 3
@@ -75,9 +76,9 @@ class Observer:
             self._note(f"skipped {skipped} of the samples for another value of a fixed input")
         if mismatch := interface_difference(self._a.model, self._b.model):
             return Observations(interface=mismatch)
-        pairings = seed_alike(self._a, self._b, self._options.seed)
+        pairings = []
         if not self._options.prove_only:
-            next(pairings)
+            pairings = seed_alike(self._a, self._b, self._options.seed)
             self._load_ahead()
         proof, needed = prove_within(self._a, self._b, self._ranges)
         within = show_ranges(needed) if needed else None
@@ -104,7 +105,7 @@ class Observer:
         self._b.load_ahead()
 
     def _run(
-        self, seen: Observations, samples: list[Sample], proof: Proof, pairings: Iterator[None]
+        self, seen: Observations, samples: list[Sample], proof: Proof, pairings: list[Seeding]
     ) -> Observations:
         comparison = self._comparison
         if not proof.proven:
@@ -142,7 +143,7 @@ class Observer:
             self._note(f"A leaves a part of output {name} unwritten, which was not compared")
         return seen
 
-    def _run_b(self, pairings: Iterable[None] = ()) -> list[Trial]:
+    def _run_b(self, pairings: Iterable[Seeding] = ()) -> list[Trial]:
         """Run B on the new trials, and drop the differences that come from A itself."""
         trials = run_b(self._comparison, pairings)
         ignore_unwritten(self._comparison)

@@ -57,7 +57,7 @@ _LOCATED = (Cause.JUMP, Cause.ROUNDING, Cause.FAILURE)
 
 @dataclass
 class Difference:
-    """Where two models part, named as in A.
+    """Where two models start to differ, named as in A.
 
     Attributes:
         node: The first node of A whose output really diverges.
@@ -146,7 +146,7 @@ class Verification:
         max_error: The largest absolute difference between outputs.
         noise: The same between A with the runtime's optimizations on and off, if it was needed.
         fp16_error: For true fp16 models, which are compared with every op rounded: the largest
-            difference on a few inputs when the runtime rounds where it likes.
+            difference on a few inputs when the runtime chooses where to round.
         branches_not_run: The If branches of A that no run took.
         reason: Why the verdict is `unverified`, and what would help.
         notes: What else limits the verdict.

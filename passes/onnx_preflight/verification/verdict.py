@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from onnx_preflight.verification.compare import Gap, Grade
 from onnx_preflight.verification.report import Cause, Difference, Verdict, Verification
 
-_NOISE_FACTOR = 10  # an error below this many times A's own noise may be noise too
+NOISE_FACTOR = 10  # an error below this many times A's own noise may be noise too
 _NO_RUNS = "the models were not compared on any input"
 _BLANK = (
     "every output of A was empty or all NaN in every run, which proves nothing; "
@@ -176,7 +176,7 @@ def _doubt(divergence: Divergence) -> str | None:
     cause, gap = divergence.difference.cause, divergence.gap
     if cause is Cause.ROUNDING and divergence.noisy:
         return _AMPLIFIED
-    like_noise = divergence.noisy and gap.error < _NOISE_FACTOR * divergence.noise
+    like_noise = divergence.noisy and gap.error < NOISE_FACTOR * divergence.noise
     if cause is Cause.UNLOCATED and (gap.grade is Grade.NEAR or like_noise):
         return _UNTRACED
     return None

@@ -1,4 +1,4 @@
-"""Why runs differ, or fail to: the smallest input, the first node, blind spots, optimizations."""
+"""If runs differ: the smallest input and the first node. If they agree: what they missed."""
 
 from onnx_preflight.verification.diagnose.blind_spots import BlindSpotSearch
 from onnx_preflight.verification.diagnose.divergence import find_divergence, narrowed_interface

@@ -36,23 +36,15 @@ from onnx_preflight.verification.compare import (
 from onnx_preflight.verification.diagnose.mismatches import cut_at, readable
 from onnx_preflight.verification.inputs import Sample
 from onnx_preflight.verification.report import show_sizes
-from onnx_preflight.verification.runs import (
-    Branch,
-    Branches,
-    Comparison,
-    Trial,
-    affordable,
-    force_branches,
-    record_trial,
-)
-from onnx_preflight.verification.tracing import ModelPart, Tracer
+from onnx_preflight.verification.runs import Comparison, Trial, affordable, record_trial
+from onnx_preflight.verification.tracing import Branch, Branches, ModelPart, Tracer, force_branches
 from onnx_preflight.verification.verdict import BlindSpot
 
 _SECONDS = 1.0  # of A's runs, as estimated
 _MOST_RUNS = 400
 _MOST_LOADS = 8  # a changed copy is loaded for each mismatch, and with random ops for each run
 _MOST_WITNESSES = 48
-_LARGEST_SIZE = 2**29  # a bound above this is a sentinel, which tools may drop
+_LARGEST_SIZE = 2**29  # a larger bound stands for "no limit", and tools may drop it
 
 
 class _Witness(NamedTuple):
@@ -87,7 +79,11 @@ class BlindSpotSearch:
         return list(differing.values())
 
     def find(self, branches_not_run: Sequence[str]) -> list[BlindSpot]:
-        spots = [*self._ignored_values(), *self._sizes_not_run(), *self._in(branches_not_run)]
+        spots = [
+            *self._ignored_values(),
+            *self._sizes_not_run(),
+            *self._in_branches(branches_not_run),
+        ]
         return list(dict.fromkeys(spots))
 
     def _chosen(self, trials: Iterable[Trial]) -> list[Trial]:
@@ -142,7 +138,7 @@ class BlindSpotSearch:
             except RunError:  # an error that makes A fail is not ignored
                 continue
             why = "has other values in B, which reached no output in any run"
-            yield BlindSpot(_named(mismatch), why, changes_a_value=True)
+            yield BlindSpot(_node_of(mismatch), why, changes_a_value=True)
 
     def _outputs_react(self, name: str, witnesses: list[_Witness]) -> bool:
         """Whether large errors in the elements that differ would change A's outputs.
@@ -156,7 +152,7 @@ class BlindSpotSearch:
         for trial, elements in witnesses:
             feed, true = trial.sample.feed(), trial.output(name).value
             expected = rest.run(feed | {name: true})
-            for wrong in _gross_errors(true):
+            for wrong in _large_errors(true):
                 disturbed = feed | {name: np.where(elements, wrong, true)}
                 results = rest.run(disturbed, comparison.time_limit(trial))
                 if compare_runs(expected, results, comparison.tolerance).grade > Grade.SAME:
@@ -168,13 +164,13 @@ class BlindSpotSearch:
     def _sizes_not_run(self) -> Iterator[BlindSpot]:
         ran = [trial.sample.dims for trial in self._comparison.trials]
         for mismatch in self._mismatches:
-            pairs = _unlike_sizes(mismatch)
-            if pairs and not any(_part_at(pairs, sizes) for sizes in ran):
-                if sizes := self._parting_sizes(pairs, ran[0]):
+            pairs = _size_pairs(mismatch)
+            if pairs and not any(_differ_at(pairs, sizes) for sizes in ran):
+                if sizes := self._sizes_that_differ(pairs, ran[0]):
                     why = f"differs at {show_sizes(sizes)}, and at no size that ran"
-                    yield BlindSpot(_named(mismatch), why, changes_a_value=True)
+                    yield BlindSpot(_node_of(mismatch), why, changes_a_value=True)
 
-    def _parting_sizes(
+    def _sizes_that_differ(
         self, pairs: list[tuple[Int, Int]], base: dict[str, int]
     ) -> dict[str, int] | None:
         """Sizes that A's requirements and the user's ranges allow, and at which a pair differs."""
@@ -187,15 +183,15 @@ class BlindSpotSearch:
         for power, symbol in itertools.product(range(_LARGEST_SIZE.bit_length()), symbols):
             size = min(2**power, allowed[symbol.name][-1], symbol.hi)
             wanted = base | {symbol.name: size}
-            if size >= max(symbol.lo, allowed[symbol.name][0]) and _part_at(pairs, wanted):
+            if size >= max(symbol.lo, allowed[symbol.name][0]) and _differ_at(pairs, wanted):
                 sizes = find_sizes(requirements, wanted, allowed)
-                if sizes and _part_at(pairs, sizes):
+                if sizes and _differ_at(pairs, sizes):
                     return sizes
         return None
 
     # Case 3.
 
-    def _in(self, branches_not_run: Sequence[str]) -> Iterator[BlindSpot]:
+    def _in_branches(self, branches_not_run: Sequence[str]) -> Iterator[BlindSpot]:
         if not branches_not_run:
             return
         a, b = self._comparison.a, self._comparison.b
@@ -211,7 +207,7 @@ class BlindSpotSearch:
                 why = f"is in a branch that no run took ({missed[-1]})"
                 if known := differs.get(ours, False):
                     why += ", and that gives other results in B"
-                yield BlindSpot(_named(mismatch, within=ours[0].graph), why, known)
+                yield BlindSpot(_node_of(mismatch, within=ours[0].graph), why, known)
 
     def _differ_if_taken(self, ours: Sequence[Branch], theirs: Sequence[Branch]) -> bool:
         if len(ours) != len(theirs):
@@ -230,7 +226,7 @@ class BlindSpotSearch:
         return False
 
 
-def _named(mismatch: Mismatch, within: ir.Graph | None = None) -> str:
+def _node_of(mismatch: Mismatch, within: ir.Graph | None = None) -> str:
     """The node that makes A's value, or else the first that reads it."""
     value = mismatch.a.value
     for node in (value.producer(), *value.consumers()):
@@ -239,8 +235,8 @@ def _named(mismatch: Mismatch, within: ir.Graph | None = None) -> str:
     return str(value.name)
 
 
-def _gross_errors(true: NDArray[Any]) -> list[NDArray[Any]]:
-    """Both signs, for a Relu, and uneven, for a Softmax or a normalization."""
+def _large_errors(true: NDArray[Any]) -> list[NDArray[Any]]:
+    """Wrong values: of both signs, to pass a Relu, and uneven, to pass a Softmax or a norm."""
     if not is_float(true):
         return [(true != 1).astype(true.dtype)]
     scale = 10 * (magnitudes(true).largest + 1)
@@ -249,8 +245,8 @@ def _gross_errors(true: NDArray[Any]) -> list[NDArray[Any]]:
         return [np.asarray(sign * wrong).astype(true.dtype) for sign in (1, -1)]
 
 
-def _unlike_sizes(mismatch: Mismatch) -> list[tuple[Int, Int]]:
-    """The dims, and the elements of a small integer tensor, that are other expressions in B."""
+def _size_pairs(mismatch: Mismatch) -> list[tuple[Int, Int]]:
+    """The dims, and the elements of a small integer tensor, that B computes differently."""
     ours, theirs = mismatch.a.fact, mismatch.b.fact
     if ours.dims is None or theirs.dims is None or len(ours.dims) != len(theirs.dims):
         return []
@@ -260,7 +256,7 @@ def _unlike_sizes(mismatch: Mismatch) -> list[tuple[Int, Int]]:
     return [(x, y) for x, y in pairs if x != y]
 
 
-def _part_at(pairs: list[tuple[Int, Int]], sizes: Mapping[str, int]) -> bool:
+def _differ_at(pairs: list[tuple[Int, Int]], sizes: Mapping[str, int]) -> bool:
     try:
         return any(evaluate(x, sizes) != evaluate(y, sizes) for x, y in pairs)
     except (KeyError, ArithmeticError):  # a length that depends on data, or an empty divisor

@@ -19,7 +19,7 @@ _SMALL = 8  # elements
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Equal digests mean equal bits. Sketches are about as far apart as their tensors."""
+    """Equal digests mean equal bits. The distance of two sketches estimates that of the tensors."""
 
     digest: bytes
     dtype: np.dtype[Any] | None = None
@@ -61,7 +61,7 @@ def _weights() -> NDArray[np.float64]:
 
 
 def _sketch(flat: NDArray[Any]) -> NDArray[np.float64]:
-    """Randomly weighted sums, to which every ordinary element contributes."""
+    """Randomly weighted sums of the elements, without NaN, infinities and values past 1e30."""
     total, step = np.zeros(_SKETCH), _SKETCH * len(_weights())
     for start in range(0, flat.size, step):
         part = flat[start : start + step]

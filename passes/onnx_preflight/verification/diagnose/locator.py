@@ -1,4 +1,4 @@
-"""Name the first node of A whose output really diverges.
+"""Name the first node of A that jumps: B gets another result from the same inputs.
 
 Where the proof has narrowed the difference to one node, two runs up to it show whether it jumps.
 Otherwise both models are traced, and we walk back from the outputs that differ for as long as B
@@ -41,7 +41,7 @@ class Location:
 def jump_at_mismatch(
     comparison: Comparison, mismatches: Sequence[Mismatch], failed: Outcome
 ) -> Location | None:
-    """The one mismatch whose values differ on this input, if it is one node and no rounding."""
+    """The node that jumps, if the values differ at just one mismatch and that is one node."""
     if failed.failure or not mismatches or len(readable(comparison, mismatches)) < len(mismatches):
         return None
     feed, time_limit = failed.trial.sample.feed(), comparison.time_limit(failed.trial)
@@ -64,12 +64,12 @@ def jump_at_mismatch(
     facts = analyze(comparison.a.inlined)
     computed = [v for v in side.nodes[0].inputs if v and not is_op(v.producer(), "Constant")]
     if any(value.producer() and facts[value].elements for value in computed):
-        return None  # the proof sees through the work on sizes, in which the fault may lie
+        return None  # the fault may be in a size computation, which a mismatch does not list
     return Location(side.value, Cause.JUMP, _detail(a, b)) if _are_apart(a, b) else None
 
 
 class Locator:
-    """Finds where two models part, for one input after another."""
+    """Finds where two models start to differ, for one input after another."""
 
     def __init__(self, a: ModelUnderTest, b: ModelUnderTest, time_limit: float | None) -> None:
         self._a, self._b = Tracer(a, a.copy()), Tracer(b, b.copy())
@@ -137,16 +137,16 @@ def _detail(a: Fingerprint, b: Fingerprint) -> str:
 
 
 def _amplifier(partners: dict[ir.Value, ir.Value], ours: Trace, theirs: Trace) -> ir.Node | None:
-    """The first node where B, left alone, is past the tolerance."""
+    """The first node where B, with none of its values replaced, is past the tolerance."""
     named = {value.name: value for value in theirs.prints}
     for value, found in ours.prints.items():
         other = partners.get(value) or named.get(value.name)
         if other is None or other not in theirs.prints or found.dtype is None:
             continue
-        node, twin = value.producer(), other.producer()
-        if node is None or twin is None:
+        node, b_node = value.producer(), other.producer()
+        if node is None or b_node is None:
             continue
-        paired = value in partners or value.is_graph_output() or node.op_type == twin.op_type
+        paired = value in partners or value.is_graph_output() or node.op_type == b_node.op_type
         error = found.distance(theirs.prints[other])
         if paired and rounding_tolerance(found.dtype) < error < np.inf:
             return node

@@ -23,10 +23,10 @@ class Pair(NamedTuple):
 
 def find_origins(ours: Trace, theirs: Trace) -> list[Pair]:
     """The diverged values whose inputs have not diverged, the likeliest first."""
-    return _Walk(ours, theirs).origins()
+    return _BackwardWalk(ours, theirs).origins()
 
 
-class _Walk:
+class _BackwardWalk:
     """In its methods `a` is a value of A's trace, and `b` one of B's."""
 
     def __init__(self, ours: Trace, theirs: Trace) -> None:
@@ -58,7 +58,9 @@ class _Walk:
             else:
                 found[a] = None
         place = {value: index for index, value in enumerate(self._ours.prints)}
-        ranked = sorted(found, key=lambda a: (self._heals(a), not partners[a], place.get(a, 0)))
+        ranked = sorted(
+            found, key=lambda a: (self._has_right_user(a), not partners[a], place.get(a, 0))
+        )
         return [Pair(a, partners[a]) for a in ranked]
 
     def _causes(self, a: ir.Value, b: ir.Value | None) -> list[Pair]:
@@ -68,7 +70,7 @@ class _Walk:
             return []
         if is_op(node, "Identity") and (source := node.inputs[0]) is not None:
             both_pass_on = b is not None and is_op(b.producer(), "Identity")
-            if both_pass_on or not self._kept(source):
+            if both_pass_on or not self._b_has(source):
                 partner = None if b is None else self._source(b, through_if=False)
                 if source in self._ours.prints and not self._same(source, partner):
                     return [Pair(source, partner)]
@@ -78,12 +80,12 @@ class _Walk:
         return self._operand_causes(node, b)
 
     def _operand_causes(self, node: ir.Node, b: ir.Value | None) -> list[Pair]:
-        twin = None if b is None else self._source(b, through_if=True).producer()
+        b_node = None if b is None else self._source(b, through_if=True).producer()
         mine = operands(node)
-        theirs = [] if twin is None else operands(twin)
-        same_op = twin is not None and twin.op_identifier() == node.op_identifier()
+        theirs = [] if b_node is None else operands(b_node)
+        same_op = b_node is not None and b_node.op_identifier() == node.op_identifier()
         aligned = same_op and len(mine) == len(theirs)
-        if aligned:  # set aside the inputs that agree; the rest may have changed places
+        if aligned:  # drop the inputs that agree; the rest may be in another order
             unlike = [i for i in range(len(mine)) if not self._same(mine[i], theirs[i])]
             mine = [mine[i] for i in unlike]
             theirs = [theirs[i] for i in unlike]
@@ -93,28 +95,28 @@ class _Walk:
                 continue
             if any(self._same(value, other) for other in theirs[:_MOST_OPERANDS]):
                 continue
-            partner = theirs[index] if aligned else self._namesake(value)
+            partner = theirs[index] if aligned else self._same_named(value)
             if self._diverged(value, partner):
                 causes.append(Pair(value, partner))
-        # Two different sizes may mean the same, as 0 and -1 do in a Reshape: prefer the data.
+        # Different sizes may mean the same, as 0 and -1 can in a Reshape, so blame data first.
         data = [pair for pair in causes if not self._ours.prints[pair.a].is_size]
         return data or causes
 
     def _branch_causes(self, a: ir.Value, node: ir.Node, b: ir.Value | None) -> list[Pair]:
         """For an If: its condition if that differs, and else what the taken branch returned."""
         source = None if b is None else self._source(b, through_if=False)
-        twin = None if source is None else source.producer()
+        b_node = None if source is None else source.producer()
         condition = node.inputs[0]
-        if twin is not None and is_op(twin, "If") and condition is not None:
-            if not self._same(condition, twin.inputs[0]):
-                return [Pair(condition, twin.inputs[0])] if condition.producer() else []
+        if b_node is not None and is_op(b_node, "If") and condition is not None:
+            if not self._same(condition, b_node.inputs[0]):
+                return [Pair(condition, b_node.inputs[0])] if condition.producer() else []
         inner = self._ours.taken[node].outputs[a.index() or 0]
-        if source is not None and twin in self._theirs.taken:
-            b = self._theirs.taken[twin].outputs[source.index() or 0]
+        if source is not None and b_node in self._theirs.taken:
+            b = self._theirs.taken[b_node].outputs[source.index() or 0]
         return [Pair(inner, b)] if inner.producer() else []
 
     def _source(self, b: ir.Value, *, through_if: bool) -> ir.Value:
-        """The value of B that this one merely passes on."""
+        """The value of B behind Identities and, with `through_if`, behind an If's outputs."""
         while (node := b.producer()) is not None:
             if is_op(node, "Identity") and node.inputs[0] is not None:
                 b = node.inputs[0]
@@ -126,10 +128,10 @@ class _Walk:
 
     def _diverged(self, a: ir.Value, b: ir.Value | None) -> bool:
         if b is None:
-            return not self._kept(a)
+            return not self._b_has(a)
         if self._same(a, b):
             return False
-        if not self._kept(a) or a.name == b.name:
+        if not self._b_has(a) or a.name == b.name:
             return True
         # B has this value somewhere. Was the node's input rewired, or is that a coincidence?
         if self._same(a, self._named.get(a.name)):
@@ -137,21 +139,21 @@ class _Walk:
         other = self._theirs.print_of(b)
         return other is None or other.is_size or other.digest not in self._in_a
 
-    def _namesake(self, a: ir.Value) -> ir.Value | None:
-        """B's value of the same name, unless the evidence says that it is another tensor."""
+    def _same_named(self, a: ir.Value) -> ir.Value | None:
+        """B's value of the same name, if it is wrong and has the same op or an equal operand."""
         b = self._named.get(a.name)
-        if b is None or b not in self._tainted:
+        if b is None or b not in self._wrong_in_b:
             return None
-        node, twin = a.producer(), b.producer()
-        assert node is not None and twin is not None
-        if node.op_type == twin.op_type and (self._ours.prints[a].is_size or not self._kept(a)):
+        node, b_node = a.producer(), b.producer()
+        assert node is not None and b_node is not None
+        if node.op_type == b_node.op_type and (self._ours.prints[a].is_size or not self._b_has(a)):
             return b
-        shared = any(self._same(x, y) for x in operands(node) for y in operands(twin))
-        return b if shared and not self._kept(a) else None
+        shared = any(self._same(x, y) for x in operands(node) for y in operands(b_node))
+        return b if shared and not self._b_has(a) else None
 
     @cached_property
-    def _tainted(self) -> set[ir.Value]:
-        """The values of B that lead to a wrong output through nothing that A has too."""
+    def _wrong_in_b(self) -> set[ir.Value]:
+        """B's values back from its wrong outputs, as far as the first that A also computes."""
         seen: set[ir.Value] = set()
         pending = [pair.b for pair in self._outputs if pair.b is not None]
         while pending:
@@ -166,12 +168,12 @@ class _Walk:
                     pending.extend(self._theirs.taken[node].outputs)
         return seen
 
-    def _heals(self, a: ir.Value) -> bool:
-        """Whether some user of the value gets the right result in B, so B's form of it is fine."""
+    def _has_right_user(self, a: ir.Value) -> bool:
+        """Whether B has the result of a node that reads this value, which then is no cause."""
         outputs = (value for node in a.consumers() for value in node.outputs)
-        return any(self._kept(value) and not self._ours.prints[value].is_size for value in outputs)
+        return any(self._b_has(value) and not self._ours.prints[value].is_size for value in outputs)
 
-    def _kept(self, a: ir.Value) -> bool:
+    def _b_has(self, a: ir.Value) -> bool:
         """Whether B computes the same contents anywhere."""
         return a in self._ours.prints and self._ours.prints[a].digest in self._in_b
 

@@ -49,8 +49,8 @@ def _generated(a: ModelUnderTest, ranges: dict[str, DimRange], seed: int) -> Ite
     if first is None:
         return
     yield Sample(first.sizes, partial(generator.feed, first))
-    # Equal dims stay equal. An odd size shows what a round one hides, and a double may be the
-    # only other one that runs.
+    # Equal dims stay equal. An odd size can show a bug that a power of two hides, and a
+    # doubled size may be the only other one that the model accepts.
     for draw, (factor, more) in enumerate([(2, 0), (3, 1)], 1):
         sizes = {name: factor * size + more for name, size in first.sizes.items()}
         for grown in (sizes, *({name: size} for name, size in list(sizes.items())[-4:])):

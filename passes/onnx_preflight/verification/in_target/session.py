@@ -27,7 +27,7 @@ class TargetSession:
 
     def load(self, model: ir.Model, file: Path | None = None) -> None:
         """Load a model from its file, or else from a copy."""
-        if file is None or not str(file).isprintable():  # some take no path that is not UTF-8
+        if file is None or not str(file).isprintable():  # some runtimes need a UTF-8 path
             file = self.runtime.scratch / "model.onnx"
             storage.save(model, file, single_file=self.target.single_file)
         inputs = [str(value.name) for value in model.graph.inputs if not value.is_initializer()]
@@ -42,7 +42,7 @@ class TargetSession:
                 continue
             result = self._widened(results[name], like)
             gap = compare_runs({name: like}, {name: result}, self._tolerance)
-            # Every kernel rounds in its own way here, so what is near is close enough.
+            # Every kernel of another runtime rounds differently, so the grade NEAR passes.
             if gap.grade is Grade.APART and not self._is_approximation(gap, like):
                 return gap
         return None

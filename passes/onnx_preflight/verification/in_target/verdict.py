@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from onnx_preflight.analysis import ModelSource
-from onnx_preflight.errors import PreflightError
-from onnx_preflight.graph import all_nodes, is_op, label
+from onnx_preflight.graph import all_nodes, is_op
 from onnx_preflight.runtime import DrivenRuntime, Feed, MachineError, Mode, RunError, Runtime
 from onnx_preflight.targets import Target
 from onnx_preflight.verification.compare import Gap, Grade, Tolerance, compare_runs
@@ -27,12 +26,7 @@ from onnx_preflight.verification.report import (
     Verification,
 )
 from onnx_preflight.verification.runs import ModelUnderTest, restrict_alike
-
-_NOISE_FACTOR = 10  # an error within this many times A's own noise shows nothing
-
-
-class _UndecidedError(PreflightError):
-    """The runs could not show whether the target is right."""
+from onnx_preflight.verification.verdict import NOISE_FACTOR
 
 
 def with_target_verdict(
@@ -49,57 +43,65 @@ def with_target_verdict(
     Args:
         required: Whether a target that gives no answer leaves the whole unverified, or is noted.
     """
-    unverified = TargetVerdict(target.name, Verdict.UNVERIFIED)
-    if not report.ok:
-        return replace(report, target=unverified)
+    there, runs = Verdict.UNVERIFIED, 0
+    verdict, difference = report.verdict, report.first_difference
+    reason, notes = report.reason, report.notes
     try:
-        difference, runs = _try_target(a, b, target, options)
-    except (_UndecidedError, RunError, MachineError) as error:
-        reason = f"not shown in {target.title}: {error}"
+        if report.ok:
+            difference, runs = _try_target(a, b, target, options)
+            there = Verdict.CLOSE if difference is None else Verdict.DIFFERENT
+            verdict = verdict if difference is None else Verdict.DIFFERENT
+    except (RunError, MachineError) as error:
+        why = f"not shown in {target.title}: {error}"
         if required:
-            return replace(report, target=unverified, verdict=Verdict.UNVERIFIED, reason=reason)
-        return replace(report, target=unverified, notes=[*report.notes, reason])
-    if difference is None:
-        return replace(report, target=TargetVerdict(target.name, Verdict.CLOSE, runs))
-    different = TargetVerdict(target.name, Verdict.DIFFERENT, runs)
-    return replace(report, target=different, verdict=Verdict.DIFFERENT, first_difference=difference)
+            verdict, reason = Verdict.UNVERIFIED, why
+        else:
+            notes = [*notes, why]
+    return replace(
+        report,
+        target=TargetVerdict(target.name, there, runs),
+        verdict=verdict,
+        first_difference=difference,
+        reason=reason,
+        notes=notes,
+    )
 
 
 def _try_target(
     a: ModelSource, b: ModelSource, target: Target, options: VerifyOptions
 ) -> tuple[Difference | None, int]:
-    """The first difference, and the number of runs."""
+    """The first difference, and the number of runs. Raises RunError if they show nothing."""
     if options.prove_only:
-        raise _UndecidedError("nothing runs with --prove-only")
+        raise RunError("nothing runs with --prove-only")
     if advice := target.missing():
-        raise _UndecidedError(f"it is not installed; {advice}")
+        raise RunError(f"it is not installed; {advice}")
     settings = options.settings
     driven = DrivenRuntime(settings, target.driver)
     with Runtime(settings) as runtime, driven:
         session = TargetSession(target, driven, options.tolerance)
-        trial = _TargetTrial(ModelUnderTest(a, runtime), ModelUnderTest(b, runtime), session)
-        return trial.run(options), trial.runs
+        runs = _TargetRuns(ModelUnderTest(a, runtime), ModelUnderTest(b, runtime), session)
+        return runs.first_difference(options), runs.count
 
 
-class _TargetTrial:
+class _TargetRuns:
     def __init__(self, a: ModelUnderTest, b: ModelUnderTest, session: TargetSession) -> None:
         self._a, self._b, self._session = a, b, session
         self._title = session.target.title
-        self.runs = 0
+        self.count = 0
 
-    def run(self, options: VerifyOptions) -> Difference | None:
+    def first_difference(self, options: VerifyOptions) -> Difference | None:
         a, b = self._a, self._b
         restrict_alike(a, b, options.condition)
         if b.opaque:
-            raise _UndecidedError("a .ort file is for ONNX Runtime alone; give a .onnx file")
+            raise RunError("a .ort file is for ONNX Runtime alone; give a .onnx file")
         is_random = has_random_op(a.model) or has_random_op(b.model)
         if is_random:
             a.prepare(make_draws_constant)
             b.prepare(make_draws_constant)
-        doubt = None
+        inconclusive = None
         for sample, expected in ordinary_runs(a, b, options):
             try:
-                if not self.runs:
+                if not self.count:
                     is_whole = b.model is b.restriction.whole
                     as_given = b.path is not None and is_whole and not is_random
                     self._session.load(*((b.model, b.path) if as_given else (b.copy(),)))
@@ -108,25 +110,25 @@ class _TargetTrial:
                 if error.kind.is_limit:
                     raise
                 return self._located(sample, f"B fails in {self._title}: {error}", Cause.FAILURE)
-            self.runs += 1
+            self.count += 1
             if gap is None:
                 continue
-            if not (reason := self._excuse(sample, expected, gap)):
+            if not (reason := self._why_inconclusive(sample, expected, gap)):
                 message = f"in {self._title}, output {gap.output} {gap.message}"
                 return self._located(sample, message, Cause.JUMP)
-            doubt = reason
+            inconclusive = reason
         if unread := ", ".join(sorted(self._session.unread)):
-            doubt = f"B runs there, but its Python binding cannot read the output {unread}"
-        if doubt or not self.runs:
-            raise _UndecidedError(doubt or "A ran on no ordinary input; give one with --inputs")
+            inconclusive = f"B runs there, but its Python binding cannot read the output {unread}"
+        if inconclusive or not self.count:
+            raise RunError(inconclusive or "A ran on no ordinary input; give one with --inputs")
         return None
 
-    def _excuse(self, sample: Sample, expected: Feed, gap: Gap) -> str | None:
-        """Why other values in the target need be no fault of its own."""
+    def _why_inconclusive(self, sample: Sample, expected: Feed, gap: Gap) -> str | None:
+        """Why a difference in the values may not be the target's fault."""
         if any(is_op(node, "Bernoulli", "Multinomial") for node in all_nodes(self._b.model)):
             return "B runs there, but draws random numbers that cannot be compared"
         noise = compare_runs(expected, self._a.run(sample.feed(), Mode.OPTIMIZED), Tolerance())
-        if noise.grade > Grade.CLOSE and gap.error <= _NOISE_FACTOR * noise.error:
+        if noise.grade > Grade.CLOSE and gap.error <= NOISE_FACTOR * noise.error:
             return (
                 f"B runs there and differs by {gap.error:.2g}, but A amplifies rounding: it "
                 f"differs from itself by {noise.error:.2g} under ONNX Runtime's optimizations"
@@ -135,9 +137,9 @@ class _TargetTrial:
 
     def _located(self, sample: Sample, message: str, cause: Cause) -> Difference:
         feed = sample.feed()
-        difference = Difference(None, None, sample.dims, message, inputs=feed)
-        if found := first_wrong_node(self._b, self._session, feed):
-            node, difference.detail = found
-            difference.node, difference.op_type = label(node), node.op_type
-            difference.value, difference.cause = node.outputs[0].name, cause
-        return difference
+        found = first_wrong_node(self._b, self._session, feed)
+        if found is None:
+            return Difference(None, None, sample.dims, message, inputs=feed)
+        node, detail = found
+        difference = Difference.at(node.outputs[0], sample.dims, message, cause)
+        return replace(difference, detail=detail, inputs=feed)

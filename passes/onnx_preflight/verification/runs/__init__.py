@@ -1,17 +1,12 @@
 """Running the two models in the worker, on the same inputs and seeds."""
 
-from onnx_preflight.verification.runs.branches import (
-    Branch,
-    Branches,
-    branches_not_run,
-    force_branches,
-)
 from onnx_preflight.verification.runs.comparison import Comparison
 from onnx_preflight.verification.runs.model_under_test import (
     ModelUnderTest,
     is_ort_file,
     restrict_alike,
 )
+from onnx_preflight.verification.runs.random_ops import Seeding
 from onnx_preflight.verification.runs.seeds import seed_alike, seed_original
 from onnx_preflight.verification.runs.stages import (
     drop_unrepeatable,
@@ -24,16 +19,13 @@ from onnx_preflight.verification.runs.stages import (
 from onnx_preflight.verification.runs.trial import Outcome, Trial, affordable, record_trial
 
 __all__ = [
-    "Branch",
-    "Branches",
     "Comparison",
     "ModelUnderTest",
     "Outcome",
+    "Seeding",
     "Trial",
     "affordable",
-    "branches_not_run",
     "drop_unrepeatable",
-    "force_branches",
     "ignore_unwritten",
     "is_ort_file",
     "load_a",

@@ -21,10 +21,10 @@ from onnx_preflight.copies import convert_tensors, inline_functions, inlined, sn
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.runtime import Feed, Mode, Results, RunError, Runtime, using_scratch
-from onnx_preflight.verification.restriction import restrict, still_open
 from onnx_preflight.verification.runs.float16 import round_every_op
 from onnx_preflight.verification.runs.ort_format import interface_model
 from onnx_preflight.verification.runs.random_ops import Seeding
+from onnx_preflight.verification.runs.restriction import restrict, still_open
 from onnx_preflight.verification.runs.weight_file import WeightFile
 
 _numbers = itertools.count()
@@ -37,7 +37,7 @@ class ModelUnderTest:
         model: The graph. For a `.ort` file it has inputs and outputs only, and `opaque` is set.
         path: The user's file, if ONNX Runtime reads its format.
         size: The bytes of its files, or 0 for a model in memory.
-        stateful: Whether every run needs a new session, because random ops remember their past.
+        stateful: Whether every run needs a new session, because random ops keep state between runs.
         unseeded: Whether its random ops could not be seeded like the other model's.
         bare: Whether it runs without its stored shapes and types.
         rounds_every_op: Whether it is compared as a copy that rounds each fp16 result.
@@ -58,7 +58,7 @@ class ModelUnderTest:
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
     def restrict(self, condition: Condition) -> None:
-        """Be the model under a condition. The user's file still runs, and is fed the values."""
+        """Fix inputs and choose outputs. The user's file still runs, and is fed the values."""
         if not condition:
             return
         self.restriction = restrict(self.model, condition)
@@ -71,7 +71,7 @@ class ModelUnderTest:
         if isinstance(source, ir.Model):
             return source
         if isinstance(source, onnx.ModelProto) and source.graph.sparse_initializer:
-            source = self.write(source)  # only our reader keeps those
+            source = self.write(source)  # onnx-ir would drop them; our file reader does not
         if isinstance(source, onnx.ModelProto):
             try:
                 model = storage.from_proto(source)
@@ -161,7 +161,7 @@ class ModelUnderTest:
     def results(
         self, feed: Feed, mode: Mode, time_limit: float | None, resume: bool = False
     ) -> Results:
-        """With `resume`, random ops go on from the run before instead of starting anew."""
+        """With `resume`, random ops continue from the previous run, which saves a load."""
         self.runtime.open(self.file(mode), mode, unused=self.stateful and not resume)
         if self.file(mode) == self.path:
             results = self.runtime.results({**feed, **self.restriction.feed}, time_limit)
@@ -213,7 +213,7 @@ class ModelUnderTest:
 
 
 def restrict_alike(a: ModelUnderTest, b: ModelUnderTest, asked: Condition) -> Condition:
-    """Put both under the caller's condition and the one that passes made B for. Returns it."""
+    """Restrict both to the caller's condition and to the one that B was specialized to."""
     condition = still_open(Condition.of(b.model), a.model) | asked
     a.restrict(condition)
     b.restrict(still_open(condition, b.model))

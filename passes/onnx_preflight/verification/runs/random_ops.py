@@ -76,6 +76,7 @@ def is_random(model: ir.Model) -> bool:
 
 
 def draws(node: ir.Node, model: ir.Model) -> bool:
+    """Whether the node draws random numbers. A Dropout does so only in training mode."""
     if not is_op(node, "Dropout"):
         return is_op(node, *RANDOM_OPS)
     training = node.inputs[2] if len(node.inputs) > 2 else None
@@ -86,13 +87,13 @@ def draws(node: ir.Node, model: ir.Model) -> bool:
 
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:
-    """Random ops as a walk back from the outputs meets them, which node order does not change."""
+    """Random ops in the order of a walk back from the outputs, which ignores the file's order."""
     drawing = [node for graph in nested_graphs(model.graph) for node in graph if draws(node, model)]
     unmet = set(drawing)
     met: list[ir.Node] = []
     seen: set[ir.Node] = set()
     pending: list[ir.Value | None] = list(reversed(model.graph.outputs))
-    while pending and len(unmet) > 1:  # the last one's place is settled
+    while pending and len(unmet) > 1:  # the last op needs no search
         value = pending.pop()
         node = value.producer() if value else None
         if node is not None and node not in seen:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -25,27 +24,26 @@ def seed_original(a: ModelUnderTest, seed: int) -> None:
         a.prepare(Seeding(tuple(range(len(random_nodes(a.inlined)))), seed))
 
 
-def seed_alike(a: ModelUnderTest, b: ModelUnderTest, seed: int) -> Iterator[None]:
-    """Seed both sides. Each further step pairs their ops in another plausible way."""
+def seed_alike(a: ModelUnderTest, b: ModelUnderTest, seed: int) -> list[Seeding]:
+    """Seed both models. Returns other seeds for B, which pair its ops with A's in other ways."""
     a.stateful, b.stateful = is_random(a.model), is_random(b.model)
     if a.opaque or b.opaque or not (a.stateful or b.stateful):
         a.stateful = b.stateful = a.stateful or b.stateful
         if a.stateful:
             editable, opaque = (b, a) if a.opaque else (a, b)
-            _follow(editable, opaque)
-        yield
-        return
+            _seed_like_ort_file(editable, opaque)
+        return []
     ours, theirs = random_nodes(a.inlined), random_nodes(b.inlined)
     a.prepare(Seeding(tuple(range(len(ours))), seed))
     in_order = {index: index for index in range(len(theirs))}
     file_order = dict(zip(_file_order(theirs), _file_order(ours)))
     pairings = [_complete(p, len(theirs)) for p in (_by_name(ours, theirs), in_order, file_order)]
-    for numbers in dict.fromkeys(pairings):
-        b.prepare(Seeding(numbers, seed))
-        yield
+    first, *others = (Seeding(numbers, seed) for numbers in dict.fromkeys(pairings))
+    b.prepare(first)
+    return others
 
 
-def _follow(tested: ModelUnderTest, opaque: ModelUnderTest) -> None:
+def _seed_like_ort_file(tested: ModelUnderTest, opaque: ModelUnderTest) -> None:
     """A .ort file cannot be edited, so give the other model the seeds that it will draw with."""
     numbers: dict[str, int] = {}
     with contextlib.suppress(RunError):

@@ -10,6 +10,7 @@ from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.runs.comparison import Comparison
 from onnx_preflight.verification.runs.float16 import rounded_values
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
+from onnx_preflight.verification.runs.random_ops import Seeding
 from onnx_preflight.verification.runs.trial import Outcome, Trial, affordable
 
 _MOST_REDONE = 4  # each costs a load
@@ -36,11 +37,11 @@ def load_a(comparison: Comparison) -> None:
         raise RunError(message, error.kind)
 
 
-def run_b(comparison: Comparison, pairings: Iterable[None] = ()) -> list[Trial]:
+def run_b(comparison: Comparison, pairings: Iterable[Seeding] = ()) -> list[Trial]:
     """Add B's outcomes on the newly recorded trials to the comparison. Returns those that count.
 
     Args:
-        pairings: Each step seeds B's random ops in another way, to try if the models are far apart.
+        pairings: Other seeds for B's random ops, to try if the models are far apart.
     """
     trials = comparison.take_recorded()
     outcomes = _grade_all(comparison, trials, pairings) if trials else []
@@ -71,7 +72,7 @@ def round_fp16_alike(comparison: Comparison, tested: ModelUnderTest) -> None:
 
 
 def measure_fp16_error(comparison: Comparison) -> float | None:
-    """The largest difference on a few inputs, with fp16 rounded where the runtime likes."""
+    """The largest difference on a few inputs, when the runtime chooses where to round fp16."""
     a, b = comparison.a, comparison.b
     if not a.rounds_every_op:
         return None
@@ -119,7 +120,7 @@ def _copy_may_load(tested: ModelUnderTest, error: RunError | None) -> bool:
 
 
 def _grade_all(
-    comparison: Comparison, trials: list[Trial], pairings: Iterable[None]
+    comparison: Comparison, trials: list[Trial], pairings: Iterable[Seeding]
 ) -> list[Outcome]:
     if error := _load_error(comparison.b):
         return [_failed_load(comparison, trials, error)]
@@ -157,7 +158,7 @@ def _independent_trials(comparison: Comparison, trials: list[Trial], failed: Tri
 
 
 def _find_better_pairing(
-    comparison: Comparison, outcomes: list[Outcome], pairings: Iterable[None]
+    comparison: Comparison, outcomes: list[Outcome], pairings: Iterable[Seeding]
 ) -> bool:
     """Whether other seeds bring B near A on a trial where it is far. If so, B keeps them."""
     apart = [each.trial for each in outcomes if each.gap.grade is Grade.APART and not each.failure]
@@ -165,7 +166,8 @@ def _find_better_pairing(
         return False
     trial = max(apart[:3], key=lambda trial: len(trial.filled))
     first_seeds = comparison.b.edit
-    for _ in pairings:
+    for seeds in pairings:
+        comparison.b.prepare(seeds)
         if comparison.outcome(comparison.b, trial).gap.grade < Grade.APART:
             return True
     comparison.b.prepare(first_seeds)

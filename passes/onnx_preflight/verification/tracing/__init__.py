@@ -4,7 +4,23 @@
 and yields every value while it holds only those that later nodes need.
 """
 
+from onnx_preflight.verification.tracing.branches import (
+    Branch,
+    Branches,
+    branches_not_run,
+    force_branches,
+)
 from onnx_preflight.verification.tracing.steps import StepwiseRun, as_array
 from onnx_preflight.verification.tracing.tracer import ModelPart, Tracer, operands
 
-__all__ = ["ModelPart", "StepwiseRun", "Tracer", "as_array", "operands"]
+__all__ = [
+    "Branch",
+    "Branches",
+    "ModelPart",
+    "StepwiseRun",
+    "Tracer",
+    "as_array",
+    "branches_not_run",
+    "force_branches",
+    "operands",
+]

@@ -1,4 +1,4 @@
-"""A model as it is under a condition. This shares no edit with the passes that it is to check."""
+"""A model with fixed inputs and chosen outputs, made without the passes, so as to check them."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def restrict(whole: ir.Model, condition: Condition) -> Restriction:
 
 
 def still_open(condition: Condition, model: ir.Model) -> Condition:
-    """The part of a condition that a model has not been specialized to."""
+    """The part of a condition that is still to be applied to this model."""
     inputs = settable_inputs(model)
     outputs = tuple(str(value.name) for value in model.graph.outputs)
     has_more = outputs != condition.outputs and set(outputs) >= set(condition.outputs or ())

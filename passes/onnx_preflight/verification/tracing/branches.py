@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from onnx_preflight.analysis import analyze
-from onnx_preflight.copies import inline_functions
 from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, opset_version, subgraphs
 from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.inputs import Sample
-from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
+from onnx_preflight.verification.runs import ModelUnderTest
+from onnx_preflight.verification.tracing.tracer import Tracer
 
 
 class Branch(NamedTuple):
@@ -30,7 +29,7 @@ class Branch(NamedTuple):
 
     @property
     def key(self) -> str | None:
-        """What finds the If in a copy of the model, and as a rule in a rewrite of it."""
+        """The name of the If's first output, which copies and most rewrites keep."""
         return self.node.outputs[0].name
 
     def __str__(self) -> str:
@@ -47,7 +46,7 @@ class Branches:
         self._ifs = {n.outputs[0].name: n for n in self._holders.values() if is_op(n, "If")}
 
     def around(self, value: ir.Value) -> tuple[Branch, ...]:
-        """The innermost first."""
+        """The branches that hold a value, the innermost first."""
         branches = []
         graph: object = value.graph
         while (node := self._holders.get(graph)) is not None:
@@ -57,6 +56,7 @@ class Branches:
         return tuple(branches)
 
     def named_like(self, others: Sequence[Branch]) -> tuple[Branch, ...]:
+        """This model's counterparts of another model's branches."""
         return tuple(Branch(self._ifs[b.key], b.is_then) for b in others if b.key in self._ifs)
 
 
@@ -80,22 +80,21 @@ class _Counts(NamedTuple):
 def branches_not_run(tested: ModelUnderTest, samples: Iterable[Sample]) -> list[str]:
     """The branches that none of the samples takes, as `NODE: then` or `NODE: else`.
 
-    It runs a pruned copy of the model that outputs one count for each branch.
+    It runs a copy of the model that outputs one count for each branch.
     """
     if not any(is_op(node, "If") for node in all_nodes(tested.model)):
         return []
     counter = _Counter()
-    model = tested.copy(counter.instrument)
+    model = tested.inlined_copy(counter.instrument)
     if not counter.names:
         return []
-    file, taken = tested.write(model), np.zeros(len(counter.names), bool)
-    tested.runtime.load(file)
+    part, taken = Tracer(tested, model).cut(), np.zeros(len(counter.names), bool)
+    tested.runtime.load(part.file)  # this error is the caller's to report
     for sample in samples:
         if taken.all():
             break
         with contextlib.suppress(RunError):
-            tested.runtime.open(file, unused=tested.stateful)
-            (counts,) = tested.runtime.run(sample.feed()).values()
+            (counts,) = part.run(sample.feed()).values()
             taken |= counts > 0
     ruled_out = _ruled_out(tested)
     return [name for name, ran in zip(counter.names, taken) if not ran and name not in ruled_out]
@@ -120,7 +119,6 @@ class _Counter:
         self._numbers = itertools.count()
 
     def instrument(self, model: ir.Model) -> None:
-        inline_functions(model)
         self._opset = opset_version(model.graph) or 1
         self._inside: dict[ir.Graph, _Counts] = {}
         for graph in reversed(list(nested_graphs(model.graph))):
@@ -129,9 +127,7 @@ class _Counter:
                 self._inside[graph] = self._join(graph, parts)
         if model.graph in self._inside:
             counts, self.names = self._inside[model.graph]
-            model.graph.outputs.clear()
-            model.graph.outputs.append(counts)
-            RemoveUnusedNodesPass()(model)
+            model.graph.outputs[:] = [counts]
 
     def _count(self, graph: ir.Graph, node: ir.Node) -> list[_Counts]:
         inner = [body for body in subgraphs(node) if body in self._inside]
@@ -149,11 +145,13 @@ class _Counter:
         for name in ("scan_output_axes", "scan_output_directions"):
             if name in node.attributes:
                 node.attributes[name] = ir.AttrInt64s(name, [*node.attributes[name].as_ints(), 0])
-        turns, names = self._export(node, inner[0])
+        iterations, names = self._export(node, inner[0])
         if self._opset < 13:
-            return [_Counts(self._add(graph, "ReduceSum", [turns], axes=[0], keepdims=0), names)]
+            return [
+                _Counts(self._add(graph, "ReduceSum", [iterations], axes=[0], keepdims=0), names)
+            ]
         axes = self._constant(graph, np.array([0]))
-        return [_Counts(self._add(graph, "ReduceSum", [turns, axes], keepdims=0), names)]
+        return [_Counts(self._add(graph, "ReduceSum", [iterations, axes], keepdims=0), names)]
 
     def _export(self, node: ir.Node, body: ir.Graph) -> _Counts:
         """Make a body's counts one more output of its node. The other branch gives zeros."""
