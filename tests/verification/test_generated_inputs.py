@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnx_preflight.copies import inlined
 from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.verification import Probe, RunError, verify
 from onnx_preflight.verification.inputs import InputGenerator, Recipe, Style
@@ -10,7 +11,8 @@ from support import CASES, parse
 
 
 def feed(text, sizes, **recipe):
-    return InputGenerator(InputConstraints(parse(text)), seed=0).feed(Recipe(sizes, **recipe))
+    constraints = InputConstraints(inlined(parse(text)))
+    return InputGenerator(constraints, seed=0).feed(Recipe(sizes, **recipe))
 
 
 def seen(report, name):
