@@ -8,14 +8,21 @@ is a mistake in the rule, and reaches the caller of `analyze`.
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.facts import INTEGER_RANGES, MAX_DIM, UNKNOWN, Fact, Need
+from onnx_preflight.analysis.facts import (
+    INTEGER_RANGES,
+    MAX_DIM,
+    UNKNOWN,
+    Fact,
+    Need,
+    Requirement,
+    SizeSource,
+)
 from onnx_preflight.analysis.symbolic import (
     Expr,
     Int,
@@ -24,6 +31,7 @@ from onnx_preflight.analysis.symbolic import (
     at_least,
     broadcast,
     complexity,
+    differ,
     equal,
     symbol,
     upper,
@@ -75,55 +83,29 @@ class Frame:
     depth: int = 0
 
 
-class Context(Protocol):
-    """All that a rule can ask of the solver, or tell it."""
+class Context:
+    """All that a rule can ask of the solver, or tell it.
+
+    This base class knows and records nothing. It serves a call that is read after the analysis.
+    """
+
+    _symbols_made = 0
 
     def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
-        """A symbol that differs from all others."""
+        """A symbol that differs from all others of this context."""
+        self._symbols_made += 1
+        return symbol(f"{name}'{self._symbols_made}", lo, hi, origin)
 
     def current(self, x: Int) -> Int:
-        """`x` in the light of the requirements so far."""
-
-    def fits(self, x: Int, lo: int, hi: int) -> bool:
-        """Whether `x` is proven to stay in a range."""
-
-    def require(
-        self,
-        call: Call,
-        need: Need,
-        a: Int,
-        b: Int,
-        operands: Sequence[Operand],
-        only_if: Sequence[Int],
-    ) -> None:
-        """See `Call.require`."""
-
-
-class Detached:
-    """The context of a call that is read after the analysis, and so must leave no trace in it."""
-
-    def __init__(self) -> None:
-        self._serial = itertools.count(1)
-
-    def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
-        return symbol(f"{name}'{next(self._serial)}", lo, hi, origin)
-
-    def current(self, x: Int) -> Int:
+        """`x` simplified by the requirements so far."""
         return x
 
     def fits(self, x: Int, lo: int, hi: int) -> bool:
+        """Whether `x` is proven to stay in a range."""
         return at_least(x, lo) and at_least(hi, x)
 
-    def require(
-        self,
-        call: Call,
-        need: Need,
-        a: Int,
-        b: Int,
-        operands: Sequence[Operand],
-        only_if: Sequence[Int],
-    ) -> None:
-        pass
+    def require(self, call: Call, requirement: Requirement, only_if: tuple[Int, ...]) -> None:
+        """Take note of a requirement. `only_if` are those of its guards that the rule gave."""
 
 
 class Call(Operands[Expr]):
@@ -235,7 +217,7 @@ class Call(Operands[Expr]):
         return self.context.current(a)
 
     def broadcast(self, *shapes: Sequence[Int], traced: bool = True) -> tuple[Int, ...]:
-        """Broadcast shapes. With `traced`, they are the leading dims of the inputs, in order."""
+        """Broadcast shapes. With `traced`, shape i is that of input i, which messages then name."""
         expect(len(shapes) > 0)
         result = tuple(shapes[0])
         for index, shape in enumerate(shapes[1:], 1):
@@ -256,11 +238,24 @@ class Call(Operands[Expr]):
     def require(
         self, need: Need, a: Int, b: Int, *operands: Operand, only_if: Sequence[Int] = ()
     ) -> None:
-        """Record that the node fails unless `a` and `b` relate so, where no `only_if` is zero."""
-        self.context.require(self, need, a, b, operands, only_if)
+        """Record that the node needs this relation of `a` and `b`, unless an `only_if` is zero."""
+        own_guards = _may_be_zero(only_if)
+        sources = tuple(map(self._source, (*operands, None, None)[:2]))
+        guards = _may_be_zero(self.frame.guards) + own_guards
+        self.context.require(self, Requirement(self.node, need, a, b, sources, guards), own_guards)
+
+    def _source(self, operand: Operand) -> SizeSource | None:
+        if operand is None or not self.has(operand[0]):  # it may be an attribute
+            return None
+        value = self.node.inputs[operand[0]]
+        return None if value is None else SizeSource(value, operand[1])
+
+
+def _may_be_zero(guards: Sequence[Int]) -> tuple[Int, ...]:
+    return tuple(guard for guard in guards if not differ(guard, 0))
 
 
 def _broadcast_operands(shapes: Sequence[Sequence[Int]], index: int, axis: int) -> list[Operand]:
-    """The first input that is not 1 on an axis counted from the end, and the one that meets it."""
+    """The two input axes that are broadcast: the first that is not 1, and that of `index`."""
     first = next(i for i, shape in enumerate(shapes) if len(shape) >= -axis and shape[axis] != 1)
     return [(i, len(shapes[i]) + axis) for i in (first, index)]

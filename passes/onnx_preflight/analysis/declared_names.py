@@ -22,8 +22,8 @@ class DeclaredNames:
     def expression_names(self) -> dict[str, Int]:
         """The input dim names that spell an expression over others, where the graph agrees.
 
-        It agrees if what its nodes need of such a dim holds at ordinary sizes. So a mask named
-        `P + 1` that meets `P + T` keys does not count.
+        It agrees if the requirements on that dim hold at ordinary sizes. So a mask named `P + 1`
+        does not count if a node needs it to equal `P + T`.
         """
         sizes = self.sizes_as_declared(12)
 
@@ -55,17 +55,17 @@ class DeclaredNames:
         found = {name: read_expression(name, symbols) for name in symbols}
         return {name: x for name, x in found.items() if x is not None}
 
-    def pinned_namesakes(
-        self, ranges: Mapping[str, DimRange], leaders: Mapping[str, str]
+    def pinned_by_name(
+        self, ranges: Mapping[str, DimRange], groups: Mapping[str, str]
     ) -> dict[str, int]:
-        """The axes with no range of their own that have the name and the leader of a pinned one."""
+        """Sizes for the axes without a range that share a name and a group with a pinned axis."""
         bounds = axis_ranges(self.input_axes, ranges)
         named = [axis for axis in self.input_axes if axis.declared and axis.default is None]
         pins: dict[tuple[str | None, str], int] = {}
         for axis in named:
             if axis.label in bounds and bounds[axis.label].pinned:
-                pins.setdefault((axis.declared, leaders[axis.dim]), bounds[axis.label].low)
-        found = {a.label: pins.get((a.declared, leaders[a.dim])) for a in named}
+                pins.setdefault((axis.declared, groups[axis.dim]), bounds[axis.label].low)
+        found = {a.label: pins.get((a.declared, groups[a.dim])) for a in named}
         return {k: size for k, size in found.items() if size is not None and k not in bounds}
 
     def pinned_sums(self, ranges: Mapping[str, DimRange]) -> dict[InputAxis, int]:
@@ -84,9 +84,10 @@ class DeclaredNames:
     def taken_as_true(
         self, apart: Collection[str], groups: Mapping[str, str | None]
     ) -> tuple[list[InputAxis], set[str]]:
-        """The axes with one dim for each name, and the dims that are the sums which they spell.
+        """The axes as they are if names are believed, and the dims whose names are expressions.
 
-        A label in `apart` takes the namesakes in its group along, unless their name is there too.
+        Axes of one name then share a dim. An axis whose label is in `apart` keeps its own. So do
+        the axes that share its name and group, unless that name is in `apart` too.
         """
         own = {a.dim: a.label for a in self.input_axes if a.label in apart or a.default is not None}
         given: dict[tuple[str | None, str | None], str] = {
@@ -107,13 +108,13 @@ class DeclaredNames:
 
 
 def linked_dims(dims: Mapping[str, Int], requirements: Sequence[Requirement]) -> dict[str, str]:
-    """For each dim, the one that stands for all that share a chain of requirements with it."""
-    leaders = {name: name for name in dims}
+    """Group the dims that requirements relate, directly or not. One member names each group."""
+    parents = {name: name for name in dims}
 
-    def leader(name: str) -> str:
-        while leaders.setdefault(name, name) != name:
-            leaders[name] = leaders[leaders[name]]
-            name = leaders[name]
+    def root(name: str) -> str:
+        while parents.setdefault(name, name) != name:
+            parents[name] = parents[parents[name]]
+            name = parents[name]
         return name
 
     related = dict.fromkeys((found.left, found.right) for found in requirements)
@@ -121,5 +122,5 @@ def linked_dims(dims: Mapping[str, Int], requirements: Sequence[Requirement]) ->
     groups += [[name, *(s.name for s in symbols_of([size]))] for name, size in dims.items()]
     for group in groups:
         for a, b in itertools.pairwise(group):
-            leaders[leader(a)] = leader(b)
-    return {name: leader(name) for name in dims}
+            parents[root(a)] = root(b)
+    return {name: root(name) for name in dims}

@@ -25,24 +25,21 @@ class _Size(NamedTuple):
 
 def first_failure(facts: Analysis) -> str | None:
     """Why the model fails in every run, if that is proven."""
-    broken = [
-        (requirement, requirement.left, requirement.right)
-        for requirement in facts.requirements
-        if isinstance(requirement.left, int) and isinstance(requirement.right, int)
-    ]
-    causes = [(requirement, a, b) for requirement, a, b in broken if not requirement.guards]
+    broken = [found for found in facts.requirements if found.constant_verdict is False]
+    causes = [found for found in broken if not found.guards]
     if not causes and facts.fails(next(facts.graphs())):  # each branch of an If fails
         causes = broken
     if not causes:
         return None
-    requirement, left, right = causes[0]
-    return f"at {label(requirement.node)}, {clash(requirement, left, right)}"
+    first = causes[0]
+    assert isinstance(first.left, int) and isinstance(first.right, int)
+    return f"at {label(first.node)}, {clash(first, first.left, first.right)}"
 
 
 def clash(requirement: Requirement, left: int, right: int) -> str:
     """What goes wrong when the two sides have these sizes."""
     op = requirement.node.op_type
-    here, there = map(_whence, requirement.operands)
+    here, there = map(_describe_source, requirement.operands)
     if requirement.need is Need.AT_LEAST:
         return f"{op} needs at least {right:,} and gets {left:,}{here}"
     if requirement.need is Need.MULTIPLE:
@@ -50,7 +47,7 @@ def clash(requirement: Requirement, left: int, right: int) -> str:
     return f"{left:,}{here} meets {right:,}{there} in {op}"
 
 
-def _whence(source: SizeSource | None) -> str:
+def _describe_source(source: SizeSource | None) -> str:
     if source is None:
         return ""
     if source.axis is None:
@@ -75,7 +72,7 @@ def source_of(facts: Analysis, value: ir.Value, dim: Int, sizes: Mapping[str, in
         ]
         if not related:
             break
-        # A tensor of data explains more than the arithmetic that sized it.
+        # Follow a tensor that has the size as a dim, if there is one, not shape arithmetic.
         value, earlier, _ = max(related, key=lambda found: (found.is_dim, found.size is dim))
         if earlier is not dim:
             steps.append(f"{evaluate(dim, sizes):,} after {label(node)}")

@@ -68,8 +68,8 @@ class Span(NamedTuple):
 
     Attributes:
         attained: Whether `least` and `most` are elements themselves, and not only bounds.
-        wrapped: The range is that of the exact results, which the tensor's type may not hold. It
-            holds them modulo its size, so the two are no bounds on what it holds.
+        wrapped: The elements may have overflowed their type. `least` and `most` then bound the
+            exact results, and not what the tensor holds.
         step: The difference from each element to the next, if they rise evenly.
         columns: The span of each `x[..., i]`, if the tensor was stacked on its last axis.
     """
@@ -219,6 +219,13 @@ class Requirement:
         return self.met_by(evaluate(self.left, sizes), evaluate(self.right, sizes)) or not all(
             evaluate(guard, sizes) for guard in self.guards
         )
+
+    @property
+    def constant_verdict(self) -> bool | None:
+        """Whether its two sides meet it, if both are constant."""
+        if isinstance(self.left, int) and isinstance(self.right, int):
+            return self.met_by(self.left, self.right)
+        return None
 
     def met_by(self, a: int, b: int) -> bool:
         if self.need is Need.AT_LEAST:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from onnx_preflight.analysis.cache import fingerprint
-from onnx_preflight.analysis.call import Call, Detached
+from onnx_preflight.analysis.call import Call, Context
 from onnx_preflight.analysis.declared_names import DeclaredNames, linked_dims
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
 from onnx_preflight.analysis.solver import (
@@ -22,7 +22,7 @@ from onnx_preflight.analysis.solver import (
     declared_fact,
     given_fact,
     infer,
-    is_held_to_rank_0,
+    must_be_scalar,
     new_walk,
     revisit,
     solve,
@@ -88,11 +88,11 @@ class Analysis:
         sums: Collection[str] = (),
         scalars: bool = False,
     ) -> None:
-        """The keywords are what to take for granted.
+        """The keywords are assumptions.
 
         See `InputSymbols` for `axes` and `sums`. With `scalars`, an input has rank 0 if it says so.
         """
-        # A model of our own over the same graphs lets the cache drop this with the caller's.
+        # A reference to the caller's model would keep it alive in the weak cache.
         functions = list(model.functions.values())
         self._model = ir.Model(model.graph, ir_version=model.ir_version, functions=functions)
         self._ranges = dict(ranges or {})
@@ -106,7 +106,7 @@ class Analysis:
         sizes = {(axis.input, axis.axis): size for axis, size in starts.items()}
 
         def start(value: ir.Value) -> Fact:
-            is_scalar = scalars or is_held_to_rank_0(value, walk)
+            is_scalar = scalars or must_be_scalar(value, walk)
             found = (given or {}).get(value.name or "")
             return found or declared_fact(value, sizes, is_scalar=is_scalar)
 
@@ -151,7 +151,7 @@ class Analysis:
     def at(self, sizes: Mapping[str, int]) -> Analysis:
         """The analysis with some input dims, or lengths that depend on data, given by name.
 
-        A name sets all axes that have it, but for those whose own dim is given.
+        A name sets all axes that have it, except those whose own dim is given too.
         """
         pins = {name: DimRange(size, size, pinned=True) for name, size in sizes.items()}
         overruled = {axis.label for axis in self.input_axes if {axis.dim, axis.declared} & {*pins}}
@@ -166,13 +166,13 @@ class Analysis:
 
         Args:
             apart: Names and labels with a size of their own. Such a label's dim stays separate,
-                with the namesakes that it meets. Such a name is not taken for an expression.
+                with the linked axes of its name. Such a name is not taken for an expression.
         """
         has_labels = any(a.label in apart and a.declared for a in self.input_axes)
-        # Where a size is given, the nodes no longer show which axes it meets.
+        # A given size replaces its symbol, so the requirements no longer show its links.
         unbounded = analyze(self._model) if has_labels and self._ranges else self
-        leaders = unbounded.linked_dims() if has_labels else {}
-        groups = {axis.label: leaders.get(axis.dim) for axis in unbounded.input_axes}
+        linked = unbounded.linked_dims() if has_labels else {}
+        groups = {axis.label: linked.get(axis.dim) for axis in unbounded.input_axes}
         axes, sums = self._names.taken_as_true(apart, groups)
         if axes == self.input_axes and not sums:
             return self.with_declared_ranks()
@@ -188,7 +188,7 @@ class Analysis:
         )
 
     def linked_dims(self) -> dict[str, str]:
-        """For each input dim, one that stands for all that a chain of nodes holds against it."""
+        """Group the input dims that requirements relate. One member names each group."""
         return linked_dims(self.input_dims, self.requirements)
 
     def axes_of(self, value: ir.Value) -> tuple[int | str, ...] | None:
@@ -209,13 +209,13 @@ class Analysis:
     def implied_sizes(self, ranges: Mapping[str, DimRange]) -> dict[str, int]:
         """The further axes that a user who gives these pins means to pin, by their labels.
 
-        1. An axis that has the name of a pinned one, and that a chain of nodes holds against it.
+        1. An axis that has the name of a pinned one, and is in its group of `linked_dims`.
         2. An axis whose name spells an expression over pinned dims, such as `P + T`.
         """
-        namesakes = self._names.pinned_namesakes(ranges, self.linked_dims())
-        pins = {label: DimRange(size, size, pinned=True) for label, size in namesakes.items()}
+        by_name = self._names.pinned_by_name(ranges, self.linked_dims())
+        pins = {label: DimRange(size, size, pinned=True) for label, size in by_name.items()}
         sums = self._names.pinned_sums({**ranges, **pins})
-        return namesakes | {axis.label: size for axis, size in sums.items()}
+        return by_name | {axis.label: size for axis, size in sums.items()}
 
     @cached_property
     def _names(self) -> DeclaredNames:
@@ -246,7 +246,7 @@ class Analysis:
         """A node as the rules saw it, with its function's attributes filled in."""
         assert node.graph is not None
         inputs = [None if value is None else self[value] for value in node.inputs]
-        return Call(node, inputs, self._walk.frames[node.graph], Detached())
+        return Call(node, inputs, self._walk.frames[node.graph], Context())
 
     def overlay(self) -> Overlay:
         """A private copy of the facts, for a pass to keep up to date as it edits the model."""

@@ -6,7 +6,7 @@ import math
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Detached, Frame
+from onnx_preflight.analysis.call import RULES, Call, Context, Frame
 from onnx_preflight.analysis.facts import UNKNOWN, Fact
 from onnx_preflight.analysis.rules import tensor_fact
 from onnx_preflight.graph import constant_tensor, is_op, opset_versions, producer_of, stored_tensor
@@ -47,7 +47,7 @@ def moved_dims(
 
     expect(not any(attr.is_ref() for attr in move.attributes.values()))
     inputs = [Fact(dims=dims), *(None if v is None else constant(v) for v in move.inputs[1:])]
-    call = Call(move, inputs, Frame(opset_versions(model.graph)), Detached())
+    call = Call(move, inputs, Frame(opset_versions(model.graph)), Context())
     result = RULES["", move.op_type](call)
     assert isinstance(result, Fact)
     expect(result.count == math.prod(dims))
@@ -61,7 +61,7 @@ def is_small_vector(tensor: ir.TensorProtocol) -> bool:
 
 
 def is_lazy_weight_gate(node: ir.Node) -> bool:
-    """Whether a node is the Reshape that holds a lazy weight back until an activation exists.
+    """Whether a node is the Reshape that delays a lazy weight until an activation exists.
 
         flag = Cast<INT64>(Cast<BOOL>(ReduceSum(activation)))
         held = Reshape(weight, flag * dims)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Detached
+from onnx_preflight.analysis.call import RULES, Call, Context
 from onnx_preflight.analysis.evaluation.ieee import IEEE_OPS, compute_floats
 from onnx_preflight.analysis.evaluation.integers import compute_integers
 from onnx_preflight.analysis.evaluation.placing import PLACING
@@ -74,7 +74,7 @@ def evaluate_call(call: Call, result: Fact, arrays: Sequence[Array | None]) -> E
 
 def _call_on(call: Call, arrays: Sequence[Array | None], most_elements: int) -> Call:
     inputs = [None if array is None else _operand(array, most_elements) for array in arrays]
-    return Call(call.node, inputs, call.frame, Detached())
+    return Call(call.node, inputs, call.frame, Context())
 
 
 def _operand(array: Array, most_elements: int) -> Fact:

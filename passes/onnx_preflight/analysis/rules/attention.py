@@ -103,7 +103,7 @@ def _attention(call: Call) -> list[Fact]:
     cached = call.shape(4, rank=4)[2] if call.has(4) else 0
     scores = _Scores(*query[:3], cached + key.length)
     if not _has_kernel(call):
-        return _expanded(call, scores, key, value)
+        return _without_kernel(call, scores, key, value)
     _require_agreement(call, query, key, value)
     _require_caches(call, 4, key, value)
     if not call.has(6):  # with lengths for the keys, the mask may be shorter
@@ -111,7 +111,7 @@ def _attention(call: Call) -> list[Fact]:
     return _outputs(call, scores, key, value)
 
 
-def _expanded(call: Call, scores: _Scores, key: _Heads, value: _Heads) -> list[Fact]:
+def _without_kernel(call: Call, scores: _Scores, key: _Heads, value: _Heads) -> list[Fact]:
     """Without a kernel, the runtime runs the op's definition.
 
     There any operand may widen the result by broadcasting, the mask may be shorter than the keys,
@@ -168,7 +168,7 @@ def _multi_head(call: Call) -> list[Fact]:
         return [call.result(dims)]
     query, key, value = (_by_head(call, index, "num_heads") for index in range(3))
     _require_agreement(call, query, key, value)
-    _require_caches(call, 6, key, value._replace(width=key.width))  # so the kernel checks it
+    _require_caches(call, 6, key, value._replace(width=key.width))  # as the kernel checks it
     cached = call.shape(6, rank=4)[2] if call.has(6) else 0
     if call.has(6) and call.has(8):  # the cache is a buffer, and input 8 says how full
         return _outputs(call, _Scores(*query[:3], cached), key, value)[:3]

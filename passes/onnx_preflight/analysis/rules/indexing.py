@@ -56,7 +56,7 @@ def _require_rows(
         return
     ends = [indices.least, indices.most]
     if any(symbol.origin is Origin.VALUE for symbol in symbols_of(ends)):
-        return  # that is a demand on data, and not on sizes
+        return  # that would constrain data, and requirements are about sizes
     if indices.wrapped:
         if table:  # the indices are not input 1 then
             return

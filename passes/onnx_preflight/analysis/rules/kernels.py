@@ -213,7 +213,7 @@ def computed(call: Call, result: Fact) -> ResultElements:
 
 
 def _wrapped(call: Call, dtype: ir.DataType | None, exact: tuple[Int, ...]) -> ResultElements:
-    """Exact results as an integer type holds them. Unknown where runtimes do not just wrap."""
+    """Exact results, wrapped to an integer type. Unknown where a runtime would round them."""
     lo, hi = INTEGER_RANGES[dtype]
     op, fits = call.node.op_type, call.context.fits
     if op in ("Pow", "ReduceSum", "ReduceProd") or call.dtype() in FLOAT_BITS:
@@ -324,7 +324,7 @@ def _along_axis(call: Call, count: int) -> tuple[Int, ...]:
         return tuple(itertools.accumulate(xs))
     expect(count == 1 and len(xs) > 0)
     expect(sum(isinstance(x, Expr) for x in xs) <= _MAX_REDUCED_EXPRESSIONS)
-    if op == "ReduceProd":  # a partial product that has become infinite stays so, times 0 too
+    if op == "ReduceProd":  # an infinite partial product would not return to 0
         expect(math.prod(max(-sym.lower(x), sym.upper(x), 1) for x in xs) <= sys.float_info.max)
     return (_REDUCTIONS[op](xs),)
 

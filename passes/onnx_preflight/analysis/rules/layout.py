@@ -24,7 +24,7 @@ from onnx_preflight.analysis.symbolic import (
 )
 from onnx_preflight.ops import expect, normalized
 
-_MAX_MAYBE_EMPTY = 8  # operands of one Concat; each adds a case to its dims
+_MAX_MAYBE_EMPTY = 8  # operands of one Concat that may be empty; each adds a case to its dims
 
 
 def target_dims(call: Call, dims: Sequence[Int]) -> list[Int | None]:
@@ -99,7 +99,7 @@ def _factors(dims: Sequence[Int]) -> list[Int]:
 
 
 def _same_count(call: Call, dims: Sequence[Int], out: Sequence[Int]) -> None:
-    """[B, N] becomes [B, 6] if N is 6, but also if B is 0: shared factors are conditions."""
+    """[B, N] becomes [B, 6] if N is 6, but also if B is 0: shared factors become guards."""
     left, right, shared = _cancelled(_factors(dims), _factors(out))
     a, b = product(left), product(right)
     if a != b:
@@ -169,7 +169,7 @@ def _quantized_concat(call: Call) -> Fact:
 
 
 def concatenated(call: Call, shapes: Sequence[tuple[Int, ...]], axis: int) -> list[Int]:
-    """ONNX Runtime checks no dim of an empty operand, and copies those of the first full one."""
+    """ONNX Runtime checks no dim of an empty operand, and takes the first non-empty one's."""
     expect(len({len(shape) for shape in shapes}) == 1 and axis < len(shapes[0]))
     traced = call.node.op_type == "Concat"
     dims = list(shapes[0])
@@ -185,9 +185,9 @@ def concatenated(call: Call, shapes: Sequence[tuple[Int, ...]], axis: int) -> li
                 a, b = shapes[first][other], shape[other]
                 call.require(Need.EQUAL, a, b, *ends, only_if=(*shapes[first], *shape))
         dims[other] = shapes[first][other]
-        if not full:  # which operands are full depends on the sizes
+        if not full:  # which operands are empty depends on the sizes
             expect(len(shapes) <= _MAX_MAYBE_EMPTY)
-            for shape in shapes[1:]:  # the full ones agree, so the last will do
+            for shape in shapes[1:]:  # the non-empty ones agree, so the last will do
                 dims[other] = select(product(shape), shape[other], dims[other])
     return dims
 

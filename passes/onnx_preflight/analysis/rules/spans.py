@@ -84,7 +84,7 @@ def _operand(call: Call, index: int = 0) -> Span:
     return span
 
 
-def _held(call: Call, result: Fact, exact: Span) -> Span:
+def _marked_if_wrapping(call: Call, result: Fact, exact: Span) -> Span:
     """The span of exact results, marked if their type may not hold them."""
     lo, hi = INTEGER_RANGES[result.dtype]
     fits = all(call.context.fits(end, lo, hi) for end in (exact.least, exact.most))
@@ -160,7 +160,7 @@ def _joined(call: Call, result: Fact) -> Span:
     spans = [_operand(call, index)._replace(step=None, columns=()) for index in range(count)]
     lengths = [shape[axis] for shape in shapes]
     least, most, before = spans[0].least, spans[0].most, lengths[0]
-    for span, length in zip(spans[1:], lengths[1:]):  # an empty part has no say
+    for span, length in zip(spans[1:], lengths[1:]):  # an empty part does not count
         least = select(before, select(length, minimum(least, span.least), least), span.least)
         most = select(before, select(length, maximum(most, span.most), most), span.most)
         before = before + length
@@ -184,8 +184,8 @@ def _cast(call: Call, result: Fact) -> Span:
         return span
     if span.wrapped and target[1] - target[0] > source[1] - source[0]:
         span = Span(*source)
-    columns = tuple(_held(call, result, column) for column in span.columns)
-    return _held(call, result, span._replace(columns=columns))
+    columns = tuple(_marked_if_wrapping(call, result, column) for column in span.columns)
+    return _marked_if_wrapping(call, result, span._replace(columns=columns))
 
 
 def _negated(span: Span) -> Span:
@@ -193,7 +193,7 @@ def _negated(span: Span) -> Span:
 
 
 def _pair(call: Call) -> tuple[Span, Span, bool]:
-    """Two operands, and whether each end of one is proven to meet each end of the other."""
+    """Two operands, and whether every pair of their extreme elements is proven to occur."""
     expect(len(call.inputs) == 2 and call.dtype(0) == call.dtype(1))
     a, b = _operand(call, 0), _operand(call, 1)
     axes = zip(call.shape(0)[::-1], call.shape(1)[::-1])
@@ -207,15 +207,15 @@ def _sum(call: Call, result: Fact) -> Span:
         b = _negated(b)
     step = a.step if call.fact(1).count == 1 else b.step if call.fact(0).count == 1 else None
     exact = Span(a.least + b.least, a.most + b.most, attained, step=step if attained else None)
-    return _held(call, result, exact)
+    return _marked_if_wrapping(call, result, exact)
 
 
 def _product(call: Call, result: Fact) -> Span:
     a, b, attained = _pair(call)
     if at_least(a.least, 0) and at_least(b.least, 0):
-        return _held(call, result, Span(a.least * b.least, a.most * b.most, attained))
+        return _marked_if_wrapping(call, result, Span(a.least * b.least, a.most * b.most, attained))
     corners = [x * y for x in (a.least, a.most) for y in (b.least, b.most)]
-    return _held(call, result, Span(minimum(*corners), maximum(*corners), attained))
+    return _marked_if_wrapping(call, result, Span(minimum(*corners), maximum(*corners), attained))
 
 
 def _extremum(choose: Callable[[Int, Int], Int], call: Call, result: Fact) -> Span:
@@ -225,7 +225,7 @@ def _extremum(choose: Callable[[Int, Int], Int], call: Call, result: Fact) -> Sp
 
 
 def _quotient(call: Call, result: Fact) -> Span:
-    """Division by a positive number brings each element no further from zero."""
+    """Dividing by a positive number moves each element toward zero."""
     a, b, _ = _pair(call)
     expect(not a.wrapped and not b.wrapped and at_least(b.least, 1))
     if isinstance(b.least, int) and at_least(a.least, 0):
@@ -236,13 +236,15 @@ def _quotient(call: Call, result: Fact) -> Span:
 
 
 def _running_sum(call: Call, result: Fact) -> Span:
-    """Of one number, as when positions are counted along a mask of ones."""
+    """A CumSum of one repeated number, as when positions are counted along a mask of ones."""
     span, dims = _operand(call), call.shape(min_rank=1)
     step, axis = span.least, call.size(1)
     if not isinstance(step, int) or not isinstance(axis, int):
         raise Unknown
     expect(step == span.most and step >= 0 and not span.wrapped and not call.flag("exclusive"))
-    return _held(call, result, Span(step, step * dims[normalized(axis, len(dims))], attained=True))
+    return _marked_if_wrapping(
+        call, result, Span(step, step * dims[normalized(axis, len(dims))], attained=True)
+    )
 
 
 def _either(call: Call, result: Fact) -> Span:
@@ -264,7 +266,7 @@ _SPANS: dict[str, Callable[[Call, Fact], Span]] = {
     "Max": functools.partial(_extremum, maximum),
     "Min": functools.partial(_extremum, minimum),
     "Mul": _product,
-    "Neg": lambda call, result: _held(call, result, _negated(_operand(call))),
+    "Neg": lambda call, result: _marked_if_wrapping(call, result, _negated(_operand(call))),
     "Range": _range,
     "Slice": _sliced,
     "Sub": _sum,

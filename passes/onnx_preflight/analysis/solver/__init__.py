@@ -4,7 +4,7 @@ from onnx_preflight.analysis.solver.driver import new_walk, revisit, solve
 from onnx_preflight.analysis.solver.input_facts import declared_fact, given_fact
 from onnx_preflight.analysis.solver.inputs import InputSymbols
 from onnx_preflight.analysis.solver.query import Inference, infer
-from onnx_preflight.analysis.solver.scalars import is_held_to_rank_0
+from onnx_preflight.analysis.solver.scalars import must_be_scalar
 from onnx_preflight.analysis.solver.walk import Visit, Walk
 
 __all__ = [
@@ -15,7 +15,7 @@ __all__ = [
     "declared_fact",
     "given_fact",
     "infer",
-    "is_held_to_rank_0",
+    "must_be_scalar",
     "new_walk",
     "revisit",
     "solve",

@@ -29,13 +29,13 @@ def _if(walk: Walk, call: Call) -> list[Fact]:
     else_facts = run(else_branch, select(condition, 0, 1))
     # A run that succeeds gets its results from a branch that can be taken and can succeed.
     never_else = isinstance(condition, int) and condition != 0
-    then_gives = condition != 0 and then_branch not in walk.always_fails
-    else_gives = not never_else and else_branch not in walk.always_fails
-    if not then_gives and not else_gives and call.node.graph is not None:
+    then_can_succeed = condition != 0 and then_branch not in walk.always_fails
+    else_can_succeed = not never_else and else_branch not in walk.always_fails
+    if not then_can_succeed and not else_can_succeed and call.node.graph is not None:
         walk.always_fails.add(call.node.graph)
-    if not then_gives:
+    if not then_can_succeed:
         return else_facts
-    if not else_gives:
+    if not else_can_succeed:
         return then_facts
     return [
         join(a, b, lambda x, y: select(condition, x, y)) for a, b in zip(then_facts, else_facts)
@@ -45,8 +45,8 @@ def _if(walk: Walk, call: Call) -> list[Fact]:
 class _Iteration:
     """A body analyzed for any iteration, with its state made general enough to hold in all.
 
-    The body is walked with the initial state. Whatever it returns that differs becomes unknown,
-    and it is walked again, until the state that goes in covers the state that comes out.
+    The body is walked with the initial state. Each fact that it changes becomes unknown, and it is
+    walked again, until the facts about the incoming state hold for the outgoing state too.
 
     Attributes:
         state: What holds for each state variable in every iteration.
@@ -72,7 +72,7 @@ class _Iteration:
         known = len(walk.requirements)
         self.state = list(initial)
         for attempt in range(_ATTEMPTS + 1):
-            if attempt == _ATTEMPTS or walk.fuel <= 0:
+            if attempt == _ATTEMPTS or walk.visits_left <= 0:
                 self.state = [_type_only(fact) for fact in self.state]
             walk.knowledge.rewind(self._mark)
             del walk.requirements[known:]
@@ -81,7 +81,9 @@ class _Iteration:
             self.entering = [walk.fact(value) for value in body.inputs[first_input:]]
             self.leaving = self.outputs
             wider = [join(old, self.invariant(new)) for old, new in zip(self.state, self.leaving)]
-            exhausted = walk.fuel <= 0 and all(fact == _type_only(fact) for fact in self.state)
+            exhausted = walk.visits_left <= 0 and all(
+                fact == _type_only(fact) for fact in self.state
+            )
             if wider == self.state or attempt == _ATTEMPTS or exhausted:
                 break
             self.state = wider
@@ -137,7 +139,7 @@ def _loop(walk: Walk, call: Call) -> list[Fact]:
 
     def inputs(state: Sequence[Fact]) -> list[Fact]:
         iteration = walk.fresh(str(body.inputs[0].name), 0, MAX_DIM, Origin.VALUE)
-        return [_holding(counter, iteration), _holding(state[0], 1), *state[1:]]
+        return [_with_element(counter, iteration), _with_element(state[0], 1), *state[1:]]
 
     most = None if starts is None or limit is None else select(starts, limit, 0)
     guard = walk.unknown_flag(call.node) if most is None else most
@@ -165,7 +167,7 @@ def _as_declared(value: ir.Value, dtype: ir.DataType) -> Fact:
     return Fact(dtype, (1,) * len(value.shape))
 
 
-def _holding(fact: Fact, element: Int) -> Fact:
+def _with_element(fact: Fact, element: Int) -> Fact:
     return fact._replace(elements=(element,)) if fact.count == 1 else fact
 
 

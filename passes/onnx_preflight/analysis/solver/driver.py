@@ -37,7 +37,7 @@ def revisit(walk: Walk, node: ir.Node) -> None:
     failing = walk.always_fails.copy()
     requirements, visits = len(walk.requirements), len(walk.visits)
     first_new = walk.knowledge.mark().symbols
-    walk.refuel()
+    walk.reset_budget()
     with walk.knowledge.scope():
         walk.visit(node, walk.frames[node.graph])
     for value, old in zip(node.outputs, before):
@@ -51,7 +51,7 @@ def revisit(walk: Walk, node: ir.Node) -> None:
 
 
 def _merged(old: Fact, new: Fact, derived: Fact) -> Fact:
-    """The new fact, but for what it only has a new symbol for: `derived` has None there.
+    """The new fact, with the old dims where it has new symbols. `derived` has None in those.
 
     A NonZero that is visited again gets a second symbol for the same length. The facts downstream
     are in terms of the first, so that one stays.

@@ -26,7 +26,7 @@ def follow_call(walk: Walk, call: Call) -> list[Fact]:
     node, outer = call.node, call.frame
     function = walk.model.functions[node.op_identifier()]
     recursive = any(caller.op_identifier() == node.op_identifier() for caller in outer.callers)
-    if recursive or walk.fuel <= 0 or outer.depth >= MAX_CALL_DEPTH:
+    if recursive or walk.visits_left <= 0 or outer.depth >= MAX_CALL_DEPTH:
         return []
     frame = dataclasses.replace(
         nested(outer),
@@ -69,7 +69,7 @@ def analyze_bodies(walk: Walk) -> None:
     except graphlib.CycleError:  # with recursion, assume nothing about any call and follow none
         order = list(functions)
         sites = {key: [] for key in functions}
-        walk.fuel = 0
+        walk.visits_left = 0
     known = len(walk.requirements)
     for key in order:
         _analyze_body(walk, functions[key], sites[key])

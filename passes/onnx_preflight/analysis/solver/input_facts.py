@@ -19,8 +19,8 @@ def declared_fact(
 ) -> Fact:
     """What the runtime checks of an input.
 
-    It holds no default against the declaration, and takes any shape where rank 0 is declared.
-    With `is_scalar`, such a declaration counts.
+    It does not check a default against the declared shape, and takes any shape where rank 0 is
+    declared. With `is_scalar`, rank 0 is believed anyway.
     """
     if not isinstance(value.type, ir.TensorType | None):
         return _container(value.type)

@@ -33,9 +33,9 @@ class InputSymbols:
         self._bounds = axis_ranges(axes, ranges)
         self.axes = self._split_by_range(axes)
         self._dims: dict[str, Int] = {}
-        # A symbol is only ever replaced by older ones, so the plainest names come first.
+        # A symbol can only be replaced by older ones, so plain names are made before expressions.
         plain = dict.fromkeys((axis.declared for axis in axes if axis.declared), 1)
-        for axis in sorted(self.axes, key=lambda axis: _age(axis, plain)):
+        for axis in sorted(self.axes, key=lambda axis: _creation_order(axis, plain)):
             if axis.dim not in self._dims:
                 bounds = self._bounds.get(axis.label, DimRange())
                 self._dims[axis.dim] = knowledge.input_dim(axis.dim, bounds.low, _high(bounds))
@@ -66,7 +66,7 @@ class InputSymbols:
                 self._dims[axis.dim] = maximum(size, 0)
 
 
-def _age(axis: InputAxis, declared: Mapping[str, Int]) -> tuple[bool, bool]:
+def _creation_order(axis: InputAxis, declared: Mapping[str, Int]) -> tuple[bool, bool]:
     is_expression = read_expression(axis.declared or "", declared) is not None
     return is_expression, axis.declared not in (None, axis.dim)
 

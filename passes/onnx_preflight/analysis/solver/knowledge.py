@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import copy
 import itertools
 import math
@@ -37,7 +38,7 @@ _MAX_MAGNITUDE = 2**320
 _RECENT_SHAPES = 64
 _Key = TypeVar("_Key")
 _Held = TypeVar("_Held")
-_Relation = tuple[Need, Int, Int, tuple[Int, ...]]  # with the sizes that excuse it where one is 0
+_Relation = tuple[Need, Int, Int, tuple[Int, ...]]  # the last are its guards
 
 
 class Mark(NamedTuple):
@@ -63,11 +64,11 @@ class Knowledge:
         self._known: dict[Expr, Int] = {}  # each replaced symbol, with what stands for it
         self._named: dict[Int, Int] = {}  # expressions that were given a symbol as a length
         self._shapes: dict[tuple[Int, ...], None] = {}  # of tensors that exist, by age
-        self._widths: dict[Int | None, int] = {}  # elements for each step of an input's dim
+        self._widths: dict[Int | None, int] = {}  # for an input dim, the static dims' product
         self._shortcuts: dict[Expr, Int] = {}  # where a chain of replacements last ended
         self._refreshed: dict[Fact, Fact] = {}
-        self._guarded: dict[_Relation, Requirement] = {}  # those that an empty tensor may escape
-        self._has_excluded_zero = False  # since those were last looked at
+        self._guarded: dict[_Relation, Requirement] = {}  # not learned yet, as a guard may be 0
+        self._has_excluded_zero = False  # since `_guarded` was last searched
 
     def fork(self) -> Knowledge:
         """A copy that learns and hands out symbols without changing this one."""
@@ -113,7 +114,7 @@ class Knowledge:
         return self.current(self._named[key])
 
     def current(self, x: Int) -> Int:
-        """`x` in the light of all that has been learned."""
+        """`x` with its symbols narrowed or replaced, as the requirements so far allow."""
         while isinstance(x, Expr) and not self._known.keys().isdisjoint(x.symbols):
             if x in self._known:
                 x = self._latest(x)
@@ -131,7 +132,7 @@ class Knowledge:
         return x
 
     def refresh(self, fact: Fact) -> Fact:
-        """`fact` in the light of all that has been learned. Its new shape counts as seen."""
+        """`fact` with its symbols narrowed or replaced. Its new shape is noted for `fits`."""
         if not self._known:
             return fact
         found = self._refreshed.get(fact)
@@ -141,7 +142,7 @@ class Knowledge:
         return found
 
     def read(self, fact: Fact) -> Fact:
-        """Like `refresh`, but it teaches nothing: what was read cannot affect a later `fork`."""
+        """Like `refresh`, but it notes no shape, so a reader cannot affect a later `fork`."""
         if not self._known:
             return fact
         found = self._refreshed.get(fact)
@@ -259,7 +260,7 @@ class Knowledge:
         return is_difference and (self._unify(p, q) or self._unify(q, p))
 
     def _unify(self, a: Int, b: Int) -> bool:
-        """Replace the symbol `a` by `b`, if `b` is made of older symbols, so none comes back."""
+        """Replace the symbol `a` by `b`. `b` must be of older symbols, which rules out cycles."""
         if not isinstance(a, Symbol) or self._order[a.name] < self._scope_start:
             return False
         if not self._can_replace(a, b):
@@ -309,7 +310,7 @@ class Knowledge:
 
 
 def _nonzero_parts(factors: Sequence[Expr]) -> Sequence[Int]:
-    """What cannot be zero if the product of these is not, unless a range says it better."""
+    """The parts that cannot be zero if the product of these factors is not."""
     first, *others = factors
     if others:
         return factors
@@ -325,7 +326,7 @@ def too_large(x: Expr) -> bool:
 
 
 def _first_allowed(x: Expr, only: Symbol, start: int, stop: int) -> int:
-    """Walking from `start` to `stop`, the first size at which `x >= 0` is not disproven."""
+    """The first size from `start` toward `stop` at which `x >= 0` is not proven false."""
 
     def allowed(size: int) -> bool:
         return bool(evaluate(x, {only.name: size}) >= 0)
@@ -338,9 +339,9 @@ def _first_allowed(x: Expr, only: Symbol, start: int, stop: int) -> int:
         if good == stop:
             return start
         bad, step = good, step * 2
-    while abs(good - bad) > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if allowed(middle) else (good, middle)
+    between = range(bad + sign, good, sign)
+    bad += sign * bisect.bisect_left(between, True, key=allowed)
+    good = bad + sign
     # The search assumed that `x` is monotone; only a proof may exclude the sizes that it skipped.
     skipped = symbol(only.name, min(start, bad), max(start, bad), only.origin)
     return good if at_least(-1, substitute(x, {only: skipped})) else start

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand
-from onnx_preflight.analysis.facts import UNKNOWN, Fact, Need, Requirement
-from onnx_preflight.analysis.rules import contents, infer_with_onnx, result_span
-from onnx_preflight.analysis.solver.walk import Walk, apply_rule, requirement_of
-from onnx_preflight.analysis.symbolic import Int, Unknown
+from onnx_preflight.analysis.call import RULES, Call, Context, Frame
+from onnx_preflight.analysis.facts import UNKNOWN, Fact, Requirement
+from onnx_preflight.analysis.rules import infer_with_onnx
+from onnx_preflight.analysis.solver.walk import Walk, apply_rule
+from onnx_preflight.analysis.symbolic import Int, Origin, Unknown
 
 
 class Inference(NamedTuple):
@@ -22,32 +23,31 @@ class Inference(NamedTuple):
     call: Call
 
 
-class _Collector:
+class _Collector(Context):
     """A context that uses what a walk knows, and collects requirements instead of learning them."""
 
     def __init__(self, walk: Walk) -> None:
-        self.fresh, self.current, self.fits = walk.fresh, walk.current, walk.fits
+        self._walk = walk
         self.requirements: list[Requirement] = []
 
-    def require(
-        self,
-        call: Call,
-        need: Need,
-        a: Int,
-        b: Int,
-        operands: Sequence[Operand],
-        only_if: Sequence[Int],
-    ) -> None:
-        requirement = requirement_of(call, need, a, b, operands, only_if)
-        met = isinstance(a, int) and isinstance(b, int) and requirement.met_by(a, b)
-        if not met and 0 not in requirement.guards:
+    def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
+        return self._walk.fresh(name, lo, hi, origin)
+
+    def current(self, x: Int) -> Int:
+        return self._walk.current(x)
+
+    def fits(self, x: Int, lo: int, hi: int) -> bool:
+        return self._walk.fits(x, lo, hi)
+
+    def require(self, call: Call, requirement: Requirement, only_if: tuple[Int, ...]) -> None:
+        if not requirement.constant_verdict and 0 not in requirement.guards:
             self.requirements.append(requirement)
 
 
 def infer(
     walk: Walk, node: ir.Node, inputs: Sequence[Fact | None], opsets: Mapping[str, int]
 ) -> Inference:
-    """The walk keeps nothing but the names of the new symbols, so that none is used twice."""
+    """Apply a node's rule. The walk only remembers the new symbols' names, to keep them unique."""
     collector, frame = _Collector(walk), Frame(opsets)
     with walk.knowledge.scope():
         found = _apply(Call(node, inputs, frame, collector))
@@ -55,21 +55,12 @@ def infer(
             walk.finish(found[index] if index < len(found) else UNKNOWN, value)
             for index, value in enumerate(node.outputs)
         ]
-    return Inference(outputs, collector.requirements, Call(node, inputs, frame, Detached()))
+    return Inference(outputs, collector.requirements, Call(node, inputs, frame, Context()))
 
 
 def _apply(call: Call) -> Sequence[Fact]:
     rule = RULES.get((call.node.domain, call.node.op_type))
-    if rule is None:
-        return infer_with_onnx(call, rank_only=False)
-    try:
-        found = apply_rule(rule, call)
-    except Unknown:
-        return infer_with_onnx(call, rank_only=True)
-    if not isinstance(found, Fact):
-        return found
-    if found.elements is None:
-        found = found._replace(elements=contents(call, found).elements)
-    if found.elements is None:
-        found = found._replace(span=result_span(call, found))
-    return (found,)
+    if rule is not None:
+        with contextlib.suppress(Unknown):
+            return apply_rule(rule, call)[0]
+    return infer_with_onnx(call, rank_only=rule is not None)

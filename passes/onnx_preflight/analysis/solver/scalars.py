@@ -17,22 +17,22 @@ _VECTORS = {"Reshape": (1,), "Slice": (1, 2), "Tile": (1,), "TopK": (1,)}
 _KEEP_RANK = ("Identity", "Cast", "Neg", "Add", "Sub", "Mul", "Div", "Min", "Max", "Concat")
 
 
-def is_held_to_rank_0(port: ir.Value, walk: Walk) -> bool:
-    """Whether a node that always runs needs rank 1 of a value whose rank is above the input's."""
-    if port.shape is None or len(port.shape) > 0:
+def must_be_scalar(declared: ir.Value, walk: Walk) -> bool:
+    """Whether the input, with an axis added, reaches an operand that must have rank 1."""
+    if declared.shape is None or len(declared.shape) > 0:
         return False
-    pending, seen = [(port, False)], set()
+    pending, seen = [(declared, False)], set()
     while pending:
-        value, is_raised = pending.pop()
+        value, has_new_axis = pending.pop()
         for node, index in value.uses():
-            if node.graph is not port.graph or node.domain or node not in walk.live:
+            if node.graph is not declared.graph or node.domain or node not in walk.live:
                 continue
-            if is_raised and index in _VECTORS.get(node.op_type, ()):
+            if has_new_axis and index in _VECTORS.get(node.op_type, ()):
                 return True
-            raises = index == 0 and _adds_axis(node, walk.model)
-            if (raises or is_op(node, *_KEEP_RANK)) and node not in seen:
+            adds_axis = index == 0 and _adds_axis(node, walk.model)
+            if (adds_axis or is_op(node, *_KEEP_RANK)) and node not in seen:
                 seen.add(node)
-                pending += [(result, is_raised or raises) for result in node.outputs]
+                pending += [(result, has_new_axis or adds_axis) for result in node.outputs]
     return False
 
 

@@ -10,18 +10,16 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Detached, Frame, Operand, Rule, output_name
+from onnx_preflight.analysis.call import RULES, Call, Context, Frame, Rule, output_name
 from onnx_preflight.analysis.facts import (
     INTEGER_RANGES,
     UNKNOWN,
     Fact,
-    Need,
     Requirement,
-    SizeSource,
 )
 from onnx_preflight.analysis.rules import contents, infer_with_onnx, result_span, tensor_fact
 from onnx_preflight.analysis.solver.knowledge import Knowledge, too_large
-from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown, differ
+from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import is_fixed_initializer, live_nodes, opset_versions, subgraphs
 
@@ -38,7 +36,7 @@ class Visit(NamedTuple):
     Attributes:
         inputs: What was known about the node's inputs at that time.
         outputs: What its rule made of them.
-        sizes_clash: Whether constant sizes broke a requirement, even one that is never reached.
+        sizes_clash: Whether constant sizes fail a requirement, even if the node never runs.
     """
 
     node: ir.Node
@@ -53,17 +51,17 @@ class Visit(NamedTuple):
 
     def call(self) -> Call:
         """The node as its rule saw it."""
-        return Call(self.node, self.inputs, self.frame, Detached())
+        return Call(self.node, self.inputs, self.frame, Context())
 
 
-class Walk:
+class Walk(Context):
     """The state of one analysis. It is the `Context` of the rules that it applies.
 
     Attributes:
         frames: For each graph, the frame of the last walk through it.
         unwrapped: The exact results of nodes whose type may not hold them.
         always_fails: The graphs that fail whenever they run.
-        fuel: How many more nodes may be visited for work that can repeat: loops and calls.
+        visits_left: The budget of node visits for work that can repeat: loops and calls.
     """
 
     def __init__(
@@ -80,17 +78,17 @@ class Walk:
         self.frames: dict[ir.Graph, Frame] = {}
         self.visits: list[Visit] = []
         self.requirements: list[Requirement] = []
-        self.unwrapped: dict[ir.Node, tuple[Int, ...]] = {}
+        self.unwrapped: dict[ir.Node, tuple[Int, ...] | None] = {}
         self.always_fails: set[ir.Graph] = set()
         self.maybe_empty_loops: dict[ir.Node, None] = {}
         self._control_flow = control_flow
         self._follow_call = follow_call
         self._clashing: set[Call] = set()
         self._finished: set[tuple[Int, ...]] = set()  # shapes that need no new symbol
-        self.refuel()
+        self.reset_budget()
 
-    def refuel(self) -> None:
-        self.fuel = 20_000 + 8 * len(self.model.graph)
+    def reset_budget(self) -> None:
+        self.visits_left = 20_000 + 8 * len(self.model.graph)
 
     def fork(self) -> Walk:
         """A copy that can go on without changing this one."""
@@ -117,7 +115,7 @@ class Walk:
             if is_fixed_initializer(value, self.model):
                 self.facts[value] = self.finish(tensor_fact(value), value)
         if frame.depth:
-            self.fuel -= len(graph) + 1
+            self.visits_left -= len(graph) + 1
         for node in graph:
             self.visit(node, frame)
         return [self.fact(value) for value in graph.outputs]
@@ -148,8 +146,8 @@ class Walk:
         rule = RULES.get(op)
         try:
             if rule is not None:
-                found = apply_rule(rule, call)
-                return (self._with_elements(call, found),) if isinstance(found, Fact) else found
+                outputs, self.unwrapped[node] = apply_rule(rule, call)
+                return outputs
             if op in self._control_flow:
                 return self._control_flow[op](self, call)
             if node.op_identifier() in self.model.functions:
@@ -158,22 +156,8 @@ class Walk:
             pass
         for body in subgraphs(node):
             self.run_guarded(body, [], call.frame, self.unknown_flag(node))
-        # Where a rule gave up, ONNX's sizes are just those that the rule would not vouch for.
+        # Where a rule gave up, ONNX's sizes may be wrong too, so only its ranks are taken.
         return infer_with_onnx(call, rank_only=rule is not None)
-
-    def _with_elements(self, call: Call, fact: Fact) -> Fact:
-        if fact.elements is not None:
-            return fact
-        elements, unwrapped = contents(call, fact)
-        if unwrapped is None:
-            self.unwrapped.pop(call.node, None)
-        else:
-            self.unwrapped[call.node] = unwrapped
-        if elements is not None:
-            return Fact(fact.dtype, fact.dims, elements)
-        span = result_span(call, fact)
-        span = span and span.mapped(lambda x: None if isinstance(x, Expr) and too_large(x) else x)
-        return fact if span is None else fact._replace(span=span)
 
     # What rules may ask
 
@@ -186,32 +170,20 @@ class Walk:
     def fits(self, x: Int, lo: int, hi: int) -> bool:
         return self.knowledge.fits(x, lo, hi)
 
-    def require(
-        self,
-        call: Call,
-        need: Need,
-        a: Int,
-        b: Int,
-        operands: Sequence[Operand],
-        only_if: Sequence[Int],
-    ) -> None:
-        node = call.node
-        requirement = requirement_of(call, need, a, b, operands, only_if)
-        never_met = False
-        if isinstance(a, int) and isinstance(b, int):
-            if requirement.met_by(a, b):
-                return
-            never_met = True
+    def require(self, call: Call, requirement: Requirement, only_if: tuple[Int, ...]) -> None:
+        node, verdict = call.node, requirement.constant_verdict
+        if verdict:
+            return
+        if verdict is False:
             self._clashing.add(call)
         # A runtime may skip a node that no output depends on, so its needs prove nothing.
         if not self.live.issuperset((node, *call.frame.callers)):
             return
         if 0 not in requirement.guards:
             self.requirements.append(requirement)
-        guards = _open_guards(only_if)  # where one is zero, the node can succeed without it
-        if not never_met:
-            self.knowledge.learn(requirement, guards)
-        elif not guards and node.graph is not None:
+        if verdict is None:
+            self.knowledge.learn(requirement, only_if)
+        elif not only_if and node.graph is not None:
             self.always_fails.add(node.graph)
 
     @cached_property
@@ -262,13 +234,23 @@ class Walk:
         )
 
 
-def apply_rule(rule: Rule, call: Call) -> Fact | Sequence[Fact]:
-    """A rule's facts. Anything else is refused here, where the op can still be named."""
+def apply_rule(rule: Rule, call: Call) -> tuple[Sequence[Fact], tuple[Int, ...] | None]:
+    """A rule's facts, and the exact results if the node's integer type may not hold them.
+
+    A single output also gets its elements, or else their range, where those follow.
+    """
     found = rule(call)
     if isinstance(found, Fact):
-        return found
+        if found.elements is not None:
+            return (found,), None
+        elements, unwrapped = contents(call, found)
+        if elements is not None:
+            return (Fact(found.dtype, found.dims, elements),), unwrapped
+        span = result_span(call, found)
+        span = span and span.mapped(lambda x: None if isinstance(x, Expr) and too_large(x) else x)
+        return (found if span is None else found._replace(span=span),), unwrapped
     if isinstance(found, Sequence) and all(isinstance(fact, Fact) for fact in found):
-        return found
+        return list(found), None
     raise TypeError(
         f"the rule for {call.node.op_type} returned {found!r}; "
         "return `call.result(dims)`, or a list with one for each output"
@@ -278,23 +260,3 @@ def apply_rule(rule: Rule, call: Call) -> Fact | Sequence[Fact]:
 def nested(outer: Frame, *guards: Int) -> Frame:
     """The frame of a graph inside another."""
     return dataclasses.replace(outer, guards=(*outer.guards, *guards), depth=outer.depth + 1)
-
-
-def requirement_of(
-    call: Call, need: Need, a: Int, b: Int, operands: Sequence[Operand], only_if: Sequence[Int]
-) -> Requirement:
-    sources = tuple(_source(call.node, operand) for operand in (*operands, None, None)[:2])
-    return Requirement(call.node, need, a, b, sources, _open_guards((*call.frame.guards, *only_if)))
-
-
-def _open_guards(guards: Sequence[Int]) -> tuple[Int, ...]:
-    """Those that can be zero."""
-    return tuple(guard for guard in guards if not differ(guard, 0))
-
-
-def _source(node: ir.Node, operand: Operand) -> SizeSource | None:
-    if operand is None:
-        return None
-    index, axis = operand
-    value = node.inputs[index] if index < len(node.inputs) else None  # else it is an attribute
-    return None if value is None else SizeSource(value, axis)

@@ -57,7 +57,7 @@ def maximum(*args: Int) -> Int:
 
 @lru_cache(maxsize=4096)
 def _extremum(op: Op, args: tuple[Int, ...]) -> Int:
-    """A flat min or max, without the cases that another is proven to beat."""
+    """A flat min or max, without the arguments that are proven not to matter."""
 
     def beats(a: Int, b: Int) -> bool:
         return at_least(a, b) if op is _MAX else at_least(b, a)
@@ -259,7 +259,7 @@ def _takes_the_place(x: Int, y: Int) -> bool:
 
 @lru_cache(maxsize=4096)
 def _absorbs(x: Int, y: Int) -> bool:
-    """A broadcast gives `x` unless `x` is 1. So it always does if `y` is 1 wherever `x` is."""
+    """Whether `x` and `y` always broadcast to `x`. They do if `y` is 1 wherever `x` is."""
     cases = _solutions(x, 1)
     return cases is not None and all(substitute(y, case) == 1 for case in cases)
 

@@ -247,7 +247,7 @@ def evaluate(x: Any, sizes: Mapping[str, int]) -> Any:
 
 
 def samples(x: Int) -> tuple[int, ...]:
-    """What `x` is with every symbol least, ordinary, and greatest. Empty if undefined."""
+    """`x` with all symbols at their least, a typical, and their greatest value. () if undefined."""
     if not isinstance(x, Expr):
         return x, x, x
     if x.sampled is None:
