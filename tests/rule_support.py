@@ -8,7 +8,7 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import onnx_preflight as pf
-from onnx_preflight.analysis.call import Context, Frame
+from onnx_preflight.analysis.call import Frame
 from onnx_preflight.analysis.symbolic import Origin, symbols_of
 from shape_truth import all_values, tracing_session, wrong_claims
 from support import feeds_at, parse, session
@@ -97,4 +97,4 @@ def call_on(model, feed):
     """The model's first node with these arrays as its operands."""
     node = model.graph[0]
     inputs = [value and fact_of(feed[value.name]) for value in node.inputs]
-    return pf.Call(node, inputs, Frame(model.opset_imports), Context())
+    return pf.Call(node, inputs, Frame(model.opset_imports))

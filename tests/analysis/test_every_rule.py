@@ -4,7 +4,8 @@ A case is a node and its inputs. In `x:A,B|A:int64`, each letter takes every siz
 `|` gives other shapes. An operand that is listed by value is tried as a constant and as symbols.
 
 Wherever the kernel runs, all that the rule says must hold, its requirements too. The proof takes
-the ops in `COMPLETE` to run if their requirements hold, so those must foresee every refusal.
+a node to run if its requirements hold, and its op is in `COMPLETE` or its result was computed.
+Such requirements must foresee every refusal.
 `tests/contracts/` has the ops of `com.microsoft`, and the attention ops at larger sizes.
 """
 
@@ -293,7 +294,9 @@ def check(op, truth, facts, requirements, at, where):
         dims = facts["y"].dims
         if op == "Reshape" and is_left_to_the_proof(facts["t"].elements, at):
             return
-        assert op not in COMPLETE or unmet or dims is None or not is_known(*dims), where
+        elements = facts["y"].elements
+        is_trusted = op in COMPLETE or (elements is not None and is_known(*elements))
+        assert not is_trusted or unmet or dims is None or not is_known(*dims), where
         return
     assert not unmet, where
     for name, array in truth.items():

@@ -47,13 +47,12 @@ from onnx_preflight.analysis.rules import (
     SliceBound,
     axis_length,
     conv_defaults,
-    infer_with_onnx,
     slice_bounds,
     span_of,
     target_dims,
     tensor_fact,
 )
-from onnx_preflight.analysis.solver import Inference, Visit
+from onnx_preflight.analysis.solver import Inference, Visit, infer_with_onnx
 from onnx_preflight.analysis.symbolic import (
     Atom,
     Expr,

@@ -22,6 +22,7 @@ from onnx_preflight.analysis.facts import (
     Need,
     Requirement,
     SizeSource,
+    may_be_zero,
 )
 from onnx_preflight.analysis.symbolic import (
     Expr,
@@ -31,7 +32,6 @@ from onnx_preflight.analysis.symbolic import (
     at_least,
     broadcast,
     complexity,
-    differ,
     equal,
     symbol,
     upper,
@@ -84,9 +84,9 @@ class Frame:
 
 
 class Context:
-    """All that a rule can ask of the solver, or tell it.
+    """All that a rule can ask of the solver.
 
-    This base class knows and records nothing. It serves a call that is read after the analysis.
+    This base class knows nothing. It serves a call that is read after the analysis.
     """
 
     _symbols_made = 0
@@ -104,22 +104,31 @@ class Context:
         """Whether `x` is proven to stay in a range."""
         return at_least(x, lo) and at_least(hi, x)
 
-    def require(self, call: Call, requirement: Requirement, only_if: tuple[Int, ...]) -> None:
-        """Take note of a requirement. `only_if` are those of its guards that the rule gave."""
-
 
 class Call(Operands[Expr]):
-    """One node with the facts about its inputs. An omitted input is None."""
+    """One node with the facts about its inputs. An omitted input is None.
 
-    __slots__ = ("context", "frame", "inputs")
+    Attributes:
+        requirements: What the node's rule has required so far.
+    """
+
+    __slots__ = ("_on_requirement", "context", "frame", "inputs", "requirements")
 
     def __init__(
-        self, node: ir.Node, inputs: Sequence[Fact | None], frame: Frame, context: Context
+        self,
+        node: ir.Node,
+        inputs: Sequence[Fact | None],
+        frame: Frame,
+        context: Context | None = None,
+        on_requirement: Callable[[Call, Requirement, tuple[Int, ...]], None] | None = None,
     ) -> None:
+        """`on_requirement` also gets those of a requirement's guards that the rule gave."""
         self.node = node
         self.inputs = inputs
         self.frame = frame
-        self.context = context
+        self.context = context or Context()
+        self.requirements: list[Requirement] = []
+        self._on_requirement = on_requirement
 
     @property
     def opset(self) -> int:
@@ -172,10 +181,6 @@ class Call(Operands[Expr]):
         found = self.sizes(index)
         expect(len(found) == 1)
         return found[0]
-
-    def known_sizes(self, index: int) -> tuple[Int, ...] | None:
-        """Like `sizes`, but None if the input is omitted or its elements are unknown."""
-        return None if self.fact(index).elements is None else self.sizes(index)
 
     def axes(self, index: int) -> tuple[int, ...] | None:
         """Like `ints`, for an input that must hold integers."""
@@ -239,20 +244,20 @@ class Call(Operands[Expr]):
         self, need: Need, a: Int, b: Int, *operands: Operand, only_if: Sequence[Int] = ()
     ) -> None:
         """Record that the node needs this relation of `a` and `b`, unless an `only_if` is zero."""
-        own_guards = _may_be_zero(only_if)
+        own_guards = may_be_zero(only_if)
         sources = tuple(map(self._source, (*operands, None, None)[:2]))
-        guards = _may_be_zero(self.frame.guards) + own_guards
-        self.context.require(self, Requirement(self.node, need, a, b, sources, guards), own_guards)
+        guards = may_be_zero(self.frame.guards) + own_guards
+        requirement = Requirement(self.node, need, a, b, sources, guards)
+        if not requirement.constant_verdict:
+            self.requirements.append(requirement)
+            if self._on_requirement is not None:
+                self._on_requirement(self, requirement, own_guards)
 
     def _source(self, operand: Operand) -> SizeSource | None:
         if operand is None or not self.has(operand[0]):  # it may be an attribute
             return None
         value = self.node.inputs[operand[0]]
         return None if value is None else SizeSource(value, operand[1])
-
-
-def _may_be_zero(guards: Sequence[Int]) -> tuple[Int, ...]:
-    return tuple(guard for guard in guards if not differ(guard, 0))
 
 
 def _broadcast_operands(shapes: Sequence[Sequence[Int]], index: int, axis: int) -> list[Operand]:

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.symbolic import Expr, Int, evaluate
+from onnx_preflight.analysis.symbolic import (
+    Expr,
+    Int,
+    Symbol,
+    differ,
+    evaluate,
+    substitute,
+    symbols_of,
+)
 
 # No dim is longer than this, and no tensor's non-zero dims multiply to more.
 MAX_DIM = 2**40
@@ -191,6 +200,10 @@ class Need(enum.Enum):
     MULTIPLE = "a multiple of"
 
 
+def may_be_zero(guards: Iterable[Int]) -> tuple[Int, ...]:
+    return tuple(guard for guard in guards if not differ(guard, 0))
+
+
 class SizeSource(NamedTuple):
     """The value that a size comes from, and the axis if it is one of its dims."""
 
@@ -213,6 +226,17 @@ class Requirement:
     right: Int
     operands: tuple[SizeSource | None, ...] = (None, None)
     guards: tuple[Int, ...] = ()
+
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        """The symbols that decide whether it is met, those of its guards included."""
+        return symbols_of((self.left, self.right, *self.guards))
+
+    def substituted(self, values: Mapping[Any, Int]) -> Requirement:
+        left, right, *guards = (
+            substitute(x, values) for x in (self.left, self.right, *self.guards)
+        )
+        return replace(self, left=left, right=right, guards=may_be_zero(guards))
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         """Whether it is met at these sizes. A symbol without a size raises KeyError."""

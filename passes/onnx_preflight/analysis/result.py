@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from onnx_preflight.analysis.cache import fingerprint
-from onnx_preflight.analysis.call import Call, Context
+from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.declared_names import DeclaredNames, linked_dims
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
 from onnx_preflight.analysis.solver import (
@@ -111,7 +111,7 @@ class Analysis:
             return found or declared_fact(value, sizes, is_scalar=is_scalar)
 
         solve(walk, [start(value) for value in model.graph.inputs])
-        self.input_dims = {axis.dim: walk.current(size) for axis, size in starts.items()}
+        self.input_dims = {axis.dim: walk.knowledge.current(size) for axis, size in starts.items()}
         self.pinned_axes = {axis: size for axis, size in starts.items() if isinstance(size, int)}
         self.requirements: list[Requirement] = walk.requirements
 
@@ -140,7 +140,7 @@ class Analysis:
 
     def current(self, size: Int) -> Int:
         """A size from a requirement, in the terms that the facts have."""
-        return self._walk.current(size)
+        return self._walk.knowledge.current(size)
 
     def range(self, dim: Int) -> tuple[int, int | None]:
         """The least and the most that a dim can be. None stands for no limit."""
@@ -246,7 +246,7 @@ class Analysis:
         """A node as the rules saw it, with its function's attributes filled in."""
         assert node.graph is not None
         inputs = [None if value is None else self[value] for value in node.inputs]
-        return Call(node, inputs, self._walk.frames[node.graph], Context())
+        return Call(node, inputs, self._walk.frames[node.graph])
 
     def overlay(self) -> Overlay:
         """A private copy of the facts, for a pass to keep up to date as it edits the model."""
@@ -274,6 +274,10 @@ class Analysis:
             return iter(self._walk.frames)
         roots = (self._model.graph, *(f.graph for f in self._model.functions.values()))
         return (g for root in roots for g in nested_graphs(root) if self.covers(g))
+
+    def running_nodes(self) -> list[ir.Node]:
+        """The nodes that have outputs, except those in a branch that is never taken."""
+        return [n for graph in filter(self.may_run, self.graphs()) for n in graph if n.outputs]
 
     @cached_property
     def _by_name(self) -> dict[str, ir.Value]:

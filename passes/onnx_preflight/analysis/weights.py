@@ -6,7 +6,7 @@ import math
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Context, Frame
+from onnx_preflight.analysis.call import RULES, Call, Frame
 from onnx_preflight.analysis.facts import UNKNOWN, Fact
 from onnx_preflight.analysis.rules import tensor_fact
 from onnx_preflight.graph import constant_tensor, is_op, opset_versions, producer_of, stored_tensor
@@ -47,7 +47,7 @@ def moved_dims(
 
     expect(not any(attr.is_ref() for attr in move.attributes.values()))
     inputs = [Fact(dims=dims), *(None if v is None else constant(v) for v in move.inputs[1:])]
-    call = Call(move, inputs, Frame(opset_versions(model.graph)), Context())
+    call = Call(move, inputs, Frame(opset_versions(model.graph)))
     result = RULES["", move.op_type](call)
     assert isinstance(result, Fact)
     expect(result.count == math.prod(dims))
@@ -119,12 +119,7 @@ def _tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
     if value is None:
         return None
     node = value.producer()
-    if node is not None and any(attr.is_ref() for attr in node.attributes.values()):
-        return None
-    try:
-        return ir.convenience.get_const_tensor(value)
-    except (ValueError, OverflowError):  # a malformed Constant, or one outside int64
-        return None
+    return value.const_value if node is None else constant_tensor(node)
 
 
 def _is_off(node: ir.Node, attribute: str) -> bool:

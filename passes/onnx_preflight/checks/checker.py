@@ -84,7 +84,7 @@ def check(
     runtime = None if target is None else target_named(target)
     model = with_values(as_model(model), set)
     dims = parse_dims(dims)
-    tries_loading = not ignored.issuperset((Kind.LOAD.value, Kind.SPEC.value))
+    tries_loading = not ignored.issuperset((Kind.LOAD.key, Kind.SPEC.key))
     with Runtime(load_settings(model, custom_ops)) as worker:
         if tries_loading:
             worker.start_worker()  # it starts while the analysis runs
@@ -97,7 +97,7 @@ def check(
         entries += float16_hazards(model, named)
         entries += size_conflicts(model, named, _promised(model, dims))
         contract = _contract(model, named, ranges)
-        memory = None if Kind.MEMORY.value in ignored else peaks_if_bounded(model, dims)
+        memory = None if Kind.MEMORY.key in ignored else peaks_if_bounded(model, dims)
         load_entries, refused = load_errors(model, facts, worker) if tries_loading else ([], [])
     hazards = [
         *sentinel_slices(facts),
@@ -124,7 +124,7 @@ def _report(
     """Sort the entries by kind, merge repeats, and replace dim names that an exporter made up."""
     contract_labels = dim_labels(model)
     labels = contract_labels | dim_labels(model, apart=effective_dims(model, dims))
-    kinds = [kind.value for kind in Kind if kind.value not in ignored]
+    kinds = [kind.key for kind in Kind if kind.key not in ignored]
 
     def listed(section: Section) -> list[Finding]:
         found = in_section(entries, section)
@@ -145,7 +145,7 @@ def _report(
 
 
 def _labelled(found: Finding, labels: Mapping[str, str]) -> Finding:
-    if found.kind in (Kind.SHARED_DIM_NAME.value, Kind.POISONED_SHAPE.value):
+    if found.kind in (Kind.SHARED_DIM_NAME.key, Kind.POISONED_SHAPE.key):
         return found  # these are about the names as the file has them
     message, fix = with_labels(found.message, labels), with_labels(found.fix, labels)
     return replace(found, message=message, fix=fix)
@@ -155,7 +155,7 @@ def _packaging(model: ir.Model, facts: Analysis, ignored: set[str]) -> Iterator[
     yield from shared_dim_names(model, facts.with_declared_ranks())
     yield from weights_as_inputs(model)
     yield from source_paths(model)
-    if Kind.DUPLICATE_WEIGHTS.value not in ignored:  # the one check that reads weights
+    if Kind.DUPLICATE_WEIGHTS.key not in ignored:  # the one check that reads weights
         yield from duplicate_weights(model)
 
 
@@ -183,7 +183,7 @@ def _contract(model: ir.Model, named: Analysis, ranges: Mapping[str, DimRange]) 
 
 def _outside_dead_branches(entries: list[Entry], facts: Analysis) -> list[Entry]:
     """Leave out the branches that are never taken, since `rewrite --set` removes them."""
-    live = {label(node) for graph in filter(facts.may_run, facts.graphs()) for node in graph}
+    live = set(map(label, facts.running_nodes()))
     dead = {label(node) for graph in facts.graphs() for node in graph} - live
     return [entry for entry in entries if entry.finding.node not in dead]
 

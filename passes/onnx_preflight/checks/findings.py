@@ -20,46 +20,32 @@ MODEL = "the model"  # `Finding.node` of a finding about no particular node
 
 
 class Kind(enum.Enum):
-    """What an entry of the report is about. `Finding.kind` holds the value."""
+    """What an entry of the report is about. `Finding.kind` holds the `key`."""
 
-    LOAD = "load"
-    SLICE_SENTINEL = "slice-sentinel"
-    AMBIGUOUS_SLICE = "ambiguous-slice"
-    POISONED_SHAPE = "poisoned-shape"
-    INT64_OVERFLOW = "int64-overflow"
-    INT32_OVERFLOW = "int32-overflow"
-    CAST_WEIGHTS = "cast-weights"
-    SIZE_CONFLICT = "size-conflict"
-    TARGET = "target"
-    SPEC = "spec"
-    FLOAT16 = "float16"
-    SHARED_DIM_NAME = "shared-dim-name"
-    WEIGHTS_AS_INPUTS = "weights-as-inputs"
-    DUPLICATE_WEIGHTS = "duplicate-weights"
-    SOURCE_PATHS = "source-paths"
-    MEMORY = "memory"
-    REQUIREMENT = "requirement"  # not a fault, so it is not in KINDS
+    LOAD = "load", "What ONNX Runtime does not load"
+    SLICE_SENTINEL = "slice-sentinel", "Slices that end or start at a huge number"
+    AMBIGUOUS_SLICE = "ambiguous-slice", "Slices that runtimes read differently"
+    POISONED_SHAPE = "poisoned-shape", "Annotations that are not true"
+    INT64_OVERFLOW = "int64-overflow", "Integers that overflow int64"
+    INT32_OVERFLOW = "int32-overflow", "Integers that overflow int32"
+    CAST_WEIGHTS = "cast-weights", "Weights that are cast at load"
+    SIZE_CONFLICT = "size-conflict", "Sizes that do not fit together"
+    TARGET = "target", "What the target refuses or gets wrong"
+    SPEC = "spec", "What the ONNX spec forbids"
+    FLOAT16 = "float16", "Numbers that float16 cannot hold"
+    SHARED_DIM_NAME = "shared-dim-name", "Dim names that unrelated axes share"
+    WEIGHTS_AS_INPUTS = "weights-as-inputs", "Weights that are listed as inputs"
+    DUPLICATE_WEIGHTS = "duplicate-weights", "Weights that are stored twice"
+    SOURCE_PATHS = "source-paths", "Source paths in the metadata"
+    MEMORY = "memory", "Activations above 2 GiB"
+    REQUIREMENT = "requirement", ""  # not a fault, so it is not in KINDS
+
+    def __init__(self, key: str, heading: str) -> None:
+        self.key, self.heading = key, heading
 
 
 # The heading of each kind of fault, in the order of the report.
-KINDS = {
-    Kind.LOAD.value: "What ONNX Runtime does not load",
-    Kind.SLICE_SENTINEL.value: "Slices that end or start at a huge number",
-    Kind.AMBIGUOUS_SLICE.value: "Slices that runtimes read differently",
-    Kind.POISONED_SHAPE.value: "Annotations that are not true",
-    Kind.INT64_OVERFLOW.value: "Integers that overflow int64",
-    Kind.INT32_OVERFLOW.value: "Integers that overflow int32",
-    Kind.CAST_WEIGHTS.value: "Weights that are cast at load",
-    Kind.SIZE_CONFLICT.value: "Sizes that do not fit together",
-    Kind.TARGET.value: "What the target refuses or gets wrong",
-    Kind.SPEC.value: "What the ONNX spec forbids",
-    Kind.FLOAT16.value: "Numbers that float16 cannot hold",
-    Kind.SHARED_DIM_NAME.value: "Dim names that unrelated axes share",
-    Kind.WEIGHTS_AS_INPUTS.value: "Weights that are listed as inputs",
-    Kind.DUPLICATE_WEIGHTS.value: "Weights that are stored twice",
-    Kind.SOURCE_PATHS.value: "Source paths in the metadata",
-    Kind.MEMORY.value: "Activations above 2 GiB",
-}
+KINDS = {kind.key: kind.heading for kind in Kind if kind.heading}
 
 
 @dataclass(frozen=True)
@@ -137,7 +123,7 @@ def _entry(
     also: Iterable[str] = (),
 ) -> Entry:
     name = where if isinstance(where, str) else label(where)
-    return Entry(section, Finding(kind.value, name, message, fix, dict(dims or {}), list(also)))
+    return Entry(section, Finding(kind.key, name, message, fix, dict(dims or {}), list(also)))
 
 
 finding = partial(_entry, Section.FINDINGS)

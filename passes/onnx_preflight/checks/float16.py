@@ -41,8 +41,7 @@ _NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "
 
 
 def float16_hazards(model: ir.Model, facts: Analysis) -> Iterator[Entry]:
-    nodes = [node for graph in filter(facts.may_run, facts.graphs()) for node in graph]
-    nodes = [node for node in nodes if node.outputs]
+    nodes = facts.running_nodes()
     if any(facts[node.outputs[0]].dtype == FLOAT16 for node in nodes):
         extremes = _ExtremeValues(model, facts)
         for node in nodes:
@@ -55,9 +54,7 @@ class _ExtremeValues:
     def __init__(self, model: ir.Model, facts: Analysis) -> None:
         self._model, self._facts = model, facts
         self._largest: dict[ir.Value | None, float] = {}  # in magnitude, with its sign
-        self._epsilons: dict[
-            ir.Value | None, float
-        ] = {}  # tiny constants that keep a value above 0
+        self._epsilons: dict[ir.Value | None, float] = {}  # tiny constants added to a value
         self._positions: dict[ir.Value | None, Int] = {}  # the greatest whole number in a float
 
     def visit(self, node: ir.Node) -> Iterator[Entry]:

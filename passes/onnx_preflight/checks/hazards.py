@@ -67,7 +67,7 @@ def _slice_findings(node: ir.Node, call: Call) -> Iterator[Entry]:
 
 
 def _replaceable_sentinels(bound: SliceBound, dim: Int) -> list[int]:
-    """Not the end of a reversal, which has no safer form, nor a bound that the axis reaches."""
+    """The sentinels, except the end of a reversal and those that are within the axis."""
     sentinels = bound.sentinels[:-1] if bound.is_open_reversal(dim) else bound.sentinels
     return [sentinel for sentinel in sentinels if not at_least(dim, abs(sentinel))]
 

@@ -68,7 +68,7 @@ def integer_overflows(
 ) -> Iterator[Entry]:
     extremes: dict[ir.Value | None, Sequence[Int]] = {}
     overflows = []
-    for node in _running_nodes(facts):
+    for node in facts.running_nodes():
         if int32:
             yield from _wide_constants(node, facts)
         dtype = facts[node.outputs[0]].dtype
@@ -79,8 +79,8 @@ def integer_overflows(
         is_narrowing = (
             is_op(node, "Cast") and dtype == INT32 and facts[node.inputs[0]].dtype == INT64
         )
-        may_outgrow_operands = is_narrowing or is_op(node, *_GROWING)
-        if not may_outgrow_operands and not is_op(node, "Range", "Size", "Shape", "Neg"):
+        may_exceed_operands = is_narrowing or is_op(node, *_GROWING)
+        if not may_exceed_operands and not is_op(node, "Range", "Size", "Shape", "Neg"):
             continue
         widths = [INT64, INT32] if int32 and dtype == INT64 else [dtype]
         for width in widths:
@@ -88,7 +88,7 @@ def integer_overflows(
             if results is None or any(
                 s.origin is not Origin.INPUT for s in symbols_of(may_overflow)
             ):
-                if may_outgrow_operands and width == widths[-1]:  # report only the narrowest
+                if may_exceed_operands and width == widths[-1]:  # report only the narrowest
                     message = f"whether this {node.op_type} overflows depends on the inputs' values"
                     yield unproven(node, _KINDS[width], message)
             elif not may_overflow:
@@ -100,11 +100,6 @@ def integer_overflows(
             elif entry := _unproven(node, facts, width, may_overflow):
                 yield entry
     yield from _findings(overflows, facts, ranges)
-
-
-def _running_nodes(facts: Analysis) -> Iterator[ir.Node]:
-    for graph in filter(facts.may_run, facts.graphs()):
-        yield from (node for node in graph if node.outputs)
 
 
 def _wide_constants(node: ir.Node, facts: Analysis) -> Iterator[Entry]:
@@ -153,8 +148,8 @@ def _extreme_results(node: ir.Node, facts: Analysis, extremes: _Extremes) -> Seq
     if is_op(node, *_BINARY) and len(operands) == 2 and operands[0] and operands[1]:
         # `[N, 1] * [1, K]` multiplies the greatest elements with each other. `[N] * [N]` may not.
         left, right = (reversed(facts[value].dims or ()) for value in node.inputs)
-        every_pair_meets = all(1 in pair for pair in zip(left, right))
-        if every_pair_meets and len(operands[0]) * len(operands[1]) <= _MAX_PAIRS:
+        is_outer_product = all(1 in pair for pair in zip(left, right))
+        if is_outer_product and len(operands[0]) * len(operands[1]) <= _MAX_PAIRS:
             return [_BINARY[node.op_type](x, y) for x in operands[0] for y in operands[1]]
         # Two vectors that rise from 0 or more, such as `r * r` of a Range, are greatest together.
         if is_op(node, "Add", "Mul") and all(_rises(value, facts) for value in node.inputs):
@@ -178,7 +173,7 @@ def _find_overflow(
     node: ir.Node, facts: Analysis, dtype: ir.DataType, results: Sequence[Int], default_size: int
 ) -> _Overflow | None:
     """Try the corners of the ranges, and then lower the widest dim as far as it overflows."""
-    # If sizes choose the node's branch, only those that take it count. If data does, all count.
+    # Keep the guards that depend on input dims alone. Any other guard is taken to be true.
     guards = [
         guard
         for guard in map(facts.current, facts.call(node).frame.guards)
@@ -212,7 +207,7 @@ def _find_overflow(
 
 
 def _is_inherited(overflow: _Overflow, extremes: _Extremes) -> bool:
-    """Whether an operand has overflowed already, so that its node is the one to name."""
+    """Whether an operand has overflowed already. Its producer is then reported instead."""
     if is_op(overflow.node, "Cast"):  # its operand is of a wider type
         return False
     operands = [
@@ -239,7 +234,7 @@ def _unproven(
             f"{results[0]} could not be proven to stay within {dtype.name.lower()}",
         )
     if _find_overflow(node, facts, dtype, results, INT32_MAX // 2) is None:
-        return None  # the dim itself would be about to overflow
+        return None  # it only overflows where the dim itself nearly does
     names = ", ".join(unbounded)
     message = f"{node.op_type} computes {results[0]}, which overflows if {names} grows enough"
     fix = f"Give a range with --dim {unbounded[-1]}=..SIZE."

@@ -73,7 +73,7 @@ def _holds_data(value: ir.Value) -> bool:
 
 
 def weights_as_inputs(model: ir.Model) -> Iterator[Entry]:
-    """Defaults of a single number may be meant as options, so they alone give no warning."""
+    """A default with one element may be meant as an option, so only larger ones warn."""
     defaults = [v for v in model.graph.inputs if v.is_initializer() and v.const_value is not None]
     weights = [v for v in defaults if v.const_value is not None and v.const_value.size > 1]
     if model.ir_version >= 4 and weights:

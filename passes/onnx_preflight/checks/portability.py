@@ -57,7 +57,7 @@ def target_findings(model: ir.Model, target: Target) -> list[Finding]:
         # For a dim with no range, the size that overflows is only a guess at what callers send.
         for overflow in in_section(integer_overflows(facts, ranges, int32=True), Section.FINDINGS):
             is_in_ranges = overflow.dims and bounded.issuperset(overflow.dims)
-            if overflow.kind == Kind.INT32_OVERFLOW.value and is_in_ranges:
+            if overflow.kind == Kind.INT32_OVERFLOW.key and is_in_ranges:
                 found.append(overflow)
     return grouped(found)
 

@@ -1,4 +1,4 @@
-"""Stored annotations, held against what is proven."""
+"""Whether the types and shapes stored in a model agree with the analysis."""
 
 from __future__ import annotations
 
@@ -22,25 +22,24 @@ from onnx_preflight.analysis import (
     differ,
     equal,
     evaluate,
-    lower,
     read_expression,
     substitute,
     symbol,
     symbols_of,
-    upper,
 )
 from onnx_preflight.dims import real_name
 from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.sizes.nearest import find_sizes
+from onnx_preflight.sizes.trials import input_ranges
 
 _NEAR = 4096  # a sentinel is often off by a small offset
-# Multiples of 3840 divide by most strides, so a name that assumes so is no fault.
+# Multiples of 3840 divide by most strides, so a name such as `N/4` is right at those sizes.
 _ORDINARY, _SMALL, _HUGE = 3840, 5, 3840 * 4096
 
 
 @dataclass
 class _Answers:
-    """What has been worked out for one analysis. Many values pose the same question."""
+    """What has been worked out for one analysis. Many values have the same dims."""
 
     meanings: dict[str, list[Int]] = field(default_factory=dict)
     equal: dict[tuple[Int, Int], bool] = field(default_factory=dict)
@@ -51,7 +50,7 @@ _answers: weakref.WeakKeyDictionary[Analysis, _Answers] = weakref.WeakKeyDiction
 
 
 def annotated_values(facts: Analysis) -> Iterator[ir.Value]:
-    """The values whose annotation is a claim about a result, not a part of the interface."""
+    """The values whose annotation the graph could contradict: node outputs and Loop states."""
     for graph in facts.graphs():
         for node in graph:
             for value in node.outputs:
@@ -82,7 +81,7 @@ def fault(value: ir.Value, facts: Analysis) -> str | None:
 
 
 def meanings_of(name: str, facts: Analysis) -> list[Int]:
-    """The sizes that a name stands for by itself: an input dim, and the expression it spells."""
+    """The sizes that a dim name can mean: the input dim of that name, and the name as a sum."""
     known = _answers.setdefault(facts, _Answers()).meanings
     if name not in known:
         dims = {a.dim: facts.input_dims[a.dim] for a in facts.input_axes if a.dim == a.declared}
@@ -94,7 +93,7 @@ def meanings_of(name: str, facts: Analysis) -> list[Int]:
 
 
 def equal_in_every_run(a: Int, b: Int, facts: Analysis) -> bool:
-    """Whether two sizes are equal, if only because some node fails otherwise."""
+    """Whether two sizes are always equal, or a node requires them to be."""
     if a == b:
         return True
     known = _answers.setdefault(facts, _Answers()).equal
@@ -105,16 +104,17 @@ def equal_in_every_run(a: Int, b: Int, facts: Analysis) -> bool:
 
 def _is_required_equal(a: Int, b: Int, facts: Analysis) -> bool:
     # A broadcast makes `min(T, 512)` equal to T, since neither is 1 unless the other is.
-    broadcast_will_do = _is_one_together(a, b)
+    broadcast_suffices = _is_one_together(a, b)
     return any(
         not found.guards
-        and (found.need is Need.EQUAL or (found.need is Need.BROADCAST and broadcast_will_do))
+        and (found.need is Need.EQUAL or (found.need is Need.BROADCAST and broadcast_suffices))
         and {facts.current(found.left), facts.current(found.right)} == {a, b}
         for found in facts.requirements
     )
 
 
 def _is_one_together(a: Int, b: Int) -> bool:
+    """Whether two sizes that depend on one dim are either equal or both at least 2."""
     symbols = symbols_of((a, b))
     if len(symbols) != 1:
         return False
@@ -127,7 +127,7 @@ def _is_one_together(a: Int, b: Int) -> bool:
 
 
 class Stated:
-    """One value's annotated dims beside the proven ones. A proven rank wins."""
+    """One value's annotated dims and its proven ones. An annotation of another rank is ignored."""
 
     def __init__(self, value: ir.Value, facts: Analysis) -> None:
         self._facts = facts
@@ -153,7 +153,7 @@ class Stated:
         name = real_name(dim) or ""
         if name not in self._facts.input_dims and _has_poison(name):
             return True
-        if self._is_output:  # a label, which a branch's output has for what the If returns
+        if self._is_output:  # an output's name is only a label; in a branch it is the If's
             return False
         meanings = meanings_of(name, self._facts)
         return bool(meanings) and all(_disproven(x, proven, self._facts) for x in meanings)
@@ -166,14 +166,14 @@ def _has_poison(name: str) -> bool:
 
 
 def _poisoned(dim: int) -> bool:
-    """Whether a dim is a sentinel, give or take the small arithmetic that tools did on it."""
+    """Whether a dim is a sentinel, or is near one because a tool added an offset to it."""
     return dim > MAX_DIM or any(
         abs(dim - huge) <= _NEAR for huge in (SENTINEL, 2**30, 2**31, 2**32)
     )
 
 
 def _disproven(claim: Int, proven: Int | None, facts: Analysis) -> bool:
-    """Whether they differ in an ordinary run. A claim that fails only at 0 or 1 is let stand."""
+    """Whether they differ in an ordinary run. A difference only at sizes 0 and 1 is allowed."""
     if proven is None or claim == proven:
         return False
     known = _answers.setdefault(facts, _Answers()).disproven
@@ -187,11 +187,8 @@ def _differ_in_a_run(claim: Int, proven: Int, facts: Analysis) -> bool:
     if any(s.origin is not Origin.INPUT for s in symbols_of((claim, proven))):
         return False
     if any(isinstance(part, Atom) and part.op.name == "broadcast" for part in parts):
-        return False  # which of its operands it equals is the user's knowledge
-    allowed = {
-        name: range(min(max(lower(dim), 2), upper(dim)), upper(dim) + 1)
-        for name, dim in facts.input_dims.items()
-    }
+        return False  # only the user knows which operand of the broadcast is 1
+    allowed = input_ranges(facts, least=2)
     for unit in (_ORDINARY, _SMALL if isinstance(claim, int) else _HUGE):
         wanted = {
             name: min(max(size, allowed[name][0]), allowed[name][-1])
@@ -199,7 +196,7 @@ def _differ_in_a_run(claim: Int, proven: Int, facts: Analysis) -> bool:
         }
         if evaluate(claim, wanted) == evaluate(proven, wanted):
             continue
-        # The nodes may rule these sizes out. If none are found that run, the first trial counts.
+        # The nodes may rule these sizes out. If no size is found to run, only _ORDINARY counts.
         sizes = find_sizes(facts.requirements, wanted, allowed)
         if sizes is None:
             return unit == _ORDINARY

@@ -24,7 +24,6 @@ from onnx_preflight.analysis import (
     Requirement,
     Symbol,
     at_least,
-    differ,
     equal,
     evaluate,
     exact_quotient,
@@ -32,7 +31,7 @@ from onnx_preflight.analysis import (
     symbol,
     symbols_of,
 )
-from onnx_preflight.sizes.nearest import distinct_requirements, is_met, symbols_in
+from onnx_preflight.sizes.nearest import distinct_requirements, is_met
 from onnx_preflight.sizes.trials import (
     all_near,
     constants_in,
@@ -56,9 +55,9 @@ class Constraint:
     exact: Requirement
     simple: Requirement
 
-    @cached_property
+    @property
     def symbols(self) -> list[Symbol]:
-        return symbols_in(self.simple)
+        return self.simple.symbols
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -168,7 +167,7 @@ def cases_of(model: ir.Model, facts: Analysis) -> list[Case]:
     cases = []
     for setting in itertools.product(*_switches(model, requirements)):
         values: dict[Expr, Int] = {choice.switch: choice.value for choice in setting}
-        settled = (_substituted(requirement, values) for requirement in requirements)
+        settled = (requirement.substituted(values) for requirement in requirements)
         reached = [requirement for requirement in settled if 0 not in requirement.guards]
         when = " and ".join(choice.text for choice in setting)
         found = _constraints(reached)
@@ -190,10 +189,10 @@ def _constraints(requirements: Sequence[Requirement]) -> list[Constraint]:
 def _simplified(requirement: Requirement) -> Requirement:
     above_zero: dict[Expr, Int] = {
         s: symbol(s.name, 1, s.hi, s.origin)
-        for s in symbols_in(requirement)
+        for s in requirement.symbols
         if s.lo == 0 and s.origin is not Origin.VALUE
     }
-    simple = _substituted(requirement, above_zero)
+    simple = requirement.substituted(above_zero)
     left, right = (
         _without_broadcasts_and_wraps(simple.left),
         _without_broadcasts_and_wraps(simple.right),
@@ -223,19 +222,12 @@ def _simplest_operand(part: Atom) -> Int:
     return min(operands, key=lambda x: x.size if isinstance(x, Expr) else 0)
 
 
-def _substituted(requirement: Requirement, values: Mapping[Expr, Int]) -> Requirement:
-    sizes = (requirement.left, requirement.right, *requirement.guards)
-    left, right, *guards = (substitute(x, values) for x in sizes)
-    open_guards = tuple(guard for guard in guards if not differ(guard, 0))
-    return replace(requirement, left=left, right=right, guards=open_guards)
-
-
 def _is_proven(requirement: Requirement) -> bool:
     left, right = requirement.left, requirement.right
     if 0 in requirement.guards:
         return True
-    if isinstance(left, int) and isinstance(right, int):
-        return requirement.met_by(left, right)
+    if requirement.constant_verdict is not None:
+        return requirement.constant_verdict
     if requirement.need is Need.AT_LEAST:
         return at_least(left, right)
     broadcasts_one = requirement.need is Need.BROADCAST and 1 in (left, right)
@@ -245,7 +237,7 @@ def _is_proven(requirement: Requirement) -> bool:
 def _nonempty_dims(requirements: Iterable[Requirement]) -> dict[str, ir.Node]:
     found: dict[str, ir.Node] = {}
     for requirement in requirements:
-        symbols = symbols_in(requirement)
+        symbols = requirement.symbols
         if requirement.need is not Need.AT_LEAST or not are_input_dims(symbols):
             continue
         if len(symbols) == 1 or requirement.right == 1:

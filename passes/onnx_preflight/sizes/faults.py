@@ -20,11 +20,11 @@ from onnx_preflight.analysis import (
 from onnx_preflight.dims import DimRange, DimSum, axis_ranges
 from onnx_preflight.sizes.constraints import Case, Constraint
 from onnx_preflight.sizes.input_constraints import Sizes
-from onnx_preflight.sizes.nearest import find_sizes, is_met, symbols_in
+from onnx_preflight.sizes.nearest import find_sizes, is_met
 from onnx_preflight.sizes.trials import BACKGROUND_SIZES, all_near, dims_to_vary, trial_sizes
 from onnx_preflight.sizes.working import sizes_to_try
 
-_MAX_TRIES = 32  # failing sizes to try, to find one at which no earlier node fails
+_MAX_TRIES = 32  # failing sizes to try, in search of one at which no earlier node fails
 
 
 class FaultReason(enum.Enum):
@@ -76,7 +76,7 @@ class FaultSearch:
                 sizes = _completed(failing, kept, self._facts.input_dims)
                 if sizes is None or not self._is_in_ranges(sizes):
                     continue
-                is_decided = all(s.name in sizes for s in symbols_in(constraint.exact))
+                is_decided = all(s.name in sizes for s in constraint.exact.symbols)
                 if is_decided and not is_met(constraint.exact, sizes):
                     return reason, sizes
         return None
@@ -194,7 +194,7 @@ def _completed(
     """Small sizes for the other input dims, at which the requirements are met."""
     free: dict[str, range] = {}
     for requirement in requirements:
-        for symbol in symbols_in(requirement):
+        for symbol in requirement.symbols:
             if symbol.name not in fixed:  # the first requirement sees the dim's widest range
                 free.setdefault(symbol.name, range(symbol.lo, symbol.hi + 1))
     sizes = find_sizes(requirements, dict.fromkeys(free, 1) | fixed, free)

@@ -33,7 +33,7 @@ class InputConstraints:
 
     @cached_property
     def twins(self) -> dict[str, str]:
-        """The dims that share a name with an earlier one, each with that name."""
+        """A twin is an axis with the declared name of an earlier one. This maps it to that name."""
         named = (axis for axis in self.dynamic_axes if axis.dim != axis.declared)
         return {axis.dim: axis.declared for axis in named if axis.declared}
 
@@ -54,7 +54,7 @@ class InputConstraints:
         return [name for name in tensors if self.axes.get(name) == ()]
 
     def may_run(self, sizes: Sizes) -> bool:
-        """Whether these sizes meet every requirement that they decide."""
+        """Whether these sizes meet every requirement that depends on them alone."""
         sizes = self.with_twins(sizes)
         return all(_holds(requirement, sizes) for requirement in self.requirements)
 
@@ -116,7 +116,7 @@ class InputConstraints:
         )
 
     def stray_memory(self, sizes: Sizes) -> str | None:
-        """Why a result would hold stray memory at these sizes, which the runtime lets pass."""
+        """Why a result would have unwritten elements at these sizes, with no runtime error."""
         sizes = self.with_twins(sizes)
         for pad in self.requirements:
             if is_op(pad.node, "Pad") and not _holds(pad, sizes):

@@ -16,7 +16,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from onnx_preflight.analysis import Atom, Expr, Int, Need, Requirement, Symbol, evaluate, symbols_of
+from onnx_preflight.analysis import Atom, Expr, Int, Need, Requirement, evaluate, symbols_of
 from onnx_preflight.sizes.bisection import first_nearby
 
 _MOST_REPAIRS = 128  # broken requirements that one search works on
@@ -50,7 +50,7 @@ def find_sizes(
     decidable = [
         requirement
         for requirement in distinct_requirements(requirements)
-        if all(symbol.name in wanted for symbol in symbols_in(requirement))
+        if all(symbol.name in wanted for symbol in requirement.symbols)
     ]
     queue = [_Candidate(0.0, start, ranges)]
     seen = {tuple(start.values())}
@@ -78,11 +78,6 @@ def distinct_requirements(requirements: Iterable[Requirement]) -> list[Requireme
     for found in requirements:
         first.setdefault((found.need, found.left, found.right, found.guards), found)
     return list(first.values())
-
-
-def symbols_in(requirement: Requirement) -> list[Symbol]:
-    """The symbols that decide whether a requirement is met, those of its guards included."""
-    return symbols_of((requirement.left, requirement.right, *requirement.guards))
 
 
 def is_met(requirement: Requirement, sizes: Mapping[str, int]) -> bool:

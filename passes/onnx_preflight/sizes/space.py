@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -23,7 +22,7 @@ from onnx_preflight.analysis import (
 from onnx_preflight.dims import DimRange, axis_ranges
 from onnx_preflight.graph import is_op
 from onnx_preflight.sizes.input_constraints import InputConstraints, Sizes
-from onnx_preflight.sizes.nearest import distinct_requirements, find_sizes, symbols_in
+from onnx_preflight.sizes.nearest import distinct_requirements, find_sizes
 
 _Relations = dict[str, Int]
 _STATED = ir.Node("", "Relation", [])  # for a requirement that comes from no node
@@ -38,7 +37,7 @@ class SizeSpace:
     Attributes:
         free: The dims that can take more than one size, and do not follow from others.
         rows: The dims that most likely count the rows of a batch.
-        long: The free dims that do not, or all if there is none.
+        long: The free dims that are not in `rows`, or all free dims if none is left.
         cache: A decoder's dims that count past tokens.
         new: Its dims that count the tokens that are appended to those.
     """
@@ -53,7 +52,7 @@ class SizeSpace:
             axis.dim: by_label.get(axis.label, DimRange()) for axis in constraints.dynamic_axes
         }
         self.ranges = {name: by_dim.get(name, ranges.get(name, DimRange())) for name in names}
-        for twin, name in twins.items():  # one that the user sets apart stays apart
+        for twin, name in twins.items():  # an axis with a range of its own is a dim of its own
             if name in self.ranges and by_dim[twin] != self.ranges[name]:
                 self.ranges[twin] = by_dim[twin]
         symbols = {
@@ -91,16 +90,16 @@ class SizeSpace:
         seen = []
         requirements = self._requirements_with(frozenset(wanted.keys() & self._constraints.twins))
         for guess in self._guesses:
-            # No dim shrinks to 1, which meets every broadcast and shows little.
+            # No dim shrinks to 1, since a 1 broadcasts with anything and hides faults.
             sizes = self._solve(requirements, guess | self._stated, wanted | known, fixed, 2)
             if sizes is None and not guess and len(self.free) <= _FEW_DIMS:
-                return  # more relations will not help, unless it gave up on the number of dims
+                return  # more relations only help a search that gave up over too many dims
             if sizes is not None and sizes not in seen:
                 seen.append(sizes)
                 yield {name: sizes[name] for name in wanted}
 
     def as_stated(self, wanted: Sizes, fixed: Collection[str]) -> list[Sizes]:
-        """The nearest sizes that the user allows, if any, whatever the analysis thinks of them."""
+        """The nearest sizes that the user allows, if any, ignoring the nodes' requirements."""
         sizes = self._solve([], self._stated, wanted, fixed, 0)
         return [] if sizes is None else [sizes]
 
@@ -141,7 +140,8 @@ class SizeSpace:
                     if isinstance(axis, str) and getattr(dim, "name", None) != axis:
                         found.append(Requirement(_STATED, Need.EQUAL, _symbol(axis), dim))
             names = {twin: name for twin, name in constraints.twins.items() if twin not in apart}
-            self._requirements[apart] = distinct_requirements(_renamed(r, names) for r in found)
+            new = {s: _symbol(names[s.name]) for r in found for s in r.symbols if s.name in names}
+            self._requirements[apart] = distinct_requirements(r.substituted(new) for r in found)
         return self._requirements[apart]
 
     def _paired_with(self, names: set[str]) -> set[str]:
@@ -156,7 +156,7 @@ class SizeSpace:
         return {name for pair in pairs if pair & names for name in pair}
 
     def _usable(self, relations: _Relations) -> _Relations:
-        """Those between the dims that we choose, with each twin under the name that it shares."""
+        """The relations that use only dims in `ranges`, with each twin under its shared name."""
         twins = {
             twin: name for twin, name in self._constraints.twins.items() if twin not in self.ranges
         }
@@ -194,7 +194,7 @@ class SizeSpace:
         return list(cache), [name for name in new if name not in cache]
 
     def _guessed_relations(self) -> Iterator[_Relations]:
-        """What an op that the analysis does not know may need."""
+        """Likely relations between dims, for ops that have no shape rule."""
         for past, new in zip(self.cache[:1], self.new):
             others = [name for name in self.long if name not in (past, new)]
             yield from ({n: _symbol(past) + _symbol(new)} for n in others[:_MOST_GUESSES])
@@ -210,9 +210,3 @@ def _symbol(name: str) -> Int:
 
 def _all_equal(names: list[str]) -> _Relations:
     return {name: _symbol(names[0]) for name in names[1:]}
-
-
-def _renamed(found: Requirement, names: Mapping[str, str]) -> Requirement:
-    new = {s: _symbol(names[s.name]) for s in symbols_in(found) if s.name in names}
-    left, right, *guards = (substitute(x, new) for x in (found.left, found.right, *found.guards))
-    return replace(found, left=left, right=right, guards=tuple(guards))

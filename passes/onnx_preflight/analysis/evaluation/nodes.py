@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Context
-from onnx_preflight.analysis.evaluation.ieee import IEEE_OPS, compute_floats
-from onnx_preflight.analysis.evaluation.integers import compute_integers
+from onnx_preflight.analysis.call import RULES, Call
+from onnx_preflight.analysis.evaluation.arithmetic import IEEE_OPS, compute
 from onnx_preflight.analysis.evaluation.placing import PLACING
 from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, MAX_ELEMENTS, Fact
 from onnx_preflight.analysis.result import Analysis
@@ -74,7 +73,7 @@ def evaluate_call(call: Call, result: Fact, arrays: Sequence[Array | None]) -> E
 
 def _call_on(call: Call, arrays: Sequence[Array | None], most_elements: int) -> Call:
     inputs = [None if array is None else _operand(array, most_elements) for array in arrays]
-    return Call(call.node, inputs, call.frame, Context())
+    return Call(call.node, inputs, call.frame)
 
 
 def _operand(array: Array, most_elements: int) -> Fact:
@@ -89,7 +88,7 @@ def _operand(array: Array, most_elements: int) -> Fact:
 def _run(call: Call, result: Fact, arrays: Sequence[Array | None]) -> Evaluation:
     assert result.dtype is not None and result.dims is not None
     op, dims = call.node.op_type, result.dims
-    # Kernels count on the rule's checks. The proven dims may have come from elsewhere.
+    # Kernels rely on the rule's checks, and `result` may come from ONNX's inference instead.
     by_rule = RULES["", op](call)
     expect(isinstance(by_rule, Fact) and by_rule.dims == dims and by_rule.dtype == result.dtype)
     expect(fits_in_numpy(dims) and result.dtype != ir.DataType.UNDEFINED)
@@ -101,11 +100,11 @@ def _run(call: Call, result: Fact, arrays: Sequence[Array | None]) -> Evaluation
         return Evaluation(_MOVING[op](call, dims, present).reshape(dims))
     has_floats = any(fact and fact.dtype in FLOAT_BITS for fact in (*call.inputs, result))
     if has_floats and op != "CastLike":
-        return Evaluation(compute_floats(call, result, arrays))
+        return Evaluation(compute(call, result, arrays))
     expect(op in ARITHMETIC)
     if math.prod(dims) > MAX_ELEMENTS:
         with contextlib.suppress(Unknown):
-            return Evaluation(compute_integers(call, result, arrays))
+            return Evaluation(compute(call, result, arrays))
     # One element at a time, which takes every op and tells what overflowed.
     expect(math.prod(dims) <= _MAX_COMPUTED)
     call = _call_on(call, arrays, _MAX_COMPUTED)

@@ -10,7 +10,6 @@ from onnx_preflight.analysis.rules import (  # noqa: F401
     sequences,
     windows,
 )
-from onnx_preflight.analysis.rules.fallback import infer_with_onnx
 from onnx_preflight.analysis.rules.kernels import (
     ARITHMETIC,
     MOVES,
@@ -37,7 +36,6 @@ __all__ = [
     "contents",
     "conv_defaults",
     "fits_in_numpy",
-    "infer_with_onnx",
     "replaced",
     "result_span",
     "slice_bounds",

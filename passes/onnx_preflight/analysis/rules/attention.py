@@ -186,7 +186,7 @@ def _grouped(call: Call) -> list[Fact]:
     head = width // (heads + 2 * kv_heads if packed else heads)
     past = None if call.fact(3).dims is None else _Heads(*call.shape(3, rank=4))
     cached = past.length if past else None if call.has(3) else 0
-    total = call.size(6) if call.known_sizes(6) else None
+    total = call.size(6) if call.fact(6).elements else None
 
     new = length if packed else call.shape(1)[1] if call.rank(1) == 3 else None
     if new is not None and not equal(new, length):  # a layer that shares a cache adds no keys

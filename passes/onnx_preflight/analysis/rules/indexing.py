@@ -32,7 +32,7 @@ def _slice(call: Call) -> Fact:
     try:
         lengths = {bound.axis: bound.length(dims[bound.axis]) for bound in slice_bounds(call)}
     except Unknown:  # any axis that may be sliced gets a length of its own
-        known_axes = call.axes(3) if call.fact(3).constant else None
+        known_axes = call.constants("axes") if call.fact(3).constant else None
         axes = known_axes or range(len(dims))
         lengths = dict.fromkeys(normalized(axis, len(dims)) for axis in axes)
     for axis, length in lengths.items():

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from onnx_preflight import ops
 from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
@@ -70,23 +70,11 @@ def _reshape(call: Call) -> Fact:
     return call.result(out)
 
 
-class _Cancelled(NamedTuple):
-    """Two lists of factors without those that they share, and the shared ones."""
-
-    left: list[Int]
-    right: list[Int]
-    shared: list[Int]
-
-
-def _cancelled(a: Sequence[Int], b: Sequence[Int]) -> _Cancelled:
-    left, right, shared = list(a), [], []
-    for factor in b:
-        if factor in left:
-            left.remove(factor)
-            shared.append(factor)
-        else:
-            right.append(factor)
-    return _Cancelled(left, right, shared)
+def _cancelled(a: Sequence[Int], b: Sequence[Int]) -> tuple[list[Int], list[Int], list[Int]]:
+    """Two lists of factors without those that they share, and then the shared ones."""
+    left, right = Counter(a), Counter(b)
+    only_left, only_right, shared = left - right, right - left, right & left
+    return list(only_left.elements()), list(only_right.elements()), list(shared.elements())
 
 
 def _factors(dims: Sequence[Int]) -> list[Int]:

@@ -60,7 +60,7 @@ def _gemm(call: Call) -> Fact:
         second, dtype = 3, call.dtype(8) if call.has(8) else ir.DataType.FLOAT
     flip_a, flip_b = int(call.flag("transA")), int(call.flag("transB"))
     b = call.shape(second, rank=2)
-    if call.fact().dims is None:  # the result is a matrix all the same
+    if call.fact().dims is None:  # the result has rank 2 even if the rank of A is unknown
         return Fact(dtype, (None, b[1 - flip_b]))
     a = call.shape(0, rank=2)
     call.same(a[1 - flip_a], b[flip_b], (0, 1 - flip_a), (second, flip_b))

@@ -79,7 +79,7 @@ def _length(call: Call) -> Fact:
 def _split(call: Call) -> Fact:
     dims = call.shape()
     axis = call.axis(len(dims))
-    sizes = call.known_sizes(1) if call.has(1) else (1,)
+    sizes = (call.fact(1).elements and call.sizes(1)) if call.has(1) else (1,)
     if sizes is not None and call.has(1) and len(call.shape(1)) > 0:  # a size for each part
         return sequence_of([call.result(replaced(dims, axis, size)) for size in sizes])
     keeps_axis = call.flag("keepdims", True)

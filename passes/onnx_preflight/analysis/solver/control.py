@@ -138,7 +138,7 @@ def _loop(walk: Walk, call: Call) -> list[Fact]:
     carried = [_as_declared(body.inputs[1], ir.DataType.BOOL), *initial]
 
     def inputs(state: Sequence[Fact]) -> list[Fact]:
-        iteration = walk.fresh(str(body.inputs[0].name), 0, MAX_DIM, Origin.VALUE)
+        iteration = walk.knowledge.fresh(str(body.inputs[0].name), 0, MAX_DIM, Origin.VALUE)
         return [_with_element(counter, iteration), _with_element(state[0], 1), *state[1:]]
 
     most = None if starts is None or limit is None else select(starts, limit, 0)
@@ -189,7 +189,7 @@ def _row_even_if_never_run(row: Fact, output: ir.Value, trips: Int) -> list[Int 
 
 
 def _scan(walk: Walk, call: Call) -> list[Fact]:
-    if call.opset < 9:  # batched, with lengths of its own
+    if call.opset < 9:  # Scan then has a batch axis and a `sequence_lens` input
         body = call.graph_attr("body")
         outputs = walk.run_guarded(body, [], call.frame, walk.unknown_flag(call.node))
         return [Fact(fact.dtype) for fact in outputs]

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from onnx_preflight.analysis.call import Context
 from onnx_preflight.analysis.facts import MAX_DIM, Fact, Need, Requirement
 from onnx_preflight.analysis.symbolic import (
     Atom,
@@ -49,7 +50,7 @@ class Mark(NamedTuple):
     lengths: int
 
 
-class Knowledge:
+class Knowledge(Context):
     """Hands out symbols, and narrows or replaces them as requirements come in.
 
     A scope is a subgraph that may run never or many times. What it implies about outer symbols
@@ -199,7 +200,7 @@ class Knowledge:
         B and N may each reach 2**40, so intervals cannot show that B*N fits in int64. But if a
         tensor of shape [B, N] exists, it does. Likewise B fits in int32 if an input is [B, 2048].
         """
-        if at_least(x, lo) and at_least(hi, x):
+        if super().fits(x, lo, hi):
             return True
         if isinstance(x, Expr) and x in self._widths:
             return lo <= 0 and MAX_DIM // self._widths[x] <= hi

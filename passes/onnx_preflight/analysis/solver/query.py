@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Context, Frame
+from onnx_preflight.analysis.call import RULES, Call, Frame
 from onnx_preflight.analysis.facts import UNKNOWN, Fact, Requirement
-from onnx_preflight.analysis.rules import infer_with_onnx
+from onnx_preflight.analysis.solver.fallback import infer_with_onnx
 from onnx_preflight.analysis.solver.walk import Walk, apply_rule
-from onnx_preflight.analysis.symbolic import Int, Origin, Unknown
+from onnx_preflight.analysis.symbolic import Unknown
 
 
 class Inference(NamedTuple):
@@ -23,39 +23,19 @@ class Inference(NamedTuple):
     call: Call
 
 
-class _Collector(Context):
-    """A context that uses what a walk knows, and collects requirements instead of learning them."""
-
-    def __init__(self, walk: Walk) -> None:
-        self._walk = walk
-        self.requirements: list[Requirement] = []
-
-    def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
-        return self._walk.fresh(name, lo, hi, origin)
-
-    def current(self, x: Int) -> Int:
-        return self._walk.current(x)
-
-    def fits(self, x: Int, lo: int, hi: int) -> bool:
-        return self._walk.fits(x, lo, hi)
-
-    def require(self, call: Call, requirement: Requirement, only_if: tuple[Int, ...]) -> None:
-        if not requirement.constant_verdict and 0 not in requirement.guards:
-            self.requirements.append(requirement)
-
-
 def infer(
     walk: Walk, node: ir.Node, inputs: Sequence[Fact | None], opsets: Mapping[str, int]
 ) -> Inference:
     """Apply a node's rule. The walk only remembers the new symbols' names, to keep them unique."""
-    collector, frame = _Collector(walk), Frame(opsets)
+    call = Call(node, inputs, Frame(opsets), walk.knowledge)
     with walk.knowledge.scope():
-        found = _apply(Call(node, inputs, frame, collector))
+        found = _apply(call)
         outputs = [
             walk.finish(found[index] if index < len(found) else UNKNOWN, value)
             for index, value in enumerate(node.outputs)
         ]
-    return Inference(outputs, collector.requirements, Call(node, inputs, frame, Context()))
+    requirements = [each for each in call.requirements if 0 not in each.guards]
+    return Inference(outputs, requirements, Call(node, inputs, call.frame))
 
 
 def _apply(call: Call) -> Sequence[Fact]:

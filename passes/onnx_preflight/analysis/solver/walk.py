@@ -6,18 +6,19 @@ import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis.call import RULES, Call, Context, Frame, Rule, output_name
+from onnx_preflight.analysis.call import RULES, Call, Frame, Rule, output_name
 from onnx_preflight.analysis.facts import (
     INTEGER_RANGES,
     UNKNOWN,
     Fact,
     Requirement,
 )
-from onnx_preflight.analysis.rules import contents, infer_with_onnx, result_span, tensor_fact
+from onnx_preflight.analysis.rules import contents, result_span, tensor_fact
+from onnx_preflight.analysis.solver.fallback import infer_with_onnx
 from onnx_preflight.analysis.solver.knowledge import Knowledge, too_large
 from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown
 from onnx_preflight.dims import DimRange
@@ -51,11 +52,11 @@ class Visit(NamedTuple):
 
     def call(self) -> Call:
         """The node as its rule saw it."""
-        return Call(self.node, self.inputs, self.frame, Context())
+        return Call(self.node, self.inputs, self.frame)
 
 
-class Walk(Context):
-    """The state of one analysis. It is the `Context` of the rules that it applies.
+class Walk:
+    """The state of one analysis.
 
     Attributes:
         frames: For each graph, the frame of the last walk through it.
@@ -83,7 +84,6 @@ class Walk(Context):
         self.maybe_empty_loops: dict[ir.Node, None] = {}
         self._control_flow = control_flow
         self._follow_call = follow_call
-        self._clashing: set[Call] = set()
         self._finished: set[tuple[Int, ...]] = set()  # shapes that need no new symbol
         self.reset_budget()
 
@@ -129,13 +129,14 @@ class Walk(Context):
 
     def unknown_flag(self, node: ir.Node) -> Int:
         """A condition that depends on data."""
-        return self.fresh(f"{output_name(node)}?", 0, 1, Origin.VALUE)
+        return self.knowledge.fresh(f"{output_name(node)}?", 0, 1, Origin.VALUE)
 
     def visit(self, node: ir.Node, frame: Frame) -> None:
         inputs = [None if value is None else self.fact(value) for value in node.inputs]
-        call = Call(node, inputs, frame, self)
+        call = Call(node, inputs, frame, self.knowledge, self._note_requirement)
         outputs = self._infer(call)
-        self.visits.append(Visit(node, inputs, outputs, frame, call in self._clashing))
+        clashes = any(each.constant_verdict is False for each in call.requirements)
+        self.visits.append(Visit(node, inputs, outputs, frame, clashes))
         for index, value in enumerate(node.outputs):
             fact = outputs[index] if index < len(outputs) else UNKNOWN
             self.facts[value] = self.finish(fact, value)
@@ -159,29 +160,16 @@ class Walk(Context):
         # Where a rule gave up, ONNX's sizes may be wrong too, so only its ranks are taken.
         return infer_with_onnx(call, rank_only=rule is not None)
 
-    # What rules may ask
-
-    def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
-        return self.knowledge.fresh(name, lo, hi, origin)
-
-    def current(self, x: Int) -> Int:
-        return self.knowledge.current(x)
-
-    def fits(self, x: Int, lo: int, hi: int) -> bool:
-        return self.knowledge.fits(x, lo, hi)
-
-    def require(self, call: Call, requirement: Requirement, only_if: tuple[Int, ...]) -> None:
-        node, verdict = call.node, requirement.constant_verdict
-        if verdict:
-            return
-        if verdict is False:
-            self._clashing.add(call)
-        # A runtime may skip a node that no output depends on, so its needs prove nothing.
+    def _note_requirement(
+        self, call: Call, requirement: Requirement, only_if: tuple[Int, ...]
+    ) -> None:
+        node = call.node
+        # A runtime may skip a node that no output depends on, so its requirements may not hold.
         if not self.live.issuperset((node, *call.frame.callers)):
             return
         if 0 not in requirement.guards:
             self.requirements.append(requirement)
-        if verdict is None:
+        if requirement.constant_verdict is None:
             self.knowledge.learn(requirement, only_if)
         elif not only_if and node.graph is not None:
             self.always_fails.add(node.graph)
@@ -217,7 +205,9 @@ class Walk(Context):
         lo, hi = INTEGER_RANGES[fact.dtype]
         names = (f"{value.name}[{i if dims else ''}]" for i in range(count))
         return Fact(
-            fact.dtype, fact.dims, tuple(self.fresh(n, lo, hi, Origin.VALUE) for n in names)
+            fact.dtype,
+            fact.dims,
+            tuple(self.knowledge.fresh(n, lo, hi, Origin.VALUE) for n in names),
         )
 
     def _lengths(self, dims: tuple[Int | None, ...], name: str) -> tuple[Int, ...]:
@@ -250,7 +240,7 @@ def apply_rule(rule: Rule, call: Call) -> tuple[Sequence[Fact], tuple[Int, ...] 
         span = span and span.mapped(lambda x: None if isinstance(x, Expr) and too_large(x) else x)
         return (found if span is None else found._replace(span=span),), unwrapped
     if isinstance(found, Sequence) and all(isinstance(fact, Fact) for fact in found):
-        return list(found), None
+        return cast("Sequence[Fact]", found), None
     raise TypeError(
         f"the rule for {call.node.op_type} returned {found!r}; "
         "return `call.result(dims)`, or a list with one for each output"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from onnx_preflight.analysis.symbolic.bounds import at_least, differ, lower, upper
@@ -29,10 +29,7 @@ _MAX_SEARCHED = 12
 
 
 def product(factors: Iterable[Int]) -> Int:
-    result: Int = 1
-    for factor in factors:
-        result = result * factor
-    return result
+    return math.prod(factors, start=1)
 
 
 def total(parts: Iterable[Int]) -> Int:
@@ -303,16 +300,13 @@ def _wrap_op(lo: int, hi: int) -> Op:
     return Op(f"{'int' if lo else 'uint'}{(hi - lo).bit_length()}", build, build)
 
 
-def _broadcast_all(*dims: Int) -> Int:
-    result = dims[0]
-    for dim in dims[1:]:
-        result = broadcast(result, dim)
-    return result
-
-
 _MIN = Op("min", min, minimum)
 _MAX = Op("max", max, maximum)
 _FLOORDIV = Op("floordiv", lambda a, b: a // b if b else 0, floordiv, "{}//{}")
 _IF = Op("if", lambda c, a, b: a if c else b, select, "{1} if {0} else {2}")
-_BROADCAST = Op("broadcast", lambda *dims: next((d for d in dims if d != 1), 1), _broadcast_all)
+_BROADCAST = Op(
+    "broadcast",
+    lambda *dims: next((d for d in dims if d != 1), 1),
+    lambda *dims: reduce(broadcast, dims),
+)
 OPERATORS["//"] = floordiv
