@@ -1,6 +1,8 @@
 """The rules of the source tree that import-linter's contracts cannot state."""
 
 import graphlib
+import re
+from collections import Counter
 
 import grimp
 import pytest
@@ -38,4 +40,10 @@ def test_a_package_is_used_through_its_init(imports):
 def test_no_folder_is_crowded():
     folders = [init.parent for init in (ROOT / "passes").rglob("__init__.py")]
     sizes = {folder.name: len(list(folder.glob("[!_]*.py"))) for folder in folders}
-    assert {name: size for name, size in sizes.items() if size > 15} == {}
+    assert {name: size for name, size in sizes.items() if size > 14} == {}
+
+
+def test_no_two_public_classes_share_a_name():
+    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "passes").rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
+    assert [name for name, count in names.items() if count > 1] == []
