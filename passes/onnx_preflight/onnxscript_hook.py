@@ -30,7 +30,7 @@ from onnx_preflight.graph import (
 )
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.presets import pipeline
-from onnx_preflight.rewrites.support import PassContext
+from onnx_preflight.rewrites import PassContext
 from onnx_preflight.targets import MAX_OPERANDS
 
 __all__ = ["optimize"]
@@ -141,7 +141,7 @@ def _showing_only(model: ir.Model, is_allowed: Callable[[ir.Node], bool]) -> Ite
     `should_fold` is not enough: it stops neither the symbolic evaluators nor the rules.
     """
     nodes = (node for graph in nested_graphs(model.graph) for node in graph)
-    must_stay = PassContext(model).fragile
+    must_stay = PassContext(model).frozen_nodes()
     shown = {n for n in nodes if _is_plain(n) and n not in must_stay and is_allowed(n)}
     domains = {node: node.domain for node in all_nodes(model) if node not in shown}
     counts = {node: len(node.inputs) for node in domains}

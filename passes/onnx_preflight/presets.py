@@ -10,8 +10,10 @@ import onnx_ir as ir
 from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import DimSpecs, parse_dims
 from onnx_preflight.errors import InputError
+from onnx_preflight.memory import known_shapes
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.rewrites import (
+    MAX_ROUNDS,
     TARGET_PASSES,
     FreezeDefaultsPass,
     GuardedFoldConstantsPass,
@@ -20,6 +22,7 @@ from onnx_preflight.rewrites import (
     LazyWeightsPass,
     LiftConstantsPass,
     MergeWeightsPass,
+    PassContext,
     PinDimsPass,
     PrecastWeightsPass,
     RemoveUnusedPass,
@@ -31,7 +34,7 @@ from onnx_preflight.rewrites import (
     SimplifyShapesPass,
     StripPass,
     TargetPass,
-    run_together,
+    run_passes,
 )
 from onnx_preflight.targets import Target, target_named
 
@@ -56,7 +59,6 @@ _ON_REQUEST: tuple[type[RewritePass], ...] = (
     StripPass,
 )
 _NEED_ARGUMENTS = (PinDimsPass, SetInputsPass, KeepOutputsPass)
-_MAX_STEPS = 64
 
 
 class Weights(enum.Enum):
@@ -88,16 +90,11 @@ _WEIGHTS_PASS: dict[Weights, type[RewritePass]] = {
 class _Pipeline(ir.passes.PassManager):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         with surfacing_errors():
-            ours = [step for step in self.passes if isinstance(step, RewritePass)]
-            try:
-                for step in ours:
-                    step.note_original(model)
-                if len(ours) < len(self.passes):  # a caller has put in others
-                    return super().call(model)
-                return ir.passes.PassResult(model, run_together(model, ours, self.steps))
-            finally:
-                for step in ours:
-                    step.note_original(None)
+            context = PassContext(model)
+            if any(isinstance(step, HideSizesPass) for step in self.passes):
+                context.original_shapes = known_shapes(model, context.facts)
+                context.frozen_nodes()  # found now, while the model is as it was analyzed
+            return run_passes(context, self.passes, self.steps)
 
 
 def pipeline(
@@ -165,7 +162,7 @@ def pipeline(
         if kind not in _NEED_ARGUMENTS and kind not in skipped
     ]
     # A pass manager needs a pass, and without pins this one does nothing.
-    return _Pipeline(steps or [PinDimsPass(None)], steps=_MAX_STEPS)
+    return _Pipeline(steps or [PinDimsPass(None)], steps=MAX_ROUNDS)
 
 
 def _requested(condition: Condition, strip: bool) -> Iterator[RewritePass]:

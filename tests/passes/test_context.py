@@ -3,7 +3,7 @@
 import pytest
 
 import onnx_preflight as pf
-from onnx_preflight.rewrites.support import NodePass, PassContext
+from onnx_preflight.rewrites.support import NodePass, PassContext, run_passes
 from support import CASES, load_case, op_types, parse, rewritten
 
 ABS_OF_SHAPE = "g (float[N,3] x) => (int64[2] y) { s = Shape(x)  a = Abs(s)  y = Neg(a) }"
@@ -46,7 +46,8 @@ def test_passes_can_share_one_context(path):
         pf.RepairShapesPass,
     ):
         rewrite = make()
+        modified = make()(apart).modified or context.modified
         options = set(vars(rewrite))
-        assert rewrite.run(context) == make()(apart).modified
+        assert run_passes(context, [rewrite]).modified == modified
         assert set(vars(rewrite)) == options
     assert op_types(together) == op_types(apart)

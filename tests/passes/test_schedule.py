@@ -6,11 +6,14 @@ import pytest
 import growth
 import onnx_preflight as pf
 from onnx_preflight.remarks import collect_remarks
-from onnx_preflight.rewrites import run_together
-from onnx_preflight.rewrites.support import NodePass, RewritePass
+from onnx_preflight.rewrites.support import NodePass, PassContext, RewritePass, run_passes
 from support import CASES, load_case, op_types, parse, rewritten
 
 THREE_ABS = "g (float[N] x) => (float[N] y) { a = Abs(x) b = Abs(a) c = Abs(b) y = Neg(c) }"
+
+
+def run_together(model, passes, rounds):
+    return run_passes(PassContext(model), passes, rounds).modified
 
 
 class DropOneAbs(NodePass):

@@ -18,11 +18,12 @@ from onnx_preflight.rewrites.specializing import (
     SetInputsPass,
     StripPass,
 )
-from onnx_preflight.rewrites.support import RewritePass, run_together
+from onnx_preflight.rewrites.support import MAX_ROUNDS, PassContext, RewritePass, run_passes
 from onnx_preflight.rewrites.value_info import RepairShapesPass
 from onnx_preflight.rewrites.weights import LazyWeightsPass, PrecastWeightsPass
 
 __all__ = [
+    "MAX_ROUNDS",
     "TARGET_PASSES",
     "FreezeDefaultsPass",
     "GuardedFoldConstantsPass",
@@ -31,6 +32,7 @@ __all__ = [
     "LazyWeightsPass",
     "LiftConstantsPass",
     "MergeWeightsPass",
+    "PassContext",
     "PinDimsPass",
     "PrecastWeightsPass",
     "RemoveUnusedPass",
@@ -42,5 +44,5 @@ __all__ = [
     "SimplifyShapesPass",
     "StripPass",
     "TargetPass",
-    "run_together",
+    "run_passes",
 ]

@@ -16,9 +16,7 @@ from onnx_preflight.memory import (
     BufferReuse,
     Hiding,
     HidingPlanner,
-    KnownShapes,
     Loss,
-    known_shapes,
     shapes_in,
 )
 from onnx_preflight.rewrites.support import PassContext, RewritePass
@@ -53,10 +51,6 @@ class HideSizesPass(RewritePass):
     def __init__(self, *, keep_static: bool = False) -> None:
         super().__init__()
         self._keep_static = keep_static
-        self._known_in_original: KnownShapes | None = None
-
-    def note_original(self, model: ir.Model | None) -> None:
-        self._known_in_original = None if model is None else known_shapes(inlined(model))
 
     def rewrite(self, context: PassContext) -> None:
         if self._keep_static and _show_static_sizes(context):
@@ -64,7 +58,7 @@ class HideSizesPass(RewritePass):
         where = context.model.graph.name or "graph"
         flat = inlined(context.model)  # the runtime plans its memory after inlining
         reuse = BufferReuse(flat, context.facts if flat is context.model else Analysis(flat))
-        baseline = self._known_in_original or dict.fromkeys(reuse.known)
+        baseline = context.original_shapes or dict.fromkeys(reuse.known)
         if (loss := reuse.large_loss(baseline)) is None:
             return
         if flat is context.model:
@@ -101,7 +95,7 @@ class HideSizesPass(RewritePass):
         _apply(context, hiding, anchor)
         where = context.model.graph.name or "graph"
         message = f"hid the sizes of {len(hiding.shapes):,} tensors; with them, {_cost(saved)}"
-        context.applied(where, message, inert=not (hiding.targets or hiding.operands))
+        context.applied(where, message, new_work=bool(hiding.targets or hiding.operands))
         return True
 
 

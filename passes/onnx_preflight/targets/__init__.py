@@ -5,12 +5,11 @@ Importing this package imports no runtime. The files in `drivers/` run in the wo
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.targets.mnn import MNN
+from onnx_preflight.targets.must_stay import Reason, frozen_nodes, recognized_nodes
 from onnx_preflight.targets.openvino import OPENVINO
 from onnx_preflight.targets.ort import (
     HIDDEN_DIM,
-    disputes,
     feeds_quantizer,
-    fragile_nodes,
     fused_by_name,
     hidden_values,
     hidden_zeros,
@@ -18,8 +17,8 @@ from onnx_preflight.targets.ort import (
     is_fused_embedding,
     is_transposed_in_place,
     may_round,
+    misinferences,
     misinfers_slices,
-    position_id_nodes,
     scan_outputs,
     shields_weight,
     slice_annotations,
@@ -28,7 +27,6 @@ from onnx_preflight.targets.ort import (
     unfused_residuals,
     unstated_rows,
     weight_roles,
-    why_fragile,
 )
 from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_axes
 from onnx_preflight.targets.target import Hazard, Target
@@ -50,10 +48,10 @@ __all__ = [
     "MAX_OPERANDS",
     "TARGETS",
     "Hazard",
+    "Reason",
     "Target",
-    "disputes",
     "feeds_quantizer",
-    "fragile_nodes",
+    "frozen_nodes",
     "fused_by_name",
     "hidden_values",
     "hidden_zeros",
@@ -62,8 +60,9 @@ __all__ = [
     "is_transposed_in_place",
     "may_round",
     "may_start_before_the_axis",
+    "misinferences",
     "misinfers_slices",
-    "position_id_nodes",
+    "recognized_nodes",
     "scan_outputs",
     "shields_weight",
     "slice_annotations",
@@ -74,5 +73,4 @@ __all__ = [
     "unnamed_axes",
     "unstated_rows",
     "weight_roles",
-    "why_fragile",
 ]

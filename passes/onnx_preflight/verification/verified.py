@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import copy
 from collections.abc import Iterable
 from contextvars import Context
 from dataclasses import dataclass, replace
@@ -23,7 +24,19 @@ from onnx_preflight.verification.report import Verdict, Verification, Verificati
 from onnx_preflight.verification.verifier import verify_with
 
 
-class Verified(ir.passes.PassBase):
+class _Wrapper(ir.passes.PassBase):
+    wrapped: ir.passes.PassBase
+
+    @property
+    def in_place(self) -> bool:
+        return self.wrapped.in_place
+
+    @property
+    def changes_input(self) -> bool:
+        return self.wrapped.changes_input
+
+
+class Verified(_Wrapper):
     """Run any pass or pass manager, and raise if it changes the model's results.
 
     On any error the caller's model is put back as it was, in its own graph and function objects.
@@ -77,20 +90,12 @@ class Verified(ir.passes.PassBase):
     def __repr__(self) -> str:
         return f"Verified({self.wrapped!r})"
 
-    @property
-    def in_place(self) -> bool:
-        return self.wrapped.in_place
-
-    @property
-    def changes_input(self) -> bool:
-        return self.wrapped.changes_input
-
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         checkpoint = Checkpoint(model)
         try:
             with surfacing_errors():
                 result = self.wrapped(model)
-                # `modified` is the pass's own claim, so it earns no shortcut.
+                # Even if the pass says that it changed nothing, since it may be wrong.
                 self.report = verify_with(checkpoint.original, result.model, self._options)
                 if not self.report.ok:
                     blame(checkpoint.original, self.wrapped, self.report, self._options)
@@ -118,15 +123,17 @@ def blame(
         options: Those that `verify` was given.
     """
     difference = report.first_difference
-    if report.verdict != Verdict.DIFFERENT or difference is None:
+    steps = [passes] if isinstance(passes, ir.passes.PassBase) else list(passes)
+    if report.verdict != Verdict.DIFFERENT or difference is None or not steps:
         return None
     options = options or VerifyOptions(exact=report.exact)
     if difference.inputs is not None:
         options = replace(options, inputs=difference.inputs)
-    steps = [passes] if isinstance(passes, ir.passes.PassBase) else passes
-    replay = _Replay()
-    Context().run(replay.run_all, steps, independent_copy(original))  # no remark is heard twice
-    stages = replay.stages
+    stages: list[_Stage] = []
+    replay = ir.passes.Sequential(*(_recording(step, stages) for step in steps))
+    Context().run(
+        _run_quietly, replay, independent_copy(original)
+    )  # apart from the caller's remarks
 
     def is_broken(stage: _Stage) -> bool:
         return verify_with(original, stage.model, options).verdict == Verdict.DIFFERENT
@@ -142,41 +149,31 @@ class _Stage:
     model: ir.Model
 
 
-class _Replay:
-    """Runs passes one by one, as their managers would, and keeps the model after each."""
+def _run_quietly(passes: ir.passes.PassBase, model: ir.Model) -> None:
+    # After a pass that breaks the graph the next may raise; the stages so far hold the fault.
+    with collect_remarks(), contextlib.suppress(Exception):
+        passes(model)
 
-    def __init__(self) -> None:
-        self.stages: list[_Stage] = []
 
-    def run_all(self, passes: Iterable[ir.passes.PassBase], model: ir.Model) -> None:
-        # After a pass that breaks the graph the next may raise; the stages so far hold the fault.
-        with collect_remarks(), contextlib.suppress(Exception):
-            for step in passes:
-                model = self._run(step, model).model
+def _recording(step: ir.passes.PassBase, stages: list[_Stage]) -> ir.passes.PassBase:
+    """The pass or pass manager, made to add the model to `stages` after each single pass."""
+    if isinstance(step, Verified):
+        return _recording(step.wrapped, stages)
+    if not isinstance(step, ir.passes.Sequential):
+        return _Recorded(step, stages)
+    manager = copy.copy(step)
+    manager.passes = tuple(_recording(inner, stages) for inner in step.passes)
+    return manager
 
-    def _run(self, step: ir.passes.PassBase, model: ir.Model) -> ir.passes.PassResult:
-        if isinstance(step, Verified):
-            return self._run(step.wrapped, model)
-        if isinstance(step, ir.passes.Sequential):
-            return self._run_manager(step, model)
-        result = step(model)
-        stage = _Stage(getattr(step, "name", None) or type(step).__name__, result.model)
-        self.stages.append(stage)  # first, so that a model too broken to copy is kept as it is
+
+class _Recorded(_Wrapper):
+    def __init__(self, wrapped: ir.passes.PassBase, stages: list[_Stage]) -> None:
+        self.wrapped, self._stages = wrapped, stages
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        result = self.wrapped(model)
+        name = getattr(self.wrapped, "name", None) or type(self.wrapped).__name__
+        stage = _Stage(name, result.model)
+        self._stages.append(stage)  # first, so that a model too broken to copy is kept as it is
         stage.model = independent_copy(result.model)
         return result
-
-    def _run_manager(self, manager: ir.passes.Sequential, model: ir.Model) -> ir.passes.PassResult:
-        rounds, early_stop = 1, True
-        if isinstance(manager, ir.passes.PassManager):
-            rounds, early_stop = manager.steps, manager.early_stop
-        modified = False
-        for _ in range(rounds):
-            changed = False
-            for step in manager.passes:
-                result = self._run(step, model)
-                model = result.model
-                changed |= result.modified
-            modified |= changed
-            if early_stop and not changed:
-                break
-        return ir.passes.PassResult(model, modified)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -28,14 +28,10 @@ _Dims = Sequence[Int]
 
 
 class Chains:
-    """Shortens the chain that ends in a node. Nodes must come in order, for one round.
+    """Shortens the chain that ends in a node. Nodes must come in order, for one round."""
 
-    Args:
-        kept: Nodes that must keep their users.
-    """
-
-    def __init__(self, context: PassContext, kept: Container[ir.Node]) -> None:
-        self._context, self._kept = context, kept
+    def __init__(self, context: PassContext) -> None:
+        self._context = context
         self._edit, self._facts = context.edit, context.facts
         self._shared: set[ir.Value] = set()
 
@@ -57,7 +53,7 @@ class Chains:
     def _inner(self, value: ir.Value | None) -> ir.Node | None:
         """The node that makes a value, if a chain may be taken through it."""
         node = producer_of(value)
-        if node is None or not _is_plain(node) or node in self._kept or is_lazy_weight_gate(node):
+        if node is None or not _is_plain(node) or self._context.why_must_stay(node):
             return None
         return node
 

@@ -52,10 +52,7 @@ def _can_be_output(context: PassContext, source: ir.Value, output: ir.Value) -> 
     if not context.may_annotate(source):
         return False
     # The runtime believes what an output declares, and would infer from that for other users.
-    if len(source.uses()) == 1 or _is_proven(output.shape, context.facts[source]):
-        return True
-    context.awaits_annotations |= output.graph is not context.model.graph
-    return False
+    return len(source.uses()) == 1 or _is_proven(output.shape, context.facts[source])
 
 
 def _is_proven(declared: ir.Shape | None, fact: Fact) -> bool:

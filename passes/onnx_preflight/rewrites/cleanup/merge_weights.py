@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, stored_tensor
-from onnx_preflight.rewrites.support import MAX_COMPARED_BYTES, PassContext, RewritePass, copy_notes
+from onnx_preflight.rewrites.support import PassContext, RewritePass, copy_notes
 from onnx_preflight.storage import equal_tensors, is_transpose_of
 from onnx_preflight.targets import is_changed_in_place, is_fused_embedding, weight_roles
 from onnx_preflight.units import show_bytes
@@ -68,13 +68,14 @@ def _mergeable(context: PassContext) -> _Tensors:
 
 
 def _merge_equal(context: PassContext, equal: _Tensors) -> None:
-    size = next(iter(equal.values())).nbytes
-    is_weight = size >= _WEIGHT_BYTES
+    is_weight = next(iter(equal.values())).nbytes >= _WEIGHT_BYTES
     kept_in: dict[Hashable, ir.Value] = {}
     for value, tensor in equal.items():
         if any(is_changed_in_place(*use) for use in value.uses()):
             if is_weight:
-                context.left(str(value.name), "it has an equal, but quantizers change it in place")
+                context.left(
+                    str(value.name), "another weight equals it, but quantizers change it in place"
+                )
             continue
         roles = weight_roles(value) if len(tensor.shape) > 1 else None
         kept = kept_in.setdefault((None if is_weight else value.graph, roles), value)
@@ -82,25 +83,9 @@ def _merge_equal(context: PassContext, equal: _Tensors) -> None:
             continue
         if kept.graph is not value.graph:
             context.edit.hoist(kept)
-        # Nodes are compared by the contents of small constants, so those are equal already.
-        makes_twins = size > MAX_COMPARED_BYTES and _may_make_twins(context, value, kept)
-        is_inert = not makes_twins and not tensor.metadata_props  # or it may refund some growth
-        context.applied(str(value.name), f"stored once: it equals {kept.name}", inert=is_inert)
+        context.applied(str(value.name), f"stored once: it equals {kept.name}")
         copy_notes(kept, value)
         context.edit.replace(value, kept)
-
-
-def _may_make_twins(context: PassContext, value: ir.Value, kept: ir.Value) -> bool:
-    """Whether a user of `value` may equal a user of `kept`, once the two are one."""
-    for user in value.consumers():
-        data = next((v for v in filter(None, user.inputs) if _only_equals_itself(context, v)), None)
-        if data is None or any(kept in other.inputs for other in data.consumers()):
-            return True
-    return False
-
-
-def _only_equals_itself(context: PassContext, value: ir.Value) -> bool:
-    return stored_tensor(value, context.model) is None and context.facts[value].elements is None
 
 
 def _is_matrix(tensor: ir.TensorProtocol) -> bool:
@@ -149,7 +134,7 @@ def _may_change(context: PassContext, lookup: ir.Node) -> bool:
     indices = context.facts[lookup.inputs[1]]
     if indices.dims is None or indices.constant is not None or lookup.graph is None:
         return False
-    return context.may_edit(lookup.graph) and lookup not in context.fragile
+    return context.may_edit(lookup.graph) and not context.why_must_stay(lookup)
 
 
 def _look_up_columns(context: PassContext, lookup: ir.Node, matrix: ir.Value) -> None:

@@ -29,6 +29,8 @@ class RemoveUnusedPass(RewritePass):
         # Inner graphs first, since they may be the last to read a value of an outer one.
         for graph in reversed(graphs):
             _remove_nodes(context, graph)
+        if context.changes:
+            context.reanalyze()  # the facts may rest on what the removed nodes required
         for graph in context.edit.graphs:
             _remove_weights(context, graph)
         _remove_functions(context)

@@ -7,7 +7,6 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import is_lazy_weight_gate
 from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.rewrites.cleanup.chains import Chains
 from onnx_preflight.rewrites.cleanup.copies import remove_copy
@@ -16,9 +15,8 @@ from onnx_preflight.rewrites.support import (
     PassContext,
     RewritePass,
     node_key,
-    repeat_until_stable,
 )
-from onnx_preflight.targets import feeds_quantizer, position_id_nodes
+from onnx_preflight.targets import feeds_quantizer
 
 
 class SimplifyGraphPass(RewritePass):
@@ -40,13 +38,9 @@ class SimplifyGraphPass(RewritePass):
     def rewrite(self, context: PassContext) -> None:
         model = context.model
         roots = [model.graph, *(function.graph for function in model.functions.values())]
-
-        def one_round() -> None:
-            simplifier = _Simplifier(context)
-            for root in roots:
-                simplifier.visit_graph(root)
-
-        repeat_until_stable(context, one_round)
+        simplifier = _Simplifier(context)
+        for root in roots:
+            simplifier.visit_graph(root)
 
 
 class _Simplifier:
@@ -54,10 +48,9 @@ class _Simplifier:
 
     def __init__(self, context: PassContext) -> None:
         self._context = context
-        self._position_ids = position_id_nodes(context.model)
-        self._chains = Chains(context, self._position_ids)
+        self._chains = Chains(context)
         self._node_by_key: ChainMap[Hashable, ir.Node] = ChainMap()
-        # Nodes that are known to feed no quantizer. Their users grow with each share.
+        # Nodes that feed no quantizer. Asking again is slow, as each share gives them more users.
         self._shareable: set[ir.Node] = set()
 
     def visit_graph(self, graph: ir.Graph) -> None:
@@ -76,8 +69,7 @@ class _Simplifier:
     def _may_change(self, node: ir.Node) -> bool:
         if node.domain != "" or not node.outputs or not node.inputs or node.inputs[0] is None:
             return False
-        is_recognized = node in self._position_ids and node.op_type != "Identity"
-        return not (is_recognized or node in self._context.fragile or is_lazy_weight_gate(node))
+        return not self._context.why_must_stay(node)
 
     def _visit(self, node: ir.Node) -> None:
         self._chains.shorten(node)  # case 2

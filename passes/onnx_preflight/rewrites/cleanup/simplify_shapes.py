@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import INTEGER_RANGES, Fact, is_lazy_weight_gate
+from onnx_preflight.analysis import INTEGER_RANGES, Fact
 from onnx_preflight.graph import (
     RANDOM_OPS,
     is_op,
@@ -24,9 +24,7 @@ from onnx_preflight.rewrites.support import (
     does_nothing,
     is_size,
     node_key,
-    repeat_until_stable,
 )
-from onnx_preflight.targets import position_id_nodes
 
 
 class SimplifyShapesPass(RewritePass):
@@ -50,12 +48,8 @@ class SimplifyShapesPass(RewritePass):
     def rewrite(self, context: PassContext) -> None:
         model = context.model
         roots = [model.graph, *(function.graph for function in model.functions.values())]
-
-        def one_round() -> None:
-            for root in roots:
-                _Simplifier(context, root).visit_graph(root)
-
-        repeat_until_stable(context, one_round)
+        for root in roots:
+            _Simplifier(context, root).visit_graph(root)
 
 
 class _Simplifier:
@@ -67,7 +61,6 @@ class _Simplifier:
         self._sizes = SizeTable(context.edit)
         for value in root.inputs:
             self._sizes.note_input(value)
-        self._position_ids = position_id_nodes(context.model) if root is context.model.graph else ()
         self._node_by_key: ChainMap[Hashable, ir.Node] = ChainMap()
         self._shape_only: set[ir.Value] = set()  # values that depend on no input's data
         # For case 5: how many nodes ahead read each value's data, and which values one has read.
@@ -94,16 +87,9 @@ class _Simplifier:
         bodies = subgraphs(node)
         for body in bodies:
             self.visit_graph(body)
-        must_stay = (
-            node.domain != ""
-            or bodies
-            or node in self._context.fragile
-            or is_lazy_weight_gate(node)
-        )
-        if must_stay:
-            self._keep(node, is_pure=False)
-        elif node in self._position_ids or not self._simplify(node):
-            self._keep(node, is_pure=node.op_type not in RANDOM_OPS)
+        is_plain = node.domain == "" and not bodies
+        if not is_plain or self._context.why_must_stay(node) or not self._simplify(node):
+            self._keep(node, is_pure=is_plain and node.op_type not in RANDOM_OPS)
 
     def _simplify(self, node: ir.Node) -> bool:
         """Returns whether the node is gone."""

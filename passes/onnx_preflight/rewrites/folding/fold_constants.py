@@ -23,7 +23,6 @@ from onnx_preflight.rewrites.support import (
     constant_target,
     mend_oversized_constants,
     oversized_constants,
-    repeat_until_stable,
 )
 from onnx_preflight.targets import shields_weight
 from onnx_preflight.units import parse_bytes
@@ -70,7 +69,7 @@ class GuardedFoldConstantsPass(RewritePass):
                 f"the Constant {label(node)} holds {numbers}, which is outside int64. An earlier "
                 "tool did arithmetic on a Slice sentinel; run ReplaceSliceSentinelsPass before it"
             )
-        repeat_until_stable(context, _Folder(context, self.max_growth, self.fold_floats).one_round)
+        _Folder(context, self.max_growth, self.fold_floats).one_round()
 
 
 class _Folder:
@@ -137,7 +136,7 @@ class _Folder:
             return False
         context.applied(node, f"its condition is constant; kept the {name}")
         for moved in inline_branch(context.edit, node, branch.as_graph()):
-            if moved not in context.fragile:
+            if moved not in context.frozen_nodes():
                 self._visit(moved)
         return True
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import analyze, first_failure
 from onnx_preflight.errors import InputError
-from onnx_preflight.rewrites.specializing.hidden_inputs import veil_inputs
+from onnx_preflight.rewrites.specializing.hidden_inputs import hide_inputs
 from onnx_preflight.rewrites.support import PassContext
 
 
@@ -38,7 +38,7 @@ def make_constant(
         raise InputError(f"the model cannot run with {condition}: {failure}; set other values")
 
     context.reanalyze()
-    veil_inputs(context, list(tensors), facts)
+    hide_inputs(context, list(tensors), facts)
     for value, tensor in tensors.items():
         context.edit.annotate(value, tensor.dtype, ir.Shape(tensor.shape.numpy()))
         context.edit.release(value)

@@ -1,11 +1,12 @@
-"""Keeping an input's new shape or value from the nodes that ONNX Runtime must not learn it for.
+"""Hiding an input's new shape or value from the nodes of which ONNX Runtime must infer no more.
 
-A veil is a Reshape of a tensor to its own shape, by a target that no inference can read:
+They read the input through a Reshape to its own shape, whose target no inference can read:
 
     nothing = Cast<INT64>(Reshape(anchor, [-1])[:0])
-    veiled = Reshape(x, Abs(Concat(Shape(x), nothing)))
+    hidden = Reshape(x, Abs(Concat(Shape(x), nothing)))
 
 `nothing` is empty, but comes from an input's data, so the runtime cannot fold the target either.
+The zero of `hide-sizes` would not do: we and other runtimes fold that, and a pin removes it.
 """
 
 from __future__ import annotations
@@ -17,13 +18,13 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.rewrites.support import Editor, PassContext
-from onnx_preflight.targets import fragile_nodes
+from onnx_preflight.targets import frozen_nodes
 
 
-def veil_inputs(context: PassContext, inputs: Sequence[ir.Value], facts: Analysis) -> None:
+def hide_inputs(context: PassContext, inputs: Sequence[ir.Value], facts: Analysis) -> None:
     """Call this before inputs are narrowed or fixed, and `context.reanalyze` after.
 
-    A node that will then be fragile reads each through a veil, which looks as the input does now.
+    A node that will then be frozen reads each through a Reshape, annotated as the input is now.
     In most models there is no such node, and nothing is added.
 
     Args:
@@ -31,8 +32,8 @@ def veil_inputs(context: PassContext, inputs: Sequence[ir.Value], facts: Analysi
         facts: What will hold once they have.
     """
     edit, graph = context.edit, context.model.graph
-    fragile = fragile_nodes(context.model, facts, with_slices=True)
-    users = {value: [use for use in value.uses() if use.node in fragile] for value in inputs}
+    frozen = frozen_nodes(context.model, facts, with_slices=True)
+    users = {value: [use for use in value.uses() if use.node in frozen] for value in inputs}
     exposed = [value for value in inputs if users[value]]
     if not exposed:
         return
@@ -42,11 +43,11 @@ def veil_inputs(context: PassContext, inputs: Sequence[ir.Value], facts: Analysi
     for value in exposed:
         dims = edit.insert(first, "Shape", [value])
         target = edit.insert(first, "Abs", [edit.insert(first, "Concat", [dims, nothing], axis=0)])
-        veiled = edit.insert(first, "Reshape", [value, target])
-        edit.annotate(veiled, value.dtype, _numbers_only(value.shape))
+        hidden = edit.insert(first, "Reshape", [value, target])
+        edit.annotate(hidden, value.dtype, _numbers_only(value.shape))
         for user, index in users[value]:
-            edit.set_input(user, index, veiled)
-        reason = fragile[users[value][0].node]
+            edit.set_input(user, index, hidden)
+        reason = frozen[users[value][0].node].node
         context.applied(reason, f"reads {value.name} through a Reshape that hides its new sizes")
 
 

@@ -26,9 +26,11 @@ class KeepOutputsPass(RewritePass):
     def rewrite(self, context: PassContext) -> None:
         model, graph = context.model, context.model.graph
         before, kept = list(graph.outputs), find_outputs(model, self._condition.outputs or ())
-        if not kept or kept == before:
+        if kept == before:  # as in the last round, when the other passes are done
+            for value in graph.inputs:
+                if not (value.uses() or value.is_graph_output() or value.is_initializer()):
+                    context.left(str(value.name), "nothing reads this input now; --set removes it")
             return
-        read = [value for value in graph.inputs if value.uses()]
         graph.outputs[:] = kept
         self._condition.record(model)
         for value in before:
@@ -39,6 +41,3 @@ class KeepOutputsPass(RewritePass):
             context.applied(name, "no longer an output")
         if not dropped:
             context.applied(graph.name or "graph", "its outputs have a new order")
-        for value in read:
-            if value.is_graph_input() and not value.uses() and not value.is_graph_output():
-                context.left(str(value.name), "nothing reads this input now; --set removes it")

@@ -10,7 +10,7 @@ from onnx_preflight.analysis import Analysis, Int, first_failure
 from onnx_preflight.dims import PINS_KEY, DimSpecs, parse_dims, real_name, resolve_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import nested_graphs
-from onnx_preflight.rewrites.specializing.hidden_inputs import veil_inputs
+from onnx_preflight.rewrites.specializing.hidden_inputs import hide_inputs
 from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass
 from onnx_preflight.sizes import annotated_values
 
@@ -69,7 +69,7 @@ def _pin_inputs(context: PassContext, pinned: Analysis) -> None:
     by_position = {(axis.input, axis.axis): size for axis, size in sizes.items()}
     names = {axis.input for axis in sizes}
     inputs = [value for value in context.model.graph.inputs if value.name in names]
-    veil_inputs(context, inputs, pinned)
+    hide_inputs(context, inputs, pinned)
     for value in inputs:
         positions = ((str(value.name), axis) for axis in range(len(value.shape or ())))
         _set_static_dims(context.edit, value, [by_position.get(at) for at in positions])

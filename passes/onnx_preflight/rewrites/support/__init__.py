@@ -1,8 +1,8 @@
 """What the passes share: their base classes, the context of a run, and the editor."""
 
-from onnx_preflight.rewrites.support.base import NodePass, RewritePass, repeat_until_stable
 from onnx_preflight.rewrites.support.context import PassContext
 from onnx_preflight.rewrites.support.editor import Editor
+from onnx_preflight.rewrites.support.loop import MAX_ROUNDS, NodePass, RewritePass, run_passes
 from onnx_preflight.rewrites.support.no_ops import constant_target, does_nothing, reshape_target
 from onnx_preflight.rewrites.support.node_keys import (
     MAX_COMPARED_BYTES,
@@ -12,10 +12,10 @@ from onnx_preflight.rewrites.support.node_keys import (
 )
 from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
-from onnx_preflight.rewrites.support.schedule import run_together
 
 __all__ = [
     "MAX_COMPARED_BYTES",
+    "MAX_ROUNDS",
     "NEVER_SHARED",
     "Editor",
     "NodePass",
@@ -28,7 +28,6 @@ __all__ = [
     "mend_oversized_constants",
     "node_key",
     "oversized_constants",
-    "repeat_until_stable",
     "reshape_target",
-    "run_together",
+    "run_passes",
 ]

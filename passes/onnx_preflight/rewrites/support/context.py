@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -11,7 +11,10 @@ from onnx_preflight.analysis import Overlay
 from onnx_preflight.graph import is_op, label, subgraphs
 from onnx_preflight.remarks import Remark
 from onnx_preflight.rewrites.support.editor import Editor
-from onnx_preflight.targets import disputes, fragile_nodes
+from onnx_preflight.targets import Reason, frozen_nodes, recognized_nodes
+
+if TYPE_CHECKING:
+    from onnx_preflight.memory import KnownShapes
 
 
 class PassContext:
@@ -19,63 +22,76 @@ class PassContext:
 
     Attributes:
         edit: The way to change the model. `reanalyze` replaces it, so do not keep it.
-        changes: How many rewrites the current pass has applied.
-        is_inert: Whether none of them can have given any pass new work.
-        once: Whether the current pass is to make one round only, since its caller repeats it.
-        awaits_annotations: Whether a pass has left a node for an annotation that may be repaired.
+        changes: How many rewrites the current pass has applied in this round.
+        has_new_work: Whether a change in this round calls for another round.
+        modified: Whether any pass has changed the model.
+        original_shapes: What ONNX Runtime knew before the first pass, if a pipeline has noted it.
+        literal_constants: The Constants that held plain numbers at first. Some may be gone.
         folding_work: The work that computing constants has taken, over all rounds.
     """
 
     def __init__(self, model: ir.Model) -> None:
-        self.model = model
-        self.edit = Editor(model)
         self.changes = 0
-        self.is_inert = True
-        self.once = False
-        self.awaits_annotations = False
+        self.has_new_work = False
+        self.modified = False
+        self.original_shapes: KnownShapes | None = None
         self.folding_work = 0
         self._pass_name = ""
-        self._remarks: list[Remark] = []
-        self._fragile: dict[ir.Node, ir.Node] | None = None
-        self._fragile_inputs: set[ir.Value] | None = None
+        self._applied: list[Remark] = []
+        self._left: dict[str, list[Remark]] = {}  # by pass, from its latest round
+        self._explained: dict[ir.Node, Remark] = {}  # by the node that makes others stay
+        self._start_on(model)
+
+    def _start_on(self, model: ir.Model) -> None:
+        self.model = model
+        self._drop_facts()
+        nodes = list(self.edit.graphs.nodes())
+        self._original_nodes = set(nodes)
+        self._original_ops = {node.op_type for node in nodes}
+        constants = (node for node in nodes if is_op(node, "Constant"))
+        self.literal_constants = [n for n in constants if "value" not in n.attributes.data]
+
+    def had_op(self, op_type: str) -> bool:
+        """Whether the model had such a node at first. It saves a search for what no pass adds."""
+        return op_type in self._original_ops
+
+    # Facts
 
     @property
     def facts(self) -> Overlay:
         """What is proven about each value, those that the editor has made included."""
         return self.edit.facts
 
-    @property
-    def fragile(self) -> dict[ir.Node, ir.Node]:
-        """Each node that must stay for ONNX Runtime's sake, with the node that is the reason."""
-        if self._fragile is None:
-            self._fragile = fragile_nodes(self.model, self.edit.analysis)
-        return self._fragile
-
-    @property
-    def heeds_annotations(self) -> bool:
-        """Whether annotations can bear on the facts, or on which nodes must stay."""
-        analysis = self.edit.analysis
-        return bool(self.awaits_annotations or analysis.maybe_empty_loops or disputes(analysis))
-
-    def had_op(self, op_type: str) -> bool:
-        """Whether the model had such a node at first. It saves a search for what no pass adds."""
-        return op_type in self._op_types
-
-    @cached_property
-    def _op_types(self) -> set[str]:
-        return {node.op_type for node in self.edit.graphs.nodes()}
-
-    @cached_property
-    def literal_constants(self) -> list[ir.Node]:
-        """The Constants that held plain numbers at first, not a tensor. Some may be gone."""
-        nodes = self.edit.graphs.nodes() if self.had_op("Constant") else ()
-        return [n for n in nodes if is_op(n, "Constant") and "value" not in n.attributes.data]
-
     def reanalyze(self) -> None:
         """Drop the facts, to prove more after edits, or because an edit changed what holds."""
         self.edit.sweep()
+        self._drop_facts()
+
+    def _drop_facts(self) -> None:
         self.edit = Editor(self.model)
-        self._fragile = self._fragile_inputs = None
+        self._frozen: dict[ir.Node, Reason] | None = None
+        self._frozen_inputs: set[ir.Value] = set()
+        self._recognized: dict[ir.Node, Reason] | None = None
+
+    # What may be changed
+
+    def why_must_stay(self, node: ir.Node) -> Reason | None:
+        """Why a node must not be removed, shared or joined with another. The user is told once."""
+        if self._recognized is None:
+            self._recognized = recognized_nodes(self.model)
+        reason = self.frozen_nodes().get(node) or self._recognized.get(node)
+        if reason is not None and reason.node not in self._explained:
+            remark = Remark(self._pass_name, label(reason.node), False, reason.message)
+            self._explained[reason.node] = remark
+        return reason
+
+    def frozen_nodes(self) -> dict[ir.Node, Reason]:
+        """Those of the nodes that must stay which may not be edited, folded or annotated either."""
+        if self._frozen is None:
+            self._frozen = frozen_nodes(self.model, self.edit.analysis)
+            bodies = (body for node in self._frozen for body in subgraphs(node))
+            self._frozen_inputs = {value for body in bodies for value in body.inputs}
+        return self._frozen
 
     def may_edit(self, graph: ir.Graph) -> bool:
         # A subgraph that cannot run is harmless until a runtime can see that at load time.
@@ -85,44 +101,65 @@ class PassContext:
         """Whether the runtime may be told more about a value."""
         if value.graph is None or not self.may_edit(value.graph):
             return False
-        if value.producer() is not None:
-            return value.producer() not in self.fragile
-        if self._fragile_inputs is None:
-            bodies = (body for node in self.fragile for body in subgraphs(node))
-            self._fragile_inputs = {value for body in bodies for value in body.inputs}
-        return value not in self._fragile_inputs
+        return value.producer() not in self.frozen_nodes() and value not in self._frozen_inputs
 
     def nodes(self) -> Iterator[ir.Node]:
         """The nodes that may be rewritten, in order. The current one may be removed meanwhile."""
-        fragile = self.fragile
-        for graph in self.facts.graphs():
-            if self.may_edit(graph):
-                yield from (node for node in graph if node not in fragile)
+        frozen = self.frozen_nodes()
+        for graph in filter(self.may_edit, self.facts.graphs()):
+            for node in graph:
+                if node in frozen:
+                    self.why_must_stay(node)  # for its remark
+                else:
+                    yield node
+
+    # Remarks
 
     def applied(
-        self, where: ir.Node | str, message: str, *, warning: bool = False, inert: bool = False
+        self, where: ir.Node | str, message: str, *, warning: bool = False, new_work: bool = True
     ) -> None:
-        """Remark on a change. Every change needs one. An `inert` one gives no pass new work."""
+        """Remark on a change. Every change needs one.
+
+        Args:
+            new_work: False spares a round, if the change can give no pass anything to do.
+        """
         self.changes += 1
-        self.is_inert &= inert
-        self._remarks.append(Remark(self._pass_name, _place(where), True, message, warning))
+        self.modified = True
+        self.has_new_work |= new_work
+        self._applied.append(Remark(self._pass_name, _place(where), True, message, warning))
 
     def left(self, where: ir.Node | str, reason: str, *, warning: bool = False) -> None:
-        """Say why something that a user would expect to be rewritten was not."""
-        self._remarks.append(Remark(self._pass_name, _place(where), False, reason, warning))
+        """Say why something that a user would expect to be rewritten was not.
 
-    def retract_left(self) -> None:
-        """Take back the remarks on what the current pass has left alone so far."""
-        self._remarks[:] = [remark for remark in self._remarks if remark.applied]
+        Only the pass's last round counts, since a later one may rewrite what an earlier one left.
+        """
+        remark = Remark(self._pass_name, _place(where), False, reason, warning)
+        self._left.setdefault(self._pass_name, []).append(remark)
 
-    def begin_pass(self, name: str, *, once: bool = False) -> list[Remark]:
-        """Start on a pass, and return the list that its remarks go to."""
+    # For the loop
+
+    def begin_round(self) -> None:
+        self.has_new_work = False
+        self._explained.clear()
+
+    def begin_pass(self, name: str) -> None:
         self._pass_name = name
-        self.once = once
-        self._remarks = []
+        self._left[name] = []
         self.changes = 0
-        self.is_inert = True
-        return self._remarks
+        if self.has_new_work:  # folding an If may have brought a pattern to light
+            self._recognized = None
+
+    def take_result(self, result: ir.passes.PassResult) -> None:
+        """Go on after a pass that is not ours, which may have changed anything."""
+        self.modified |= result.modified
+        self.has_new_work |= result.modified
+        self._start_on(result.model)
+
+    def final_remarks(self) -> list[Remark]:
+        """What was applied, and then what is left. Nodes that the passes made need no excuse."""
+        left = [remark for remarks in self._left.values() for remark in remarks]
+        stayed = [why for node, why in self._explained.items() if node in self._original_nodes]
+        return self._applied + left + stayed
 
 
 def _place(where: ir.Node | str) -> str:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Expr, Int
+from onnx_preflight.graph import is_op
 from onnx_preflight.rewrites.support import PassContext, RewritePass, mend_oversized_constants
 from onnx_preflight.rewrites.value_info.dim_naming import DimNaming
 from onnx_preflight.sizes import Stated, annotated_values, fault
 from onnx_preflight.targets import (
     hidden_values,
+    misinferences,
     misinfers_slices,
     scan_outputs,
     slice_annotations,
     unannotated_values,
     unfused_residuals,
 )
-
-_MAX_ROUNDS = 64  # deeper than a file can nest Loops
 
 _Withheld = dict[Expr, set[ir.Node]]
 
@@ -40,7 +40,6 @@ class RepairShapesPass(RewritePass):
     """
 
     name = "repair-shapes"
-    only_annotates = True
 
     def __init__(self, *, expressions: bool = False, complete: bool = True) -> None:
         super().__init__()
@@ -49,20 +48,15 @@ class RepairShapesPass(RewritePass):
     def rewrite(self, context: PassContext) -> None:
         mend_oversized_constants(context)  # first, since it needs the poisoned annotations
         withheld = self._withheld(context)
-        for _ in range(_MAX_ROUNDS):
+        while True:
             changes_before = context.changes
             _repair_all(context, withheld, expressions=self._expressions, complete=self._complete)
-            # The only annotation that the facts depend on is a scan output's: it is the shape
-            # of the Loop's result after zero iterations.
-            has_loops = bool(context.facts.maybe_empty_loops)
-            if context.changes == changes_before or not (has_loops or withheld):
-                break
-            if has_loops:
-                context.reanalyze()
-            # The new annotations may show the runtime what was withheld from it.
+            if context.changes == changes_before or not withheld:
+                return
+            # If the runtime can now infer a withheld name anyway, it need not be withheld.
             earlier, withheld = withheld, self._withheld(context)
-            if withheld == earlier and not has_loops:
-                break
+            if withheld == earlier:
+                return
 
     def _withheld(self, context: PassContext) -> _Withheld:
         only_input_dims = not self._expressions
@@ -75,7 +69,7 @@ def _repair_all(
     model = context.model
     values = _writable_values(context)
     shapes = _TrueShapes(context, values, withheld, expressions=expressions)
-    completed = 0
+    completed, new_work = 0, _annotations_matter(context)
     for value in values:
         if shapes.is_in_function(value) and model.ir_version < 10 and value.type is None:
             continue  # such a file has no place for it
@@ -86,13 +80,24 @@ def _repair_all(
             completed += 1
         else:
             where = value.producer() or str(value.name)
-            context.applied(where, f"{wrong}; now {value.dtype}{value.shape}")
+            context.applied(where, f"{wrong}; now {value.dtype}{value.shape}", new_work=new_work)
     if misinfers_slices(model):
-        for value, dtype, shape in slice_annotations(model, context.facts, context.fragile):
+        for value, dtype, shape in slice_annotations(model, context.facts, context.frozen_nodes()):
             context.edit.annotate(value, dtype, shape)
             completed += 1
     if completed:
-        context.applied(model.graph.name or "graph", f"completed {completed:,} annotations")
+        message = f"completed {completed:,} annotations"
+        context.applied(model.graph.name or "graph", message, new_work=new_work)
+
+
+def _annotations_matter(context: PassContext) -> bool:
+    """Whether new annotations can change the facts, or let another pass do more."""
+    # A scan output's annotation is the shape of its Loop's result after zero iterations.
+    if context.facts.maybe_empty_loops or misinferences(context.edit.analysis):
+        return True
+    # An Identity before a subgraph's output stays as long as that output's shape is unproven.
+    inner = (graph for graph in context.edit.graphs if graph is not context.model.graph)
+    return any(is_op(value.producer(), "Identity") for graph in inner for value in graph.outputs)
 
 
 def _writable_values(context: PassContext) -> list[ir.Value]:

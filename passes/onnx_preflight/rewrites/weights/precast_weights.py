@@ -16,7 +16,7 @@ from onnx_preflight.rewrites.weights.casts import (
     find_weight_casts,
     repeat_move,
 )
-from onnx_preflight.storage import WidenedTensor, tensor_slots
+from onnx_preflight.storage import WidenedTensor
 from onnx_preflight.units import show_bytes
 
 _MAX_TRANSPOSED_BYTES = 64 << 20  # transposing holds the 16-bit weight in memory
@@ -52,9 +52,7 @@ class PrecastWeightsPass(RewritePass):
     """
 
     name = "precast-weights"
-
-    def goes_first(self, model: ir.Model) -> bool:
-        return any(slot.tensor.dtype in NARROW_FLOATS for slot in tensor_slots(model))
+    shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
         cast_whole_tables(context)  # case 1

@@ -14,22 +14,19 @@ from onnx_preflight.targets.ort.buffer_reuse import (
 from onnx_preflight.targets.ort.empty_loops import scan_outputs, unstated_rows
 from onnx_preflight.targets.ort.float16 import may_round
 from onnx_preflight.targets.ort.fusion import fused_by_name, unfused_residuals
-from onnx_preflight.targets.ort.load_time import fragile_nodes, why_fragile
-from onnx_preflight.targets.ort.misinference import disputes
-from onnx_preflight.targets.ort.position_ids import position_id_nodes
+from onnx_preflight.targets.ort.misinference import misinferences
 from onnx_preflight.targets.ort.quantizers import (
+    feeds_quantizer,
     is_changed_in_place,
     is_transposed_in_place,
     shields_weight,
     weight_roles,
 )
-from onnx_preflight.targets.ort.recognized import feeds_quantizer, is_fused_embedding, spreads_mask
+from onnx_preflight.targets.ort.recognized import is_fused_embedding, spreads_mask
 
 __all__ = [
     "HIDDEN_DIM",
-    "disputes",
     "feeds_quantizer",
-    "fragile_nodes",
     "fused_by_name",
     "hidden_values",
     "hidden_zeros",
@@ -37,8 +34,8 @@ __all__ = [
     "is_fused_embedding",
     "is_transposed_in_place",
     "may_round",
+    "misinferences",
     "misinfers_slices",
-    "position_id_nodes",
     "scan_outputs",
     "shields_weight",
     "slice_annotations",
@@ -47,5 +44,4 @@ __all__ = [
     "unfused_residuals",
     "unstated_rows",
     "weight_roles",
-    "why_fragile",
 ]

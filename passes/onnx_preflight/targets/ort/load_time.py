@@ -1,15 +1,12 @@
-"""Nodes that must stay, because ONNX Runtime would act otherwise if it could infer more about them.
+"""Nodes of which ONNX Runtime must not be able to infer more than it can in the original.
 
 - Its load-time inference is stricter than its kernels, and at times wrong. It refuses a model over
   sizes that clash in a branch that never runs, or in an empty operand of Concat, once it sees them.
 - After zero iterations it gives a Loop's scan output the dims that it inferred for the body's
   output, and 0 for the rest.
 
-Such a node is a *reason*. It and all that feeds it stay as they are, annotations included, so the
+Such a node is a *cause*. It and all that feeds it stay as they are, annotations included, so the
 runtime infers of it just what it did before.
-
-Some nodes stay by themselves, without what feeds them, such as the scales by which attention is
-recognized, and the guards of a model that was narrowed for some sizes.
 """
 
 from __future__ import annotations
@@ -21,29 +18,28 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Visit
-from onnx_preflight.graph import all_nodes, is_op, is_size_guard, subgraphs, upstream
-from onnx_preflight.targets.ort.attention import attention_scales
-from onnx_preflight.targets.ort.buffer_reuse import hiding_nodes
+from onnx_preflight.graph import all_nodes, is_op, subgraphs, upstream
 from onnx_preflight.targets.ort.empty_loops import open_loops
 from onnx_preflight.targets.ort.inference import Shapes, inferred_shapes, is_hidden, is_misjudged
-from onnx_preflight.targets.ort.misinference import Dispute, disputes
+from onnx_preflight.targets.ort.misinference import Misinference, misinferences
 
 _MODEST_RANK = 32
 
 
-def fragile_nodes(
+def inference_sensitive_nodes(
     model: ir.Model, facts: Analysis, *, with_slices: bool = False
 ) -> dict[ir.Node, ir.Node]:
-    """Each node that must stay as it is, with the node that is the reason.
+    """Each node that must stay as it is, with the node that is the cause.
 
-    The facts may go beyond the model as it stands, as those under a pin do.
+    `facts` may be those that will hold after a change, such as a pin.
 
     Args:
-        with_slices: Also list a Slice that is a reason. It may be edited, but must learn nothing.
+        with_slices: Also list a Slice that is a cause. It may be edited, but its input's
+            sizes must stay hidden.
     """
     found: dict[ir.Node, ir.Node] = {}
     feeders = functools.cache(lambda: _feeders(model))
-    for visit in _reasons(model, facts):
+    for visit in _causes(model, facts):
         pending = _exposed_values(visit.node, facts)
         if with_slices and is_op(visit.node, "Slice"):
             pending += visit.node.outputs
@@ -58,10 +54,7 @@ def fragile_nodes(
             for node in nodes:
                 if (function := model.functions.get(node.op_identifier())) is not None:
                     pending.extend(function.outputs)
-    guards = [node for node in all_nodes(model) if is_size_guard(node)]
-    guarding = dict.fromkeys(guards, guards[0]) if guards else {}
-    scales = {node: node for node in attention_scales(model)}
-    return guarding | scales | hiding_nodes(model) | found
+    return found
 
 
 def _feeders(model: ir.Model) -> dict[ir.Value | None, ir.Node]:
@@ -70,36 +63,21 @@ def _feeders(model: ir.Model) -> dict[ir.Value | None, ir.Node]:
     return {value: node for node, body in bodies for value in body.inputs}
 
 
-def why_fragile(reason: ir.Node) -> str:
-    if is_size_guard(reason):
-        return "it stays, to make the model fail beyond the sizes that it was rewritten for"
-    if is_op(reason, "Sqrt"):
-        return "ONNX Runtime's transformer optimizer needs it to fuse this attention"
-    if is_op(reason, "Size"):
-        return "this hides sizes from ONNX Runtime, which would else keep dead buffers for reuse"
-    if is_op(reason, "Loop"):
-        return (
-            "what feeds this Loop stays: with no iteration, ONNX Runtime shapes its scan outputs "
-            "by what it can infer; annotate them in the body to allow rewrites"
-        )
-    return "what feeds this node stays: made evident, its sizes could stop the model from loading"
-
-
-def _reasons(model: ir.Model, facts: Analysis) -> Iterator[Visit]:
+def _causes(model: ir.Model, facts: Analysis) -> Iterator[Visit]:
     # The whole model is inferred only if some node is in doubt, which in most models none is.
     seen_now = functools.cache(lambda: inferred_shapes(model, _of_modest_rank(model, facts)))
     yield from open_loops(facts, seen_now)
-    disputed: list[ir.Node] = []
-    for visit, dispute in disputes(facts):
+    misjudged: list[ir.Node] = []
+    for visit, kind in misinferences(facts):
         if visit.node.graph is None:  # an edit has removed it since
             continue
-        # Where the runtime has all its numbers already, there is nothing left to give away.
-        if dispute is Dispute.CERTAIN or visit.callers or _hides_inputs(visit, facts, seen_now()):
+        # If the runtime already infers all its inputs' sizes, no rewrite can show it more.
+        if kind is Misinference.CERTAIN or visit.callers or _hides_inputs(visit, facts, seen_now()):
             yield visit
-        if dispute is Dispute.CERTAIN and not is_op(visit.node, "Slice"):
-            disputed += [visit.node, *visit.callers]
-    if disputed:  # a false size travels on, and would clash with the true one if that were folded
-        misled = _misled_nodes(disputed, facts, seen_now())
+        if kind is Misinference.CERTAIN and not is_op(visit.node, "Slice"):
+            misjudged += [visit.node, *visit.callers]
+    if misjudged:  # a false size travels on, and would clash with the true one if that were folded
+        misled = _misled_nodes(misjudged, facts, seen_now())
         yield from (visit for visit in facts.visits if visit.node in misled)
 
 
@@ -117,7 +95,7 @@ def _misled_nodes(sources: list[ir.Node], facts: Analysis, seen: Shapes) -> set[
 
 
 def _of_modest_rank(model: ir.Model, facts: Analysis) -> set[ir.Node]:
-    """The nodes before the first huge rank. ONNX has no cap, and each Gather can double one."""
+    """The nodes before the first huge rank, on which ONNX's inference would run out of memory."""
 
     def is_modest(node: ir.Node) -> bool:
         return all(len(facts[value].dims or ()) <= _MODEST_RANK for value in node.outputs)
@@ -125,15 +103,15 @@ def _of_modest_rank(model: ir.Model, facts: Analysis) -> set[ir.Node]:
     return set(itertools.takewhile(is_modest, model.graph))
 
 
-def _exposed_values(reason: ir.Node, facts: Analysis) -> list[ir.Value | None]:
+def _exposed_values(cause: ir.Node, facts: Analysis) -> list[ir.Value | None]:
     """The values of which the runtime must learn nothing new."""
-    graph = reason.graph
+    graph = cause.graph
     assert graph is not None
-    if is_op(reason, "If"):  # itself it may go, once its condition is constant
-        return [value for branch in subgraphs(reason) for value in branch.outputs]
+    if is_op(cause, "If"):  # the If itself may go, once its condition is constant
+        return [value for branch in subgraphs(cause) for value in branch.outputs]
     # An ambiguous Slice itself still needs its warning, and its other axes their rewrite.
-    values = list(reason.inputs if is_op(reason, "Slice") else reason.outputs)
-    if facts.fails(graph):  # past a failure we know too little to see the next dispute
+    values = list(cause.inputs if is_op(cause, "Slice") else cause.outputs)
+    if facts.fails(graph):  # past a failure we know too little to see the next clash
         values.extend(graph.outputs)
     return values
 

@@ -20,40 +20,40 @@ _MAX_ANSWERS = 4096
 _PLAIN_ATTRIBUTES = (int, float, str, bytes, tuple, list)
 
 
-class Dispute(enum.Enum):
+class Misinference(enum.Enum):
     CERTAIN = enum.auto()  # inference would refuse the sizes, or state what is false
-    POSSIBLE = enum.auto()  # it would refuse a rank, or state a size that we do not vouch for
+    POSSIBLE = enum.auto()  # it would refuse a rank, or state a size that we have not proven
 
 
 # Layers repeat, and so do analyses, so nearly every question has been asked before.
 _answers: dict[Hashable, Sequence[Fact]] = {}
-_found: weakref.WeakKeyDictionary[Analysis, list[tuple[Visit, Dispute]]] = (
+_found: weakref.WeakKeyDictionary[Analysis, list[tuple[Visit, Misinference]]] = (
     weakref.WeakKeyDictionary()
 )
 
 
-def disputes(facts: Analysis) -> list[tuple[Visit, Dispute]]:
-    """The visits in dispute. A node in a function has one visit for each call."""
+def misinferences(facts: Analysis) -> list[tuple[Visit, Misinference]]:
+    """The visits that inference would get wrong. A node in a function has one for each call."""
     if facts not in _found:
-        _found[facts] = list(_find_disputes(facts))
+        _found[facts] = list(_find(facts))
     return _found[facts]
 
 
-def _find_disputes(facts: Analysis) -> Iterator[tuple[Visit, Dispute]]:
-    undisputed: set[Hashable] = set()
+def _find(facts: Analysis) -> Iterator[tuple[Visit, Misinference]]:
+    agreed: set[Hashable] = set()
     for visit in facts.visits:
         # A clash counts for the runtime's own ops too, whose inference ONNX does not have.
         if visit.sizes_clash or _is_misread_by_old_opset(visit, facts):
-            yield visit, Dispute.CERTAIN
+            yield visit, Misinference.CERTAIN
         elif _needs_asking(visit):
             operation = _operation(visit)
             key = operation, bool(visit.callers), *visit.inputs, *visit.outputs
-            if key in undisputed:
+            if key in agreed:
                 continue
-            if dispute := _dispute(visit, operation, facts):
-                yield visit, dispute
+            if kind := _misinference(visit, operation, facts):
+                yield visit, kind
             elif operation is not None:
-                undisputed.add(key)
+                agreed.add(key)
 
 
 def _is_misread_by_old_opset(visit: Visit, facts: Analysis) -> bool:
@@ -68,7 +68,7 @@ def _is_misread_by_old_opset(visit: Visit, facts: Analysis) -> bool:
 
 
 def _needs_asking(visit: Visit) -> bool:
-    """False for shape arithmetic and elementwise ops, which is most nodes."""
+    """Whether ONNX could disagree. Not on shape arithmetic or elementwise ops, so seldom."""
     node, inputs, outputs = visit.node, visit.inputs, visit.outputs
     if not inputs or not outputs or outputs[0].elements or node.domain != "":
         return False
@@ -89,7 +89,7 @@ def _operation(visit: Visit) -> Hashable | None:
     return node.op_type, visit.frame.opsets.get(""), len(node.outputs), *attributes, repr(values)
 
 
-def _dispute(visit: Visit, operation: Hashable | None, facts: Analysis) -> Dispute | None:
+def _misinference(visit: Visit, operation: Hashable | None, facts: Analysis) -> Misinference | None:
     inputs, outputs = visit.inputs, visit.outputs
     if not visit.callers:  # later nodes may have narrowed the sizes since the visit
         inputs = [None if value is None else facts[value] for value in visit.node.inputs]
@@ -97,9 +97,9 @@ def _dispute(visit: Visit, operation: Hashable | None, facts: Analysis) -> Dispu
     if answer := _ask(visit, operation, [fact and _numbers(fact) for fact in inputs]):
         return _compare(answer, outputs)
     if _ask(visit, operation, [fact and _rank(fact) for fact in inputs]):
-        return Dispute.CERTAIN
+        return Misinference.CERTAIN
     if _ask(visit, operation, [fact and Fact(fact.dtype) for fact in inputs]):
-        return Dispute.POSSIBLE
+        return Misinference.POSSIBLE
     return None  # ONNX cannot be asked about this node at all
 
 
@@ -124,17 +124,17 @@ def _ask(visit: Visit, operation: Hashable | None, inputs: Sequence[Fact | None]
     return _answers[key]
 
 
-def _compare(inferred: Sequence[Fact], proven: Sequence[Fact]) -> Dispute | None:
+def _compare(inferred: Sequence[Fact], proven: Sequence[Fact]) -> Misinference | None:
     found = None
     for theirs, ours in zip(inferred, proven):
         if theirs.dims is None:
             continue
         dims = (None,) * len(theirs.dims) if ours.dims is None else ours.dims
         if len(theirs.dims) != len(dims):
-            return Dispute.CERTAIN
+            return Misinference.CERTAIN
         for stated, dim in zip(theirs.dims, dims):
             if isinstance(stated, int) and stated != dim:
                 if isinstance(dim, int):
-                    return Dispute.CERTAIN
-                found = Dispute.POSSIBLE
+                    return Misinference.CERTAIN
+                found = Misinference.POSSIBLE
     return found

@@ -42,3 +42,8 @@ def shields_weight(node: ir.Node) -> bool:
             return True
     uses = node.outputs[0].uses()
     return any(is_transposed_in_place(*use) for use in uses) and len(source.uses()) + len(uses) > 2
+
+
+def feeds_quantizer(node: ir.Node) -> bool:
+    """Whether a runtime may match the node with a QuantizeLinear that must be its only user."""
+    return any(is_op(use.node, "QuantizeLinear") for value in node.outputs for use in value.uses())
