@@ -12,7 +12,7 @@ from node_cases import cases, variants
 from onnx_preflight.analysis import can_evaluate, evaluate_node
 from onnx_preflight.analysis.call import RULES
 from onnx_preflight.graph import all_nodes, stored_tensor
-from onnx_preflight.targets import disputes
+from onnx_preflight.targets import misinferences
 from support import CASES, load_case, parse
 
 SCALE = int(os.environ.get("PREFLIGHT_SCALE", "1"))
@@ -141,7 +141,7 @@ def damaged(rng, protos_by_op):
 
 def ask_everything(model):
     facts = pf.analyze(model)
-    disputes(facts)
+    misinferences(facts)
     for node in filter(can_evaluate, model.graph):
         tensors = [stored_tensor(value, model) for value in node.inputs]
         stored = all(t is not None or v is None for t, v in zip(tensors, node.inputs))
