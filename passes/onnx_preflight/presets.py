@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+from onnx_preflight.analysis import Analysis
 from onnx_preflight.conditions import Condition, InputValues
+from onnx_preflight.copies import inlined
 from onnx_preflight.dims import DimSpecs, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.memory import known_shapes
@@ -92,7 +94,9 @@ class _Pipeline(ir.passes.PassManager):
         with surfacing_errors():
             context = PassContext(model)
             if any(isinstance(step, HideSizesPass) for step in self.passes):
-                context.original_shapes = known_shapes(model, context.facts)
+                flat = inlined(model)  # the runtime plans its memory after inlining
+                facts = context.facts if flat is model else Analysis(flat)
+                context.original_shapes = known_shapes(flat, facts)
                 context.frozen_nodes()  # found now, while the model is as it was analyzed
             return run_passes(context, self.passes, self.steps)
 

@@ -30,9 +30,9 @@ _HUGE_BYTES = 256 << 20
 KnownShapes = Mapping[str, KnownShape | None]
 
 
-def known_shapes(model: ir.Model) -> KnownShapes:
+def known_shapes(model: ir.Model, facts: Analysis) -> KnownShapes:
     """What the runtime knows even with optimization off."""
-    return shapes_in(program_as_known(model, Analysis(model)))
+    return shapes_in(program_as_known(model, facts))
 
 
 def program_as_known(model: ir.Model, facts: Analysis) -> Block:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, is_wait
+from onnx_preflight.analysis import Analysis, is_lazy_weight_gate
 from onnx_preflight.graph import all_nodes, is_op, is_size_guard
 from onnx_preflight.targets.ort.buffer_reuse import hiding_nodes
 from onnx_preflight.targets.ort.load_time import inference_sensitive_nodes
@@ -51,7 +51,7 @@ _FROZEN: tuple[tuple[_Finder, str], ...] = (
 # These may be folded if they are constant, annotated, and mended for a target.
 _RECOGNIZED: tuple[tuple[_Finder, str], ...] = (
     (
-        _reported_once(is_wait),
+        _reported_once(is_lazy_weight_gate),
         "Reshapes like this one delay the Casts of 16-bit weights until those are needed",
     ),
     (

@@ -11,7 +11,6 @@ from onnx_preflight.analysis import (
     Unknown,
     equal,
     holds_exactly,
-    is_lazy_weight_gate,
     target_dims,
 )
 from onnx_preflight.graph import is_op, producer_of

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import NARROW_FLOATS, Unknown, is_lazy_weight_gate, moved_dims
+from onnx_preflight.analysis import Unknown, is_lazy_weight_gate, moved_dims
 from onnx_preflight.ops import permutation
 from onnx_preflight.rewrites.support import Editor, PassContext, RewritePass, copy_notes
 from onnx_preflight.rewrites.weights.casts import (
