@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from onnx_preflight.dims import input_axes, record_set_sizes
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import is_fixed_initializer
+from onnx_preflight.graph import callable_inputs
 
 # ["sr=16000", "scales=[0.6, 1, 0.8]"], or {"sr": 16000, "use_cache_branch": True}.
 InputValues = Mapping[str, object] | Iterable[str] | None
@@ -107,8 +107,7 @@ def show_value(value: object) -> str:
 
 def settable_inputs(model: ir.Model) -> dict[str, ir.Value]:
     """The inputs that a caller can feed, by name."""
-    inputs = model.graph.inputs
-    return {str(value.name): value for value in inputs if not is_fixed_initializer(value, model)}
+    return {str(value.name): value for value in callable_inputs(model)}
 
 
 def find_input(model: ir.Model, name: str) -> ir.Value:

@@ -78,9 +78,14 @@ def nested_graphs(root: ir.Graph) -> Iterator[ir.Graph]:
         pending.extend(reversed(_held_by(graph)))
 
 
+def root_graphs(model: ir.Model) -> list[ir.Graph]:
+    """The main graph and the bodies of the functions."""
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """The main graph, function bodies, and every subgraph of them."""
-    for root in (model.graph, *(function.graph for function in model.functions.values())):
+    for root in root_graphs(model):
         yield from nested_graphs(root)
 
 
@@ -99,7 +104,7 @@ class GraphList:
 
     def __iter__(self) -> Iterator[ir.Graph]:
         """As `all_graphs`."""
-        for root in (self._model.graph, *(f.graph for f in self._model.functions.values())):
+        for root in root_graphs(self._model):
             yield from self.within(root)
 
     def within(self, root: ir.Graph) -> list[ir.Graph]:
@@ -169,8 +174,7 @@ def constant_tensor(node: ir.Node) -> ir.TensorProtocol | None:
 
 def live_nodes(model: ir.Model) -> set[ir.Node]:
     """The nodes that an output of the model, or of their function, depends on."""
-    roots = (model.graph, *(function.graph for function in model.functions.values()))
-    return upstream(value for root in roots for value in root.outputs)
+    return upstream(value for root in root_graphs(model) for value in root.outputs)
 
 
 def upstream(values: Iterable[ir.Value | None], skip: Container[ir.Node] = ()) -> set[ir.Node]:

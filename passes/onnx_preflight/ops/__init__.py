@@ -3,7 +3,13 @@
 Each reading is tested against the kernel over all small operands, in `tests/ops/`.
 """
 
-from onnx_preflight.ops.building import AttributeValue, for_opset, integer_extreme, takes_type
+from onnx_preflight.ops.building import (
+    AttributeValue,
+    for_opset,
+    identity_takes_containers,
+    integer_extreme,
+    takes_type,
+)
 from onnx_preflight.ops.operands import DATA_TYPES, Operands, expect, is_given, normalized
 from onnx_preflight.ops.readings import (
     pad_amounts,
@@ -22,6 +28,7 @@ __all__ = [
     "Operands",
     "expect",
     "for_opset",
+    "identity_takes_containers",
     "integer_extreme",
     "is_given",
     "normalized",

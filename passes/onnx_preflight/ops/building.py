@@ -43,6 +43,11 @@ def takes_type(op_type: str, opset: int, dtype: ir.DataType) -> bool:
     return f"tensor({dtype.name.lower()})" in allowed
 
 
+def identity_takes_containers(opset: int) -> bool:
+    """Whether an Identity can pass on sequences and optionals too."""
+    return opset >= 16
+
+
 def integer_extreme(
     op_type: str, opset: int, a: ir.Value | int, b: ir.Value | int, make: Callable[..., ir.Value]
 ) -> ir.Value:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis import FLOAT_BITS, INTEGER_RANGES, Analysis
+from onnx_preflight.analysis import Analysis
 from onnx_preflight.copies import inline_functions, inlined
 from onnx_preflight.graph import all_nodes, is_op
 from onnx_preflight.memory import (
@@ -20,12 +20,8 @@ from onnx_preflight.memory import (
     shapes_in,
 )
 from onnx_preflight.rewrites.support import PassContext, RewritePass
-from onnx_preflight.targets import HIDDEN_DIM, hidden_zeros
+from onnx_preflight.targets import HIDDEN_DIM, SIZE_TYPES, hidden_zeros
 from onnx_preflight.units import show_bytes
-
-_LEAST_OPSET = 9  # which has int64 Constants
-# The types that ONNX Runtime's Size takes. It has no kernel for float16, but widens it first.
-_SIZE_TYPES = {*INTEGER_RANGES, *FLOAT_BITS, ir.DataType.STRING, ir.DataType.FLOAT16}
 
 
 class HideSizesPass(RewritePass):
@@ -118,11 +114,11 @@ def _anchor(context: PassContext) -> ir.Value | None:
     An input of static size is best, since other runtimes can fold its Size.
     """
     graph = context.model.graph
-    if context.edit.opset(graph) < _LEAST_OPSET:
+    if not context.edit.takes(graph, "Constant", ir.DataType.INT64):
         return None
     fed = (value for value in graph.inputs if value.uses() and not value.is_initializer())
     facts = context.facts
-    tensors = [v for v in fed if facts[v].dtype in _SIZE_TYPES and facts[v].container is None]
+    tensors = [v for v in fed if facts[v].dtype in SIZE_TYPES and facts[v].container is None]
     return min(tensors, key=lambda value: facts[value].count or math.inf, default=None)
 
 

@@ -22,6 +22,7 @@ from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op
 from onnx_preflight.ops import integer_extreme
 from onnx_preflight.rewrites.support import NodePass, PassContext, mend_oversized_constants
+from onnx_preflight.targets import inferable_reversal
 
 _STARTS, _ENDS, _AXES, _STEPS = 1, 2, 3, 4  # the inputs of Slice, from opset 10
 
@@ -143,8 +144,10 @@ def _plan_axis(
         context.left(node, f"kept {show_integer(bound.end)}: {reason}")
         return _Axis(position, bound, start, bound.end)
     end = _exact_form(bound.end, dim, forward=bound.forward, is_end=True)
-    if bound.backward and isinstance(dim, int) and end != bound.end and end == -dim - 1:
-        start, end = _static_reversal(start, dim)
+    gets_new_front = bound.backward and end != bound.end and end == -dim - 1
+    if gets_new_front and isinstance(dim, int) and (inferable := inferable_reversal(dim)):
+        last, end = inferable
+        start = last if start in (-1, dim - 1) else start
     if _has_attribute_bounds(node) and (isinstance(start, _FromDim) or isinstance(end, _FromDim)):
         context.left(node, "before opset 10 a bound cannot be a dynamic dim; raise the opset")
         start = bound.start if isinstance(start, _FromDim) else start
@@ -167,18 +170,6 @@ def _exact_form(index: Int, dim: Int, *, forward: bool, is_end: bool) -> Int | _
     if forward or not is_end:
         return 0
     return -dim - 1 if isinstance(dim, int) else index
-
-
-def _static_reversal(start: Int | _FromDim, dim: int) -> tuple[Int | _FromDim, int]:
-    """The start and end of a reversal that runs to the front of a static axis.
-
-    ONNX Runtime's symbolic inference, on which its quantizer relies, adds the dim twice to a
-    negative end and clamps both bounds to [0, dim]. It finds no element between -1 and `-dim - 1`,
-    and all between `dim` and `-2 * dim`. Runtimes clamp both pairs to the same.
-    """
-    if is_sentinel(2 * dim):
-        return start, -dim - 1
-    return dim if start in (-1, dim - 1) else start, -2 * dim
 
 
 def _is_beyond_axis(index: int, dim: Int, *, is_end: bool) -> bool:

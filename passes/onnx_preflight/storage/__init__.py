@@ -8,7 +8,6 @@ from onnx_preflight.storage.conversion import from_proto, to_proto
 from onnx_preflight.storage.protos import bodies_in, is_map_or_opaque, maps_untyped
 from onnx_preflight.storage.reading import (
     TEXT_SUFFIXES,
-    LoadedModel,
     data_locations,
     load,
     load_with_size,
@@ -61,7 +60,6 @@ __all__ = [
     "TEXT_SUFFIXES",
     "Chunk",
     "FileTensor",
-    "LoadedModel",
     "OutputFormat",
     "OutputLayout",
     "SparseTensor",

@@ -6,31 +6,34 @@ Importing this package imports no runtime. The files in `drivers/` run in the wo
 from onnx_preflight.errors import InputError
 from onnx_preflight.targets.mnn import MNN
 from onnx_preflight.targets.must_stay import Reason, frozen_nodes, recognized_nodes
-from onnx_preflight.targets.openvino import OPENVINO
-from onnx_preflight.targets.ort import (
+from onnx_preflight.targets.openvino import OPENVINO, why_no_constant_node
+from onnx_preflight.targets.ort.buffer_reuse import (
     HIDDEN_DIM,
-    feeds_quantizer,
-    fused_by_name,
+    SIZE_TYPES,
     hidden_values,
     hidden_zeros,
-    is_changed_in_place,
-    is_fused_embedding,
-    is_transposed_in_place,
-    may_round,
-    misinferences,
     misinfers_slices,
-    scan_outputs,
-    shields_weight,
     slice_annotations,
-    spreads_mask,
     unannotated_values,
-    unfused_residuals,
-    unstated_rows,
+)
+from onnx_preflight.targets.ort.empty_loops import scan_outputs, unstated_rows
+from onnx_preflight.targets.ort.float16 import may_round
+from onnx_preflight.targets.ort.fusion import fused_by_name, may_gain_minus_one, unfused_residuals
+from onnx_preflight.targets.ort.misinference import misinferences
+from onnx_preflight.targets.ort.quantizers import (
+    QUANTIZERS,
+    TIED_WEIGHT_WARNING,
+    feeds_quantizer,
+    inferable_reversal,
+    is_changed_in_place,
+    is_transposed_in_place,
+    shields_weight,
     weight_roles,
 )
+from onnx_preflight.targets.ort.recognized import is_fused_embedding, spreads_mask
 from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_axes
 from onnx_preflight.targets.target import Hazard, Target
-from onnx_preflight.targets.tract import TRACT
+from onnx_preflight.targets.tract import TRACT, broadcast_numbers
 from onnx_preflight.targets.web import WEB
 from onnx_preflight.targets.webgpu import MAX_OPERANDS, WEBGPU
 
@@ -46,18 +49,24 @@ def target_named(name: str) -> Target:
 __all__ = [
     "HIDDEN_DIM",
     "MAX_OPERANDS",
+    "QUANTIZERS",
+    "SIZE_TYPES",
     "TARGETS",
+    "TIED_WEIGHT_WARNING",
     "Hazard",
     "Reason",
     "Target",
+    "broadcast_numbers",
     "feeds_quantizer",
     "frozen_nodes",
     "fused_by_name",
     "hidden_values",
     "hidden_zeros",
+    "inferable_reversal",
     "is_changed_in_place",
     "is_fused_embedding",
     "is_transposed_in_place",
+    "may_gain_minus_one",
     "may_round",
     "may_start_before_the_axis",
     "misinferences",
@@ -73,4 +82,5 @@ __all__ = [
     "unnamed_axes",
     "unstated_rows",
     "weight_roles",
+    "why_no_constant_node",
 ]

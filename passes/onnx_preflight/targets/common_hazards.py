@@ -1,4 +1,4 @@
-"""Kinds of hazard that most runtimes have, each in its own measure."""
+"""Kinds of hazard that most runtimes have, as functions of the runtime's name."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def default_inputs(title: str) -> Hazard:
 
 
 def beyond_plain_graphs(title: str) -> tuple[Hazard, ...]:
-    """Of a runtime that takes one graph of standard ops, with fixed weights."""
+    """The hazards of a runtime that takes one graph of standard ops, with fixed weights."""
     return (
         Hazard(
             name="contributed-op",
@@ -55,7 +55,7 @@ def beyond_plain_graphs(title: str) -> tuple[Hazard, ...]:
 
 
 def narrowed_types(title: str) -> tuple[Hazard, ...]:
-    """Of a runtime that computes in float32 and int32."""
+    """The hazards of a runtime that computes in float32 and int32."""
     return (
         Hazard(
             name="double",
@@ -93,7 +93,7 @@ def _reads_a_default(call: Call) -> bool:
 
 
 def _has_a_wide_integer(node: ir.Node, facts: Analysis) -> bool:
-    """Elsewhere, as in a Slice, such a number only says "no limit"."""
+    """Whether arithmetic or an output exceeds int32. In a Slice, that only means "no limit"."""
     values = [value for value in node.outputs if value.is_graph_output()]
     if is_op(node, "Add", "Div", "Equal", "Greater", "Less", "Mod", "Mul", "Pow", "Sub"):
         values += filter(None, node.inputs)

@@ -72,7 +72,7 @@ _MAY_BE_REFUSED = (
 def frozen_nodes(
     model: ir.Model, facts: Analysis, *, with_slices: bool = False
 ) -> dict[ir.Node, Reason]:
-    """The nodes that must not be changed at all. See `inference_sensitive_nodes` for the rest."""
+    """The nodes that must not be changed at all. `inference_sensitive_nodes` takes the options."""
     found = _find(_FROZEN, model)
     for node, cause in inference_sensitive_nodes(model, facts, with_slices=with_slices).items():
         found[node] = Reason(cause, _MAY_NOT_ITERATE if is_op(cause, "Loop") else _MAY_BE_REFUSED)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Int, SliceBound, at_least
+from onnx_preflight.analysis import Analysis, Fact, Int, SliceBound, at_least
 from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
 
@@ -14,6 +14,11 @@ _MISSING_OPS = """
     OptionalHasElement Pack RegexFullMatch SequenceMap StringConcat StringNormalizer StringSplit
     SwiGLU TfIdfVectorizer Unpack
 """
+
+
+def why_no_constant_node(fact: Fact) -> str | None:
+    """Why no pass may write this value as a Constant node, whatever the target."""
+    return "OpenVINO would read an empty Constant node as a scalar" if fact.count == 0 else None
 
 
 def _reverses_to_a_computed_end(bound: SliceBound, dim: Int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 
 import onnx_ir as ir
 
@@ -10,6 +11,7 @@ from onnx_preflight.analysis import (
     Analysis,
     Call,
     Int,
+    Need,
     Origin,
     SliceBound,
     at_least,
@@ -31,6 +33,28 @@ _MISSING_OPS = """
     ReverseSequence RoiAlign SequenceEmpty SoftmaxCrossEntropyLoss SplitToSequence StringConcat
     StringNormalizer StringSplit SwiGLU TensorScatter TfIdfVectorizer Unique Unpack Upsample
 """
+
+
+def broadcast_numbers(facts: Analysis) -> dict[ir.Value | None, set[int]]:
+    """The static dims of each value that come of broadcasting a dynamic dim, as in `[N] + [3]`.
+
+    tract calls that dim `broadcast(N, 3)`, and refuses a model that says it is 3.
+    """
+    sources: dict[ir.Node, set[int]] = defaultdict(set)
+    for needed in facts.requirements:
+        numbers = {side for side in (needed.left, needed.right) if isinstance(side, int)}
+        if needed.need is Need.BROADCAST and len(numbers) == 1:
+            sources[needed.node] |= numbers
+    found: dict[ir.Value | None, set[int]] = {}
+    for node in (node for graph in facts.graphs() for node in graph) if sources else ():
+        inherited = sources[node].union(*(found.get(value, ()) for value in node.inputs))
+        if not inherited:
+            continue
+        # Any other number may derive from those, unless an input has it in its own right.
+        plain = {dim for value in node.inputs for dim in facts[value].dims or ()} - inherited
+        for value in node.outputs:
+            found[value] = {d for d in facts[value].dims or () if isinstance(d, int)} - plain - {1}
+    return found
 
 
 def _steps_where_tract_cannot(bound: SliceBound, dim: Int) -> bool:

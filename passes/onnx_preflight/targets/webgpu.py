@@ -1,6 +1,6 @@
 """onnxruntime-web on WebGPU, with JSEP: the backend that `import "onnxruntime-web"` gives.
 
-A node that JSEP has no kernel for runs on the CPU, and rightly. Most hazards spare such nodes.
+A node that JSEP has no kernel for runs correctly on the CPU, so most hazards skip it.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ _NO_WORK = {"CastLike", "Constant", "Dropout", "Identity", "If", "Shape", "Size"
 
 
 def _is_on_device(call: Call) -> bool:
-    """Whether there is a kernel for the node. A type that is not known is given the benefit."""
+    """Whether there is a kernel for the node. An unknown type is assumed to have one."""
     op = op_name(call.node)
     dtypes = [call.dtype(1 if op == "Where" else 0)]
     if op == "Cast":

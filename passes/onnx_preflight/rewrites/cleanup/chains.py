@@ -60,7 +60,9 @@ class Chains:
         """Whether a node has one user only, and so goes when that reads past it."""
         (value,) = inner.outputs
         # Remembered, since `uses()` is slow on a value with many.
-        if value not in self._shared and (self._edit.must_stay(value) or len(value.uses()) > 1):
+        if value not in self._shared and (
+            self._edit.is_used_by_name(value) or len(value.uses()) > 1
+        ):
             self._shared.add(value)
         return value not in self._shared
 

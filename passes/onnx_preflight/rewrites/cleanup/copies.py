@@ -25,7 +25,7 @@ def remove_copy(context: PassContext, node: ir.Node) -> None:
         context.applied(node, "removed a Dropout that is not training")
     elif len(node.outputs) != 1 or shields_weight(node):
         return
-    if not edit.must_stay(output):
+    if not edit.is_used_by_name(output):
         edit.bypass(node, source)
         context.applied(node, "removed an Identity")
     elif _can_be_output(context, source, output):
@@ -36,7 +36,7 @@ def remove_copy(context: PassContext, node: ir.Node) -> None:
 
 def _is_copy(context: PassContext, dropout: ir.Node) -> bool:
     """Whether a Dropout is in inference mode, and nothing reads its mask."""
-    if any(mask.uses() or context.edit.must_stay(mask) for mask in dropout.outputs[1:]):
+    if any(mask.uses() or context.edit.is_used_by_name(mask) for mask in dropout.outputs[1:]):
         return False
     training = dropout.inputs[2] if len(dropout.inputs) > 2 else None
     is_inference = training is None or context.facts[training].constant == (0,)
@@ -45,7 +45,7 @@ def _is_copy(context: PassContext, dropout: ir.Node) -> bool:
 
 def _can_be_output(context: PassContext, source: ir.Value, output: ir.Value) -> bool:
     """Whether a value can take over the name and the annotation of a graph's output."""
-    if not output.is_graph_output() or context.edit.must_stay(source):
+    if not output.is_graph_output() or context.edit.is_used_by_name(source):
         return False
     if source.producer() is None or source.graph is not output.graph:
         return False

@@ -10,16 +10,16 @@ import onnx_ir as ir
 from onnx_preflight.graph import is_op, stored_tensor
 from onnx_preflight.rewrites.support import PassContext, RewritePass, copy_notes
 from onnx_preflight.storage import equal_tensors, is_transpose_of
-from onnx_preflight.targets import is_changed_in_place, is_fused_embedding, weight_roles
+from onnx_preflight.targets import (
+    TIED_WEIGHT_WARNING,
+    is_changed_in_place,
+    is_fused_embedding,
+    weight_roles,
+)
 from onnx_preflight.units import show_bytes
 
 # A smaller constant may be a shape, which inference reads only in the graph that stores it.
 _WEIGHT_BYTES = 1024
-# ONNX Runtime's quantizers fail in these two modes on any tensor that a Gather and a MatMul share.
-_QUANTIZING_TIED = (
-    "ONNX Runtime can no longer quantize this model statically per channel, "
-    "nor its Gathers to 4 bits"
-)
 
 _Tensors = Mapping[ir.Value, ir.TensorProtocol]
 
@@ -62,7 +62,7 @@ def _mergeable(context: PassContext) -> _Tensors:
     for graph in context.edit.graphs.within(model.graph):
         for value in graph.initializers.values():
             tensor = stored_tensor(value, model)
-            if tensor is not None and not context.edit.must_stay(value) and value.uses():
+            if tensor is not None and not context.edit.is_used_by_name(value) and value.uses():
                 found[value] = tensor
     return found
 
@@ -119,7 +119,7 @@ def _merge_transposed(context: PassContext, matrices: _Tensors) -> None:  # case
             for lookup in lookups:
                 _look_up_columns(context, lookup, tied)
             saving = f"saved {show_bytes(tensor.nbytes)}: it is {tied.name} transposed"
-            context.applied(str(table.name), f"{saving}. {_QUANTIZING_TIED}", warning=True)
+            context.applied(str(table.name), f"{saving}. {TIED_WEIGHT_WARNING}", warning=True)
 
 
 def _looks_up_rows(model: ir.Model, node: ir.Node, index: int) -> bool:

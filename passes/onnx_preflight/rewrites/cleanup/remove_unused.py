@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
 
 import onnx_ir as ir
 
@@ -64,7 +64,7 @@ def _remove_functions(context: PassContext) -> None:
     unused = dict(functions)
     pending = [context.model.graph]
     while pending:
-        for node in _nodes_within(pending.pop()):
+        for node in itertools.chain.from_iterable(nested_graphs(pending.pop())):
             if (called := unused.pop(node.op_identifier(), None)) is not None:
                 pending += [called.graph, *_default_graphs(called)]
     for identifier, function in unused.items():
@@ -85,10 +85,6 @@ def _remove_opsets(context: PassContext) -> None:
         if domain not in used and len(model.opset_imports) > 1:
             context.applied(domain, "removed an unused opset import")
             del model.opset_imports[domain]
-
-
-def _nodes_within(root: ir.Graph) -> Iterator[ir.Node]:
-    return (node for graph in nested_graphs(root) for node in graph)
 
 
 def _default_graphs(function: ir.Function) -> list[ir.Graph]:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import is_op, subgraphs
+from onnx_preflight.graph import is_op, root_graphs, subgraphs
 from onnx_preflight.rewrites.cleanup.chains import Chains
 from onnx_preflight.rewrites.cleanup.copies import remove_copy
 from onnx_preflight.rewrites.support import (
@@ -36,10 +36,8 @@ class SimplifyGraphPass(RewritePass):
     shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
-        model = context.model
-        roots = [model.graph, *(function.graph for function in model.functions.values())]
         simplifier = _Simplifier(context)
-        for root in roots:
+        for root in root_graphs(context.model):
             simplifier.visit_graph(root)
 
 
@@ -96,7 +94,7 @@ class _Simplifier:
         if len(node.outputs) == 1:
             if edit.bypass(node, first.outputs[0]):
                 context.applied(node, "shared with an equal node")
-        elif not any(map(edit.must_stay, node.outputs)):
+        elif not any(map(edit.is_used_by_name, node.outputs)):
             for old, new in zip(node.outputs, first.outputs):
                 edit.replace(old, new)
             edit.remove(node)

@@ -12,6 +12,7 @@ from onnx_preflight.graph import (
     RANDOM_OPS,
     is_op,
     producer_of,
+    root_graphs,
     stored_tensor,
     subgraphs,
 )
@@ -20,9 +21,9 @@ from onnx_preflight.rewrites.support import (
     NEVER_SHARED,
     PassContext,
     RewritePass,
-    constant_target,
     does_nothing,
     is_size,
+    make_target_constant,
     node_key,
 )
 
@@ -46,9 +47,7 @@ class SimplifyShapesPass(RewritePass):
     shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
-        model = context.model
-        roots = [model.graph, *(function.graph for function in model.functions.values())]
-        for root in roots:
+        for root in root_graphs(context.model):
             _Simplifier(context, root).visit_graph(root)
 
 
@@ -101,7 +100,7 @@ class _Simplifier:
             if is_size(fact) and self._reuse_size(node, fact):  # case 2
                 return True
             if node.op_type in ("Reshape", "Expand"):  # case 3
-                self._make_target_constant(node)
+                make_target_constant(self._context, node)
         return self._share(node)  # case 4
 
     def _reuse_size(self, node: ir.Node, fact: Fact) -> bool:
@@ -135,13 +134,6 @@ class _Simplifier:
             for output in producer.outputs
         )
 
-    def _make_target_constant(self, node: ir.Node) -> None:
-        target = constant_target(node, self._facts)
-        if target is not None and self._edit.can_store(node.graph, ir.DataType.INT64):
-            self._edit.set_input(node, 1, self._edit.integers(node.graph, target))
-            self._edit.set_attribute(node, "allowzero", None)  # a 0 in the target copies a dim
-            self._context.applied(node, f"its target is now the constant {target}")
-
     def _bypass(self, node: ir.Node, source: ir.Value | None, message: str) -> None:
         assert source is not None
         (output,) = node.outputs
@@ -155,7 +147,7 @@ class _Simplifier:
         if not self._is_shape_work(node):
             return False
         first = self._node_by_key.setdefault(node_key(node, self._facts, self._context.model), node)
-        if first is node or any(self._edit.must_stay(value) for value in node.outputs):
+        if first is node or any(self._edit.is_used_by_name(value) for value in node.outputs):
             return False
         for old, new in zip(node.outputs, first.outputs):
             self._edit.replace(old, new)

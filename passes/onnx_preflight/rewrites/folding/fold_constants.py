@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import is_op, label, producer_of, stored_tensor
+from onnx_preflight.graph import is_op, label
 from onnx_preflight.rewrites.folding.branches import inline_branch
 from onnx_preflight.rewrites.folding.fold_regions import RegionFolder
 from onnx_preflight.rewrites.folding.growth import GrowthBudget, Price, too_much_growth
@@ -20,11 +20,11 @@ from onnx_preflight.rewrites.folding.results import (
 from onnx_preflight.rewrites.support import (
     PassContext,
     RewritePass,
-    constant_target,
+    make_target_constant,
     mend_oversized_constants,
     oversized_constants,
 )
-from onnx_preflight.targets import shields_weight
+from onnx_preflight.targets import may_gain_minus_one, shields_weight
 from onnx_preflight.units import parse_bytes
 
 
@@ -69,99 +69,65 @@ class GuardedFoldConstantsPass(RewritePass):
                 f"the Constant {label(node)} holds {numbers}, which is outside int64. An earlier "
                 "tool did arithmetic on a Slice sentinel; run ReplaceSliceSentinelsPass before it"
             )
-        _Folder(context, self.max_growth, self.fold_floats).one_round()
-
-
-class _Folder:
-    """The state of one run of the pass."""
-
-    def __init__(self, context: PassContext, max_growth: int | None, fold_floats: bool) -> None:
-        self._context = context
-        self._max_growth = max_growth
-        self._fold_floats = fold_floats
-        self._proven: list[ir.Value] = []
-
-    def one_round(self) -> None:
-        context, self._proven = self._context, []
-        for node in context.nodes():
-            self._visit(node)
-        budget = GrowthBudget(context.model, self._max_growth)
+        proven = [value for node in context.nodes() for value in _visit(context, node)]
+        budget = GrowthBudget(context.model, self.max_growth)
         # Last first: a value needs no constant of its own once all its users are folded.
-        for value in reversed(self._proven):
-            self._fold_proven(value, budget)
+        for value in reversed(proven):  # case 2
+            _fold_proven(context, value, budget)
         context.edit.sweep()  # so that a tensor whose shape alone was read is no result
-        budget = GrowthBudget(context.model, self._max_growth)
-        RegionFolder(context, budget, self._fold_floats).fold_all()  # case 3
+        budget = GrowthBudget(context.model, self.max_growth)
+        RegionFolder(context, budget, self.fold_floats).fold_all()  # case 3
 
-    def _visit(self, node: ir.Node) -> None:
-        if is_op(node, "Constant") or shields_weight(node):
-            return
-        if is_op(node, "If") and self._fold_if(node):  # case 1
-            return
-        proven = [value for value in node.outputs if is_proven(node, value, self._context.facts)]
-        self._proven += proven  # case 2
-        if is_op(node, "Reshape") and not proven:  # case 4
-            self._fold_target(node)
 
-    def _fold_target(self, node: ir.Node) -> None:
-        context, edit = self._context, self._context.edit
-        target = constant_target(node, context.facts)
-        if target is None or not self._may_gain_minus_one(node.inputs[1]):
-            return
-        if edit.can_store(node.graph, ir.DataType.INT64):
-            edit.set_input(node, 1, edit.integers(node.graph, target))
-            edit.set_attribute(node, "allowzero", None)
-            context.applied(node, f"folded its target to {target}")
+def _visit(context: PassContext, node: ir.Node) -> list[ir.Value]:
+    """Apply cases 1 and 4 to a node, and return the values for case 2."""
+    if is_op(node, "Constant") or shields_weight(node):
+        return []
+    if (branch := _taken_branch(context, node)) is not None:  # case 1
+        context.applied(node, f"its condition is constant; kept the {branch.name}")
+        moved = inline_branch(context.edit, node, branch.as_graph())
+        editable = (each for each in moved if each not in context.frozen_nodes())
+        return [value for each in editable for value in _visit(context, each)]
+    proven = [value for value in node.outputs if is_proven(node, value, context.facts)]
+    if not proven and may_gain_minus_one(node, context.facts, context.model):  # case 4
+        make_target_constant(context, node)
+    return proven
 
-    def _may_gain_minus_one(self, target: ir.Value | None) -> bool:
-        facts, joined = self._context.facts, producer_of(target)
-        elements = facts[target].elements or ()
-        if 0 in elements:
-            return True
-        if -1 in elements or joined is None or not is_op(joined, "Concat"):
-            return False
-        computed = (v for v in joined.inputs if stored_tensor(v, self._context.model) is None)
-        return any(facts[piece].constant for piece in computed)
 
-    def _fold_if(self, node: ir.Node) -> bool:
-        context = self._context
-        condition = context.facts[node.inputs[0]].constant if node.inputs else None
-        if not condition:
-            return False
-        name = "then_branch" if condition[0] else "else_branch"
-        branch = node.attributes.get(name)
-        if branch is None or branch.type is not ir.AttributeType.GRAPH:
-            return False
-        if branch.is_ref() or not context.may_edit(branch.as_graph()):
-            return False
-        context.applied(node, f"its condition is constant; kept the {name}")
-        for moved in inline_branch(context.edit, node, branch.as_graph()):
-            if moved not in context.frozen_nodes():
-                self._visit(moved)
-        return True
+def _taken_branch(context: PassContext, node: ir.Node) -> ir.Attr | None:
+    """The branch that an If always takes, if that may be put in its place."""
+    condition = (
+        context.facts[node.inputs[0]].constant if is_op(node, "If") and node.inputs else None
+    )
+    if not condition:
+        return None
+    branch = node.attributes.get("then_branch" if condition[0] else "else_branch")
+    if branch is None or branch.type is not ir.AttributeType.GRAPH or branch.is_ref():
+        return None
+    return branch if context.may_edit(branch.as_graph()) else None
 
-    def _fold_proven(self, value: ir.Value, budget: GrowthBudget) -> None:
-        context = self._context
-        node, fact = value.producer(), context.facts[value]
-        assert node is not None and fact.constant is not None
-        if node.graph is None:  # it went with an earlier fold
+
+def _fold_proven(context: PassContext, value: ir.Value, budget: GrowthBudget) -> None:
+    node, fact = value.producer(), context.facts[value]
+    assert node is not None and fact.constant is not None
+    if node.graph is None:  # it went with an earlier fold
+        return
+    warning = None
+    for exact, wrapped in zip(context.facts.unwrapped(node) or (), fact.constant):
+        if isinstance(exact, int) and not fits_type(exact, fact):
+            warning = wrap_warning(context.facts, node, exact, wrapped)
+            break
+    if context.edit.is_used_by_name(value) or value.uses():
+        array = as_array(fact)
+        if not can_store(context, value):
             return
-        warning = None
-        for exact, wrapped in zip(context.facts.unwrapped(node) or (), fact.constant):
-            if isinstance(exact, int) and not fits_type(exact, fact):
-                warning = wrap_warning(context.facts, node, exact, wrapped)
-                break
-        if context.edit.must_stay(value) or value.uses():
-            array = as_array(fact)
-            if not can_store(context, value):
-                return
-            price = Price([node], [array.nbytes])
-            if not budget.allows(price):
-                context.left(node, too_much_growth(array.nbytes))
-                return
-            store(context, value, array, budget.spend(price))
-        elif len(node.outputs) == 1:
-            context.edit.remove(node)
-        else:
+        price = Price([node], [array.nbytes])
+        if not budget.allows(price):
+            context.left(node, too_much_growth(array.nbytes))
             return
-        context.applied(node, warning or "folded", warning=warning is not None)
+        store(context, value, array, budget.spend(price))
+    elif len(node.outputs) == 1:
+        context.edit.remove(node)
+    else:
+        return
+    context.applied(node, warning or "folded", warning=warning is not None)

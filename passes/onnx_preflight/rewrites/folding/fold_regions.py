@@ -67,7 +67,7 @@ class RegionFolder:
 
     def fold_all(self) -> None:
         regions = self._find_regions()
-        # All that take long, or none. If some were folded, the next run would go on with the rest.
+        # Fold all slow regions or none, so that a second run finds nothing more to fold.
         work = sum(region.work for region in regions)
         self._is_too_much_work = work > 0 and work > self._work_limit
         for region in regions:
@@ -102,7 +102,7 @@ class RegionFolder:
         return is_stored or is_integer_constant(context.facts[value])
 
     def _is_step(self, node: ir.Node) -> bool:
-        """Whether a node on constants is one to compute. If a user would expect so, it says why."""
+        """Whether to compute a node on constants. If not, a remark may say why."""
         context, facts = self._context, self._context.facts
         size = size_in_bytes(facts[node.outputs[0]])
         if size is None or is_proven(node, node.outputs[0], facts):

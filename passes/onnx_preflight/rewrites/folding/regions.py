@@ -31,7 +31,7 @@ class Region:
         return [value for value in dict.fromkeys(inputs) if value.producer() not in self._members]
 
     def is_used_outside(self, value: ir.Value) -> bool:
-        if self._context.edit.must_stay(value):
+        if self._context.edit.is_used_by_name(value):
             return True
         return any(user not in self._members for user, _ in value.uses())
 

@@ -18,6 +18,7 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.rewrites.support import PassContext
+from onnx_preflight.targets import why_no_constant_node
 
 WEIGHT_BYTES = 2**20  # a larger tensor counts as a weight
 
@@ -48,12 +49,12 @@ def can_store(context: PassContext, value: ir.Value) -> bool:
     """Whether a constant may take a value's place. If not, a remark says why."""
     node, edit, fact = value.producer(), context.edit, context.facts[value]
     assert node is not None and node.graph is not None and fact.dtype is not None
-    as_node = edit.must_stay(value)  # which must keep its name and have a producer
+    as_node = edit.is_used_by_name(value)  # which must keep its name and have a producer
     if not edit.can_store(node.graph, fact.dtype, as_node=as_node):
         context.left(node, f"before opset 9, a Constant node cannot be {fact.dtype}")
         return False
-    if fact.count == 0 and (as_node or not edit.holds_initializers(node.graph)):
-        context.left(node, "OpenVINO would read an empty Constant node as a scalar")
+    if (as_node or not edit.holds_initializers(node.graph)) and (why := why_no_constant_node(fact)):
+        context.left(node, why)
         return False
     return not (as_node and (len(node.outputs) > 1 or subgraphs(node)))
 
@@ -65,7 +66,7 @@ def store(
     node, edit = value.producer(), context.edit
     assert node is not None and node.graph is not None
     tensor = ir.Tensor(np.array(array, order="C"), name="pf_const", metadata_props={**metadata})
-    if edit.must_stay(value):
+    if edit.is_used_by_name(value):
         edit.become(node, "Constant", [], value=tensor)
         return
     if array.nbytes > WEIGHT_BYTES:  # `constant` would keep a second copy, to find equal ones

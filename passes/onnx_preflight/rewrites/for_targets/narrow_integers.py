@@ -182,7 +182,7 @@ def _pays(context: PassContext, group: set[ir.Node]) -> bool:
             index not in (*index_operands(user), *(number_operands(user) if user in group else ()))
             for user, index in result.uses()
         )
-        cost += 2 if stays_wide else context.edit.must_stay(result)
+        cost += 2 if stays_wide else context.edit.is_used_by_name(result)
     return len(group) > cost
 
 

@@ -3,9 +3,12 @@
 from onnx_preflight.rewrites.support.context import PassContext
 from onnx_preflight.rewrites.support.editor import Editor
 from onnx_preflight.rewrites.support.loop import MAX_ROUNDS, NodePass, RewritePass, run_passes
-from onnx_preflight.rewrites.support.no_ops import constant_target, does_nothing, reshape_target
+from onnx_preflight.rewrites.support.no_ops import (
+    does_nothing,
+    make_target_constant,
+    reshape_target,
+)
 from onnx_preflight.rewrites.support.node_keys import (
-    MAX_COMPARED_BYTES,
     NEVER_SHARED,
     is_size,
     node_key,
@@ -14,17 +17,16 @@ from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
 
 __all__ = [
-    "MAX_COMPARED_BYTES",
     "MAX_ROUNDS",
     "NEVER_SHARED",
     "Editor",
     "NodePass",
     "PassContext",
     "RewritePass",
-    "constant_target",
     "copy_notes",
     "does_nothing",
     "is_size",
+    "make_target_constant",
     "mend_oversized_constants",
     "node_key",
     "oversized_constants",

@@ -146,7 +146,7 @@ class PassContext:
         self._pass_name = name
         self._left[name] = []
         self.changes = 0
-        if self.has_new_work:  # folding an If may have brought a pattern to light
+        if self.has_new_work:  # folding an If may have moved a pattern into the main graph
             self._recognized = None
 
     def take_result(self, result: ir.passes.PassResult) -> None:
@@ -156,7 +156,7 @@ class PassContext:
         self._start_on(result.model)
 
     def final_remarks(self) -> list[Remark]:
-        """What was applied, and then what is left. Nodes that the passes made need no excuse."""
+        """What was applied, and then what is left. Nodes that the passes made get no remark."""
         left = [remark for remarks in self._left.values() for remark in remarks]
         stayed = [why for node, why in self._explained.items() if node in self._original_nodes]
         return self._applied + left + stayed

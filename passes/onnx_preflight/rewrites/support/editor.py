@@ -19,7 +19,7 @@ from onnx_preflight.graph import (
     producer_of,
     subgraphs,
 )
-from onnx_preflight.ops import AttributeValue, for_opset, takes_type
+from onnx_preflight.ops import AttributeValue, for_opset, identity_takes_containers, takes_type
 from onnx_preflight.rewrites.support.names import NamePool
 from onnx_preflight.rewrites.support.notes import (
     configure_devices,
@@ -66,10 +66,6 @@ class Editor:
         """The facts as they were when first asked for, without the edits since."""
         return Analysis(self.model)
 
-    @property
-    def has_analysis(self) -> bool:
-        return "analysis" in vars(self)
-
     # What a graph allows
 
     def opset(self, graph: ir.Graph | None) -> int:
@@ -99,7 +95,7 @@ class Editor:
         functions = self.model.functions.values()
         return {graph: owner for owner in functions for graph in nested_graphs(owner.graph)}
 
-    def must_stay(self, value: ir.Value) -> bool:
+    def is_used_by_name(self, value: ir.Value) -> bool:
         """Whether more than nodes refer to a value: its graph, or a quantization annotation."""
         return value.is_graph_output() or self.is_parameter(value) or is_quantized(value)
 
@@ -251,7 +247,7 @@ class Editor:
         assert node.graph is not None
         for value in node.inputs:
             if value is not None and value.graph is not node.graph:
-                self.names.reveal(value)
+                self.names.unshadow(value)
         if self._facts is not None and self._facts.covers(node.graph):
             self._facts.update(node)
 
@@ -263,7 +259,7 @@ class Editor:
             node.resize_inputs(index + 1)
         self.release(node.inputs[index])
         if value is not None and value.graph is not node.graph:
-            self.names.reveal(value)
+            self.names.unshadow(value)
         replace_input(node, index, value)
 
     def set_attribute(self, node: ir.Node, name: str, value: AttributeValue | None) -> None:
@@ -309,7 +305,7 @@ class Editor:
     def inherit(self, new: ir.Value, old: ir.Value) -> None:
         """Give `new` the notes of a value that it equals, and its name once that is free."""
         copy_notes(new, old)
-        self.names.promise(new, old)
+        self.names.rename_later(new, old)
 
     # Replacing and deleting
 
@@ -322,13 +318,14 @@ class Editor:
         rounds = source in node.inputs[:1] and may_round(node, self.facts)
         if rounds and is_op(node, "Cast"):  # which the runtime treats unlike an Identity
             return False
-        if not rounds and not self.must_stay(output):
+        if not rounds and not self.is_used_by_name(output):
             self.replace(output, source)
             self.remove(node)
-        elif is_op(node, "Identity", "Constant"):
+        elif is_op(node, "Identity", "Constant") or (
+            self.facts[output].container is not None
+            and not identity_takes_containers(self.opset(node.graph))
+        ):
             return False
-        elif self.facts[output].container is not None and self.opset(node.graph) < 16:
-            return False  # Identity does not yet take every sequence and optional
         else:
             self.become(node, "Identity", [source])
         return True
@@ -346,7 +343,7 @@ class Editor:
 
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Have the nodes that read `old` read `new`."""
-        self.names.reveal(new)
+        self.names.unshadow(new)
         for user, index in old.uses():
             replace_input(user, index, new)
             if is_transposed_in_place(user, index):
@@ -390,7 +387,7 @@ class Editor:
         self._constants.clear()
         self._reusable.clear()
         self._measured.clear()
-        self.names.hand_over()
+        self.names.apply_renames()
 
     def _shield_shared_weights(self) -> None:
         """An Identity, which runtimes drop, keeps a quantizer from transposing it for all users."""

@@ -24,7 +24,7 @@ class NamePool:
     def __init__(self, graphs: GraphList) -> None:
         self._graphs = graphs
         self._last_suffix: Counter[str] = Counter()
-        self._heirs: dict[ir.Value, _Names] = {}
+        self._renames: dict[ir.Value, _Names] = {}
 
     @cached_property
     def _holders(self) -> Counter[str | None]:
@@ -49,7 +49,7 @@ class NamePool:
         """`name`, or a fresh one if something else in the model has it too."""
         return name if self._holders[name] == 1 else self.fresh(name)
 
-    def reveal(self, value: ir.Value) -> None:
+    def unshadow(self, value: ir.Value) -> None:
         """Rename the values of subgraphs that would hide this one, by having its name."""
         for inner in self._inner_values.get((value.graph, value.name), ()):
             if inner.name == value.name and inner.graph not in (None, value.graph):
@@ -66,14 +66,14 @@ class NamePool:
                     found[outer, value.name].append(value)
         return dict(found)
 
-    def promise(self, heir: ir.Value, old: ir.Value) -> None:
-        """Have `hand_over` give `heir` the names of `old` and its node, if those are gone."""
+    def rename_later(self, new: ir.Value, old: ir.Value) -> None:
+        """Have `apply_renames` give `new` the names of `old` and its node, if those are gone."""
         producer = old.producer()
-        self._heirs.setdefault(heir, _Names(old.name, producer.name if producer else None))
+        self._renames.setdefault(new, _Names(old.name, producer.name if producer else None))
 
-    def hand_over(self) -> None:
-        """Give each heir the names that it was promised, where they are free by now."""
-        if not self._heirs:
+    def apply_renames(self) -> None:
+        """Give each new value the names noted by `rename_later`, where they are free by now."""
+        if not self._renames:
             return
         value_names: set[str | None] = set()
         node_names: set[str | None] = set()
@@ -82,13 +82,13 @@ class NamePool:
             value_names.update(value.name for value in graph.inputs)
             value_names.update(value.name for node in graph for value in node.outputs)
             node_names.update(node.name for node in graph)
-        for heir, promised in self._heirs.items():
-            if promised.value in value_names or heir.graph is None:
+        for new, wanted in self._renames.items():
+            if wanted.value in value_names or new.graph is None:
                 continue
-            heir.name = promised.value
-            value_names.add(promised.value)
-            producer = heir.producer()
-            if producer is not None and promised.node and promised.node not in node_names:
-                producer.name = promised.node
-                node_names.add(promised.node)
-        self._heirs.clear()
+            new.name = wanted.value
+            value_names.add(wanted.value)
+            producer = new.producer()
+            if producer is not None and wanted.node and wanted.node not in node_names:
+                producer.name = wanted.node
+                node_names.add(wanted.node)
+        self._renames.clear()

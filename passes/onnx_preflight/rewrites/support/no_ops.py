@@ -14,6 +14,7 @@ from onnx_preflight.analysis import (
     slice_bounds,
 )
 from onnx_preflight.ops import pad_amounts
+from onnx_preflight.rewrites.support.context import PassContext
 
 # These change nothing if they keep the shape.
 _BY_SHAPE = frozenset({"Expand", "Flatten", "Reshape", "Tile"})
@@ -45,16 +46,19 @@ def does_nothing(node: ir.Node, facts: Analysis) -> bool:
         return False
 
 
-def constant_target(node: ir.Node, facts: Analysis) -> list[int] | None:
-    """A constant that can stand for the computed shape operand of a Reshape or an Expand."""
+def make_target_constant(context: PassContext, node: ir.Node) -> None:
+    """Replace the computed shape operand of a Reshape or an Expand, if a constant is exact."""
+    edit, facts = context.edit, context.facts
     if len(node.inputs) != 2 or facts[node.inputs[1]].constant is not None:
-        return None
+        return
     before, after = facts[node.inputs[0]].dims, facts[node.outputs[0]].dims
     if before is None or after is None:
-        return None
-    if node.op_type == "Reshape":
-        return reshape_target(before, after)
-    return _expand_target(before, after)
+        return
+    target = (reshape_target if node.op_type == "Reshape" else _expand_target)(before, after)
+    if target is not None and edit.can_store(node.graph, ir.DataType.INT64):
+        edit.set_input(node, 1, edit.integers(node.graph, target))
+        edit.set_attribute(node, "allowzero", None)  # a 0 in the target copies a dim
+        context.applied(node, f"its target is now the constant {target}")
 
 
 def reshape_target(before: tuple[Int, ...], after: tuple[Int, ...]) -> list[int] | None:

@@ -8,11 +8,10 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import INTEGER_RANGES, Analysis, Fact
 from onnx_preflight.graph import RANDOM_OPS, stored_tensor
+from onnx_preflight.targets import QUANTIZERS
 
-# Runtimes match each of these with one neighbour, so exporters repeat them on purpose.
-_QUANTIZERS = {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
-NEVER_SHARED = RANDOM_OPS | _QUANTIZERS | {"Constant"}
-MAX_COMPARED_BYTES = 256  # a larger constant only equals itself
+NEVER_SHARED = RANDOM_OPS | QUANTIZERS | {"Constant"}
+_MAX_COMPARED_BYTES = 256  # a larger constant only equals itself
 
 
 def node_key(node: ir.Node, facts: Analysis, model: ir.Model) -> Hashable:
@@ -36,12 +35,12 @@ def _operand_key(value: ir.Value | None, facts: Analysis, model: ir.Model) -> Ha
     if tensor is None:
         return value
     # A loaded tensor is slow to tell its size.
-    is_large = fact.dtype == ir.DataType.FLOAT and 4 * (fact.count or 0) > MAX_COMPARED_BYTES
+    is_large = fact.dtype == ir.DataType.FLOAT and 4 * (fact.count or 0) > _MAX_COMPARED_BYTES
     return id(tensor) if is_large else _tensor_key(tensor)
 
 
 def _tensor_key(tensor: ir.TensorProtocol) -> Hashable:
-    if tensor.dtype == ir.DataType.STRING or tensor.nbytes > MAX_COMPARED_BYTES:
+    if tensor.dtype == ir.DataType.STRING or tensor.nbytes > _MAX_COMPARED_BYTES:
         return id(tensor)
     try:
         return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()

@@ -15,10 +15,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Atom, Expr, Int, Need, Symbol
+from onnx_preflight.analysis import Analysis, Atom, Expr, Int, Symbol
 from onnx_preflight.graph import subgraphs
 from onnx_preflight.sizes import Stated, annotated_values, equal_in_every_run, meanings_of
-from onnx_preflight.targets import fused_by_name
+from onnx_preflight.targets import broadcast_numbers, fused_by_name
 
 _MAX_NAME_LENGTH = 80
 # ONNX's own inference calls an unknown dim so, and other runtimes read nothing into it.
@@ -36,7 +36,7 @@ class DimNaming:
         self._sizes: dict[str, list[Int | None]] = defaultdict(list)  # each name's, the true first
         self._misnamed: set[Int | None] = set()
         self._invented: dict[Int, str] = {}
-        self._broadcast = _broadcast_numbers(facts)
+        self._broadcast = broadcast_numbers(facts)
         self._serials = itertools.count()
         for axis in sorted(facts.input_axes, key=lambda axis: axis.dim != axis.declared):
             if axis.declared is not None:
@@ -130,25 +130,3 @@ class DimNaming:
 
     def _is_free_for(self, name: str, size: Expr) -> bool:
         return name not in self._taken or self._sizes[name] == [size]
-
-
-def _broadcast_numbers(facts: Analysis) -> dict[ir.Value | None, set[int]]:
-    """The static dims of each value that come of broadcasting a dynamic dim, as in `[N] + [3]`.
-
-    tract calls that dim `broadcast(N, 3)`, and refuses a model that says it is 3.
-    """
-    sources: dict[ir.Node, set[int]] = defaultdict(set)
-    for needed in facts.requirements:
-        numbers = {side for side in (needed.left, needed.right) if isinstance(side, int)}
-        if needed.need is Need.BROADCAST and len(numbers) == 1:
-            sources[needed.node] |= numbers
-    found: dict[ir.Value | None, set[int]] = {}
-    for node in (node for graph in facts.graphs() for node in graph) if sources else ():
-        inherited = sources[node].union(*(found.get(value, ()) for value in node.inputs))
-        if not inherited:
-            continue
-        # Any other number may derive from those, unless an input has it in its own right.
-        plain = {dim for value in node.inputs for dim in facts[value].dims or ()} - inherited
-        for value in node.outputs:
-            found[value] = {d for d in facts[value].dims or () if isinstance(d, int)} - plain - {1}
-    return found

@@ -88,7 +88,7 @@ def _precast(context: PassContext, casts: list[WeightCast]) -> None:
 
 
 def _real_moves(cast: WeightCast) -> list[ir.Node]:
-    """The moves without the wait of a lazy weight, which gives the weight back as it is."""
+    """The moves but for the gate of a lazy weight, a Reshape that changes nothing."""
     return [move for move in cast.moves if not is_lazy_weight_gate(move)]
 
 

@@ -7,7 +7,6 @@ from onnx_preflight.storage.reading.formats import (
     starts_like_a_model,
 )
 from onnx_preflight.storage.reading.loader import (
-    LoadedModel,
     ModelFiles,
     data_locations,
     load,
@@ -17,7 +16,6 @@ from onnx_preflight.storage.reading.loader import (
 
 __all__ = [
     "TEXT_SUFFIXES",
-    "LoadedModel",
     "ModelFiles",
     "data_locations",
     "load",

@@ -46,13 +46,6 @@ class ModelFiles(NamedTuple):
     name: str | None = None
 
 
-class LoadedModel(NamedTuple):
-    """A model, and the bytes of its file and data files together."""
-
-    model: ir.Model
-    size: int
-
-
 def load(path: str | os.PathLike[str]) -> ir.Model:
     """Read a binary or text model, with its nodes in topological order.
 
@@ -62,11 +55,11 @@ def load(path: str | os.PathLike[str]) -> ir.Model:
     Raises:
         InputError: The file is missing, damaged or not an ONNX model.
     """
-    return load_with_size(path).model
+    return load_with_size(path)[0]
 
 
-def load_with_size(path: str | os.PathLike[str]) -> LoadedModel:
-    """`load`, with the size on disk."""
+def load_with_size(path: str | os.PathLike[str]) -> tuple[ir.Model, int]:
+    """`load`, with the bytes of the model file and its data files."""
     file = Path(path)
     try:
         status = file.stat()
@@ -81,7 +74,7 @@ def load_with_size(path: str | os.PathLike[str]) -> LoadedModel:
         raise InputError(f"cannot load {file}: no such file; check the path") from None
     except OSError as error:
         raise InputError(f"cannot load {file}: {error.strerror}") from None
-    return LoadedModel(model, status.st_size + reader.data_files.total_size)
+    return model, status.st_size + reader.data_files.total_size
 
 
 def data_locations(path: Path) -> list[str]:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Expr, is_lazy_weight_gate
+from onnx_preflight.analysis import FLOAT_BITS, INTEGER_RANGES, Analysis, Expr, is_lazy_weight_gate
 from onnx_preflight.graph import all_nodes, is_op, nested_graphs, opset_version, subgraphs
 
 # How the dim names of `hide-sizes` start. Other runtimes read nothing into a name with `unk__`.
 HIDDEN_DIM = "unk__hidden_"
+# The types that ONNX Runtime's Size takes. It has no kernel for float16, but widens it first.
+SIZE_TYPES = {*INTEGER_RANGES, *FLOAT_BITS, ir.DataType.STRING, ir.DataType.FLOAT16}
 
 
 class Annotation(NamedTuple):
@@ -94,11 +96,11 @@ def hidden_values(model: ir.Model) -> set[ir.Value]:
 def unannotated_values(model: ir.Model) -> set[ir.Value]:
     """The values of a lazy model whose dims must not be stated.
 
-    They are the weights behind a wait, the constants made from them, and their MatMul products.
+    They are the weights behind a gate, the constants made from them, and their MatMul products.
     The runtime holds on to a buffer of known shape for reuse, which doubles the dirty memory.
     """
-    waits = {node for node in all_nodes(model) if is_lazy_weight_gate(node)}
-    if not waits:
+    gates = {node for node in all_nodes(model) if is_lazy_weight_gate(node)}
+    if not gates:
         return set()
     found: set[ir.Value] = set()
     constant_nodes: set[ir.Node] = set()
@@ -106,10 +108,10 @@ def unannotated_values(model: ir.Model) -> set[ir.Value]:
         inputs = [value for value in node.inputs if value is not None]
         computed_constants = [value for value in inputs if value.producer() in constant_nodes]
         only_constants = all(v.is_initializer() or v.producer() in constant_nodes for v in inputs)
-        is_constant = node in waits or (only_constants and not subgraphs(node))
+        is_constant = node in gates or (only_constants and not subgraphs(node))
         if is_constant:
             constant_nodes.add(node)
         reads_lazy_weight = any(value in found for value in computed_constants)
-        if node in waits or (reads_lazy_weight and (is_constant or is_op(node, "MatMul"))):
+        if node in gates or (reads_lazy_weight and (is_constant or is_op(node, "MatMul"))):
             found.update(value for value in node.outputs if not value.is_graph_output())
     return found

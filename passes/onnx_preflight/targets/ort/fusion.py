@@ -1,4 +1,4 @@
-"""SkipLayerNormalization, a fusion that annotations must neither set off nor prevent."""
+"""Fusions that a rewrite must not set off, or must not prevent."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Expr
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import is_op, upstream
+from onnx_preflight.graph import is_op, producer_of, stored_tensor, upstream
 from onnx_preflight.targets.ort.inference import inferred_shapes
 
 _NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization", "ReduceMean")
@@ -89,3 +89,18 @@ def _lacks_name(add: ir.Node, facts: Analysis) -> bool:
         if any(isinstance(dim, Expr) and not name for dim, name in pairs):
             return True
     return False
+
+
+def may_gain_minus_one(node: ir.Node, facts: Analysis, model: ir.Model) -> bool:
+    """Whether the optimizer may put a -1 into a Reshape's target, once part of that is folded.
+
+    The Reshape would then fail on an empty tensor.
+    """
+    if not is_op(node, "Reshape") or len(node.inputs) != 2:
+        return False
+    elements, joined = facts[node.inputs[1]].elements or (), producer_of(node.inputs[1])
+    if 0 in elements:
+        return True
+    if -1 in elements or joined is None or not is_op(joined, "Concat"):
+        return False
+    return any(facts[v].constant for v in joined.inputs if stored_tensor(v, model) is None)
