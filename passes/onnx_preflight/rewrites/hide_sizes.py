@@ -78,7 +78,7 @@ class HideSizesPass(RewritePass):
         """Hide what can be hidden, if that saves much memory. Returns whether it does."""
         anchor = None if self._keep_static else _anchor(context)
         # A size that the original showed stays in sight, since fusions may depend on it.
-        original = self._known_in_original or {}
+        original = context.original_shapes or {}
         hiding = HidingPlanner(
             context.facts,
             {tensor for tensor in reuse.large if original.get(tensor.name) != tensor.known},

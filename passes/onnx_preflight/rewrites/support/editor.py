@@ -321,14 +321,15 @@ class Editor:
         if not rounds and not self.is_used_by_name(output):
             self.replace(output, source)
             self.remove(node)
-        elif is_op(node, "Identity", "Constant") or (
-            self.facts[output].container is not None
-            and not identity_takes_containers(self.opset(node.graph))
-        ):
+        elif is_op(node, "Identity", "Constant") or not self._identity_takes(output):
             return False
         else:
             self.become(node, "Identity", [source])
         return True
+
+    def _identity_takes(self, value: ir.Value) -> bool:
+        is_tensor = self.facts[value].container is None
+        return is_tensor or identity_takes_containers(self.opset(value.graph))
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Make `new` stand for a node's output. A graph output keeps its name, on an Identity."""
