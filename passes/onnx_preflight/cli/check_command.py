@@ -76,7 +76,7 @@ def _print_report(report: CheckReport, verbose: bool) -> None:
         _print_group(f"{KINDS[kind]} [{kind}]", list(group), verbose)
     for kind, group in groupby(report.warnings, key=lambda warning: warning.kind):
         _print_group(f"Warning: {KINDS[kind]} [{kind}]", list(group), verbose)
-    # The contract sums up the others.
+    # The contract already covers the requirements of nodes that always run.
     uncertain = [entry for entry in report.requirements if entry.message.endswith("node runs")]
     shown = report.requirements if verbose or not report.contract else uncertain
     _print_group("What the inputs must meet", shown, verbose)

@@ -36,9 +36,7 @@ def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
 
 
 def add_target(parser: argparse.ArgumentParser, effect: str) -> None:
-    names = (
-        "openvino, tract, mnn, web or webgpu"  # written out, so that `--help` need not load them
-    )
+    names = "openvino, tract, mnn, web or webgpu"  # written out: `--help` must not load them
     parser.add_argument("--target", metavar="NAME", help=f"a runtime: {names}; {effect}")
 
 

@@ -20,7 +20,7 @@ _NODE_TITLES = {"jump": "jump at", "failure": "fails at", "rounding": "starts at
 
 
 def check_input_path(args: argparse.Namespace) -> None:
-    """Refuse a `--save-input` that would cost a file, before any slow work."""
+    """Refuse a `--save-input` that would overwrite another file, before any slow work."""
     from onnx_preflight import storage
 
     path, samples = args.save_input, args.inputs or []

@@ -92,7 +92,7 @@ def _rewrite(
         storage.mark(target / name)
         return ModelResult(report.exit_status, report)
 
-    with storage.minding(target), _folders_for([*plan.models, *plan.copies], folder, target):
+    with storage.protecting(target), _folders_for([*plan.models, *plan.copies], folder, target):
         chosen = FolderListing(folder, plan.models, skipped=plan.skipped)
         report = _run_each(chosen, keywords, run)
         if any(result.error is None for result in report.models.values()):

@@ -56,7 +56,7 @@ def keywords_by_model(listing: FolderListing, keywords: Keywords) -> dict[str, K
     found: dict[str, _Named] = {}
     known_dims: list[str] = []
     for name in listing.models if named.keywords() else ():
-        with suppress(InputError):  # the model fails in its turn
+        with suppress(InputError):  # reported when the model is run
             model = storage.load(listing.folder / name)
             found[name] = named.within(model)
             known_dims += dim_names(model)

@@ -1,7 +1,7 @@
 """Reading and writing model files, in flat memory and without ever losing one.
 
 Imports run down this list: `side_files`, `writing`, `loader_configs`, `reading`, `weightless`,
-`conversion`, `tensors`, `protos`, `access`.
+`conversion`, `tensors`, `protos`, `locks`, `access`.
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
@@ -29,28 +29,25 @@ from onnx_preflight.storage.tensors import (
     transposed_chunks,
 )
 from onnx_preflight.storage.weightless import outline
-from onnx_preflight.storage.writing import (
-    MODEL_PLACEHOLDER,
-    MODEL_SUFFIXES,
-    OutputFormat,
-    OutputLayout,
-    StagedModel,
-    check_not_a_sample,
-    copy_edited,
+from onnx_preflight.storage.writing.copies import (
     copy_file,
-    data_files_of,
     is_marked,
-    is_one_of,
-    is_usual_for,
     make_folder,
     mark,
     may_copy,
-    minding,
-    prefer_external_data,
-    save,
-    staged,
     update_count,
 )
+from onnx_preflight.storage.writing.data_names import is_usual_for
+from onnx_preflight.storage.writing.destinations import (
+    MODEL_SUFFIXES,
+    check_not_a_sample,
+    is_one_of,
+)
+from onnx_preflight.storage.writing.layout import MODEL_PLACEHOLDER, OutputFormat, OutputLayout
+from onnx_preflight.storage.writing.neighbours import data_files_of, protecting
+from onnx_preflight.storage.writing.placement import prefer_external_data
+from onnx_preflight.storage.writing.saver import StagedModel, save, staged
+from onnx_preflight.storage.writing.serializer import copy_edited
 
 __all__ = [
     "ARRAYS",
@@ -87,10 +84,10 @@ __all__ = [
     "maps_untyped",
     "mark",
     "may_copy",
-    "minding",
     "origins",
     "outline",
     "prefer_external_data",
+    "protecting",
     "same_bytes",
     "save",
     "staged",

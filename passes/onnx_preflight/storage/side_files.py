@@ -12,14 +12,15 @@ from pathlib import Path
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.access import PRIVATE_FILE, Access
-from onnx_preflight.storage.writing import check_replaceable, staging, write_errors
+from onnx_preflight.storage.writing.destinations import check_replaceable, write_errors
+from onnx_preflight.storage.writing.stage import staging
 
 _PICTURE_START = re.compile(rb"\x89PNG|%PDF|<\?xml|<svg")
 
 
 @dataclass(frozen=True)
 class SideFile:
-    """A kind of file. One replaces only another of its kind, so a slip never costs a model."""
+    """A kind of file. One replaces only another of its kind, so a typo never costs a model."""
 
     description: str
     recognizes: Callable[[Path], bool]

@@ -56,7 +56,7 @@ class Chains:
             return None
         return node
 
-    def _would_go(self, inner: ir.Node) -> bool:
+    def _has_one_user(self, inner: ir.Node) -> bool:
         """Whether a node has one user only, and so goes when that reads past it."""
         (value,) = inner.outputs
         # Remembered, since `uses()` is slow on a value with many.
@@ -105,7 +105,7 @@ class Chains:
         perm = [first[axis] for axis in second]
         if perm == sorted(perm):
             self._bypass(node, inner.inputs[0], "removed two Transposes that undo each other")
-        elif self._would_go(inner) and self._facts[inner.inputs[0]].dims is not None:
+        elif self._has_one_user(inner) and self._facts[inner.inputs[0]].dims is not None:
             self._edit.set_input(node, 0, inner.inputs[0])
             self._edit.set_attribute(node, "perm", perm)
             self._absorbed(node, inner)
@@ -133,7 +133,7 @@ class Chains:
             if _same(self._facts[link.inputs[0]].dims, after):
                 self._bypass(node, link.inputs[0], "removed reshaping that ends where it began")
                 return
-        if len(chain) > 1 and self._would_go(chain[1]) and not spreads_mask(chain[1], node):
+        if len(chain) > 1 and self._has_one_user(chain[1]) and not spreads_mask(chain[1], node):
             self._absorb_reshape(node, chain[1])
 
     def _absorb_reshape(self, node: ir.Node, inner: ir.Node) -> None:
@@ -206,7 +206,12 @@ class Chains:
         for value in filled:
             inner = self._inner(value)
             fits = inner is not None and is_op(inner, "Concat") and len(inner.inputs) - 1 <= room
-            if inner is not None and fits and self._would_go(inner) and self._axis(inner) == axis:
+            if (
+                inner is not None
+                and fits
+                and self._has_one_user(inner)
+                and self._axis(inner) == axis
+            ):
                 parts += inner.inputs
                 absorbed.append(inner)
                 room -= len(inner.inputs) - 1

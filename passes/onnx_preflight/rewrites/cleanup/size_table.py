@@ -79,8 +79,12 @@ class SizeTable:
             return self._edit.insert(node, "Shape", [same_shape])
         if len(fact.elements) == 1:  # case 2
             size, rank = fact.elements[0], len(fact.dims)
-            return self._single(node, size, rank) if self._single_pays(node, size, rank) else None
-        if self._concat_pays(node, fact.elements):  # case 3
+            return (
+                self._single(node, size, rank)
+                if self._single_is_cheaper(node, size, rank)
+                else None
+            )
+        if self._concat_is_cheaper(node, fact.elements):  # case 3
             return self._vector(node, fact.elements)
         return None
 
@@ -102,7 +106,7 @@ class SizeTable:
     def _at_other_rank(self, size: Int, rank: int) -> ir.Value | None:
         return self.computed.get(_single_fact(size, _VECTOR if rank == _SCALAR else _SCALAR))
 
-    def _single_pays(self, node: ir.Node, size: Int, rank: int) -> bool:
+    def _single_is_cheaper(self, node: ir.Node, size: Int, rank: int) -> bool:
         """False if the node already is what `_single` would build, or is as cheap."""
         other = self._at_other_rank(size, rank)
         reads_other = other is not None and other in node.inputs
@@ -116,7 +120,7 @@ class SizeTable:
             return False
         return measured is None or measured is not _measured_tensor(other)
 
-    def _concat_pays(self, node: ir.Node, sizes: tuple[Int, ...]) -> bool:
+    def _concat_is_cheaper(self, node: ir.Node, sizes: tuple[Int, ...]) -> bool:
         if is_op(node, "Concat", "Shape"):
             return False
         dynamic = [size for size in dict.fromkeys(sizes) if isinstance(size, Expr)]

@@ -86,7 +86,7 @@ class RegionFolder:
         for node in context.nodes():
             if len(node.outputs) != 1 or not node.inputs or shields_weight(node):
                 continue
-            sources = [v.producer() for v in node.inputs if v and not self._is_at_hand(v)]
+            sources = [v.producer() for v in node.inputs if v and not self._is_constant(v)]
             if any(source is None or source.graph is not node.graph for source in sources):
                 continue
             if all(source in steps for source in sources) and self._is_step(node):
@@ -96,7 +96,7 @@ class RegionFolder:
         self._warn_of_costly_rest(list(rest))
         return connected(context, list(steps))
 
-    def _is_at_hand(self, value: ir.Value) -> bool:
+    def _is_constant(self, value: ir.Value) -> bool:
         context = self._context
         is_stored = stored_tensor(value, context.model) is not None
         return is_stored or is_integer_constant(context.facts[value])
@@ -162,7 +162,7 @@ class RegionFolder:
                     self._fold(part)
         for step in region.steps:
             is_left = step.graph is not None and step.inputs and step not in self._failed
-            if is_left and all(map(self._is_at_hand, filter(None, step.inputs))):
+            if is_left and all(map(self._is_constant, filter(None, step.inputs))):
                 self._fold(Region(self._context, [step]))
 
     def _fold(self, region: Region) -> bool:
@@ -273,7 +273,7 @@ class RegionFolder:
     def _run(self, step: ir.Node, live: dict[ir.Value, _Array]) -> Evaluation | None:
         context, facts = self._context, self._context.facts
         for value in filter(None, step.inputs):
-            if value.producer() in self._failed and not self._is_at_hand(value):
+            if value.producer() in self._failed and not self._is_constant(value):
                 return None
             if value not in live:
                 tensor = stored_tensor(value, context.model)

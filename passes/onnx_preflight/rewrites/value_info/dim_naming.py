@@ -33,7 +33,7 @@ class DimNaming:
     ) -> None:
         self._facts, self._expressions = facts, expressions
         self._outputs = set(model.graph.outputs)
-        self._sizes: dict[str, list[Int | None]] = defaultdict(list)  # each name's, the true first
+        self._sizes: dict[str, list[Int | None]] = defaultdict(list)  # the real one first
         self._misnamed: set[Int | None] = set()
         self._invented: dict[Int, str] = {}
         self._broadcast = broadcast_numbers(facts)
@@ -121,7 +121,7 @@ class DimNaming:
         return a is not None and b is not None and equal_in_every_run(a, b, self._facts)
 
     def _candidates(self, size: Expr) -> Iterator[str]:
-        # A huge number in a name would look like poison, and other tools parse names.
+        # A huge number in a name would look like an overflow, and other tools parse names.
         is_unwieldy = len(str(size)) > _MAX_NAME_LENGTH or re.search(r"\d{9}", str(size))
         if self._expressions and (isinstance(size, Symbol) or not is_unwieldy):
             if all(meaning == size for meaning in meanings_of(str(size), self._facts)):

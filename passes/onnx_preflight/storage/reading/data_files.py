@@ -62,7 +62,7 @@ class DataFiles:
         if offset + length > source.size:
             raise InputError(
                 f"the data file {location} is too short: tensor {tensor.name} ends at byte "
-                f"{offset + length:,} of {source.size:,}; {_way_to_refill(source)}"
+                f"{offset + length:,} of {source.size:,}; {_advice_for_short_file(source)}"
             )
         return ByteRange(source, offset, length, external=True)
 
@@ -101,7 +101,7 @@ def _linked_folder(link: Path) -> Path:
     return (link.parent / os.readlink(link)).parent.resolve()
 
 
-def _way_to_refill(source: SourceFile) -> str:
+def _advice_for_short_file(source: SourceFile) -> str:
     head = source.read(0, min(source.size, len(_GIT_LFS_POINTER)))
     if head == _GIT_LFS_POINTER:
         return "it is a Git LFS pointer, so run `git lfs pull`"

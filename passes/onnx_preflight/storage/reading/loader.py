@@ -85,7 +85,7 @@ def data_locations(path: Path) -> list[str]:
 
 
 def origins(model: ir.Model) -> list[ModelFiles]:
-    """Where a model was read from, by us or by onnx-ir. Our record outlives the weights."""
+    """Where a model was read from: as `load` noted it, or as onnx-ir's tensors say."""
     tensors = (slot.tensor for slot in tensor_slots(model))
     stored = (t.narrow if isinstance(t, WidenedTensor) else t for t in tensors)
     places = {(t.base_dir, t.path) for t in stored if isinstance(t, ir.ExternalTensor)}
@@ -120,7 +120,7 @@ class _Reader:
         access = Access.of([self._path, *data])
         model.graph.meta[_ORIGIN_KEY] = ModelFiles(folder, data, access, self._path.name)
         if self._spans.items or self._sparse.items:
-            self._redeem_tokens(model)
+            self._replace_tokens(model)
         if not structure.is_sorted:
             _sort(model)
         return model
@@ -143,7 +143,7 @@ class _Reader:
         elif not self._sparse.get(raw_data):  # a sparse tensor has checked its own parts
             check_size(tensor, nbytes, len(raw_data))
 
-    def _redeem_tokens(self, model: ir.Model) -> None:
+    def _replace_tokens(self, model: ir.Model) -> None:
         for slot in tensor_slots(model):
             if not isinstance(slot.tensor.raw, onnx.TensorProto):
                 continue

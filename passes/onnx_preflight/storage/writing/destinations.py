@@ -34,7 +34,7 @@ def check_replaceable(output: Path) -> None:
 
 
 def check_holds_no_other_file(output: Path) -> None:
-    """Refuse to put a model in the place of a config or a checkpoint, which a slip may name."""
+    """Refuse to put a model in the place of a config or a checkpoint, which a typo may name."""
     if output.suffix.lower() in MODEL_SUFFIXES or not output.is_file():
         return
     if output.stat().st_size and not starts_like_a_model(output):

@@ -14,19 +14,19 @@ from onnx_preflight.storage.reading import may_be_model, parse
 
 MAX_LINKS = 64  # more than a system follows
 _QUICK_TO_READ = 1 << 24  # bytes
-_minded: ContextVar[tuple[Path, ...]] = ContextVar("minded", default=())
+_protected_links: ContextVar[tuple[Path, ...]] = ContextVar("protected_links", default=())
 
 
 @contextmanager
-def minding(folder: Path) -> Iterator[None]:
-    """In the block, spare what any model or link anywhere under this folder needs."""
+def protecting(folder: Path) -> Iterator[None]:
+    """In the block, no file is replaced that a model or a link anywhere under this folder needs."""
     files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     # A model can name only files below itself, and those above an output are looked at anyway.
-    token = _minded.set(tuple(file for file in files if file.is_symlink()))
+    token = _protected_links.set(tuple(file for file in files if file.is_symlink()))
     try:
         yield
     finally:
-        _minded.reset(token)
+        _protected_links.reset(token)
 
 
 def data_files_of(path: Path) -> set[str]:
@@ -54,7 +54,7 @@ def used_by_others(names: set[str], output: Path) -> set[str]:
     if not names:
         return set()
     own_names, own_folder = {output.name, *names}, output.parent.resolve()
-    neighbours = set(_minded.get())
+    neighbours = set(_protected_links.get())
     for folder in {own_folder, *own_folder.parents, *output.absolute().parents}:
         with suppress(OSError):
             neighbours.update(folder.iterdir())

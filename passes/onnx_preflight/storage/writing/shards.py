@@ -75,7 +75,7 @@ def _as_they_came(groups: Sequence[_Group], files: Sequence[Path]) -> list[list[
     shards: list[list[_Group]] = [[] for _ in range(max(len(files), 1))]
     for group in groups:
         shards[index_of.get(_file_of(group[0].tensor), -1)].append(group)
-    # A loader is told how many shards to fetch, so one that lost its tensors gets another.
+    # A loader fetches a fixed number of shards, so an empty one gets a tensor from the fullest.
     for shard in shards:
         if not shard and len(fullest := max(shards, key=len)) > 1:
             shard.append(fullest.pop())

@@ -20,10 +20,10 @@ from pathlib import Path
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.access import PRIVATE_FILE, Access, set_mode
+from onnx_preflight.storage.locks import LOCK_FILE, exclusive_folder
 from onnx_preflight.storage.tensors import hold_sources
 from onnx_preflight.storage.writing import data_names
 from onnx_preflight.storage.writing.destinations import check_replaceable, write_errors
-from onnx_preflight.storage.writing.locks import LOCK_FILE, exclusive_folder
 from onnx_preflight.storage.writing.neighbours import data_files_of, on_the_way_to, used_by_others
 from onnx_preflight.storage.writing.serializer import copy_with_locations
 
@@ -155,7 +155,7 @@ class Stage:
         _delete([path for path in self.model.parent.iterdir() if path.name != LOCK_FILE])
 
     def _delete_unused_noted_files(self) -> None:
-        """Ask the disk which they are: an interrupt may have come just after a rename."""
+        """Reads the output to see which are unused: an interrupt may have followed a rename."""
         names = _read_names(self._note) & set(os.listdir(self.output.parent))
         if names:
             names -= {self.output.name, *data_files_of(self.output)}
