@@ -36,7 +36,7 @@ class _FromDim:
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _SlicedAxis:
     """One axis of a Slice: its bounds as they were, and the start and end that it gets."""
 
     position: int  # in the node's own starts and ends
@@ -123,8 +123,8 @@ def _has_attribute_bounds(node: ir.Node) -> bool:
 
 def _plan_axis(
     context: PassContext, node: ir.Node, position: int, bound: SliceBound, dim: Int
-) -> _Axis:
-    unchanged = _Axis(position, bound, bound.start, bound.end)
+) -> _SlicedAxis:
+    unchanged = _SlicedAxis(position, bound, bound.start, bound.end)
     if not bound.sentinels:
         return unchanged
     if bound.ambiguous:
@@ -142,7 +142,7 @@ def _plan_axis(
     if bound.is_open_reversal(dim):
         reason = "no other end for the reversal of a dynamic axis is right in every runtime"
         context.left(node, f"kept {show_integer(bound.end)}: {reason}")
-        return _Axis(position, bound, start, bound.end)
+        return _SlicedAxis(position, bound, start, bound.end)
     end = _exact_form(bound.end, dim, forward=bound.forward, is_end=True)
     gets_new_front = bound.backward and end != bound.end and end == -dim - 1
     if gets_new_front and isinstance(dim, int) and (inferable := inferable_reversal(dim)):
@@ -152,7 +152,7 @@ def _plan_axis(
         context.left(node, "before opset 10 a bound cannot be a dynamic dim; raise the opset")
         start = bound.start if isinstance(start, _FromDim) else start
         end = bound.end if isinstance(end, _FromDim) else end
-    return _Axis(position, bound, start, end)
+    return _SlicedAxis(position, bound, start, end)
 
 
 def _exact_form(index: Int, dim: Int, *, forward: bool, is_end: bool) -> Int | _FromDim:
@@ -186,7 +186,7 @@ def _constants(entries: Sequence[Int | _FromDim]) -> list[int] | None:
     return numbers if len(numbers) == len(entries) else None
 
 
-def _set_attributes(context: PassContext, node: ir.Node, axes: list[_Axis]) -> None:
+def _set_attributes(context: PassContext, node: ir.Node, axes: list[_SlicedAxis]) -> None:
     context.edit.set_attribute(node, "starts", _constants([axis.start for axis in axes]))
     context.edit.set_attribute(node, "ends", _constants([axis.end for axis in axes]))
     context.edit.set_attribute(node, "axes", [axis.bound.axis for axis in axes])
@@ -204,7 +204,7 @@ class _IndexInputs:
     """Builds the starts, ends, axes and steps of one Slice, all as int64, which holds any dim."""
 
     def __init__(
-        self, context: PassContext, node: ir.Node, axes: list[_Axis], old_count: int
+        self, context: PassContext, node: ir.Node, axes: list[_SlicedAxis], old_count: int
     ) -> None:
         self._edit, self._facts = context.edit, context.facts
         self._node = node

@@ -36,12 +36,12 @@ class SimplifyGraphPass(RewritePass):
     shares_facts = True
 
     def rewrite(self, context: PassContext) -> None:
-        simplifier = _Simplifier(context)
+        simplifier = _GraphSimplifier(context)
         for root in root_graphs(context.model):
             simplifier.visit_graph(root)
 
 
-class _Simplifier:
+class _GraphSimplifier:
     """One walk through the model, in order."""
 
     def __init__(self, context: PassContext) -> None:

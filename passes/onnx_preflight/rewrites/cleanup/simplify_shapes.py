@@ -48,10 +48,10 @@ class SimplifyShapesPass(RewritePass):
 
     def rewrite(self, context: PassContext) -> None:
         for root in root_graphs(context.model):
-            _Simplifier(context, root).visit_graph(root)
+            _ShapeSimplifier(context, root).visit_graph(root)
 
 
-class _Simplifier:
+class _ShapeSimplifier:
     """One walk through a main graph or a function, in order."""
 
     def __init__(self, context: PassContext, root: ir.Graph) -> None:

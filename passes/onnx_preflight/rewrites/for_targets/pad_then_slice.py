@@ -13,7 +13,7 @@ from onnx_preflight.rewrites.for_targets.base import TargetPass
 from onnx_preflight.rewrites.support import PassContext
 
 
-class _Axis(NamedTuple):
+class _PaddedAxis(NamedTuple):
     """How much one axis is padded by, and what is then kept of it."""
 
     axis: int
@@ -57,7 +57,7 @@ class PadThenSlicePass(TargetPass):
         context.applied(node, "made it a Pad by constants and a Slice")
 
 
-def _padded(context: PassContext, call: Call, axes: list[_Axis]) -> ir.Value:
+def _padded(context: PassContext, call: Call, axes: list[_PaddedAxis]) -> ir.Value:
     edit, node, data = context.edit, call.node, call.node.inputs[0]
     assert data is not None
     pads = [axis.before for axis in axes] + [axis.after for axis in axes]
@@ -93,12 +93,12 @@ def _split_amounts(context: PassContext, node: ir.Node, rank: int) -> None:
     context.applied(node, "made it a Pad that only adds, and a Slice")
 
 
-def _plan(call: Call) -> list[_Axis]:
+def _plan(call: Call) -> list[_PaddedAxis]:
     dims, mode = call.shape(), pad_mode(call)
     return [_plan_axis(axis, dims[axis], *pair, mode) for axis, pair in pad_amounts(call).items()]
 
 
-def _plan_axis(axis: int, dim: Int, before: Int, after: Int, mode: str) -> _Axis:
+def _plan_axis(axis: int, dim: Int, before: Int, after: Int, mode: str) -> _PaddedAxis:
     if not isinstance(before, int):
         raise Unknown
     start = max(-before, 0)
@@ -107,8 +107,10 @@ def _plan_axis(axis: int, dim: Int, before: Int, after: Int, mode: str) -> _Axis
         # The elements that each mode repeats must be among those that stay.
         if crop and reach and mode != "constant":
             expect(mode != "wrap" and at_least(dim, crop + (1 if mode == "edge" else reach + 1)))
-        return _Axis(axis, max(before, 0), max(after, 0), start, after if after < 0 else INT64_MAX)
+        return _PaddedAxis(
+            axis, max(before, 0), max(after, 0), start, after if after < 0 else INT64_MAX
+        )
     length = dim + before + after
     if mode != "constant" or not isinstance(length, int) or length < 0:
         raise Unknown
-    return _Axis(axis, max(before, 0), start + length, start, start + length)  # case 2
+    return _PaddedAxis(axis, max(before, 0), start + length, start, start + length)  # case 2

@@ -13,7 +13,7 @@ from onnx_preflight.rewrites.support.context import PassContext
 from onnx_preflight.rewrites.support.editor import Editor
 
 
-class _Dim(NamedTuple):
+class _AnnotatedDim(NamedTuple):
     tensor: ir.Value
     axis: int
 
@@ -68,16 +68,16 @@ def _mend(edit: Editor, node: ir.Node, numbers: list[int]) -> str | None:
     return None
 
 
-def _annotated_dims(node: ir.Node, numbers: list[int]) -> dict[int, _Dim] | None:
+def _annotated_dims(node: ir.Node, numbers: list[int]) -> dict[int, _AnnotatedDim] | None:
     """For each oversized number, the first dim that is annotated with it."""
     assert node.graph is not None
     values = [value for other in node.graph for value in other.outputs]
-    found: dict[int, _Dim] = {}
+    found: dict[int, _AnnotatedDim] = {}
     for number in numbers:
         if _fits(number):
             continue
         holders = [
-            _Dim(value, axis)
+            _AnnotatedDim(value, axis)
             for value in values
             for axis, dim in enumerate(value.shape or ())
             if dim == number
@@ -95,7 +95,7 @@ def _annotated_dims(node: ir.Node, numbers: list[int]) -> dict[int, _Dim] | None
 
 
 def _read_from_shapes(
-    edit: Editor, node: ir.Node, numbers: list[int], dims: dict[int, _Dim]
+    edit: Editor, node: ir.Node, numbers: list[int], dims: dict[int, _AnnotatedDim]
 ) -> None:
     graph = node.graph
     assert graph is not None
