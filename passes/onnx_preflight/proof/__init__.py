@@ -5,6 +5,7 @@ the analysis of A, and shares no code with the passes.
 """
 
 from onnx_preflight.proof.mismatches import Mismatch, Side
-from onnx_preflight.proof.prover import Proof, prove
+from onnx_preflight.proof.prover import Numbered, Proof, prove
+from onnx_preflight.proof.terms import Term
 
-__all__ = ["Mismatch", "Proof", "Side", "prove"]
+__all__ = ["Mismatch", "Numbered", "Proof", "Side", "Term", "prove"]

@@ -59,7 +59,7 @@ def form_of(step: Step) -> Form:
 
 def _evaluated(step: Step) -> NDArray[np.generic] | None:
     """The result of a node that works on constants."""
-    if not step.table.computed.has_all(step.operands):
+    if not step.table.computed.has_all(step.read_operands):
         return None
     result = step.result
     if result.dtype in INTEGER_RANGES and result.elements is not None:

@@ -37,6 +37,7 @@ class Numbering(abc.ABC):
 
     Attributes:
         terms: By value, in the order of the nodes.
+        computations: By node, for those that an output needs and that have no subgraph.
         unproven: The nodes that are not shown to run wherever A does.
     """
 
@@ -46,6 +47,7 @@ class Numbering(abc.ABC):
 
     def __init__(self, model: ir.Model, table: Table, facts: Analysis) -> None:
         self.terms: dict[ir.Value, Term] = {}
+        self.computations: dict[ir.Node, Application] = {}
         self.unproven: list[ir.Node] = []
         self._model, self._table, self._facts = model, table, facts
         self._overlay = facts.overlay()
@@ -106,6 +108,8 @@ class Numbering(abc.ABC):
 
     def _apply(self, node: ir.Node, operands: _Operands, scope: Scope) -> None:
         head = head_of(node, self._opsets)
+        if node in self._live:
+            self.computations[node] = Application(head, operands)
         if node.domain != "" or node.op_type in RANDOM_OPS:
             head = self._counted(head, operands, scope)
         key = "node", head, operands

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
@@ -18,7 +18,25 @@ from onnx_preflight.proof.declarations import (
 )
 from onnx_preflight.proof.mismatches import Mismatch, find_mismatches
 from onnx_preflight.proof.numbering import OriginalNumbering, RewriteNumbering
+from onnx_preflight.proof.steps import Application
 from onnx_preflight.proof.table import Table
+from onnx_preflight.proof.terms import Term
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """What a proof says about one model, for runs to check.
+
+    Attributes:
+        analysis: That of A, in whose symbols the terms of both models have their facts.
+        computations: The op and operands of each node that an output needs, but for Constants
+            and nodes with subgraphs.
+    """
+
+    model: ir.Model
+    analysis: Analysis
+    terms: Mapping[ir.Value, Term]
+    computations: Mapping[ir.Node, Application]
 
 
 @dataclass(frozen=True)
@@ -29,11 +47,14 @@ class Proof:
         mismatches: The places where values are not proven equal.
         unproven_nodes: The nodes of B that are not shown to run wherever A does.
         obstacles: All that stands in the way of a full proof, in words, the most telling first.
+        a, b: None if the models could not be compared at all.
     """
 
     mismatches: tuple[Mismatch, ...] = ()
     unproven_nodes: tuple[ir.Node, ...] = ()
     obstacles: tuple[str, ...] = ()
+    a: Numbered | None = field(default=None, repr=False)
+    b: Numbered | None = field(default=None, repr=False)
 
     @property
     def proven(self) -> bool:
@@ -67,7 +88,13 @@ def prove(a: ir.Model, b: ir.Model, ranges: Mapping[str, DimRange] | None = None
     obstacles += structure_obstacles(theirs.terms)
     pins = {name: bounds.low for name, bounds in (ranges or {}).items() if bounds.pinned}
     obstacles += annotation_obstacles(ours.terms, theirs.terms, table, pins)
-    return Proof(tuple(mismatches), tuple(theirs.unproven), tuple(dict.fromkeys(obstacles)))
+    return Proof(
+        tuple(mismatches),
+        tuple(theirs.unproven),
+        tuple(dict.fromkeys(obstacles)),
+        Numbered(a, facts, ours.terms, ours.computations),
+        Numbered(b, facts, theirs.terms, theirs.computations),
+    )
 
 
 def _named(value: ir.Value) -> str:

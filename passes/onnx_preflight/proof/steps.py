@@ -45,13 +45,18 @@ class Step:
         """What holds for the first output, if the node runs."""
         return self.inference.outputs[0]
 
+    @property
+    def read_operands(self) -> tuple[Term | None, ...]:
+        """Those whose contents matter. The second of a CastLike only lends its type."""
+        return (self.operands[0], None) if self.node.op_type == "CastLike" else self.operands
+
     @cached_property
     def array(self) -> NDArray[np.generic] | None:
         """The first output, if it can be computed from constants."""
         computed = self.table.computed
-        if not can_evaluate(self.node) or not computed.has_all(self.operands):
+        if not can_evaluate(self.node) or not computed.has_all(self.read_operands):
             return None
-        return computed.evaluate(self.inference.call, self.result, self.operands)
+        return computed.evaluate(self.inference.call, self.result, self.read_operands)
 
     @property
     def data(self) -> Term:

@@ -12,7 +12,7 @@ from onnx_preflight.runtime.in_process import (
     save_prepacked,
 )
 from onnx_preflight.runtime.settings import Libraries, Mode, Settings
-from onnx_preflight.runtime.wire import Feed, Port, Ports, Results
+from onnx_preflight.runtime.wire import Feed, Port, Ports, Results, Summary, Tiled
 
 __all__ = [
     "DrivenRuntime",
@@ -28,6 +28,8 @@ __all__ = [
     "Runtime",
     "SaveError",
     "Settings",
+    "Summary",
+    "Tiled",
     "cast_to_float",
     "describe_build",
     "run_constant_node",

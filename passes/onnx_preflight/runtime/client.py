@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,17 @@ from onnx_preflight.runtime.ahead import LoadsAhead
 from onnx_preflight.runtime.failures import FailureKind, RunError, plain_reason, using_scratch
 from onnx_preflight.runtime.process import WorkerProcess
 from onnx_preflight.runtime.settings import Mode, Settings
-from onnx_preflight.runtime.wire import Feed, Port, Ports, Reply, Results, decode, encode
+from onnx_preflight.runtime.wire import (
+    Feed,
+    Port,
+    Ports,
+    Reply,
+    Results,
+    Summary,
+    Tiled,
+    decode,
+    encode,
+)
 from onnx_preflight.units import parse_bytes
 
 _CPU = "CPUExecutionProvider"
@@ -97,6 +107,15 @@ class Runtime:
         limit = min(time_limit or self.time_limit, self.time_limit)
         self._has_run = True
         return self._fetch(*self._ask("run", (encode(feed),), limit))
+
+    def run_region(
+        self, model: bytes, feeds: Sequence[Mapping[str, Tiled]], hashed: bool
+    ) -> list[list[Summary] | None]:
+        """Run a small model on the CPU, beside the open session. None where it refuses a feed."""
+        plain = [{name: tuple(tensor) for name, tensor in feed.items()} for feed in feeds]
+        arguments = model, tuple(self.settings.libraries), plain, hashed
+        runs = self._ask("run_region", arguments, self.time_limit)
+        return [run and [Summary(*result) for result in run] for run in runs]
 
     def measure(self, feed: Mapping[str, Any]) -> int:
         """Peak resident bytes through the load and three runs, above those before the load."""

@@ -15,6 +15,27 @@ Results = Iterator[tuple[str, Any]]  # a run's outputs, one at a time
 _USER_DEFINED = 2  # `dtype.isbuiltin` of the types that NumPy lacks, such as bf16 and int4
 
 
+class Tiled(NamedTuple):
+    """A tensor that the worker makes, by repeating a pattern until the dims are filled."""
+
+    pattern: np.ndarray[Any, Any]
+    dims: tuple[int, ...]
+
+
+class Summary(NamedTuple):
+    """What is told of a result that stays in the worker. All is None unless it holds numbers.
+
+    Attributes:
+        elements: Of a small result, unless a checksum was asked for.
+        ends: Its least and greatest integer, likewise.
+    """
+
+    dims: tuple[int, ...] | None
+    elements: list[Any] | None
+    ends: tuple[int, int] | None
+    checksum: int | None
+
+
 class Reply(NamedTuple):
     error: str | None
     result: Any

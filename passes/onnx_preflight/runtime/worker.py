@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import math
 import os
 import pickle
 import queue
@@ -20,6 +21,7 @@ import shutil
 import sys
 import threading
 import time
+import zlib
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -28,6 +30,7 @@ import onnxruntime as ort
 _FOREIGN = ("bfloat16", "float8", "float6", "float4", "int4", "int2")  # types that NumPy lacks
 _FILLS = {"filled positive": 0x47, "filled negative": 0xC6}  # finite in every float type
 _M_PERTURB = -6  # of glibc's mallopt
+_LISTED_ELEMENTS = 256
 _BATCH_BYTES = 2 << 20
 
 _Batch = tuple[dict[str, Any], bool]  # some results, and whether there are more
@@ -146,6 +149,20 @@ class Worker:
             results.update(zip(foreign, map(_unwrap, values)))
         return results
 
+    def run_region(
+        self, model: bytes, libraries: tuple[str, ...], feeds: list[dict[str, Any]], hashed: bool
+    ) -> list[list[tuple[Any, ...]] | None]:
+        """Run a small model beside the open session. See `wire.Tiled` and `wire.Summary`."""
+        session = _region_session(model, libraries)
+        summaries: list[list[tuple[Any, ...]] | None] = []
+        for feed in feeds:
+            try:
+                results = session.run(None, {name: _tile(*each) for name, each in feed.items()})
+                summaries.append([_summary(result, hashed) for result in results])
+            except Exception:  # ONNX Runtime's errors share no base class
+                summaries.append(None)
+        return summaries
+
     def start_driver(self, driver: str) -> None:
         """Get another runtime ready. A failure here says nothing about any model."""
         if start := _read_driver(driver).get("start"):
@@ -165,6 +182,36 @@ class Worker:
         for _ in range(3):  # the second allocates the memory pattern, on top of what the first left
             self._results(feed)
         return _memory().peak - self._bytes_before_load
+
+
+@functools.lru_cache(maxsize=256)
+def _region_session(model: bytes, libraries: tuple[str, ...]) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for library in libraries:
+        options.register_custom_ops_library(os.fsencode(library))
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def _tile(pattern: Any, dims: tuple[int, ...]) -> Any:
+    if not any(pattern.tobytes()):
+        return np.zeros(dims, pattern.dtype)
+    count = math.prod(dims)
+    return np.tile(pattern.ravel(), -(-count // pattern.size))[:count].reshape(dims)
+
+
+def _summary(result: Any, hashed: bool) -> tuple[Any, ...]:
+    if not isinstance(result, np.ndarray) or result.dtype.kind not in "biuf":
+        return None, None, None, None
+    if hashed:
+        return result.shape, None, None, zlib.crc32(np.ascontiguousarray(result).data)
+    elements = result.ravel().tolist() if result.size <= _LISTED_ELEMENTS else None
+    has_ends = result.size and result.dtype.kind != "f"
+    ends = (int(result.min()), int(result.max())) if has_ends else None
+    return result.shape, elements, ends, None
 
 
 def _fill_new_memory(byte: int | None) -> None:

@@ -10,6 +10,7 @@ from onnx_preflight.sizes.annotations import (
 from onnx_preflight.sizes.bisection import first_where, largest_within
 from onnx_preflight.sizes.constraints import Case, Constraint, are_input_dims, cases_of
 from onnx_preflight.sizes.cost import CostModel
+from onnx_preflight.sizes.crossings import inner_pairs, sizes_across
 from onnx_preflight.sizes.faults import FaultReason, FaultSearch
 from onnx_preflight.sizes.input_constraints import InputConstraints, Sizes, size_at
 from onnx_preflight.sizes.nearest import Direction, distinct_requirements, find_sizes
@@ -45,11 +46,17 @@ __all__ = [
     "fault",
     "find_sizes",
     "first_where",
+    "inner_pairs",
     "input_ranges",
+    "is_met",
     "largest_within",
     "meanings_of",
     "searched_range",
     "size_at",
+    "sizes_across",
+    "sizes_to_try",
+    "some_of",
+    "symbols_in",
     "trial_assignments",
     "working_sizes",
 ]

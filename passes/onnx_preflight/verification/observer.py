@@ -34,6 +34,7 @@ from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Samp
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.proving import prove_within
+from onnx_preflight.verification.regions import Contradiction, find_contradictions
 from onnx_preflight.verification.report import show_sizes
 from onnx_preflight.verification.runs import (
     Comparison,
@@ -119,11 +120,12 @@ class Observer:
                 raise RunError(
                     f"input {value.name} is a map or an opaque type, which cannot be fed"
                 )
+        contradictions = find_contradictions(proof, comparison.runtime)
         search = None
         if samples:
             self._run_a_on_samples(samples)
         else:
-            search = self._run_a_on_generated_inputs(constraints, proof)
+            search = self._run_a_on_generated_inputs(constraints, proof, contradictions)
         self._run_b(pairings)
 
         blind_spots = BlindSpotSearch(comparison, proof.mismatches, self._ranges)
@@ -137,6 +139,11 @@ class Observer:
 
         seen = self._diagnose(self._with_counts(seen), proof)
         seen = replace(seen, branches_not_run=self._branches_not_run())
+        if contradictions and contradictions[0].certain:
+            seen = replace(seen, proven=False)
+            if decide(seen).verdict.passes:
+                return replace(seen, obstacle=str(contradictions[0]))
+            self._note(str(contradictions[0]))
         if decide(seen).verdict.passes:  # what follows can only take a pass away
             seen = self._check_evidence(seen, blind_spots, constraints)
         for name in sorted(comparison.unwritten):
@@ -203,14 +210,14 @@ class Observer:
             raise _nothing_ran("any of the given inputs", errors[0])
 
     def _run_a_on_generated_inputs(
-        self, constraints: InputConstraints, proof: Proof
+        self, constraints: InputConstraints, proof: Proof, found: list[Contradiction]
     ) -> InputSearch:
         comparison = self._comparison
         generator = InputGenerator(constraints, self._options.seed)
         search = InputSearch(
             generator, constraints, self._ranges, comparison.runtime, comparison.record
         )
-        search.explore(InputConstraints(self._b.inlined), proof)
+        search.explore(InputConstraints(self._b.inlined), proof, [each.sizes for each in found])
         self._notes += search.notes
         if not comparison.recorded:
             assert search.error is not None

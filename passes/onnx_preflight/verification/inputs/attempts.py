@@ -35,7 +35,6 @@ class Attempts:
         recipes: What each sample was made from.
         spent: The estimated seconds of all attempts.
         stalls: How many attempts hit a limit, other than for their kind of values.
-        trusts_analysis: Whether to leave out the sizes at which the analysis expects a failure.
     """
 
     def __init__(
@@ -50,7 +49,6 @@ class Attempts:
         self.recipes: dict[Sample, Recipe] = {}
         self.spent = 0.0
         self.stalls = 0
-        self.trusts_analysis = True
         self._generator, self._constraints = generator, constraints
         self._space, self._costs = space, CostModel(constraints)
         self._runtime, self._attempt = runtime, attempt
@@ -164,7 +162,7 @@ class Attempts:
             rounded = wanted | {name: -(-size // 32) * 32 for name, size in change.items()}
             for start in (wanted, rounded):
                 yield from map(base.at, space.solutions(start, (), known))
-        elif not self.trusts_analysis:
+        else:  # the analysis may be wrong to rule these sizes out
             yield from map(base.at, space.as_stated(wanted, change))
 
     def _sample(self, recipe: Recipe) -> Sample:

@@ -8,7 +8,8 @@
    difference, and sizes at which the two models' shapes part.
 4. Every kind of value, growing sizes, and the bounds that both models have.
 
-Without a proof each stage has `BUDGET`. The ends of the user's ranges run last, outside any budget.
+Without a proof each stage has `BUDGET`. Then come the sizes at which a region of the models has
+contradicted the proof. The ends of the user's ranges run last, outside any budget.
 """
 
 from __future__ import annotations
@@ -73,14 +74,19 @@ class InputSearch:
         found = (self._find(picks, 0) for picks in self._generator.picks())
         return next(filter(None, found), None)
 
-    def explore(self, other: InputConstraints, proof: Proof | None = None) -> None:
-        """Run what the budget allows. `other` is the model to compare with."""
+    def explore(self, other: InputConstraints, proof: Proof, suspects: Sequence[Sizes]) -> None:
+        """Run what the budget allows.
+
+        Args:
+            other: The model to compare with.
+            suspects: Sizes at which a region of the models has contradicted the proof.
+        """
         paths = self._paths()
         base = next(filter(None, paths), None)
         if base is None:
             return
         bases, vary = [base], self._vary
-        proven = proof is not None and proof.proven
+        proven = proof.proven
         for _ in vary.essentials(base, proven=proven):
             pass
         if proven:
@@ -100,9 +106,9 @@ class InputSearch:
             )
             attempts.spend(left, usual, _PROVEN_RUNS - attempts.accepted)  # any runs that remain
         else:
-            self._attempts.trusts_analysis = False  # the runs must not inherit a fault of it
-            self._aim = Aim(self._constraints, other, proof or Proof())
+            self._aim = Aim(self._constraints, other, proof)
             self._explore_unproven(self._aim, paths, bases)
+        self._attempts.spend(4 * self._budget(bases), self._at_suspects(bases[:4], suspects))
         self._range_ends(bases[:4])
 
     def search_on(self, samples: Sequence[Sample]) -> None:
@@ -140,6 +146,13 @@ class InputSearch:
             plans += [vary.values(start), vary.growth(start), vary.edges(start, shared)]
             plans += [vary.basics(start)]
         self._attempts.spend(budget, _in_turns(plans))
+
+    def _at_suspects(self, bases: list[Recipe], suspects: Sequence[Sizes]) -> Plan:
+        for sizes, base in itertools.product(suspects, bases):
+            dims = self._constraints.with_twins(base.sizes)
+            change = {name: size for name, size in sizes.items() if name in dims}
+            if self._space.allows(change) and not self._attempts.limit_passed(dims | change):
+                yield self._attempts.run(base.at(change))
 
     def _budget(self, bases: Sequence[Recipe]) -> float:
         """A slow model gets a few runs in each stage all the same."""

@@ -79,14 +79,10 @@ class Variations:
         constraints, attempts = self._constraints, self._attempts
         usual = constraints.with_twins(base.sizes)
 
-        def is_worth_trying(change: Sizes) -> bool:
-            is_ruled_out = attempts.trusts_analysis and not constraints.may_run(usual | change)
-            return self._space.allows(change) and not is_ruled_out
-
         def tried(changes: Iterable[Sizes]) -> Plan:
             for change in changes:
                 is_new = any(usual[name] != size for name, size in change.items())
-                if is_new and is_worth_trying(change):
+                if is_new and self._space.allows(change):
                     # The other axes of a name would follow the first.
                     kept = {t: usual[t] for t, name in constraints.twins.items() if name in change}
                     yield attempts.run(base.at(kept | change))
@@ -98,7 +94,9 @@ class Variations:
         rows = [axis.dim for axis in others if axis.declared in self._space.rows]
         together: Sizes = {}
         for twin in (row for row in rows if row in constraints.twins):
-            together |= {twin: 1} if is_worth_trying(together | {twin: 1}) else {}
+            # The analysis only says which rows to combine. Case 3 tries each, whatever it says.
+            if constraints.may_run(usual | together | {twin: 1}) and self._space.allows({twin: 1}):
+                together[twin] = 1
         empty = {a.dim: 1 for a in namesakes if a.input in caches and a.axis == 0}
         yield from tried([together])  # case 1
         if empty:

@@ -1,0 +1,206 @@
+"""The sizes at which a region is run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import (
+    MAX_DIM,
+    Analysis,
+    Expr,
+    Fact,
+    Need,
+    Requirement,
+    Symbol,
+    select,
+    substitute,
+    symbol,
+    symbols_of,
+)
+from onnx_preflight.sizes import (
+    Sizes,
+    all_near,
+    distinct_requirements,
+    find_sizes,
+    inner_pairs,
+    sizes_across,
+    symbols_in,
+)
+from onnx_preflight.verification.regions.region import Region, dims_at, is_read
+
+_SMALL_SIZES = (2, 3, 5, 4)
+_LONG = 37
+_MOST_ELEMENTS = 2**27  # of a tensor, where the region's own constants ask for it
+_FEW_ELEMENTS = 2**17  # elsewhere
+_FEW = 8  # of the dims of a region, or of the numbers in an operand that holds bounds
+_GUARD = ir.Node("", "If", [])  # stands for the node that needs a condition to hold
+
+
+class TrialSizes:
+    """Gives sizes to the symbols of a region: input dims, and lengths that depend on data."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        found = distinct_requirements(analysis.requirements)
+        self._requirements = {each: frozenset(symbols_in(each)) for each in found}
+        self._solved: dict[tuple[Any, ...], Sizes | None] = {}
+
+    def across(self, regions: Sequence[Region], claims: list[Fact]) -> list[Sizes]:
+        """Small sizes, and those on both sides of each constant that the regions' sizes meet.
+
+        A bound that is computed is among them, since a fact holds it as a number or an expression.
+        """
+        facts = [term.fact for term in regions[0].inputs]
+        dims = tuple(symbols_of(sizes_in(facts)))
+        varying = [x for x in dict.fromkeys(sizes_in(facts + claims)) if _depends_on(x, dims)]
+        elements = [x for fact in facts for x in fact.elements or () if isinstance(x, Expr)]
+        inherited = dict.fromkeys(inner_pairs(sizes_in(facts)))
+        own = [
+            *itertools.product(varying, sorted(_constants(regions))),
+            *((x, y) for x in elements[:_FEW] for y in varying[:_FEW] if x.symbols & y.symbols),
+            *inner_pairs(elements),
+            *(pair for pair in inner_pairs(varying) if pair not in inherited),
+        ]
+        # The sizes 1 and `_LONG` are on both sides of a small constant already.
+        least = 1 if all(fact.elements is not None for fact in facts) else _LONG
+        changes = {(dim, size): _FEW_ELEMENTS for dim in dims[:_FEW] for size in (1, _LONG)}
+        changes |= dict.fromkeys(sizes_across(inherited, _LONG), _FEW_ELEMENTS)
+        changes |= dict.fromkeys(sizes_across(own, least), _MOST_ELEMENTS)
+        guards = self._guards(regions[0])
+        trials = {}
+        for change, most in [(None, _MOST_ELEMENTS if dims else _FEW_ELEMENTS), *changes.items()]:
+            sizes = self._solve(dims, change, guards)
+            if sizes is not None and _fits([*facts, *claims], sizes, most):
+                trials[tuple(sizes.values())] = sizes
+        return list(trials.values())
+
+    def breaking(self, region: Region, requirement: Requirement) -> list[Sizes]:
+        """Sizes that go against a requirement, by as little as can be."""
+        facts = [term.fact for term in region.inputs]
+        own = symbols_in(requirement)
+        base = _small(symbols_of([*sizes_in(facts), *own]))
+        sides = requirement.left, requirement.right
+        changes = [(dim, size) for dim in own for size in (1, base[dim.name] + 1)]
+        changes += sizes_across([sides, *inner_pairs(sides)])
+        trials = (base | {dim.name: size} for dim, size in changes)
+        broken = [sizes for sizes in trials if _breaks(requirement, sizes)]
+        return [sizes for sizes in broken if _fits(facts, sizes, _MOST_ELEMENTS)][:_FEW]
+
+    def completed(self, sizes: Sizes, but_for: Requirement | None = None) -> Sizes | None:
+        """These sizes, with those of all other dims. None if the model is said to rule them out."""
+        others = {dim for dims in self._requirements.values() for dim in dims}
+        others = {dim for dim in others if dim.name not in sizes}
+        node = but_for and but_for.node
+        requirements = [each for each in self._requirements if each.node is not node]
+        free = {dim.name: _range(dim) for dim in others}
+        return find_sizes(requirements, _small(symbols_of(others)) | sizes, free)
+
+    def _solve(
+        self, dims: tuple[Symbol, ...], change: tuple[Symbol, int] | None, guards: tuple[Any, ...]
+    ) -> Sizes | None:
+        """The nearest sizes at which the region is said to run, with one dim at least as given."""
+        key = dims, change, guards
+        if key not in self._solved:
+            dims = tuple(symbols_of([*dims, *guards]))
+            wanted, free = _small(dims), {dim.name: _range(dim) for dim in dims}
+            needs = [each for each, own in self._requirements.items() if _names(own) <= {*wanted}]
+            needs += [Requirement(_GUARD, Need.AT_LEAST, select(g, 1, 0), 1) for g in guards]
+            if change is not None and change[0].name in wanted:
+                name, size = change[0].name, change[1]
+                if size > 2 * _LONG:  # the other dims make room
+                    wanted = all_near(dims, 1)
+                wanted[name], free[name] = size, range(max(size, free[name].start), free[name].stop)
+            self._solved[key] = find_sizes(needs, wanted, free) if all(free.values()) else None
+        return self._solved[key]
+
+    def _guards(self, region: Region) -> tuple[Any, ...]:
+        """What is not zero wherever the region's branch is taken."""
+        graph = region.nodes[-1].graph if region.nodes else None
+        if graph is None or not self._analysis.covers(graph):
+            return ()
+        return self._analysis.call(region.nodes[-1]).frame.guards
+
+
+def sizes_in(facts: Iterable[Fact]) -> Iterator[Any]:
+    for fact in facts:
+        yield from fact.dims or ()
+        yield from fact.elements or ()
+        yield from (end for span in _spans(fact) for end in span[:2])
+
+
+def renamed(facts: Sequence[Fact]) -> tuple[Fact, ...]:
+    """The facts with their symbols named by position, under which a model's layers look alike."""
+    dims = dict.fromkeys(dim for x in sizes_in(facts) for dim in symbols_of([x]))
+    names = {dim: symbol(f"#{n}", dim.lo, dim.hi, dim.origin) for n, dim in enumerate(dims)}
+    return tuple(fact.mapped(lambda x: substitute(x, names)) for fact in facts)
+
+
+def _spans(fact: Fact) -> tuple[Any, ...]:
+    return () if fact.span is None else (fact.span, *fact.span.columns)
+
+
+def _constants(regions: Sequence[Region]) -> set[int]:
+    """The numbers in the nodes' attributes and small operands, without their signs."""
+    region, nodes = regions[0], [node for region in regions for node in region.nodes]
+    facts = [term.fact for term in region.inputs]
+    has_sizes = any(fact.span or (fact.elements and not fact.constant) for fact in facts)
+    # A size may also meet the dim of a table, as in `table[:N]`.
+    tables = [fact for fact in facts if has_sizes and fact.count is not None]
+    numbers: list[Any] = [dim for fact in tables for dim in fact.dims or ()]
+    for term in region.inputs:
+        fact = term.fact
+        assert fact.dtype is not None
+        # A float that meets data is a scale or a threshold, and says nothing about a size.
+        if (fact.count or 0) <= _FEW and (has_sizes or fact.dtype.is_integer()):
+            stored = term.contents.array().flat if term.contents and is_read(term) else ()
+            numbers += fact.elements or [x.item() for x in stored]
+    for attribute in (attribute for node in nodes for attribute in node.attributes.values()):
+        if attribute.type is ir.AttributeType.INT:
+            numbers.append(attribute.value)
+        elif attribute.type is ir.AttributeType.INTS:
+            numbers += attribute.value[:_FEW]
+    return {int(abs(x)) for x in numbers if not isinstance(x, Expr) and 2 < abs(x) < MAX_DIM}
+
+
+def _small(dims: Iterable[Symbol]) -> Sizes:
+    sizes = zip(dims, itertools.cycle(_SMALL_SIZES))
+    return {dim.name: min(max(size, dim.lo), dim.hi) for dim, size in sizes}
+
+
+def _range(dim: Symbol) -> range:
+    """An empty input is left to the runs of the whole models."""
+    return range(min(max(dim.lo, 1), dim.hi), min(dim.hi, max(dim.lo, 0) + 2**30) + 1)
+
+
+def _names(dims: Iterable[Symbol]) -> set[str]:
+    return {dim.name for dim in dims}
+
+
+def _depends_on(x: Any, dims: Sequence[Symbol]) -> bool:
+    return isinstance(x, Expr) and x.symbols.issubset(dims)
+
+
+def _breaks(requirement: Requirement, sizes: Sizes) -> bool:
+    try:
+        return not requirement.holds(sizes)
+    except ArithmeticError:
+        return False
+
+
+def _fits(facts: Iterable[Fact], sizes: Sizes, most: int) -> bool:
+    """Whether the tensors exist at these sizes, and none has too many elements."""
+    for fact in facts:
+        try:
+            dims = dims_at(fact, sizes)
+        except KeyError:  # a result whose length depends on data
+            continue
+        except ArithmeticError:
+            return False
+        if min(dims, default=0) < 0 or math.prod(dims) > most:
+            return False
+    return True
