@@ -15,9 +15,10 @@ from onnx_preflight.dims import DimRange
 from onnx_preflight.proof import prove
 from onnx_preflight.proof.contents import Contents
 from random_graphs import random_graph
-from support import CASES, ROOT, make_feed, parse, session
+from support import CASES, ROOT, load_case, make_feed, parse, run, session
 
 SEEDS = 60 * int(os.environ.get("PREFLIGHT_SCALE", "1"))
+UNRUNNABLE = ROOT / "tests" / "graphs" / "unrunnable"
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] back = {-1},
     int64[1] top = {MAX}, int64[1] bottom = {MIN}, int64 z = {0}, int64 o = {1}, int64 t = {2},
     float16[2,2] half = {15360, 16384, 16896, 17408}, float[2,2] full = {1, 2, 3, 4},
@@ -52,6 +53,7 @@ EQUAL = {
     "columns of the transpose": ("y = Gather(full, i)", "a = Gather<axis=1>(turned, i)  y = Transpose(a)"),
     "a Reshape that may fail, in both": ("s = Concat<axis=0>(zero, back)  a = Unsqueeze(x, two)  y = Reshape(a, s)", "s = Concat<axis=0>(zero, back)  y = Reshape(x, s)"),
     "rounded float math": ("a = Mul(full, full)  y = Sqrt(a)", "y = Identity(full)"),
+    "a scale that takes its type from data": ("a = CastLike(two, x)  r = Sqrt(a)  y = Mul(x, r)", "r = Constant<value_floats=[1.4142135381698608]>()  y = Mul(x, r)"),
     "a default written out": ("y = Softmax(x)", "y = Softmax<axis=-1>(x)"),
     "lengths from equal data": ("a = NonZero(x)  b = NonZero(x)  s = Shape(b)  y = ConstantOfShape(s)", "a = NonZero(x)  s = Shape(a)  y = ConstantOfShape(s)"),
     "a random draw": ("a = Identity(x)  y = RandomNormalLike(a)", "y = RandomNormalLike(x)"),
@@ -250,6 +252,16 @@ def test_no_mutant_that_differs_is_proven(caplog):
 )
 def test_an_invalid_node_in_b_is_not_proven(node):
     assert not prove(model("y = Neg(x)"), model(f"{node}  y = Neg(x)")).proven
+
+
+@pytest.mark.parametrize("path", sorted(UNRUNNABLE.glob("*_B.onnxtxt")), ids=lambda p: p.stem)
+def test_a_rewrite_that_cannot_run_is_not_proven(path):
+    a, (feed,) = load_case(path.with_stem(path.stem.removesuffix("_B")))
+    b, _ = load_case(path)
+    run(a, feed)
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run(b, feed)
+    assert prove(a, b).unproven_nodes
 
 
 @pytest.mark.parametrize(

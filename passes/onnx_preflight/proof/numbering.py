@@ -24,7 +24,7 @@ from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.forms import form_of
 from onnx_preflight.proof.op_forms import retyped_forms
 from onnx_preflight.proof.op_forms.layout_forms import RESHAPE
-from onnx_preflight.proof.signatures import fits_schema, head_of
+from onnx_preflight.proof.signatures import head_of, loads
 from onnx_preflight.proof.steps import Application, Form, Runs, Step
 from onnx_preflight.proof.table import Table
 from onnx_preflight.proof.terms import Head, Scope, Term
@@ -70,6 +70,10 @@ class Numbering(abc.ABC):
     @abc.abstractmethod
     def _fact(self, value: ir.Value) -> Fact:
         """What holds for a graph's input, or for the output of a node with subgraphs."""
+
+    @abc.abstractmethod
+    def _is_sure_to_run(self, step: Step, runs: Runs) -> bool:
+        """Whether a node that is met for the first time loads and runs wherever A does."""
 
     def _assign(self, value: ir.Value, term: Term) -> None:
         self.terms[value] = term
@@ -147,7 +151,7 @@ class Numbering(abc.ABC):
             first = first or self._place(value, value.fact or step.result, step.scope)
         else:
             first = self._table.constant(value) if isinstance(value, Contents) else value
-        if runs is not Runs.ALWAYS or not self._is_valid(step):
+        if not self._is_sure_to_run(step, runs):
             self.unproven.append(step.node)
         others = []
         for index in range(1, len(step.node.outputs)):
@@ -157,9 +161,6 @@ class Numbering(abc.ABC):
 
     def _form(self, step: Step) -> Form:
         return form_of(step)
-
-    def _is_valid(self, step: Step) -> bool:
-        return fits_schema(step.node, self._opsets, _facts_of(step.operands))
 
     def _place(self, new: Application, fact: Fact, scope: Scope) -> Term:
         term = self._table.made(new.head, new.operands, fact)
@@ -262,7 +263,8 @@ class OriginalNumbering(Numbering):
     def _fact(self, value: ir.Value) -> Fact:
         return self._table.sizes.merged(self._facts[value])
 
-    def _is_valid(self, step: Step) -> bool:
+    def _is_sure_to_run(self, step: Step, runs: Runs) -> bool:
+        self._table.kernels.add((step.head, step.dtypes))
         return True
 
     def _assign(self, value: ir.Value, term: Term) -> None:
@@ -281,6 +283,15 @@ class RewriteNumbering(Numbering):
 
     def _fact(self, value: ir.Value) -> Fact:
         return Fact()
+
+    def _is_sure_to_run(self, step: Step, runs: Runs) -> bool:
+        if runs is not Runs.ALWAYS:
+            return False
+        if (step.head, step.dtypes) not in self._table.kernels:
+            if not loads(step.node, self._opsets, step.dtypes):
+                return False
+            self._table.kernels.add((step.head, step.dtypes))
+        return True
 
     def _form(self, step: Step) -> Form:
         """The step's own form, unless that is new and the step has a twin in another type."""

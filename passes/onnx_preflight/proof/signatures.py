@@ -1,4 +1,4 @@
-"""What makes two nodes the same op, and whether a node fits its op's schema."""
+"""What makes two nodes the same op, and whether a node is valid and has a kernel."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Fact
 from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.terms import Head
+from onnx_preflight.runtime import has_kernel
 
 _Type = ir.AttributeType
+_IR_VERSION = 10
+_USUAL_TYPES = (ir.DataType.FLOAT, ir.DataType.INT64, ir.DataType.BOOL)
 
 
 class Signature(NamedTuple):
@@ -38,24 +40,26 @@ def head_of(node: ir.Node, opsets: Mapping[str, int]) -> Head:
     return Head(kind, Signature(version, node.overload, tuple(sorted(attributes.items())), outputs))
 
 
-def fits_schema(node: ir.Node, opsets: Mapping[str, int], inputs: Sequence[Fact | None]) -> bool:
-    """Whether the op takes these attributes and operands. An unknown type is given the benefit."""
+def loads(node: ir.Node, opsets: Mapping[str, int], dtypes: Sequence[ir.DataType | None]) -> bool:
+    """Whether ONNX Runtime takes this node alone, on operands of these types.
+
+    An operand of unknown type, as after a custom op, is taken to have a usual one.
+    """
     schema = _schema(node.domain, node.op_type, opsets.get(node.domain, 1))
-    if schema is None or not schema.min_input <= len(inputs) <= schema.max_input:
+    if schema is None or not schema.inputs:
         return False
-    required = {name for name, attr in schema.attributes.items() if attr.required}
-    if not required <= node.attributes.keys() <= schema.attributes.keys():
-        return False
-    bound: dict[str, ir.DataType] = {}
-    for index, fact in enumerate(inputs):
-        parameter = schema.inputs[min(index, len(schema.inputs) - 1)]  # the last may be variadic
-        if fact is None or fact.dtype is None:
-            continue
-        if f"tensor({fact.dtype.name.lower()})" not in parameter.types:
-            return False
-        if bound.setdefault(parameter.type_str, fact.dtype) != fact.dtype:
-            return False
-    return True
+    formals = [schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(dtypes))]
+    known = {formal.type_str: dtype for formal, dtype in zip(formals, dtypes) if dtype}
+    operands: list[ir.Value | None] = []
+    for index, (value, formal, dtype) in enumerate(zip(node.inputs, formals, dtypes)):
+        allowed = (each for each in _USUAL_TYPES if f"tensor({each.name.lower()})" in formal.types)
+        usual = next(allowed, None)
+        operands.append(value and ir.val(f"x{index}", dtype or known.get(formal.type_str, usual)))
+    results = [ir.val(f"y{index}") for index in range(len(node.outputs))]
+    alone = ir.Node(node.domain, node.op_type, operands, node.attributes.values(), outputs=results)
+    inputs = list(filter(None, operands))
+    graph = ir.Graph(inputs, results, nodes=[alone], opset_imports=dict(opsets), name="node")
+    return has_kernel(ir.to_proto(ir.Model(graph, ir_version=_IR_VERSION)).SerializeToString())
 
 
 @functools.lru_cache(maxsize=1024)

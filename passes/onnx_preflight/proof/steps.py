@@ -46,6 +46,11 @@ class Step:
         return self.inference.outputs[0]
 
     @property
+    def dtypes(self) -> tuple[ir.DataType | None, ...]:
+        """Of the operands. None for one that is omitted, or whose type is unknown."""
+        return tuple(term.fact.dtype if term else None for term in self.operands)
+
+    @property
     def read_operands(self) -> tuple[Term | None, ...]:
         """Those whose contents matter. The second of a CastLike only lends its type."""
         return (self.operands[0], None) if self.node.op_type == "CastLike" else self.operands

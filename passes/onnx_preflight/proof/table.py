@@ -24,6 +24,7 @@ class Table:
         self.computed = computed
         self.root = Scope()
         self.sizes = Sizes()
+        self.kernels: set[Hashable] = set()  # the ops, with operand types, that are known to load
         self._by_value: dict[Hashable, Term] = {}
 
     def stored(self, tensor: ir.TensorProtocol) -> Term:

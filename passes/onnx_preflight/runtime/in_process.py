@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -48,16 +48,29 @@ def run_constant_node(
     model: bytes, operands: Mapping[str, NDArray[np.generic]]
 ) -> NDArray[np.generic] | None:
     """The result of a model of one standard node, as verification runs it. None if it fails."""
+    try:
+        return np.asarray(_node_session(model).run(None, dict(operands))[0])
+    except Exception:  # ONNX Runtime's errors share no base class
+        return None
+
+
+@lru_cache(maxsize=1024)
+def has_kernel(model: bytes) -> bool:
+    """Whether a model of one standard node loads: the node is valid, and the CPU can run it."""
+    try:
+        _node_session(model)
+    except Exception:  # ONNX Runtime's errors share no base class
+        return False
+    return True
+
+
+def _node_session(model: bytes) -> Any:
     ort = _onnxruntime()
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = ort.InferenceSession(model, options, _PROVIDERS, enable_fallback=False)
-        return np.asarray(session.run(None, dict(operands))[0])
-    except Exception:  # ONNX Runtime's errors share no base class
-        return None
+    return ort.InferenceSession(model, options, _PROVIDERS, enable_fallback=False)
 
 
 def describe_build() -> str:

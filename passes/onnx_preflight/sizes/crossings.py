@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 from onnx_preflight.analysis import Atom, Expr, Symbol, evaluate, symbols_of
-from onnx_preflight.sizes.trials import all_near, some_of
+from onnx_preflight.sizes.bisection import first_where
+from onnx_preflight.sizes.trials import all_near, dims_to_vary
 
 _LONGEST = 2**28
 
@@ -39,7 +39,7 @@ def inner_pairs(expressions: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
 def _crossing(a: Any, b: Any) -> tuple[Symbol, int] | None:
     """One dim that makes them cross is enough. The others stay at 1."""
     dims = symbols_of([a, b])
-    for dim in reversed(some_of(dims)):
+    for dim in reversed(dims_to_vary(dims)):
         if (last := _last_before_crossing(a, b, dim, all_near(dims, 1))) is not None:
             return dim, last
     return None
@@ -56,6 +56,6 @@ def _last_before_crossing(a: Any, b: Any, dim: Symbol, resting: dict[str, int]) 
             return None
         # Most constants are small, and each step of the search evaluates both expressions.
         end = next(n for n in (2**4, 2**12, _LONGEST) if order(n) * at_end > 0)
-        return bisect.bisect_left(range(1, end), True, key=lambda n: order(n) * at_end > 0)
+        return (first_where(range(1, end), lambda n: order(n) * at_end > 0) or end) - 1
     except ArithmeticError:
         return None

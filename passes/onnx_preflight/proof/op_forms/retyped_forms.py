@@ -1,4 +1,4 @@
-"""See through work that B does in another type than A: int32 for int64, or double for float."""
+"""See through work that B does in int32, where A does it in int64."""
 
 from __future__ import annotations
 
@@ -13,21 +13,15 @@ from onnx_preflight.analysis import (
     is_same_in_int32,
     number_operands,
 )
-from onnx_preflight.graph import is_op
 from onnx_preflight.proof.op_forms.value_forms import CAST
 from onnx_preflight.proof.steps import Application, Form, Step
 from onnx_preflight.proof.terms import Head, Term
 
-_INT32, _INT64, _DOUBLE = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.DOUBLE
-_HELD_BY_DOUBLE = (ir.DataType.FLOAT, _INT32)
+_INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
 
 
 def other_operands(step: Step) -> Iterator[tuple[Term | None, ...]]:
     """The same numbers as the step's operands have, in the types that A may have them in."""
-    if _copies_doubles(step):
-        sources = [_before_double(term) for term in step.operands]
-        if all(sources) and len({term.fact.dtype for term in sources[::2] if term}) == 1:
-            yield tuple(sources)
     numbers, indices = list(number_operands(step.node)), list(index_operands(step.node))
     for positions in dict.fromkeys(map(tuple, (numbers, indices, numbers + indices))):
         wide = {index: _in_int64(step, step.operand(index)) for index in positions}
@@ -37,8 +31,6 @@ def other_operands(step: Step) -> Iterator[tuple[Term | None, ...]]:
 
 def from_twin(step: Step, twin: Step, result: Term) -> Form | None:
     """The form of a step whose twin on `other_operands` is known to run, and to give `result`."""
-    if _copies_doubles(step):
-        return Form(Application(Head(CAST, _DOUBLE), (result,)))
     changed = [i for i in number_operands(step.node) if step.operand(i) is not twin.operand(i)]
     if not changed or step.node.op_type == "Cast":  # a number is the same from either type
         return Form(result)
@@ -62,19 +54,3 @@ def _in_int64(step: Step, term: Term | None) -> Term | None:
     if source.fact.dtype == _INT64:
         return source
     return step.scope.find((Head(CAST, _INT64), (source,)))
-
-
-def _copies_doubles(step: Step) -> bool:
-    """Whether a step only picks among the elements of its first and third operands."""
-    node = step.node
-    is_copy = is_op(node, "GatherND", "ScatterND") and step.operand(0) is not None
-    is_sum = node.attributes.get_string("reduction", "none") != "none"
-    return is_copy and not is_sum and step.data.fact.dtype == _DOUBLE
-
-
-def _before_double(term: Term | None) -> Term | None:
-    """What an operand of doubles was cast from, without loss. Indices are as they were."""
-    if term is None or term.fact.dtype != _DOUBLE:
-        return term
-    source = term.source_of(CAST)
-    return source if source is not None and source.fact.dtype in _HELD_BY_DOUBLE else None

@@ -1,0 +1,75 @@
+"""The passes and the proof share the shape rules. With a wrong one, no wrong model is written."""
+
+import onnx_ir as ir
+import pytest
+
+import onnx_preflight as pf
+from common import same_bits
+from onnx_preflight.analysis.symbolic import minimum
+from onnx_preflight.analysis.call import RULES
+from support import make_feed, parse, run
+
+CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] crop = {48000},
+    int64[1] rate = {16000}, int64[1] three = {3}, int64[1] top = {MAX}, int64[1] last = {-48000},
+    int64[2] none = {0, 0}, int64 z = {0}, int64 o = {1}>"""
+MEASURED = "n = Shape(c)  f = Cast<to=1>(n)  y = Div(x, f)"
+
+
+def keeps_its_shape(call):
+    return call.result(call.shape(0))
+
+
+def is_its_first_operand(call):
+    return call.fact(0)
+
+
+def crops_one_later(call):
+    return call.result([minimum(call.shape(0)[0], 48001)])
+
+
+def is_zero(call):
+    return call.fact(0)._replace(elements=(0,))
+
+
+# The op, its wrong rule, and a graph on which the rule is right up to 48,000 samples.
+CASES = {
+    "a crop": ("Slice", keeps_its_shape, "c = Slice(x, zero, crop)  y = Neg(c)"),
+    "a crop that is measured": ("Slice", keeps_its_shape, f"c = Slice(x, zero, crop)  {MEASURED}"),
+    "a crop from the end": ("Slice", keeps_its_shape, f"c = Slice(x, last, top)  {MEASURED}"),
+    "a computed crop": ("Slice", keeps_its_shape, f"e = Mul(rate, three)  c = Slice(x, zero, e)  {MEASURED}"),
+    "a crop that is off by one": ("Slice", crops_one_later, "c = Slice(x, zero, crop)  e = Add(crop, one)  d = Slice(x, zero, e)  s = Shape(d)  n = Shape(c)  y = Slice(x, n, s)"),
+    "a Min of sizes": ("Min", is_its_first_operand, "n = Shape(x)  e = Min(n, crop)  y = Slice(x, zero, e)"),
+    "a remainder": ("Mod", is_its_first_operand, "n = Shape(x)  e = Mod(n, crop)  y = Slice(x, zero, e)"),
+    "a count of chunks": ("Div", is_zero, "n = Shape(x)  s = Div(n, crop)  y = Slice(x, s, top)"),
+    "a Pad that crops": ("Pad", keeps_its_shape, f"s = Shape(x)  d = Sub(crop, s)  m = Min(d, zero)  p = Concat<axis=0>(zero, m)  c = Pad(x, p)  {MEASURED}"),
+    "a branch on a length": ("Greater", lambda call: pf.Fact(ir.DataType.BOOL, (1,), (0,)), "n = Shape(x)  c = Greater(n, crop)  y = If(c) <then_branch = p () => (float[] u) { u = Neg(x) }, else_branch = q () => (float[] v) { v = Abs(x) }>"),
+}  # fmt: skip
+
+
+def saved(tmp_path, body):
+    ir.save(parse(f"g (float[N] x) => (float[?] y) {CONSTANTS} {{ {body} }}"), tmp_path / "a.onnx")
+    return tmp_path / "a.onnx", tmp_path / "b.onnx"
+
+
+def agree(a, b):
+    feeds = (make_feed(ir.load(a), {"x": [size]}) for size in (5, 48000, 48001, 100_000))
+    return all(same_bits(run(a, feed), run(b, feed)) for feed in feeds)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_wrong_rule_publishes_no_wrong_model(name, tmp_path, monkeypatch):
+    op, rule, body = CASES[name]
+    a, b = saved(tmp_path, body)
+    monkeypatch.setitem(RULES, ("", op), rule)
+    pf.rewrite(a, tmp_path / "unchecked.onnx", verify=False)
+    assert not agree(a, tmp_path / "unchecked.onnx"), "the rule must mislead the passes"
+    with pytest.raises(pf.VerificationError):
+        pf.rewrite(a, b)
+    assert not b.exists()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_right_rule_is_not_contradicted(name, tmp_path):
+    a, b = saved(tmp_path, CASES[name][2])
+    assert pf.rewrite(a, b).verification.proven
+    assert agree(a, b)
