@@ -56,6 +56,7 @@ EQUAL = {
     "a scale that takes its type from data": ("a = CastLike(two, x)  r = Sqrt(a)  y = Mul(x, r)", "r = Constant<value_floats=[1.4142135381698608]>()  y = Mul(x, r)"),
     "a default written out": ("y = Softmax(x)", "y = Softmax<axis=-1>(x)"),
     "lengths from equal data": ("a = NonZero(x)  b = NonZero(x)  s = Shape(b)  y = ConstantOfShape(s)", "a = NonZero(x)  s = Shape(a)  y = ConstantOfShape(s)"),
+    "a Slice to a length from equal data": ("a = NonZero(x)  b = NonZero(x)  n = Shape<start=1>(b)  s = Slice(a, zero, n, one)  y = Cast<to=1>(s)", "a = NonZero(x)  y = Cast<to=1>(a)"),
     "a random draw": ("a = Identity(x)  y = RandomNormalLike(a)", "y = RandomNormalLike(x)"),
     "after a custom op": ("a = lab.Op(x)  y = Slice(a, one, top, one)", "a = lab.Op(x)  s = Shape(a)  n = Gather(s, one)  y = Slice(a, one, n, one)"),
     "in a branch": (branches("u = Slice(x, one, top)", "v = Neg(x)"), branches("n = Shape<end=1>(x)  u = Slice(x, one, n)", "v = Neg(x)")),

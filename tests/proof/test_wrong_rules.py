@@ -5,8 +5,8 @@ import pytest
 
 import onnx_preflight as pf
 from common import same_bits
-from onnx_preflight.analysis.symbolic import minimum
 from onnx_preflight.analysis.call import RULES
+from onnx_preflight.analysis.symbolic import minimum
 from support import make_feed, parse, run
 
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] crop = {48000},
@@ -33,7 +33,7 @@ def is_zero(call):
 
 # The op, its wrong rule, and a graph on which the rule is right up to 48,000 samples.
 CASES = {
-    "a crop": ("Slice", keeps_its_shape, "c = Slice(x, zero, crop)  y = Neg(c)"),
+    "a crop": ("Slice", keeps_its_shape, "c = Slice(x, zero, crop)  n = Shape(c)  y = Slice(x, zero, n)"),
     "a crop that is measured": ("Slice", keeps_its_shape, f"c = Slice(x, zero, crop)  {MEASURED}"),
     "a crop from the end": ("Slice", keeps_its_shape, f"c = Slice(x, last, top)  {MEASURED}"),
     "a computed crop": ("Slice", keeps_its_shape, f"e = Mul(rate, three)  c = Slice(x, zero, e)  {MEASURED}"),

@@ -30,7 +30,7 @@ _Array = NDArray[np.generic]
 
 _SMALL_BYTES = 4096  # a result this small is always held
 _MAX_HELD_BYTES = 64 << 20  # of the larger ones
-_MAX_IDLE_WORK = 2**21  # of a step that both models have, such as scaling an int8 weight
+_MAX_UNFOLDED_WORK = 2**21  # of a step that both models have, such as scaling an int8 weight
 _MARGIN = 2  # over the folder's limits: A has repeated and unused steps that the folder never saw
 
 
@@ -71,7 +71,7 @@ class Computed:
             if not contents.is_array or contents.size * contents.dtype.itemsize > limit:
                 return None
         work = work_of(call.node, [term.fact for term in operands if term], result)
-        if work > _MAX_IDLE_WORK and _identity(call.node) in self._in_both:
+        if work > _MAX_UNFOLDED_WORK and _identity(call.node) in self._in_both:
             return None  # B has not folded it, so it will get the same term without this
         if result.count * result.dtype.itemsize > MAX_STEP_BYTES or work > self._work_left:
             return None

@@ -52,8 +52,8 @@ def annotation_obstacles(
         for value, term in ours.items()
         for claim in _claims(value, term, table)
     }
-    # The runtime folds a Shape to the stated numbers, so one of A's that is false does more harm
-    # in a B that measures other values.
+    # The runtime folds a Shape to the stated numbers. So a false annotation that is harmless in A
+    # can break B, if B takes the Shape of other values.
     if not _measured(theirs) <= _measured(ours):
         inherited = {claim for claim in inherited if not _is_doubtful_number(claim)}
     new: list[tuple[ir.Value, _Claim]] = []

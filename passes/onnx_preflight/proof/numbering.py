@@ -41,8 +41,8 @@ class Numbering(abc.ABC):
         unproven: The nodes that are not shown to run wherever A does.
     """
 
-    # Whether to compute a large constant again for a node that repeats an earlier one. What B
-    # repeats of A it has not folded, so nothing is gained there.
+    # Whether to compute a large constant again for a node that repeats an earlier one. That is
+    # of no use in B: a node that B shares with A was not folded.
     _computes_repeats = False
 
     def __init__(self, model: ir.Model, table: Table, facts: Analysis) -> None:
@@ -87,7 +87,7 @@ class Numbering(abc.ABC):
             if is_fixed_initializer(value, self._model) and value.const_value is not None:
                 self._assign(value, self._table.stored(value.const_value))
         for node in graph:
-            # A runtime may skip a node that no output needs, so that one is evidence for no other.
+            # A runtime may skip a node that no output needs, so it does not show that its op runs.
             self._visit(node, scope if node in self._live else scope.child("unused"))
         return [self._term(value) for value in graph.outputs]
 
@@ -227,8 +227,8 @@ class Numbering(abc.ABC):
     def _shapes_if_never_run(self, node: ir.Node, loop: Hashable, scope: Scope) -> Hashable:
         """What decides a Loop's scan outputs after no iteration, where A may run none.
 
-        ONNX Runtime gives them the dims that it can infer, and 0 for the rest. That is the stated
-        numbers only if the graph hides no other; else the Loop is equal to none.
+        ONNX Runtime gives them the dims that it can infer, and 0 for the rest. If it may infer a
+        dim that the body does not state, the result is a new object, which equals no other Loop's.
         """
         if node in self._maybe_empty_loops:
             scope.put(("may not run", loop), Term(Head("may not run"), (), Fact()))
@@ -252,13 +252,16 @@ class OriginalNumbering(Numbering):
     _computes_repeats = True
 
     def _infer(self, node: ir.Node, operands: _Operands) -> Inference:
-        # When the analysis got here, it did not know yet what later nodes require. With that, the
-        # rule may have an expression for what was given a symbol.
+        # The analysis gave a size a new symbol before it knew what later nodes require. Now the
+        # rule may have an expression for that size.
         sizes, facts = self._table.sizes, [self._facts[value] for value in node.outputs]
         if node in self._live and any(map(sizes.has_new_symbols, facts)):
             for fact, again in zip(facts, self._apply_rule(node, operands).outputs):
                 sizes.identify(fact, again)
-        return Inference([self._fact(value) for value in node.outputs], [], self._facts.call(node))
+        # Forms compare the operands with terms, whose facts have the merged symbols.
+        is_renamed = any(self._fact(v) != self._facts[v] for v in node.inputs if v is not None)
+        call = self._apply_rule(node, operands).call if is_renamed else self._facts.call(node)
+        return Inference([self._fact(value) for value in node.outputs], [], call)
 
     def _fact(self, value: ir.Value) -> Fact:
         return self._table.sizes.merged(self._facts[value])
@@ -294,7 +297,7 @@ class RewriteNumbering(Numbering):
         return True
 
     def _form(self, step: Step) -> Form:
-        """The step's own form, unless that is new and the step has a twin in another type."""
+        """The step's own form. If A lacks that, the form of the same step in int64 is tried."""
         form = form_of(step)
         if not isinstance(form.value, Application) or step.scope.find(form.value[:2]):
             return form
@@ -305,7 +308,7 @@ class RewriteNumbering(Numbering):
         return form
 
     def _sure_result(self, step: Step) -> Term | None:
-        """The result of a step that B does not take, if it would not fail."""
+        """The result of an imagined step, if it is sure to run."""
         if as_written := step.scope.find(("node", step.head, step.operands)):
             return as_written
         value, runs = form_of(step)

@@ -1,4 +1,4 @@
-"""One spelling for each size, so that equal sizes make equal keys."""
+"""One expression for each size, so that equal sizes make equal keys."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from onnx_preflight.analysis import (
     symbols_of,
 )
 
-_MOST_RIVALS = 8  # expressions that agree at the sample sizes, and so are worth a proof
+_MOST_CANDIDATES = 8  # expressions that agree at the sample sizes, and so may be equal
 
 
 class Sizes:
@@ -72,13 +72,13 @@ class Sizes:
             samples = tuple(_sample(size, draw) for draw in range(2))
         except (ArithmeticError, ValueError):
             return size
-        rivals = self._by_samples[samples]
+        candidates = self._by_samples[samples]
         if samples[0] == samples[1] and equal(size, samples[0]):
             return samples[0]
-        for rival in rivals[:_MOST_RIVALS]:
-            if equal(size, rival):
-                return rival
-        rivals.append(size)
+        for candidate in candidates[:_MOST_CANDIDATES]:
+            if equal(size, candidate):
+                return candidate
+        candidates.append(size)
         return size
 
 

@@ -71,7 +71,7 @@ class Step:
 
     @property
     def is_determined(self) -> bool:
-        """Whether the node asks nothing of the sizes, and its rule left nothing open."""
+        """Whether the node runs at all sizes, and its operands' sizes decide its result's."""
         if self.inference.requirements or self.result.dims is None:
             return False
         known = [symbols_in(term.fact) for term in self.operands if term is not None]
@@ -117,7 +117,7 @@ class Application(NamedTuple):
 
 
 class Form(NamedTuple):
-    """A node's result, by what it is and not by how the node got it."""
+    """A node's result in normal form, which is the same for equal ways to compute it."""
 
     value: Term | Contents | Application
     runs: Runs = Runs.ALWAYS

@@ -57,7 +57,6 @@ __all__ = [
     "sizes_to_try",
     "some_of",
     "symbols_in",
-    "symbols_in",
     "trial_assignments",
     "working_sizes",
 ]

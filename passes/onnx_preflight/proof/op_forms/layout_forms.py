@@ -25,7 +25,7 @@ def reshape(step: Step) -> Form | None:
     wanted = step.read(lambda call: target_dims(call, call.fact().dims or ()))
     root = _unreshaped(step.data)
     if wanted is not None and not _divides_safely(wanted):
-        # It may fail, but no sooner than a Reshape of the same elements to the same target.
+        # It may fail, unless a Reshape of the same elements to the same target has run.
         given = tuple(None if dim is None else step.sizes.canonical(dim) for dim in wanted)
         key = _FITS, root, given, step.node.attributes.get_int("allowzero", 0)
         has_run = bool(step.scope.get(key))

@@ -115,6 +115,7 @@ class _Checker:
                 if whole := self._sizes.completed(sizes, but_for=requirement):
                     what = "runs where it is said to fail"
                     yield Contradiction(label(requirement.node), what, whole, certain=False)
+                    return
 
     def _check_edit(self, ours: Region, theirs: Region) -> Iterator[Contradiction]:
         claims = [ours.source.terms[value].fact for value in ours.outputs]

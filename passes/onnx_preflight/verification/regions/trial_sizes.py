@@ -35,7 +35,8 @@ from onnx_preflight.verification.regions.region import Region, dims_at, is_read
 
 _SMALL_SIZES = (2, 3, 5, 4)
 _LONG = 37
-_MOST_ELEMENTS = 2**27  # of a tensor, where the region's own constants ask for it
+_MOST_ELEMENTS = 2**25  # of a tensor, where the region's own constants ask for it
+_SOME_ELEMENTS = 2**21  # where such a constant is the size of another axis, as in a Reshape
 _FEW_ELEMENTS = 2**17  # elsewhere
 _FEW = 8  # of the dims of a region, or of the numbers in an operand that holds bounds
 _GUARD = ir.Node("", "If", [])  # stands for the node that needs a condition to hold
@@ -60,8 +61,11 @@ class TrialSizes:
         varying = [x for x in dict.fromkeys(sizes_in(facts + claims)) if _depends_on(x, dims)]
         elements = [x for fact in facts for x in fact.elements or () if isinstance(x, Expr)]
         inherited = dict.fromkeys(inner_pairs(sizes_in(facts)))
+        constants = _constants(regions)
+        fixed = {dim for fact in facts + claims if fact.count is None for dim in fact.dims or ()}
+        of_other_axes = itertools.product(varying, sorted(constants & fixed))
         own = [
-            *itertools.product(varying, sorted(_constants(regions))),
+            *itertools.product(varying, sorted(constants - fixed)),
             *((x, y) for x in elements[:_FEW] for y in varying[:_FEW] if x.symbols & y.symbols),
             *inner_pairs(elements),
             *(pair for pair in inner_pairs(varying) if pair not in inherited),
@@ -70,6 +74,7 @@ class TrialSizes:
         least = 1 if all(fact.elements is not None for fact in facts) else _LONG
         changes = {(dim, size): _FEW_ELEMENTS for dim in dims[:_FEW] for size in (1, _LONG)}
         changes |= dict.fromkeys(sizes_across(inherited, _LONG), _FEW_ELEMENTS)
+        changes |= dict.fromkeys(sizes_across(of_other_axes, least), _SOME_ELEMENTS)
         changes |= dict.fromkeys(sizes_across(own, least), _MOST_ELEMENTS)
         guards = self._guards(regions[0])
         trials = {}
