@@ -14,10 +14,10 @@ from onnx_preflight.analysis import (
     at_least,
 )
 from onnx_preflight.proof.op_forms import layout_forms, selection_forms, value_forms
-from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 
 # To let the proof see through another exact rewrite, give its op a form here.
-_FORMS: dict[str, Callable[[Step], Form | None]] = {
+_FORMS: dict[str, Callable[[ProofStep], Form | None]] = {
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), layout_forms.arithmetic),
     "Cast": value_forms.cast,
     "CastLike": value_forms.cast,
@@ -41,23 +41,23 @@ _FORMS: dict[str, Callable[[Step], Form | None]] = {
 _ELEMENTWISE = frozenset({"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "Greater", "Where"})
 
 
-def form_of(step: Step) -> Form:
+def form_of(step: ProofStep) -> Form:
     """The normal form of a node's first output."""
     node = step.node
     as_written = Application(step.head, step.operands)
     if node.domain != "" or step.operand(0) is None:
-        return Form(as_written, Runs.UNPROVEN)
+        return Form(as_written, Safety.UNPROVEN)
     rule = _FORMS.get(node.op_type)
-    form = (rule and rule(step)) or Form(as_written, Runs.UNPROVEN)
+    form = (rule and rule(step)) or Form(as_written, Safety.UNPROVEN)
     if isinstance(form.value, Application) and (array := _evaluated(step)) is not None:
         contents = step.table.computed.as_constant(array)
         return Form(contents or form.value, runs_if(not step.inference.requirements))
-    if form.runs is not Runs.ALWAYS and _cannot_fail(step):
-        return form._replace(runs=Runs.ALWAYS)
+    if form.runs is not Safety.ALWAYS and _cannot_fail(step):
+        return form._replace(runs=Safety.ALWAYS)
     return form
 
 
-def _evaluated(step: Step) -> NDArray[np.generic] | None:
+def _evaluated(step: ProofStep) -> NDArray[np.generic] | None:
     """The result of a node that works on constants."""
     if not step.table.computed.has_all(step.read_operands):
         return None
@@ -71,7 +71,7 @@ def _evaluated(step: Step) -> NDArray[np.generic] | None:
     return step.array
 
 
-def _cannot_fail(step: Step) -> bool:
+def _cannot_fail(step: ProofStep) -> bool:
     op = step.node.op_type
     if op in ("Shape", "Size"):
         return step.data.fact.container is None

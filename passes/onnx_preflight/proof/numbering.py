@@ -25,7 +25,7 @@ from onnx_preflight.proof.forms import form_of
 from onnx_preflight.proof.op_forms import retyped_forms
 from onnx_preflight.proof.op_forms.layout_forms import RESHAPE
 from onnx_preflight.proof.signatures import head_of, loads
-from onnx_preflight.proof.steps import Application, Form, Runs, Step
+from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety
 from onnx_preflight.proof.table import Table
 from onnx_preflight.proof.terms import Head, Scope, Term
 
@@ -72,7 +72,7 @@ class Numbering(abc.ABC):
         """What holds for a graph's input, or for the output of a node with subgraphs."""
 
     @abc.abstractmethod
-    def _is_sure_to_run(self, step: Step, runs: Runs) -> bool:
+    def _is_sure_to_run(self, step: ProofStep, runs: Safety) -> bool:
         """Whether a node that is met for the first time loads and runs wherever A does."""
 
     def _assign(self, value: ir.Value, term: Term) -> None:
@@ -119,7 +119,7 @@ class Numbering(abc.ABC):
         key = "node", head, operands
         results = scope.get(key)
         infer = partial(self._infer, node, operands)
-        step = Step(node, head, operands, scope, self._table, infer)
+        step = ProofStep(node, head, operands, scope, self._table, infer)
         is_new = not results
         if is_new:
             results = self._results(step)
@@ -138,7 +138,7 @@ class Numbering(abc.ABC):
         self._occurrences[head, operands, scope] += 1
         return Head(head.kind, (head.details, scope, self._occurrences[head, operands, scope]))
 
-    def _results(self, step: Step) -> tuple[Term, ...]:
+    def _results(self, step: ProofStep) -> tuple[Term, ...]:
         """The outputs of a node that is met for the first time."""
         if not step.node.outputs:
             self.unproven.append(step.node)
@@ -146,8 +146,8 @@ class Numbering(abc.ABC):
         value, runs = self._form(step)
         if isinstance(value, Application):
             first = step.scope.find(value[:2])
-            if first is not None and runs is Runs.IF_A_COMPUTES_IT:
-                runs = Runs.ALWAYS
+            if first is not None and runs is Safety.IF_A_COMPUTES_IT:
+                runs = Safety.ALWAYS
             first = first or self._place(value, value.fact or step.result, step.scope)
         else:
             first = self._table.constant(value) if isinstance(value, Contents) else value
@@ -159,7 +159,7 @@ class Numbering(abc.ABC):
             others.append(self._place(other, step.inference.outputs[index], step.scope))
         return first, *others
 
-    def _form(self, step: Step) -> Form:
+    def _form(self, step: ProofStep) -> Form:
         return form_of(step)
 
     def _place(self, new: Application, fact: Fact, scope: Scope) -> Term:
@@ -266,7 +266,7 @@ class OriginalNumbering(Numbering):
     def _fact(self, value: ir.Value) -> Fact:
         return self._table.sizes.merged(self._facts[value])
 
-    def _is_sure_to_run(self, step: Step, runs: Runs) -> bool:
+    def _is_sure_to_run(self, step: ProofStep, runs: Safety) -> bool:
         self._table.kernels.add((step.head, step.dtypes))
         return True
 
@@ -287,8 +287,8 @@ class RewriteNumbering(Numbering):
     def _fact(self, value: ir.Value) -> Fact:
         return Fact()
 
-    def _is_sure_to_run(self, step: Step, runs: Runs) -> bool:
-        if runs is not Runs.ALWAYS:
+    def _is_sure_to_run(self, step: ProofStep, runs: Safety) -> bool:
+        if runs is not Safety.ALWAYS:
             return False
         if (step.head, step.dtypes) not in self._table.kernels:
             if not loads(step.node, self._opsets, step.dtypes):
@@ -296,7 +296,7 @@ class RewriteNumbering(Numbering):
             self._table.kernels.add((step.head, step.dtypes))
         return True
 
-    def _form(self, step: Step) -> Form:
+    def _form(self, step: ProofStep) -> Form:
         """The step's own form. If A lacks that, the form of the same step in int64 is tried."""
         form = form_of(step)
         if not isinstance(form.value, Application) or step.scope.find(form.value[:2]):
@@ -307,13 +307,13 @@ class RewriteNumbering(Numbering):
                 return retyped_forms.from_twin(step, twin, result) or form
         return form
 
-    def _sure_result(self, step: Step) -> Term | None:
+    def _sure_result(self, step: ProofStep) -> Term | None:
         """The result of an imagined step, if it is sure to run."""
         if as_written := step.scope.find(("node", step.head, step.operands)):
             return as_written
         value, runs = form_of(step)
         known = step.scope.find(value[:2]) if isinstance(value, Application) else None
-        if runs is Runs.UNPROVEN or (runs is Runs.IF_A_COMPUTES_IT and known is None):
+        if runs is Safety.UNPROVEN or (runs is Safety.IF_A_COMPUTES_IT and known is None):
             return None
         if isinstance(value, Application):
             return known or self._place(value, value.fact or step.result, step.scope)

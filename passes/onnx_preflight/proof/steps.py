@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from onnx_preflight.analysis import Call, Fact, Inference, Int, Unknown, can_evaluate
 from onnx_preflight.proof.contents import Contents
-from onnx_preflight.proof.sizes import Sizes, symbols_in
+from onnx_preflight.proof.sizes import SizeTable, symbols_in
 from onnx_preflight.proof.table import Table
 from onnx_preflight.proof.terms import Head, Scope, Term
 
@@ -22,7 +22,7 @@ _Read = TypeVar("_Read")
 
 
 @dataclass
-class Step:
+class ProofStep:
     """A node with the terms of its operands. An omitted operand is None."""
 
     node: ir.Node
@@ -33,7 +33,7 @@ class Step:
     infer: Callable[[], Inference]
 
     @property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> SizeTable:
         return self.table.sizes
 
     @cached_property
@@ -100,7 +100,7 @@ class Step:
             return None
 
 
-class Runs(enum.Enum):
+class Safety(enum.Enum):
     """When a node that A does not have is sure not to fail."""
 
     ALWAYS = enum.auto()
@@ -120,8 +120,8 @@ class Form(NamedTuple):
     """A node's result in normal form, which is the same for equal ways to compute it."""
 
     value: Term | Contents | Application
-    runs: Runs = Runs.ALWAYS
+    runs: Safety = Safety.ALWAYS
 
 
-def runs_if(condition: bool, otherwise: Runs = Runs.UNPROVEN) -> Runs:
-    return Runs.ALWAYS if condition else otherwise
+def runs_if(condition: bool, otherwise: Safety = Safety.UNPROVEN) -> Safety:
+    return Safety.ALWAYS if condition else otherwise

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from onnx_preflight.analysis import INTEGER_RANGES, Int, at_least, equal, target_dims
 from onnx_preflight.ops import permutation
 from onnx_preflight.proof.contents import Contents
-from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 RESHAPE, TRANSPOSE, CONCAT = "reshape", "transpose", "concat"
@@ -16,7 +16,7 @@ _FITS = "fits"  # a key for what a Reshape that ran has shown
 _MOST_RESHAPES = 16  # of one tensor, that a Reshape is held against
 
 
-def reshape(step: Step) -> Form | None:
+def reshape(step: ProofStep) -> Form | None:
     """A Reshape is its source in the dims that it gives, whatever its target says.
 
     If the source is known to fit dims that agree with the target everywhere but at its -1, those
@@ -38,12 +38,12 @@ def reshape(step: Step) -> Form | None:
     return _in_result_dims(step, runs_if(wanted is not None and step.is_determined))
 
 
-def regroup(step: Step) -> Form | None:
+def regroup(step: ProofStep) -> Form | None:
     """Flatten, Squeeze and Unsqueeze are Reshapes."""
     return _in_result_dims(step, runs_if(step.is_determined))
 
 
-def expand(step: Step) -> Form | None:
+def expand(step: ProofStep) -> Form | None:
     """An Expand is its source in the dims that it gives."""
     before, after, target = step.data.fact.dims, step.result.dims, step.vector(1)
     if before is None or after is None:
@@ -55,18 +55,18 @@ def expand(step: Step) -> Form | None:
     if _agrees((1,) * (len(after) - len(before)) + before, after):
         return _in_result_dims(step, runs_if(harmless))
     head = Head("expand", step.sizes.all_canonical(after))
-    runs = runs_if(step.is_determined, Runs.IF_A_COMPUTES_IT) if harmless else Runs.UNPROVEN
+    runs = runs_if(step.is_determined, Safety.IF_A_COMPUTES_IT) if harmless else Safety.UNPROVEN
     return Form(Application(head, (step.data,)), runs)
 
 
-def tile(step: Step) -> Form | None:
+def tile(step: ProofStep) -> Form | None:
     before, after = step.data.fact.dims, step.result.dims
     if before is None or not _agrees(before, after):
         return None
     return Form(step.data, runs_if(step.vector(1) == (1,) * len(before)))
 
 
-def arithmetic(step: Step) -> Form | None:
+def arithmetic(step: ProofStep) -> Form | None:
     """A first operand of one element is a scalar, unless it gives the result its rank.
 
     An integer plus a scalar zero is that integer.
@@ -83,10 +83,10 @@ def arithmetic(step: Step) -> Form | None:
     if isinstance(flat, Application):
         return None
     scalar = step.table.constant(flat) if isinstance(flat, Contents) else flat
-    return Form(Application(step.head, (scalar, second)), Runs.IF_A_COMPUTES_IT)
+    return Form(Application(step.head, (scalar, second)), Safety.IF_A_COMPUTES_IT)
 
 
-def stft(step: Step) -> Form | None:
+def stft(step: ProofStep) -> Form | None:
     """A real signal is the same with or without a last axis of 1."""
     dims = step.data.fact.dims
     if dims is None or len(dims) != 3 or dims[2] != 1:
@@ -97,15 +97,15 @@ def stft(step: Step) -> Form | None:
     return Form(known) if isinstance(known, Term) else None
 
 
-def transpose(step: Step) -> Form | None:
+def transpose(step: ProofStep) -> Form | None:
     dims, perm = step.data.fact.dims, step.read(permutation)
     if perm is None:
         return None
-    runs = runs_if(dims is not None, Runs.IF_A_COMPUTES_IT)
+    runs = runs_if(dims is not None, Safety.IF_A_COMPUTES_IT)
     return transposed(step, step.data, perm)._replace(runs=runs)
 
 
-def transposed(step: Step, source: Term, perm: tuple[int, ...]) -> Form:
+def transposed(step: ProofStep, source: Term, perm: tuple[int, ...]) -> Form:
     """Two Transposes are one, and one that moves only dims of 1 is a Reshape."""
     inner, inner_perm = source.source_of(TRANSPOSE), source.head.details
     if inner is not None and isinstance(inner_perm, tuple) and len(inner_perm) == len(perm):
@@ -121,7 +121,7 @@ def transposed(step: Step, source: Term, perm: tuple[int, ...]) -> Form:
     return Form(Application(Head(TRANSPOSE, perm), (source,)))
 
 
-def concat(step: Step) -> Form | None:
+def concat(step: ProofStep) -> Form | None:
     """A Concat is the list of its parts, with nested ones spliced in and empty ones left out."""
     if len(step.operands) == 1:
         return Form(step.data, runs_if(step.is_determined))
@@ -149,12 +149,14 @@ def _divides_safely(wanted: Sequence[Int | None]) -> bool:
     return len(given) == len(wanted) or all(at_least(dim, 1) for dim in given)
 
 
-def _in_result_dims(step: Step, runs: Runs) -> Form | None:
+def _in_result_dims(step: ProofStep, runs: Safety) -> Form | None:
     dims = step.result.dims
     return None if dims is None else Form(_reshaped(step, step.data, dims), runs)
 
 
-def _reshaped(step: Step, source: Term, dims: tuple[Int, ...]) -> Term | Contents | Application:
+def _reshaped(
+    step: ProofStep, source: Term, dims: tuple[Int, ...]
+) -> Term | Contents | Application:
     root = _unreshaped(source)
     if _agrees(dims, root.fact.dims):
         return root

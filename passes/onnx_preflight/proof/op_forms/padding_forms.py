@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from onnx_preflight.analysis import Int, at_least
-from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 PAD = "pad"
@@ -28,7 +28,7 @@ class _Window(NamedTuple):
     lengths: tuple[Int, ...]
 
 
-def padded(step: Step, pads: list[tuple[Int, Int]]) -> Form | None:
+def padded(step: ProofStep, pads: list[tuple[Int, Int]]) -> Form | None:
     dims, value = step.data.fact.dims or (), step.operand(2)
     mode = step.node.attributes.get_string("mode", "constant")
     if not all(_is_window(mode, dim, *pair) for dim, pair in zip(dims, pads)):
@@ -44,7 +44,7 @@ def padded(step: Step, pads: list[tuple[Int, Int]]) -> Form | None:
     return Form(_windowed(step, filling, firsts, lengths, (step.data, value)), runs)
 
 
-def narrowed(step: Step, source: Term, parts: Mapping[int, tuple[Int, Int]]) -> Form | None:
+def narrowed(step: ProofStep, source: Term, parts: Mapping[int, tuple[Int, Int]]) -> Form | None:
     """A part of a Pad's result, given as first index and length by axis, is another Pad's."""
     window = source.head.details
     if not isinstance(window, _Window):
@@ -53,11 +53,11 @@ def narrowed(step: Step, source: Term, parts: Mapping[int, tuple[Int, Int]]) -> 
     for axis, (first, length) in parts.items():
         firsts[axis] += first
         lengths[axis] = length
-    return Form(_windowed(step, window.filling, firsts, lengths, source.operands), Runs.ALWAYS)
+    return Form(_windowed(step, window.filling, firsts, lengths, source.operands), Safety.ALWAYS)
 
 
 def _windowed(
-    step: Step,
+    step: ProofStep,
     filling: _Filling,
     firsts: list[Int],
     lengths: list[Int],

@@ -14,13 +14,13 @@ from onnx_preflight.analysis import (
     number_operands,
 )
 from onnx_preflight.proof.op_forms.value_forms import CAST
-from onnx_preflight.proof.steps import Application, Form, Step
+from onnx_preflight.proof.steps import Application, Form, ProofStep
 from onnx_preflight.proof.terms import Head, Term
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
 
 
-def other_operands(step: Step) -> Iterator[tuple[Term | None, ...]]:
+def other_operands(step: ProofStep) -> Iterator[tuple[Term | None, ...]]:
     """The same numbers as the step's operands have, in the types that A may have them in."""
     numbers, indices = list(number_operands(step.node)), list(index_operands(step.node))
     for positions in dict.fromkeys(map(tuple, (numbers, indices, numbers + indices))):
@@ -29,7 +29,7 @@ def other_operands(step: Step) -> Iterator[tuple[Term | None, ...]]:
             yield tuple(wide.get(index, term) for index, term in enumerate(step.operands))
 
 
-def from_twin(step: Step, twin: Step, result: Term) -> Form | None:
+def from_twin(step: ProofStep, twin: ProofStep, result: Term) -> Form | None:
     """The form of a step whose twin on `other_operands` is known to run, and to give `result`."""
     changed = [i for i in number_operands(step.node) if step.operand(i) is not twin.operand(i)]
     if not changed or step.node.op_type == "Cast":  # a number is the same from either type
@@ -42,7 +42,7 @@ def from_twin(step: Step, twin: Step, result: Term) -> Form | None:
     return Form(Application(Head(CAST, _INT32), (result,), result.fact._replace(dtype=_INT32)))
 
 
-def _in_int64(step: Step, term: Term | None) -> Term | None:
+def _in_int64(step: ProofStep, term: Term | None) -> Term | None:
     if term is None or term.fact.dtype != _INT32:
         return None
     if term.fact.elements is not None and term.fact.dims is not None:

@@ -13,7 +13,7 @@ from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.op_forms import padding_forms
 from onnx_preflight.proof.op_forms.layout_forms import transposed
 from onnx_preflight.proof.signatures import Signature
-from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 SLICE, GATHER = "slice", "gather"
@@ -21,18 +21,18 @@ SLICE, GATHER = "slice", "gather"
 HAS_AXIS, IN_RANGE = "has axis", "in range"
 
 
-def slice_(step: Step) -> Form | None:
+def slice_(step: ProofStep) -> Form | None:
     """A Slice is the first index, the length and the step on each axis that it changes."""
     axes = step.read(slice_axes)
     if axes is None:
         return None
     windows: dict[int, Hashable] = {}
     unbroken: dict[int, tuple[Int, Int]] = {}  # the first index and the length, where the step is 1
-    runs = Runs.ALWAYS
+    runs = Safety.ALWAYS
     for bound in map(SliceBound._make, axes):
         dim = _dim(step.data, bound.axis)
         if step.data.fact.dims is None and not step.scope.get((HAS_AXIS, step.data, bound.axis)):
-            runs = Runs.UNPROVEN
+            runs = Safety.UNPROVEN
             step.scope.put((HAS_AXIS, step.data, bound.axis), step.data)
         if bound.takes_all(dim):
             continue
@@ -45,7 +45,7 @@ def slice_(step: Step) -> Form | None:
             continue
         # What it selects is not known, so only the same bounds select the same.
         windows[bound.axis] = "as written", step.sizes.all_canonical(bound[1:])
-        runs = Runs.IF_A_COMPUTES_IT if runs is Runs.ALWAYS else runs
+        runs = Safety.IF_A_COMPUTES_IT if runs is Safety.ALWAYS else runs
     if not windows:
         return Form(step.data, runs)
     if len(unbroken) == len(windows) and (
@@ -55,7 +55,7 @@ def slice_(step: Step) -> Form | None:
     return Form(_sliced(step.data, windows), runs)
 
 
-def pad(step: Step) -> Form | None:
+def pad(step: ProofStep) -> Form | None:
     """A Pad that adds nothing is its data, or a Slice of it."""
     given, value, dims = step.read(pad_amounts), step.operand(2), step.data.fact.dims
     if given is None or step.read(pad_mode) is None:
@@ -73,17 +73,17 @@ def pad(step: Step) -> Form | None:
         for axis, (before, after) in enumerate(pads)
         if (before, after) != (0, 0)
     }
-    return Form(_sliced(step.data, windows), Runs.UNPROVEN)
+    return Form(_sliced(step.data, windows), Safety.UNPROVEN)
 
 
-def gather(step: Step) -> Form | None:
+def gather(step: ProofStep) -> Form | None:
     indices = step.operand(1)
     if indices is None:
         return None
     return _dim_of_unranked(step, indices) or _strided(step, indices) or _lookup(step, indices)
 
 
-def _lookup(step: Step, indices: Term) -> Form | None:
+def _lookup(step: ProofStep, indices: Term) -> Form | None:
     """Indices that fit one table fit any other of as many rows, such as its 16-bit original."""
     dims, axis = step.data.fact.dims, step.node.attributes.get_int("axis", 0)
     if not dims or not -len(dims) <= axis < len(dims):
@@ -96,7 +96,7 @@ def _lookup(step: Step, indices: Term) -> Form | None:
     return Form((by_columns and _as_rows(step, indices)) or as_written, runs)
 
 
-def _as_rows(step: Step, indices: Term) -> Term | Contents | Application | None:
+def _as_rows(step: ProofStep, indices: Term) -> Term | Contents | Application | None:
     """Columns of a stored matrix are rows of its transpose, with the last axis moved first."""
     matrix, picked = step.data.contents, indices.fact.dims
     if matrix is None or not matrix.is_array or picked is None or indices.contents is not None:
@@ -107,7 +107,7 @@ def _as_rows(step: Step, indices: Term) -> Term | Contents | Application | None:
     return transposed(step, rows, (len(picked), *range(len(picked)))).value
 
 
-def _dim_of_unranked(step: Step, indices: Term) -> Form | None:
+def _dim_of_unranked(step: ProofStep, indices: Term) -> Form | None:
     """One entry of the Shape of a tensor of unknown rank, as after a custom op."""
     measured, wanted = step.data.source_of("Shape"), indices.fact.constant
     if measured is None or measured.fact.dims is not None or wanted is None or len(wanted) != 1:
@@ -124,7 +124,7 @@ def _is_whole_shape(shape: Term) -> bool:
     return all(name == "start" and key == (ir.AttributeType.INT, 0) for name, key in attributes)
 
 
-def _strided(step: Step, indices: Term) -> Form | None:
+def _strided(step: ProofStep, indices: Term) -> Form | None:
     """A Gather of evenly spaced indices is a Slice, if a Slice has taken them from such a dim."""
     dims, axis = step.data.fact.dims, step.node.attributes.get_int("axis", 0)
     if not dims or not -len(dims) <= axis < len(dims) or len(indices.fact.dims or ()) != 1:
@@ -165,7 +165,7 @@ def _scalar(term: Term | None) -> Int | None:
     return number
 
 
-def _window(step: Step, first: Int, length: Int, stride: Int) -> tuple[Int, ...]:
+def _window(step: ProofStep, first: Int, length: Int, stride: Int) -> tuple[Int, ...]:
     """The indices that are taken on one axis, as a key."""
     return step.sizes.all_canonical(
         (first if length != 0 else 0, length, 1 if length in (0, 1) else stride)

@@ -14,25 +14,25 @@ from onnx_preflight.analysis import (
 from onnx_preflight.proof.op_forms.layout_forms import RESHAPE, TRANSPOSE
 from onnx_preflight.proof.op_forms.selection_forms import GATHER
 from onnx_preflight.proof.signatures import Signature
-from onnx_preflight.proof.steps import Application, Form, Runs, Step, runs_if
+from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 CAST = "cast"
 _FLOAT = ir.DataType.FLOAT
 
 
-def identity(step: Step) -> Form:
+def identity(step: ProofStep) -> Form:
     return Form(step.data)
 
 
-def dropout(step: Step) -> Form | None:
+def dropout(step: ProofStep) -> Form | None:
     training = step.operand(2)
     if training is not None and training.fact.constant != (0,):
         return None
     return Form(step.data, runs_if(len(step.node.outputs) == 1 and len(step.operands) == 1))
 
 
-def conv(step: Step) -> Form | None:
+def conv(step: ProofStep) -> Form | None:
     """A Conv is the same whether or not it states its defaults, and the shape of its weights."""
     signature, weights = step.head.details, step.operand(1)
     if not isinstance(signature, Signature) or weights is None or weights.fact.dims is None:
@@ -41,10 +41,10 @@ def conv(step: Step) -> Form | None:
     implied = {(name, (ir.AttributeType.INTS, value)) for name, value in defaults.items()}
     stated = tuple(entry for entry in signature.attributes if entry not in implied)
     head = Head(step.head.kind, signature._replace(attributes=stated))
-    return Form(Application(head, step.operands), Runs.IF_A_COMPUTES_IT)
+    return Form(Application(head, step.operands), Safety.IF_A_COMPUTES_IT)
 
 
-def cast(step: Step) -> Form | None:
+def cast(step: ProofStep) -> Form | None:
     """Cast and CastLike. Those from and to strings and float8 stay as they are."""
     data, source, target = step.data, step.data.fact.dtype, step.result.dtype
     if source is None or target is None or not (_is_plain(source) and _is_plain(target)):
@@ -59,7 +59,7 @@ def cast(step: Step) -> Form | None:
     return Form(Application(Head(CAST, target), (data,)))
 
 
-def _widened(step: Step, narrow: Term) -> Form | None:
+def _widened(step: ProofStep, narrow: Term) -> Form | None:
     """A cast weight is the fp32 weight, and cast rows of a table are rows of the fp32 table."""
     if narrow.contents is not None:
         return Form(narrow.contents.widened())
@@ -72,7 +72,7 @@ def _widened(step: Step, narrow: Term) -> Form | None:
     if table is None or table.contents is None:
         return None
     wide = step.table.constant(table.contents.widened())
-    return Form(Application(narrow.head, (wide, *narrow.operands[1:])), Runs.ALWAYS)
+    return Form(Application(narrow.head, (wide, *narrow.operands[1:])), Safety.ALWAYS)
 
 
 def _is_plain(dtype: ir.DataType) -> bool:
