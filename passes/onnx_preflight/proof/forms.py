@@ -13,6 +13,7 @@ from onnx_preflight.analysis import (
     INTEGER_RANGES,
     at_least,
 )
+from onnx_preflight.ops import is_given
 from onnx_preflight.proof.op_forms import layout_forms, selection_forms, value_forms
 from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 
@@ -77,7 +78,7 @@ def _cannot_fail(step: ProofStep) -> bool:
         return step.data.fact.container is None
     if op == "Cast":
         return step.data.fact.dtype not in (None, ir.DataType.STRING)
-    if op == "ReduceSum" and len(step.operands) == 1 and "axes" not in step.node.attributes:
+    if op == "ReduceSum" and not is_given(step.node, "axes"):
         return True
     if op in ("Div", "Mod"):
         divisor = step.operand(1)

@@ -13,7 +13,7 @@ from onnx_preflight.sizes.cost import CostModel
 from onnx_preflight.sizes.crossings import inner_pairs, sizes_across
 from onnx_preflight.sizes.faults import FaultReason, FaultSearch
 from onnx_preflight.sizes.input_constraints import InputConstraints, Sizes, size_at
-from onnx_preflight.sizes.nearest import Direction, distinct_requirements, find_sizes, symbols_in
+from onnx_preflight.sizes.nearest import Direction, distinct_requirements, find_sizes
 from onnx_preflight.sizes.space import SizeSpace
 from onnx_preflight.sizes.trials import (
     all_near,
@@ -56,7 +56,6 @@ __all__ = [
     "sizes_across",
     "sizes_to_try",
     "some_of",
-    "symbols_in",
     "trial_assignments",
     "working_sizes",
 ]

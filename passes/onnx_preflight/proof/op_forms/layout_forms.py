@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from onnx_preflight.analysis import INTEGER_RANGES, Int, at_least, equal, target_dims
-from onnx_preflight.ops import permutation
+from onnx_preflight.ops import permutation, reshape_operands
 from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
@@ -27,7 +27,8 @@ def reshape(step: ProofStep) -> Form | None:
     if wanted is not None and not _divides_safely(wanted):
         # It may fail, unless a Reshape of the same elements to the same target has run.
         given = tuple(None if dim is None else step.sizes.canonical(dim) for dim in wanted)
-        key = _FITS, root, given, step.node.attributes.get_int("allowzero", 0)
+        _, copies_zeros = reshape_operands(step.inference.call)
+        key = _FITS, root, given, copies_zeros
         has_run = bool(step.scope.get(key))
         step.scope.put(key, root)
         return _in_result_dims(step, runs_if(has_run))

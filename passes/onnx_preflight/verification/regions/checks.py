@@ -14,7 +14,7 @@ from onnx_preflight.analysis import Fact, Requirement, evaluate, symbols_of
 from onnx_preflight.graph import label, opset_versions
 from onnx_preflight.proof import Numbered, Proof, Term
 from onnx_preflight.runtime import RunError, Runtime, Summary, Tiled
-from onnx_preflight.sizes import Sizes, are_input_dims, distinct_requirements, symbols_in
+from onnx_preflight.sizes import Sizes, are_input_dims, distinct_requirements
 from onnx_preflight.verification.regions.edits import edited_regions
 from onnx_preflight.verification.regions.region import Region, can_feed, feed_at, is_read
 from onnx_preflight.verification.regions.trial_sizes import TrialSizes, renamed, sizes_in
@@ -78,7 +78,7 @@ class _Checker:
             yield from self._check_node(_alone(node, source))
         for each in distinct_requirements(a.analysis.requirements):
             # Only a run of the whole models can confirm it, and that chooses only input dims.
-            if each.node in a.computations and are_input_dims(symbols_in(each)):
+            if each.node in a.computations and are_input_dims(each.symbols):
                 yield from self._check_refusal(_alone(each.node, a), each)
         for ours, theirs in edited_regions(a, b):
             yield from self._check_edit(ours, theirs)

@@ -29,7 +29,6 @@ from onnx_preflight.sizes import (
     find_sizes,
     inner_pairs,
     sizes_across,
-    symbols_in,
 )
 from onnx_preflight.verification.regions.region import Region, dims_at, is_read
 
@@ -48,7 +47,7 @@ class TrialSizes:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         found = distinct_requirements(analysis.requirements)
-        self._requirements = {each: frozenset(symbols_in(each)) for each in found}
+        self._requirements = {each: frozenset(each.symbols) for each in found}
         self._solved: dict[tuple[Any, ...], Sizes | None] = {}
 
     def across(self, regions: Sequence[Region], claims: list[Fact]) -> list[Sizes]:
@@ -87,7 +86,7 @@ class TrialSizes:
     def breaking(self, region: Region, requirement: Requirement) -> list[Sizes]:
         """Sizes that go against a requirement, by as little as can be."""
         facts = [term.fact for term in region.inputs]
-        own = symbols_in(requirement)
+        own = requirement.symbols
         base = _small(symbols_of([*sizes_in(facts), *own]))
         sides = requirement.left, requirement.right
         changes = [(dim, size) for dim in own for size in (1, base[dim.name] + 1)]
