@@ -24,6 +24,7 @@ SIZES = {
     "silero_vad": {"B": 4096, "N": 576, "SR": 16000},
     "magika": {"B": 128},
     "ocr_det": {"B": 1, "H": 960, "W": 960},
+    "ocr_rec": [16, 640],
     "front_end": [4_800_000],
     "unet": [1, 768, 768],
     "unet_fixed": [],
@@ -44,14 +45,17 @@ SIZES = {
 
 
 def locate(name):
+    if name == "ocr_rec":
+        return real_models.download(name, real_models.OCR_REC)
     return real_models.fetch(name) if name in MODELS else CACHE / f"{name}.onnx"
 
 
-def feed_for(name):
-    """Valid inputs. For an export, SIZES lists the dynamic dims in the order of the inputs."""
+def feed_for(name, sizes=None):
+    """Valid inputs. For an export, the sizes are its dynamic dims in the order of the inputs."""
+    sizes = sizes or SIZES[name]
     if name in MODELS:
-        return real_models.feed(name, SIZES[name])
-    rng, sizes, named = np.random.default_rng(0), iter(SIZES[name]), {}
+        return real_models.feed(name, sizes)
+    rng, sizes, named = np.random.default_rng(0), iter(sizes), {}
     feed = {}
     for value in pf.load(locate(name)).graph.inputs:
         for dim in value.shape:

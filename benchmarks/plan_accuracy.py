@@ -16,14 +16,13 @@ import onnx_ir as ir
 import onnx_preflight as pf
 from common import print_row
 from onnx_preflight.dims import dim_names
-from real_models import CACHE, MODELS, download, fetch
+from real_models import CACHE, MODELS, OCR_REC, download, fetch
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "models"))
 from build_transformer import build
 
 LOWEST_RATIO, HIGHEST_RATIO = 0.85, 1.3
 MOST_SECONDS = 1
-OCR_REC = {"wheel": "rapidocr==3.10.0", "file": "rapidocr/models/PP-OCRv6_rec_small.onnx"}
 # The size of each dynamic dim, in the order of the inputs.
 CASES = {
     "nemo_mel": [1, 4_800_000],

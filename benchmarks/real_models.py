@@ -12,6 +12,7 @@ import numpy as np
 
 CACHE = Path(os.environ.get("PREFLIGHT_MODEL_CACHE", Path.home() / ".cache" / "onnx-preflight"))
 MODELS = json.loads((Path(__file__).parent / "real-models.json").read_text())
+OCR_REC = {"wheel": "rapidocr==3.10.0", "file": "rapidocr/models/PP-OCRv6_rec_small.onnx"}
 
 
 def download(name, source):

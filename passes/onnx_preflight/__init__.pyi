@@ -3,6 +3,8 @@ from .analysis import Call as Call
 from .analysis import Fact as Fact
 from .analysis import analyze as analyze
 from .analysis import register_rule as register_rule
+from .budget import BudgetError as BudgetError
+from .budget import BudgetReport as BudgetReport
 from .checks import CheckReport as CheckReport
 from .checks import Finding as Finding
 from .checks import check as check

@@ -50,7 +50,7 @@ def plan(
     planner = Planner(as_model(model), dims, fit)
     result = planner.plan(limit)
     if measure:
-        result = _measured(result, model, planner)
+        result = _measured(result, model)
     elif result.unmodelled_ops:  # no size is known to fit
         result = dataclasses.replace(result, fit={})
     if measure and planner.fit is not None and limit is not None:
@@ -60,15 +60,15 @@ def plan(
     return result
 
 
-def _measured(result: Plan, model: ModelSource, planner: Planner) -> Plan:
+def _measured(result: Plan, model: ModelSource) -> Plan:
     from onnx_preflight.verification import Probe, RunError  # a plan alone never needs it
 
-    sizes = {name: size for name, size in result.sizes.items() if name in planner.input_dims}
     try:
         with Probe(model) as probe:
-            return dataclasses.replace(result, measured_bytes=probe.peak_bytes(sizes))
+            measured = probe.measure(result.sizes)
     except RunError as error:
         return dataclasses.replace(result, measure_error=str(error))
+    return dataclasses.replace(result, measured_bytes=measured.peak_bytes + measured.input_bytes)
 
 
 def _refitted(result: Plan, model: ModelSource, planner: Planner, dim: str, budget: int) -> Plan:
@@ -79,5 +79,5 @@ def _refitted(result: Plan, model: ModelSource, planner: Planner, dim: str, budg
         # The estimate was too low by this ratio, so fit it to a budget as much lower.
         lower = int(result.ort_peak_bytes * budget / result.peak_bytes * _REFIT_MARGIN)
         refitted = dataclasses.replace(planner.plan(lower), budget_bytes=budget)
-        result = _measured(refitted, model, planner)
+        result = _measured(refitted, model)
     return dataclasses.replace(result, fit={dim: result.sizes[dim]} if result.within_budget else {})

@@ -49,6 +49,17 @@ def collect_remarks() -> Iterator[list[Remark]]:
         _collectors.reset(token)
 
 
+@contextmanager
+def own_remarks() -> Iterator[list[Remark]]:
+    """Like `collect_remarks`, for a trial: the collectors outside hear nothing of it."""
+    token = _collectors.set(())
+    try:
+        with collect_remarks() as found:
+            yield found
+    finally:
+        _collectors.reset(token)
+
+
 def emit(remark: Remark) -> None:
     """Hand a remark to the collectors. With none listening, a warning goes to the log."""
     collectors = _collectors.get()

@@ -14,18 +14,27 @@ import onnx_ir as ir
 
 from onnx_preflight import storage
 from onnx_preflight.conditions import Condition, InputValues
-from onnx_preflight.dims import DimSpecs, dim_labels, dim_names, resolve_dims, store_dims
+from onnx_preflight.dims import (
+    DimSpecs,
+    dim_labels,
+    dim_names,
+    parse_dims,
+    resolve_dims,
+    store_dims,
+)
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders import rewrites_folders
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.memory import peaks_if_bounded
 from onnx_preflight.presets import Weights, pipeline
 from onnx_preflight.remarks import Remark, collect_remarks
-from onnx_preflight.runtime import Libraries
+from onnx_preflight.runtime import Libraries, Settings
 from onnx_preflight.targets import Target, target_named
+from onnx_preflight.units import parse_bytes
 
 # Verification is imported on use, so that `--no-verify` starts sooner.
 if TYPE_CHECKING:
+    from onnx_preflight.budget import BudgetReport
     from onnx_preflight.checks import Finding
     from onnx_preflight.verification import Inputs, Verification, VerifyOptions
 
@@ -47,6 +56,7 @@ class RewriteReport:
         open_dims: The input dims that are still dynamic after a pin. None without a pin.
         memory_before, memory_after: ONNX Runtime's estimated peak in bytes, as `plan` gives it.
             None unless every size has an upper bound.
+        budget: How it was made to fit, if there was a budget. `memory_after` is then measured.
         dim_labels: What to call each of `open_dims` whose name an exporter made up.
         findings: What is still sure to fail or be wrong in the target.
     """
@@ -66,6 +76,7 @@ class RewriteReport:
     files_before: int = 1
     memory_before: int | None = None
     memory_after: int | None = None
+    budget: BudgetReport | None = None
     dim_labels: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
@@ -83,6 +94,7 @@ class RewriteReport:
             "bytes_after": self.bytes_after,
             "memory_before": self.memory_before,
             "memory_after": self.memory_after,
+            **({"budget": self.budget.to_json()} if self.budget else {}),
             "remarks": [remark.to_json() for remark in self.remarks],
             "verification": None if self.verification is None else self.verification.to_json(),
             "files": [os.fspath(path) for path in self.files],
@@ -101,7 +113,7 @@ def rewrite(
     *,
     passes: Iterable[str] | None = None,
     skip: Iterable[str] = (),
-    weights: str = "precast",
+    weights: str | None = None,
     single_file: bool = False,
     external_data: bool = False,
     data_file: str | None = None,
@@ -127,6 +139,7 @@ def rewrite(
     fold_floats: bool = False,
     max_growth: int | str | None = None,
     merge_tied: bool = False,
+    budget: int | str | None = None,
 ) -> RewriteReport:
     """Rewrite a model file, and write the result only if it gives the same bits.
 
@@ -135,7 +148,8 @@ def rewrite(
         output: Where the result goes. It may be `source`, or end in `.ort`.
         passes: The passes to run, by name, in place of the default ones.
         skip: Passes to leave out.
-        weights: `precast`, `prepacked`, `lazy` or `keep`.
+        weights: `precast`, `prepacked`, `lazy` or `keep`. By default `precast`, or what a
+            budget needs.
         single_file: Keep all weights in the model file.
         external_data: As in `save`, like `data_file` and `shard_size`.
         dims: Pins, which fix a dim, and ranges, which are stored and guide verification.
@@ -151,16 +165,20 @@ def rewrite(
         set: As in `pipeline`, like `freeze_defaults`, `outputs` and `strip`. The result is
             verified against the original under the same condition.
         fold_floats: As in `pipeline`, like `max_growth` and `merge_tied`.
+        budget: Bytes, or text such as `700MiB`, that the result's peak under ONNX Runtime must stay
+            within at the pins and upper bounds.
 
     Raises:
         InputError: A file or an argument cannot be used.
+        BudgetError: The model cannot be made to fit, and nothing was written.
         VerificationError: The results differ or could not be compared, and nothing was written.
             Its `rewrite_report` has the remarks.
     """
     if prove_only and not verify:
         raise InputError("--prove-only verifies, and --no-verify does not; drop one of them")
     notify = progress or _ignore_progress
-    strategy = Weights.named(weights)
+    strategy = Weights.named(weights or "precast")
+    budget_bytes = None if budget is None else parse_bytes(budget, "a budget")
     condition = Condition.parse(set, freeze_defaults, outputs)
     runtime = None if target is None else target_named(target)
     layout = storage.OutputLayout(
@@ -176,11 +194,16 @@ def rewrite(
 
     notify("loading", 0, 0)
     model, size = storage.load_with_size(source)
-    ranges = resolve_dims(model, dims)
-    manager = pipeline(
+    given, of_data = parse_dims(dims), []
+    if budget is not None:
+        from onnx_preflight.budget import Attempt, Limits, data_bounds, fit
+
+        of_data = data_bounds(model, given)
+    ranges = resolve_dims(model, [spec for spec in given if spec not in of_data])
+    pipeline_for = partial(
+        pipeline,
         passes=passes,
         skip=skip,
-        weights=strategy.value,
         dims=ranges,
         target=target,
         set=condition.values,
@@ -191,6 +214,12 @@ def rewrite(
         max_growth=max_growth,
         merge_tied=merge_tied,
     )
+
+    def with_narrow_weights() -> ir.Model:
+        store_dims(again := storage.load(source), ranges)
+        return pipeline_for(weights=Weights.KEEP.value)(again).model
+
+    manager = pipeline_for(weights=strategy.value)
     report = RewriteReport(
         weights=strategy.value,
         passes=_pass_names(manager),
@@ -219,9 +248,18 @@ def rewrite(
             )
             verifier = workers.enter_context(Verifier(source, options))
         notify("rewriting", 0, 0)
-        report.memory_before = _estimated_peak(model, ranges)
+        report.memory_before = _estimated_peak(model, [*ranges.items(), *of_data])
         store_dims(model, ranges)
         model = manager(model).model
+        if budget_bytes is not None:
+            notify("fitting the budget", 0, 0)
+            may_be_lazy = _has_cast_weights(remarks) and weights in (None, Weights.LAZY.value)
+            settings = Settings(provider, custom_ops, time_limit, memory_limit, seed)
+            remake = with_narrow_weights if may_be_lazy else None
+            limits = Limits(budget_bytes, ranges, of_data, settings, runtime, remake)
+            fitted, report.budget = fit(Attempt(model, layout), limits)
+            model, layout = fitted.model, fitted.layout
+            _note_budget(report, is_lazy=fitted.is_lazy)
         report.nodes_after = _count_nodes(model)
         if any(bounds.pinned for bounds in ranges.values()):
             report.open_dims, report.dim_labels = dim_names(model), dim_labels(model)
@@ -234,7 +272,9 @@ def rewrite(
             report.bytes_after = staged.size
             report.files_before = staged.files_before
             report.packed_for = staged.packed_for
-            if report.memory_before is not None or report.open_dims == []:
+            if report.budget is not None:
+                report.memory_after = report.budget.after.peak_bytes
+            elif report.memory_before is not None or report.open_dims == []:
                 # Where the weights lie decides what the load copies. A .ort file holds them all.
                 is_ort = storage.OutputFormat.of(staged.path) is storage.OutputFormat.ORT
                 report.memory_after = _estimated_peak(
@@ -304,6 +344,21 @@ def _verify_in_target(
             "gives the fix; to write it all the same, give --no-verify."
         )
         raise VerificationError(verification, message, rewrite_report=report)
+
+
+def _has_cast_weights(remarks: list[Remark]) -> bool:
+    return any(r.applied and r.pass_name in ("precast-weights", "lazy-weights") for r in remarks)
+
+
+def _note_budget(report: RewriteReport, *, is_lazy: bool) -> None:
+    """Add the steps to the remarks, and drop the remarks that they have made untrue."""
+    assert report.budget is not None
+    steps = report.budget.steps
+    outdated = {step.pass_name for step in steps} | ({"precast-weights"} if is_lazy else set())
+    kept = [remark for remark in report.remarks if remark.pass_name not in outdated]
+    report.remarks[:] = [*kept, *steps]
+    if is_lazy:
+        report.weights = Weights.LAZY.value
 
 
 def _estimated_peak(model: ir.Model, dims: DimSpecs = None) -> int | None:

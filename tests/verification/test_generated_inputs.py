@@ -354,5 +354,5 @@ def test_a_probe_says_whether_sizes_run():
 def test_a_probe_measures_the_peak():
     model = parse("g (float[N] x) => (float[N] y) { y = Neg(x) }")
     with Probe(model) as probe:
-        large, small = (probe.peak_bytes({"N": size}) for size in (2**23, 1))
+        large, small = (probe.measure({"N": size}).peak_bytes for size in (2**23, 1))
     assert large - small == pytest.approx(2 * 4 * 2**23, rel=0.15)

@@ -12,12 +12,14 @@ from onnx_preflight.remarks import Remark
 from onnx_preflight.units import show_bytes
 
 if TYPE_CHECKING:
+    from onnx_preflight.budget import BudgetReport
     from onnx_preflight.workflow import RewriteReport
 
 NAME = "rewrite"
 HELP = "rewrite a model, and write it only if its results are bit-identical"
 
 _LISTED_WARNINGS = 5
+_LISTED_STEPS = 8
 
 
 class _Advice(NamedTuple):
@@ -56,6 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, metavar="OUT", help=".onnx, .ort or folder; it may be IN")
     options.add_target(parser, "also rewrite for it, and run the result there if it is installed")
     options.add_dim(parser, "a size fixes the dim, and a range is stored and guides verification")
+    add(
+        "--budget",
+        metavar="SIZE",
+        help="make its peak memory fit, such as 700MiB, at the pins and upper bounds",
+    )
     add("--no-verify", action="store_true", help="write the result without verifying it")
     add("-v", "--verbose", action="store_true", help="list every decision of every pass")
 
@@ -63,7 +70,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--weights",
         choices=("precast", "prepacked", "lazy", "keep"),
-        default="precast",
         help="for fp16 weights behind Casts: store fp32 (default); also store them packed, for "
         "the least dirty memory at full speed; cast each at its use, for the least memory and "
         "disk; or leave them",
@@ -128,6 +134,7 @@ def run(args: argparse.Namespace) -> int:
                 fold_floats=args.fold_floats,
                 max_growth=args.max_growth,
                 merge_tied=args.merge_tied,
+                budget=args.budget,
                 target=args.target,
                 verify=not args.no_verify,
                 progress=notify,
@@ -216,7 +223,9 @@ def _result_rows(report: RewriteReport) -> list[Row]:
         Row("size", f"{show_bytes(report.bytes_before)} -> {show_bytes(report.bytes_after)}"),
         Row("wrote", str(model_file)),
     ]
-    if report.memory_before is not None and report.memory_after is not None:
+    if report.budget is not None:
+        rows[2:2] = _budget_rows(report.budget, report.memory_before)
+    elif report.memory_before is not None and report.memory_after is not None:
         peaks = f"{show_bytes(report.memory_before)} -> {show_bytes(report.memory_after)}"
         rows.insert(2, Row("memory", f"{peaks} in ONNX Runtime, estimated"))
     if report.open_dims is not None:
@@ -231,6 +240,22 @@ def _result_rows(report: RewriteReport) -> list[Row]:
     return rows
 
 
+def _budget_rows(budget: BudgetReport, original_bytes: int | None) -> list[Row]:
+    original = "" if original_bytes is None else f"{show_bytes(original_bytes)}, estimated -> "
+    peak = f"{show_bytes(budget.after.peak_bytes)}, measured"
+    rows = [Row("memory", f"{original}{peak}; the budget is {show_bytes(budget.budget_bytes)}")]
+    if not budget.steps:
+        return [*rows, Row("budget", "it fits as it is")]
+    lines = [f"{step.node}: {step.message}" for step in budget.steps[:_LISTED_STEPS]]
+    if unlisted := len(budget.steps) - len(lines):
+        lines.append(f"and {unlisted:,} more; --verbose lists them")
+    rows += [Row("" if index else "budget", line) for index, line in enumerate(lines)]
+    time = f"a run takes {budget.after.seconds:.2f} s here"
+    if budget.before is not None:
+        time += f", against {budget.before.seconds:.2f} s without these steps"
+    return [*rows, Row("time", time)]
+
+
 def _advice_for(report: RewriteReport) -> _Advice | None:
     """The advice for what was written, which may be less than what was asked for."""
     from onnx_preflight.storage import OutputFormat
@@ -243,6 +268,6 @@ def _advice_for(report: RewriteReport) -> _Advice | None:
     applied = {remark.pass_name for remark in report.remarks if remark.applied}
     if "precast-weights" in applied:
         return _PRECAST if data_files else _INLINE
-    if "lazy-weights" in applied:
+    if "lazy-weights" in applied or (report.budget and report.weights == "lazy"):
         return _LAZY if data_files else _INLINE
     return None

@@ -14,7 +14,7 @@ from onnx_preflight.memory.branch_limits import BranchLimits, failing_branches
 from onnx_preflight.memory.dim_bounds import equal_dim, follows_other_dims, simplified
 from onnx_preflight.memory.lifetimes import Timeline
 from onnx_preflight.memory.offsets import Request, assign_offsets
-from onnx_preflight.memory.ort import Session, note_known_shapes
+from onnx_preflight.memory.ort import OrtMemory, Session, note_known_shapes
 from onnx_preflight.memory.program import Tensor, build_program
 from onnx_preflight.memory.report import Growth, LiveTensor, Peaks, Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes, Unbounded
@@ -29,6 +29,7 @@ class Estimator:
     def __init__(self, model: ir.Model, facts: Analysis, bounds: Mapping[str, DimRange]) -> None:
         self.facts, self._bounds = facts, dict(bounds)
         program = build_program(model, facts)
+        self._tensors = list(program.tensors())
         self._timeline = Timeline(program)  # before the session rewrites the program
         note_known_shapes(program, facts, folds=True)
         self._session = Session(program)
@@ -63,6 +64,14 @@ class Estimator:
             lowered = find_sizes(always, wanted, free, Direction.DOWN)
         sizes = lowered or wanted
         return TensorSizes(self.facts, sizes | {n: evaluate(x, sizes) for n, x in derived.items()})
+
+    def ort_memory(self, sizes: TensorSizes) -> OrtMemory:
+        return self._session.memory(sizes)
+
+    def shapes(self, sizes: TensorSizes) -> dict[ir.Value, tuple[int, ...]]:
+        """Of the values whose rank is known."""
+        found = {tensor.value: sizes.shape(tensor) for tensor in self._tensors}
+        return {value: shape for value, shape in found.items() if shape is not None}
 
     def peaks(self, sizes: TensorSizes) -> Peaks:
         live_peak = max(self._timeline.curve(self._timeline.buffer_bytes(sizes)))

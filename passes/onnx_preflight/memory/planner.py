@@ -7,7 +7,7 @@ import dataclasses
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import MAX_DIM, analyze
+from onnx_preflight.analysis import MAX_DIM, Analysis, analyze
 from onnx_preflight.copies import without_functions
 from onnx_preflight.dims import (
     DimRange,
@@ -26,6 +26,7 @@ from onnx_preflight.memory.dim_bounds import (
     with_made_up_names,
 )
 from onnx_preflight.memory.estimator import Estimator
+from onnx_preflight.memory.ort import OrtMemory
 from onnx_preflight.memory.report import Peaks, Plan
 from onnx_preflight.memory.tensor_sizes import TensorSizes
 
@@ -35,7 +36,6 @@ class Planner:
 
     Attributes:
         fit: The dim to make as large as a budget allows, under its name in the model.
-        input_dims: The names of the inputs' dims.
 
     Raises:
         InputError: A dim has no bound, or the model cannot run within the bounds.
@@ -51,7 +51,6 @@ class Planner:
             facts = analyze(model, relations + implied).as_declared(apart=named)
         self._ranges, self.fit = resolve_bounds(model, facts, specs, fit)
         self._estimator = Estimator(model, facts, self._ranges)
-        self.input_dims = dim_names(model)
         self._labels = dim_labels(model, apart=named)
 
     def plan(self, budget: int | None = None) -> Plan:
@@ -73,7 +72,7 @@ class Planner:
 
     def peaks(self) -> Peaks:
         """The peaks of `plan()`, without the rest of it."""
-        sizes = self._estimator.at(_highs(self._ranges), _floors(self._ranges))
+        sizes = self._sizes(1)
         _require_that_it_runs(sizes)
         shown = (
             f"{self._labelled(name)} = {self._ranges[name].show(size)}"
@@ -81,6 +80,22 @@ class Planner:
             if name in self._ranges
         )
         return dataclasses.replace(self._estimator.peaks(sizes), at=", ".join(shown))
+
+    def ort_memory(self) -> OrtMemory:
+        """The `ort` of `plan()`, without the rest of it."""
+        return self._estimator.ort_memory(self._sizes(1))
+
+    def shapes(self, share: float = 1) -> tuple[dict[ir.Value, tuple[int, ...]], Analysis]:
+        """Each value's shape, and the facts, with every open dim at a share of its upper bound."""
+        sizes = self._sizes(share)
+        if sizes.failure():
+            sizes = self._sizes(1)
+        return self._estimator.shapes(sizes), sizes.concrete
+
+    def _sizes(self, share: float) -> TensorSizes:
+        highs, floors = _highs(self._ranges), _floors(self._ranges)
+        lowered = {name: max(int(highs[name] * share), floor) for name, floor in floors.items()}
+        return self._estimator.at(highs | lowered, floors)
 
     def _labelled(self, text: str) -> str:
         return with_labels(text, self._labels)

@@ -116,6 +116,13 @@ class Block:
             for body in step.bodies:
                 yield from body.walk()
 
+    def tensors(self) -> Iterator[Tensor]:
+        """All that this block and those inside it define."""
+        for block in self.walk():
+            yield from (*block.inputs, *block.weights)
+            for step in block.steps:
+                yield from step.outputs
+
     def count_uses(self) -> Counter[Tensor]:
         """How often each tensor is read. Being an output of the block counts as once."""
         return Counter([*self.outputs, *(tensor for step in self.steps for tensor in step.reads)])

@@ -117,9 +117,16 @@ class Runtime:
         runs = self._ask("run_region", arguments, self.time_limit)
         return [run and [Summary(*result) for result in run] for run in runs]
 
-    def measure(self, feed: Mapping[str, Any]) -> int:
-        """Peak resident bytes through the load and three runs, above those before the load."""
-        return int(self._ask("measure", (encode(feed),), 3 * self._load_limit))
+    def measure(self, path: Path, feed: Mapping[str, Any]) -> tuple[int, float]:
+        """Load a model and run it three times, with default options, in a new worker.
+
+        Returns the bytes that this adds to the worker and the feed, and the fastest run's seconds.
+        """
+        self.stop_worker()
+        self._ask("hold", (encode(feed),), self._load_limit)
+        self.load(path, Mode.DEFAULT)
+        peak_bytes, seconds = self._ask("measure", (), 3 * self._load_limit)
+        return peak_bytes, seconds
 
     def node_numbers(self, path: Path) -> dict[str, int]:
         """Number a .ort file's nodes. A random op with no seed uses `seed` plus its number."""

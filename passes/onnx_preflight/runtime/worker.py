@@ -55,6 +55,7 @@ class Worker:
         self._session: Any = None
         self._unsent: collections.deque[tuple[str, Any]] = collections.deque()
         self._bytes_before_load = 0
+        self._held: dict[str, Any] = {}
         self._driven: Any = None
         self._driven_outputs: list[str] = []
 
@@ -177,11 +178,16 @@ class Worker:
     def run_driven(self, feed: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self._driven_outputs, self._driven(feed), strict=True))
 
-    def measure(self, feed: dict[str, Any]) -> int:
-        """Peak resident bytes through the load and three runs, above those before the load."""
+    def hold(self, feed: dict[str, Any]) -> None:
+        self._held = feed
+
+    def measure(self) -> tuple[int, float]:
+        seconds = []
         for _ in range(3):  # the second allocates the memory pattern, on top of what the first left
-            self._results(feed)
-        return _memory().peak - self._bytes_before_load
+            began = time.perf_counter()
+            self._results(self._held)
+            seconds.append(time.perf_counter() - began)
+        return _memory().peak - self._bytes_before_load, min(seconds)
 
 
 @functools.lru_cache(maxsize=256)

@@ -64,6 +64,7 @@ class Target:
         takes_shapes: Whether stored shapes do it no harm. If not, the passes add none.
         static_shapes: Whether it gains from static shapes. If not, the passes may hide them to
             save memory.
+        runs_loops: Whether `--budget` may give it a Loop.
         single_file: Whether it needs the weights inside the model file.
         data_files_line: What an app has to write to load data files of these names, if anything.
     """
@@ -76,6 +77,7 @@ class Target:
     int32: bool = False
     takes_shapes: bool = True
     static_shapes: bool = True
+    runs_loops: bool = False
     single_file: bool = False
     precision: float = 0.0
     data_files_line: Callable[[Sequence[str]], str] | None = None

@@ -72,5 +72,6 @@ WEB = Target(
     driver=DRIVERS / "web.py",
     missing=NODE.missing,
     static_shapes=False,
+    runs_loops=True,
     data_files_line=external_data_line,
 )

@@ -9,7 +9,7 @@ from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.in_target import with_target_verdict
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.options import VerifyOptions
-from onnx_preflight.verification.probe import Probe
+from onnx_preflight.verification.probe import Measurement, Probe
 from onnx_preflight.verification.report import (
     Cause,
     Difference,
@@ -25,6 +25,7 @@ __all__ = [
     "Difference",
     "FailureKind",
     "Inputs",
+    "Measurement",
     "Probe",
     "RunError",
     "Verdict",

@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimRange
-from onnx_preflight.runtime import Libraries, Mode, RunError, Runtime, Settings
+from onnx_preflight.runtime import RunError, Runtime, Settings
 from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Recipe, Sample
 from onnx_preflight.verification.runs import ModelUnderTest
+
+
+class Measurement(NamedTuple):
+    """A session with default options, through its load and three runs.
+
+    Attributes:
+        peak_bytes: The peak RSS above the bare worker with its inputs.
+        input_bytes: Those inputs.
+        seconds: The time of the fastest run.
+    """
+
+    peak_bytes: int
+    input_bytes: int
+    seconds: float
 
 
 class Probe:
     """One model in a worker process, on generated inputs. Use it in a `with` block.
 
     Sizes are keyed as in `dims.input_axes`. A dim that is left out gets any size that runs.
-    The model is a path, an `ir.Model` or a `ModelProto`, and the keywords are as in `verify`.
+    The model is a path, an `ir.Model` or a `ModelProto`.
     """
 
-    def __init__(
-        self,
-        model: ModelSource,
-        *,
-        provider: str | None = None,
-        custom_ops: Libraries = None,
-        time_limit: float | None = None,
-        memory_limit: int | str | None = None,
-        seed: int = 0,
-    ) -> None:
+    def __init__(self, model: ModelSource, settings: Settings | None = None) -> None:
         self._source = model
-        self._runtime = Runtime(Settings(provider, custom_ops, time_limit, memory_limit, seed))
+        self._runtime = Runtime(settings or Settings())
 
     def __enter__(self) -> Probe:
         self._runtime.__enter__()
@@ -62,17 +68,17 @@ class Probe:
             return str(error)
         return None
 
-    def peak_bytes(self, sizes: Mapping[str, int]) -> int:
-        """Peak RSS above the bare worker, with default options, through the load and three runs.
+    def measure(self, sizes: Mapping[str, int]) -> Measurement:
+        """Run the model as an app would, in a new worker.
 
         Raises:
             RunError: The model does not run at these sizes.
         """
         self._tested.load()
         feed = self._generator.feed(self._find(sizes))
-        self._runtime.stop_worker()
-        self._runtime.load(self._tested.file(), Mode.DEFAULT)
-        return self._runtime.measure(feed)
+        peak_bytes, seconds = self._runtime.measure(self._tested.file(), feed)
+        input_bytes = sum(getattr(value, "nbytes", 0) for value in feed.values())
+        return Measurement(peak_bytes, input_bytes, seconds)
 
     def _find(self, sizes: Mapping[str, int]) -> Recipe:
         def attempt(sample: Sample, time_limit: float | None) -> float:

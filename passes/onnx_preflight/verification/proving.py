@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import onnx_ir as ir
+
 from onnx_preflight.dims import DimRange, stored_dims
+from onnx_preflight.pieces import without_pieces
 from onnx_preflight.proof import Proof, prove
 from onnx_preflight.verification.runs import ModelUnderTest
 
@@ -22,7 +25,7 @@ def prove_within(
             return Proof(obstacles=(f"a kernel may run in the place of the function {name}",)), {}
     # First try for every size of the dims that are not pinned.
     pins = {name: bounds for name, bounds in ranges.items() if bounds.pinned}
-    proof = prove(a.inlined, b.inlined, pins or None)
+    proof = _prove(a.inlined, b.inlined, pins or None)
     if proof.proven:
         return proof, {}
     # Only a rewrite for a target may depend on ranges, and it stores them in its result.
@@ -32,6 +35,13 @@ def prove_within(
         for name, bounds in ranges.items()
         if name in stored and bounds.high is not None and not bounds.equals and name not in pins
     }
-    if bounded and (within := prove(a.inlined, b.inlined, pins | bounded)).proven:
+    if bounded and (within := _prove(a.inlined, b.inlined, pins | bounded)).proven:
         return within, bounded
     return proof, {}
+
+
+def _prove(a: ir.Model, b: ir.Model, ranges: Mapping[str, DimRange] | None) -> Proof:
+    """Where B computes regions in pieces, the proof is about the whole regions."""
+    if (whole := without_pieces(b)) is None:
+        return prove(a, b, ranges)
+    return prove(without_pieces(a) or a, whole, ranges)

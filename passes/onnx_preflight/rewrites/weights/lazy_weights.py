@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import is_lazy_weight_gate, is_small_vector
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_fixed_initializer, is_op, subgraphs
+from onnx_preflight.pieces import first_cut_input, piece_loops
 from onnx_preflight.rewrites.support import PassContext, RewritePass, copy_notes
 from onnx_preflight.rewrites.weights.casts import (
     WeightCast,
@@ -40,6 +41,7 @@ class LazyWeightsPass(RewritePass):
     1. For Gather, the gathered rows are cast.
     2. For each other user the weight is cast anew, in the branch or loop body that uses it. Up to
        16 constant nodes in between, such as a weight norm, move with it.
+    3. For a user in a Loop over pieces it is cast once, ahead of the Loop.
 
     Left alone: small vectors such as biases, weights whose users have no activation, and those
     that PrecastWeightsPass leaves.
@@ -94,6 +96,9 @@ class _Delayer:
         self.delayed: set[WeightCast] = set()
         self._model, self._edit, self._facts = context.model, context.edit, context.facts
         self._casts: dict[ir.Node | None, WeightCast] = {cast.node: cast for cast in casts}
+        self._piece_loops: dict[ir.Graph | None, ir.Node] = {
+            subgraphs(loop)[0]: loop for loop in piece_loops(context.model)
+        }
         self._constant_nodes: set[ir.Node | None] = set()
         # The constant nodes downstream of a weight, and how many nodes each takes to make.
         self._derived: dict[ir.Node | None, int] = {}
@@ -122,7 +127,10 @@ class _Delayer:
 
     def _delay(self, user: ir.Node, index: int, value: ir.Value) -> None:
         cast = self._casts.get(value.producer())
-        if cast is not None and looks_up_rows(self._model, user, index):  # case 1
+        if (loop := self._piece_loops.get(user.graph)) is not None:  # case 3
+            flag = self._flag(first_cut_input(loop), loop)
+            self._edit.set_input(user, index, self._waiting_copy(value, flag, loop))
+        elif cast is not None and looks_up_rows(self._model, user, index):  # case 1
             cast_rows(self._edit, user, cast)
             self.delayed.add(cast)
         elif (activation := self._activation(user)) is not None:  # case 2

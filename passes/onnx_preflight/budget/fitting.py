@@ -1,0 +1,210 @@
+"""The steps that make a model fit, from the cheapest on, each confirmed by a measurement."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnx_preflight import storage
+from onnx_preflight.budget.choice import Cut
+from onnx_preflight.budget.limits import Limits
+from onnx_preflight.budget.report import BudgetError, BudgetReport, cut_remark, too_large
+from onnx_preflight.budget.search import PieceSearch
+from onnx_preflight.copies import inlined
+from onnx_preflight.dims import dynamic_axes
+from onnx_preflight.errors import InputError
+from onnx_preflight.graph import opset_version
+from onnx_preflight.memory import Plan, Planner
+from onnx_preflight.pieces import LEAST_OPSET, without_pieces
+from onnx_preflight.remarks import Remark, own_remarks
+from onnx_preflight.rewrites import HideSizesPass, LazyWeightsPass
+from onnx_preflight.runtime import RunError, Runtime
+from onnx_preflight.units import show_bytes
+from onnx_preflight.verification import Measurement, Probe
+
+_MOST_OVERESTIMATE = 1.3  # so a model whose estimate is further over the budget is not measured
+_WORTH_A_FILE = 0.02  # of the budget
+_CORRECTIONS = 4  # searches for pieces, each aimed by the measurement of the one before
+_SAFETY = 0.97
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A model as it would be written, with what was done to it for the budget."""
+
+    model: ir.Model
+    layout: storage.OutputLayout
+    steps: tuple[Remark, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    is_lazy: bool = False
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    attempt: Attempt
+    plan: Plan
+    measured: Measurement | None
+
+    @property
+    def peak_bytes(self) -> int:
+        if self.measured is None:
+            return self.plan.ort_peak_bytes
+        axes = dynamic_axes(self.attempt.model)
+        if self.plan.sizes.keys() <= {name for a in axes for name in (a.declared, a.label)}:
+            return self.measured.peak_bytes
+        # Generated data may not reach the bound of a length that depends on data.
+        return max(self.measured.peak_bytes, self.plan.ort_peak_bytes)
+
+
+def fit(start: Attempt, limits: Limits) -> tuple[Attempt, BudgetReport]:
+    """The first attempt that is measured to be within the budget.
+
+    Raises:
+        InputError: A size has no upper bound.
+        BudgetError: No attempt is.
+    """
+    with Runtime(limits.settings) as runtime:
+        return _Fitter(limits, runtime).fit(start)
+
+
+class _Fitter:
+    def __init__(self, limits: Limits, runtime: Runtime) -> None:
+        self._limits, self._runtime = limits, runtime
+        self._failure: RunError | None = None
+
+    def fit(self, start: Attempt) -> tuple[Attempt, BudgetReport]:
+        budget = self._limits.budget
+        first = least = self._try(start, always_measure=True)
+        for outcome in self._outcomes(first):
+            if outcome.measured is not None and outcome.peak_bytes <= budget:
+                steps = [*outcome.attempt.steps, *map(cut_remark, outcome.attempt.cuts)]
+                return outcome.attempt, BudgetReport(
+                    budget, first.measured, outcome.measured, steps
+                )
+            least = min(least, outcome, key=lambda each: each.peak_bytes)
+        if least.peak_bytes <= budget:
+            raise BudgetError(f"cannot confirm the peak, so nothing was written: {self._failure}")
+        if least.measured is None:
+            least = self._try(least.attempt, always_measure=True)
+        raise BudgetError(self._too_large(least))
+
+    def _outcomes(self, first: _Outcome) -> Iterator[_Outcome]:
+        yield first
+        yield from self._lowered(first, finish=lambda model: None)
+        if (make := self._limits.with_narrow_weights) is not None:
+            with own_remarks():
+                narrow = make()
+            step = _step("weights", "each 16-bit weight is cast just before its use")
+            start = Attempt(narrow, first.attempt.layout, (step,), is_lazy=True)
+            lazy = self._try(_finished(start, _make_lazy))
+            yield lazy
+            yield from self._lowered(dataclasses.replace(lazy, attempt=start), _make_lazy)
+
+    def _lowered(self, last: _Outcome, finish: Callable[[ir.Model], None]) -> Iterator[_Outcome]:
+        """Take the steps that cost no time, and then compute in pieces."""
+        base = last.attempt
+        for take_step in (self._hide_sizes, self._map_weights):
+            if (further := take_step(base, last.plan)) is not None:
+                base = further
+                yield (last := self._try(_finished(base, finish)))
+        target = self._limits.target
+        can_loop = target is None or target.runs_loops
+        if can_loop and (opset_version(base.model.graph) or 0) >= LEAST_OPSET:
+            yield from self._in_pieces(base, last, finish)
+
+    def _hide_sizes(self, attempt: Attempt, plan: Plan) -> Attempt | None:
+        target, model = self._limits.target, attempt.model.clone()
+        if target is not None and target.static_shapes:
+            return None
+        with own_remarks() as remarks:
+            if not HideSizesPass()(model).modified:
+                return None
+        steps = (remark for remark in remarks if remark.applied)
+        return dataclasses.replace(attempt, model=model, steps=(*attempt.steps, *steps))
+
+    def _map_weights(self, attempt: Attempt, plan: Plan) -> Attempt | None:
+        layout, inline = attempt.layout, plan.ort.copied_bytes["inline"]
+        can_have_file = not layout.single_file and layout.format is storage.OutputFormat.BINARY
+        if (
+            not can_have_file
+            or min(inline, plan.ort.load_copies_bytes) < _WORTH_A_FILE * self._limits.budget
+        ):
+            return None
+        step = _step("weights", f"{show_bytes(inline)} are in a data file, which the runtime maps")
+        layout = dataclasses.replace(layout, external_data=True)
+        return dataclasses.replace(attempt, layout=layout, steps=(*attempt.steps, step))
+
+    def _in_pieces(
+        self, base: Attempt, last: _Outcome, finish: Callable[[ir.Model], None]
+    ) -> Iterator[_Outcome]:
+        search = PieceSearch(
+            inlined(without_pieces(base.model) or base.model),
+            self._limits.dims,
+            self._runtime,
+            finish,
+        )
+        rest = last.plan.ort.run_peak_bytes - last.plan.ort.run_bytes  # the weights, mostly
+        room = self._limits.budget - rest
+        tried = [search.whole.run_bytes]
+        for _ in range(_CORRECTIONS):
+            found = search.within(min(room, int(_SAFETY * min(tried))))
+            if found.run_bytes >= min(tried):
+                return
+            tried.append(found.run_bytes)
+            attempt = dataclasses.replace(base, model=found.model, cuts=tuple(found.cuts))
+            yield (last := self._try(attempt))
+            if found.run_bytes > room:  # it was the least that there is
+                return
+            room = int(_SAFETY * (found.run_bytes - (last.peak_bytes - self._limits.budget)))
+
+    def _try(self, attempt: Attempt, *, always_measure: bool = False) -> _Outcome:
+        """Write the model as it would be published, plan it, and measure it if it may fit."""
+        limits = self._limits
+        with own_remarks(), storage.staged(attempt.model, attempt.layout) as staged:
+            is_ort = attempt.layout.format is storage.OutputFormat.ORT
+            plan = Planner(
+                attempt.model if is_ort else storage.load(staged.path), limits.dims
+            ).plan()
+            _require_bounds(plan)
+            may_fit = plan.ort_peak_bytes <= _MOST_OVERESTIMATE * limits.budget
+            can_run = plan.ort_peak_bytes <= self._runtime.memory_limit
+            if not may_fit and not (always_measure and can_run):
+                return _Outcome(attempt, plan, None)
+            try:
+                with Probe(staged.path, limits.settings) as probe:
+                    return _Outcome(attempt, plan, probe.measure(plan.sizes))
+            except RunError as error:
+                self._failure = error
+                return _Outcome(attempt, plan, None)
+
+    def _too_large(self, least: _Outcome) -> str:
+        """The sizes that would fit are planned with the estimate set right by the measurement."""
+        budget, planner = self._limits.budget, Planner(least.attempt.model, self._limits.dims)
+        fitting = planner.plan(budget + planner.peaks().ort_peak_bytes - least.peak_bytes)
+        return too_large(budget, least.peak_bytes, least.plan, fitting.fit)
+
+
+def _finished(attempt: Attempt, finish: Callable[[ir.Model], None]) -> Attempt:
+    finish(model := attempt.model.clone())
+    return dataclasses.replace(attempt, model=model)
+
+
+def _make_lazy(model: ir.Model) -> None:
+    with own_remarks():
+        LazyWeightsPass()(model)
+
+
+def _step(subject: str, message: str) -> Remark:
+    return Remark("budget", subject, True, message)
+
+
+def _require_bounds(plan: Plan) -> None:
+    if plan.unbounded:
+        name = plan.unbounded[0]
+        raise InputError(
+            f"a budget needs an upper bound for {plan.sources.get(name, name)}, which depends on "
+            f"data; add --dim '{name}=..N' with your own limit in place of N"
+        )

@@ -1,0 +1,58 @@
+"""What the user asks of a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnx_preflight.dims import DimRange, find_dim
+from onnx_preflight.errors import InputError
+from onnx_preflight.runtime import Settings
+from onnx_preflight.targets import Target
+
+_Given = list[tuple[str, DimRange]]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The budget, and what the user leaves us free to do for it.
+
+    Attributes:
+        ranges: The pins and ranges of the input dims.
+        data_bounds: The ranges of lengths that depend on data.
+        with_narrow_weights: Makes the model anew with its 16-bit weights still behind their Casts.
+            None if it has none, or if the user has chosen how to store them.
+    """
+
+    budget: int
+    ranges: dict[str, DimRange]
+    data_bounds: _Given
+    settings: Settings
+    target: Target | None
+    with_narrow_weights: Callable[[], ir.Model] | None
+
+    @property
+    def dims(self) -> _Given:
+        """The bounds for the rewritten model, which no longer has the pinned dims."""
+        pinned = {name for name, bounds in self.ranges.items() if bounds.pinned}
+        still_open = [
+            (name, bounds)
+            for name, bounds in self.ranges.items()
+            if pinned.isdisjoint([name, *(bounds.equals.names if bounds.equals else ())])
+        ]
+        return [*still_open, *self.data_bounds]
+
+
+def data_bounds(model: ir.Model, given: _Given) -> _Given:
+    """The ranges that name no input dim. They are for lengths that depend on data."""
+    return [(name, bounds) for name, bounds in given if not _is_input_dim(model, name)]
+
+
+def _is_input_dim(model: ir.Model, written: str) -> bool:
+    try:
+        find_dim(model, written)
+    except InputError:
+        return False
+    return True
