@@ -62,8 +62,8 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="FILE",
-        help="samples to run in place of generated ones: .npz files, folders of them, or "
-        "test_data_set_* folders",
+        help="samples to run in place of generated ones: .npz or .npy files, folders of them, "
+        "or test_data_set_* folders",
     )
     add("--prove-only", action="store_true", help="run nothing, and pass only a full proof")
     add("--seed", type=int, default=0, metavar="N", help="for generated inputs and random ops")

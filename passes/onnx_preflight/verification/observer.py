@@ -30,7 +30,7 @@ from onnx_preflight.verification.diagnose import (
     never_varied,
     with_optimized_runs,
 )
-from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Sample
+from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Sample, unused_note
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.proving import prove_within
@@ -75,6 +75,8 @@ class Observer:
         samples, skipped = self._a.restriction.samples(self._options.inputs)
         if skipped:
             self._note(f"skipped {skipped} of the samples for another value of a fixed input")
+        if note := unused_note(samples):
+            self._note(note)
         if mismatch := interface_difference(self._a.model, self._b.model):
             return Observations(interface=mismatch)
         pairings = []

@@ -55,8 +55,8 @@ def verify(
         a: A path, an `ir.Model` or a `ModelProto`. Two folders give a `FolderReport`.
         b: Likewise. If it fixes dims that A leaves open, pin them in `dims`.
         dims: Pins and ranges for generated inputs, as `["N=1..512"]` or `{"N": (1, 512)}`.
-        inputs: Samples to run in place of generated ones: .npz files, folders of them,
-            `test_data_set_*` folders, or dicts of arrays.
+        inputs: Samples to run in place of generated ones: .npz or .npy files, folders of them,
+            `test_data_set_*` folders, arrays, or dicts of arrays.
         rtol: With `atol`, `close` means `|a - b| <= atol + rtol * |a|`. Both default by dtype.
         atol: See `rtol`.
         seed: Decides the generated values and the seeds of random ops.

@@ -12,7 +12,7 @@ from onnx_preflight.storage.reading import TEXT_SUFFIXES, starts_like_a_model
 from onnx_preflight.storage.writing.neighbours import MAX_LINKS, used_by_others
 
 MODEL_SUFFIXES = (".onnx", ".ort", *TEXT_SUFFIXES)
-_SAMPLE_PATTERNS = ("*.npz", "input_*.pb", "*/input_*.pb")
+_SAMPLE_PATTERNS = ("*.npz", "*.npy", "input_*.pb", "*/input_*.pb")
 _OUTPUT_STREAMS = (1, 2)
 
 

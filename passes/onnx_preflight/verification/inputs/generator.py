@@ -30,8 +30,8 @@ from onnx_preflight.analysis import Symbol
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed
 from onnx_preflight.sizes import InputConstraints, Sizes, size_at
+from onnx_preflight.verification.inputs.fitting import is_sequence
 from onnx_preflight.verification.inputs.roles import Role, find_role
-from onnx_preflight.verification.inputs.samples import is_sequence
 
 _WORDS = ("a", "The quick fox", "", "42", "naïve 語", "b", "A", "two words")
 _MOST_PICKS = 48
