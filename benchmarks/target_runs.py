@@ -9,11 +9,17 @@ from onnx_preflight.runtime import DrivenRuntime, RunError, Settings
 from onnx_preflight.targets import TARGETS
 
 RTOL = 1e-3  # of an output's largest value
+# Each target and driver, by a name such as `tract`, or `webgpu-native` where there are several.
+BACKENDS = {
+    f"{name}-{backend.lower()}" if len(target.backends) > 1 else name: (name, driver)
+    for name, target in TARGETS.items()
+    for backend, driver in target.backends.items()
+}
 
 
 @contextmanager
-def started(target, driver=None):
-    with DrivenRuntime(Settings(), driver or TARGETS[target].driver) as runtime:
+def started(driver):
+    with DrivenRuntime(Settings(), driver) as runtime:
         yield runtime
 
 

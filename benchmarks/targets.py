@@ -1,9 +1,10 @@
 """Which real models are right in each target runtime: as they come, after us, and after peers.
 
-    python benchmarks/targets.py [--targets tract,mnn] [--models magika] [--variants target]
+    python benchmarks/targets.py [--targets webgpu-jsep] [--models magika] [--variants target]
 
 Results are kept beside the models, so the matrix can be filled a few cells at a time. `--fresh`
 runs the chosen cells again. Dims stay dynamic, and each model runs at its two smallest sizes.
+The exit status is 1 if a rewrite for a target fails there, and `check` did not foretell it.
 """
 
 import argparse
@@ -21,7 +22,7 @@ import real_models
 from common import exact_session
 from onnx_preflight.targets import TARGETS
 from onnx_preflight.verification.in_target.samples import has_random_op, make_draws_constant
-from target_runs import RTOL, fault, started
+from target_runs import BACKENDS, RTOL, fault, started
 
 VARIANTS = ("original", "default", "target", "onnxsim", "onnxslim")
 RESULTS = real_models.CACHE / "targets"
@@ -67,11 +68,12 @@ def build(name, variant, target, scratch):
     return output if done.returncode == 0 and output.exists() else None
 
 
-def measure(name, variant, target, scratch):
+def measure(name, variant, backend, scratch):
+    target, driver = BACKENDS[backend]
     path = build(name, variant, target if variant == "target" else None, scratch)
     if path is None:
         return {"fault": f"fails: {variant} gave no model"}
-    with started(target) as runtime:
+    with started(driver) as runtime:
         found = fault(
             runtime,
             comparable(path, scratch),
@@ -81,13 +83,17 @@ def measure(name, variant, target, scratch):
     cell = {"fault": found}
     if variant == "target":
         assert dynamic_axes(path) == dynamic_axes(fetch(name))
-        report = pf.check(path, target=target)
-        said = {"finding": report.findings, "warning": report.warnings}
-        levels = [
-            level for level, entries in said.items() if any(e.kind == "target" for e in entries)
-        ]
-        cell["check"] = next(iter(levels), "nothing")
+        cell |= foretold(pf.check(path, target=target))
     return cell
+
+
+def foretold(report):
+    """The gravest thing that `check` says of the target. A slow node is no failure."""
+    for level, entries in {"finding": report.findings, "warning": report.warnings}.items():
+        said = [entry.message for entry in entries if entry.kind == "target"]
+        if said := [message for message in said if "falls back to the CPU" not in message]:
+            return {"check": level, "said": said}
+    return {"check": "nothing"}
 
 
 def dynamic_axes(path):
@@ -105,10 +111,12 @@ def word_for(name, found):
 
 
 def print_matrix(target, names):
+    """Returns whether each failure was foretold."""
+    unforetold = []
     print(f"\n| {target} | {' | '.join(VARIANTS)} | `check` on the third |\n|" + "---|" * 7)
     right, tried = dict.fromkeys(VARIANTS, 0), dict.fromkeys(VARIANTS, 0)
     for name in names:
-        words, foretold = [], ""
+        words, said = [], ""
         for variant in VARIANTS:
             file = cell_file(name, variant, target)
             if not file.exists():
@@ -116,16 +124,25 @@ def print_matrix(target, names):
                 continue
             cell = json.loads(file.read_text())
             words.append(word_for(name, cell["fault"]))
-            foretold = cell.get("check", foretold)
+            said = cell.get("check", said)
+            if cell.get("check") == "nothing" and words[-1] not in ("right", "runs"):
+                unforetold.append(name)
             right[variant] += words[-1] == "right"
             tried[variant] += 1
-        print(f"| {name} | {' | '.join(words)} | {foretold} |")
+        print(f"| {name} | {' | '.join(words)} | {said} |")
     print(f"| right | {' | '.join(f'{right[v]}/{tried[v]}' for v in VARIANTS)} | |")
+    if unforetold:
+        print(f"\nNot foretold: {', '.join(unforetold)}")
+    return not unforetold
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    every = {"targets": TARGETS, "models": [*FRONT_ENDS, *real_models.MODELS], "variants": VARIANTS}
+    every = {
+        "targets": BACKENDS,
+        "models": [*FRONT_ENDS, *real_models.MODELS],
+        "variants": VARIANTS,
+    }
     for flag, names in every.items():
         parser.add_argument(f"--{flag}", type=lambda text: text.split(","), default=list(names))
     parser.add_argument("--fresh", action="store_true", help="run cells that have a result too")
@@ -142,9 +159,9 @@ def main():
                         cell = measure(name, variant, target, Path(scratch))
                         file.write_text(json.dumps(cell))
                         print(name, variant, target, cell, file=sys.stderr, flush=True)
-    for target in args.targets:
-        print_matrix(target, args.models)
+    all_foretold = [print_matrix(target, args.models) for target in args.targets]
+    return 0 if all(all_foretold) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -11,7 +11,7 @@ from onnx.backend.test.case.node import collect_testcases
 import onnx_preflight as pf
 from onnx_preflight.targets import TARGETS
 from support import make_feed, parse
-from target_runs import fault, started
+from target_runs import BACKENDS, fault, started
 
 NATIVE = ("openvino", "tract", "mnn")
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3},
@@ -96,7 +96,7 @@ def test_missing_ops(tmp_path):
         if len(nodes := case.model.graph.node) == 1 and case.name != "test_scan_sum":  # opset 8
             models.setdefault(nodes[0].op_type, case.model)
     for target in NATIVE:
-        with started(target) as runtime:
+        with started(BACKENDS[target][1]) as runtime:
             for op in sorted(models.keys() & HAZARDS[target, "missing-op"].ops):
                 onnx.save(models[op], tmp_path / "op.onnx")
                 said = fault(runtime, tmp_path / "op.onnx", [])

@@ -121,7 +121,7 @@ MNN = Target(
     name="mnn",
     title="MNN",
     hazards=_HAZARDS,
-    driver=DRIVERS / "mnn.py",
+    backends={"CPU": DRIVERS / "mnn.py"},
     missing=needs_module("MNN", extra="mnn"),
     int32=True,
     single_file=True,

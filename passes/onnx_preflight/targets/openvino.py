@@ -80,7 +80,7 @@ OPENVINO = Target(
     name="openvino",
     title="OpenVINO",
     hazards=_HAZARDS,
-    driver=DRIVERS / "openvino.py",
+    backends={"CPU": DRIVERS / "openvino.py"},
     missing=needs_module("openvino", extra="openvino"),
     int32=True,
 )

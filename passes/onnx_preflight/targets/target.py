@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,8 +54,9 @@ class Target:
     Attributes:
         name: As in `--target`.
         title: As in a sentence.
-        driver: A Python file with `load(path, inputs, outputs)`. That takes a model file and the
-            names of its ports, and returns a function from a feed to the list of results.
+        backends: The driver of each backend, by name. A model must be right in all of them.
+            A driver is a Python file with `load(path, inputs, outputs)`. That takes a model file
+            and the names of its ports, and returns a function from a feed to the list of results.
             It may also have `start()`, whose failure is not held against the model.
         missing: Says what to install, or None if the runtime is there.
         int32: Whether it narrows int64 to int32.
@@ -72,7 +73,7 @@ class Target:
     name: str
     title: str
     hazards: tuple[Hazard, ...]
-    driver: Path
+    backends: Mapping[str, Path]
     missing: Callable[[], str | None]
     int32: bool = False
     takes_shapes: bool = True
@@ -81,6 +82,9 @@ class Target:
     single_file: bool = False
     precision: float = 0.0
     data_files_line: Callable[[Sequence[str]], str] | None = None
+
+    def title_of(self, backend: str) -> str:
+        return f"{self.title} ({backend} backend)" if len(self.backends) > 1 else self.title
 
     def hazards_at(self, node: ir.Node, facts: Analysis) -> Iterator[Hazard]:
         return (hazard for hazard in self.hazards if hazard.is_at(node, facts))

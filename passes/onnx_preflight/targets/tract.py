@@ -275,7 +275,7 @@ TRACT = Target(
     name="tract",
     title="tract",
     hazards=_HAZARDS,
-    driver=DRIVERS / "tract.py",
+    backends={"CPU": DRIVERS / "tract.py"},
     missing=needs_module("tract", extra="tract"),
     takes_shapes=False,
 )

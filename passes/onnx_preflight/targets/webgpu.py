@@ -280,7 +280,7 @@ WEBGPU = Target(
     name="webgpu",
     title="onnxruntime-web on WebGPU",
     hazards=WEB_HAZARDS + _HAZARDS,
-    driver=DRIVERS / "webgpu.py",
+    backends={"JSEP": DRIVERS / "webgpu_jsep.py", "native": DRIVERS / "webgpu_native.py"},
     missing=CHROMIUM.missing,
     data_files_line=external_data_line,
 )

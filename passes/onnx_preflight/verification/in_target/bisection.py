@@ -44,7 +44,7 @@ def first_wrong_node(
         except RunError as error:
             if error.kind.is_limit:
                 raise
-            faults[end] = f"{session.target.title} fails here, and runs the nodes before"
+            faults[end] = f"{session.title} fails here, and runs the nodes before"
         return end in faults
 
     try:

@@ -17,11 +17,14 @@ class TargetSession:
     """Runs one model at a time in a target.
 
     Attributes:
+        title: The target and its backend, as in a sentence.
         unread: The outputs that the driver could not read, and so were not compared.
     """
 
-    def __init__(self, target: Target, runtime: DrivenRuntime, tolerance: Tolerance) -> None:
-        self.target, self.runtime = target, runtime
+    def __init__(
+        self, target: Target, backend: str, runtime: DrivenRuntime, tolerance: Tolerance
+    ) -> None:
+        self.target, self.title, self.runtime = target, target.title_of(backend), runtime
         self._tolerance = tolerance
         self.unread: set[str] = set()
 

@@ -75,51 +75,68 @@ def _try_target(
         raise RunError("nothing runs with --prove-only")
     if advice := target.missing():
         raise RunError(f"it is not installed; {advice}")
-    settings = options.settings
-    driven = DrivenRuntime(settings, target.driver)
-    with Runtime(settings) as runtime, driven:
-        session = TargetSession(target, driven, options.tolerance)
-        runs = _TargetRuns(ModelUnderTest(a, runtime), ModelUnderTest(b, runtime), session)
-        return runs.first_difference(options), runs.count
+    with Runtime(options.settings) as runtime:
+        runs = _TargetRuns(ModelUnderTest(a, runtime), ModelUnderTest(b, runtime), options)
+        no_answer = None
+        for backend, driver in target.backends.items():
+            driven = DrivenRuntime(options.settings, driver)
+            try:
+                with driven:
+                    session = TargetSession(target, backend, driven, options.tolerance)
+                    if difference := runs.first_difference(session):
+                        return difference, runs.count
+            except (RunError, MachineError) as error:  # another backend may still differ
+                which = f"in the {backend} backend, " if len(target.backends) > 1 else ""
+                no_answer = no_answer or RunError(f"{which}{error}")
+        if no_answer is not None:
+            raise no_answer
+        return None, runs.count
 
 
 class _TargetRuns:
-    def __init__(self, a: ModelUnderTest, b: ModelUnderTest, session: TargetSession) -> None:
-        self._a, self._b, self._session = a, b, session
-        self._title = session.target.title
-        self.count = 0
+    """Runs of B in a target's backends, on the same inputs in each.
 
-    def first_difference(self, options: VerifyOptions) -> Difference | None:
-        a, b = self._a, self._b
+    Attributes:
+        count: How many runs have ended, in all backends.
+    """
+
+    def __init__(self, a: ModelUnderTest, b: ModelUnderTest, options: VerifyOptions) -> None:
         restrict_alike(a, b, options.condition)
         if b.opaque:
             raise RunError("a .ort file is for ONNX Runtime alone; give a .onnx file")
-        is_random = has_random_op(a.model) or has_random_op(b.model)
-        if is_random:
+        self._is_random = has_random_op(a.model) or has_random_op(b.model)
+        if self._is_random:
             a.prepare(make_draws_constant)
             b.prepare(make_draws_constant)
+        self._a, self._b, self._options = a, b, options
+        self.count = 0
+
+    def first_difference(self, session: TargetSession) -> Difference | None:
+        b, is_loaded = self._b, False
         inconclusive = None
-        for sample, expected in ordinary_runs(a, b, options):
+        for sample, expected in ordinary_runs(self._a, b, self._options):
             try:
-                if not self.count:
+                if not is_loaded:
                     is_whole = b.model is b.restriction.whole
-                    as_given = b.path is not None and is_whole and not is_random
-                    self._session.load(*((b.model, b.path) if as_given else (b.copy(),)))
-                gap = self._session.gap(sample.feed(), expected)
+                    as_given = b.path is not None and is_whole and not self._is_random
+                    session.load(*((b.model, b.path) if as_given else (b.copy(),)))
+                    is_loaded = True
+                gap = session.gap(sample.feed(), expected)
             except RunError as error:
                 if error.kind.is_limit:
                     raise
-                return self._located(sample, f"B fails in {self._title}: {error}", Cause.FAILURE)
+                message = f"B fails in {session.title}: {error}"
+                return self._located(session, sample, message, Cause.FAILURE)
             self.count += 1
             if gap is None:
                 continue
             if not (reason := self._why_inconclusive(sample, expected, gap)):
-                message = f"in {self._title}, output {gap.output} {gap.message}"
-                return self._located(sample, message, Cause.JUMP)
+                message = f"in {session.title}, output {gap.output} {gap.message}"
+                return self._located(session, sample, message, Cause.JUMP)
             inconclusive = reason
-        if unread := ", ".join(sorted(self._session.unread)):
+        if unread := ", ".join(sorted(session.unread)):
             inconclusive = f"B runs there, but its Python binding cannot read the output {unread}"
-        if inconclusive or not self.count:
+        if inconclusive or not is_loaded:
             raise RunError(inconclusive or "A ran on no ordinary input; give one with --inputs")
         return None
 
@@ -135,9 +152,11 @@ class _TargetRuns:
             )
         return None
 
-    def _located(self, sample: Sample, message: str, cause: Cause) -> Difference:
+    def _located(
+        self, session: TargetSession, sample: Sample, message: str, cause: Cause
+    ) -> Difference:
         feed = sample.feed()
-        found = first_wrong_node(self._b, self._session, feed)
+        found = first_wrong_node(self._b, session, feed)
         if found is None:
             return Difference(None, None, sample.dims, message, inputs=feed)
         node, detail = found

@@ -19,6 +19,9 @@ from onnx_preflight import storage
 from onnx_preflight.targets.drivers.onnxruntime_web.server import Message, Server
 from onnx_preflight.targets.hosts import RUNNER, Host, find_package
 
+JSEP_BUILD = "ort.all.min.mjs"  # its WebGPU backend is that of `import "onnxruntime-web"`
+NATIVE_BUILD = "ort.webgpu.min.mjs"  # `onnxruntime-web/webgpu`, which Transformers.js imports
+
 _Array = NDArray[Any]
 _PAGE = b'<!doctype html><script type="module" src="runner.mjs"></script>'
 _REDIRECT = '<!doctype html><script>location.replace("{}page.html" + location.search)</script>'
@@ -32,7 +35,7 @@ class Runner:
     Args:
         shares_page: Keep a page until a model fails in it. That saves a second for each model,
             but a fault may then be due to an earlier model's shaders.
-        build: The file that a page imports. The default has JSEP, as `onnxruntime-web` does.
+        build: The file that a page imports.
     """
 
     def __init__(
@@ -41,7 +44,7 @@ class Runner:
         provider: str,
         *,
         shares_page: bool = False,
-        build: str = "ort.all.min.mjs",
+        build: str = JSEP_BUILD,
     ) -> None:
         self._build = build
         self._host, self._provider, self._shares_page = host, provider, shares_page
