@@ -24,6 +24,7 @@ from onnx_preflight.verification.diagnose import (
     BlindSpotSearch,
     blank_outputs,
     data_outputs,
+    excuse_rounding,
     find_divergence,
     measure_noise,
     narrowed_interface,
@@ -158,6 +159,7 @@ class Observer:
         ignore_unwritten(self._comparison)
         if skipped := drop_unrepeatable(self._comparison):
             self._note(f"skipped {skipped} inputs on which A differs from itself")
+        excuse_rounding(self._comparison)
         return trials
 
     def _check_evidence(

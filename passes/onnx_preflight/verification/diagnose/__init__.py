@@ -7,12 +7,14 @@ from onnx_preflight.verification.diagnose.idle_outputs import (
     data_outputs,
     never_varied,
 )
+from onnx_preflight.verification.diagnose.jitter import excuse_rounding
 from onnx_preflight.verification.diagnose.optimizations import measure_noise, with_optimized_runs
 
 __all__ = [
     "BlindSpotSearch",
     "blank_outputs",
     "data_outputs",
+    "excuse_rounding",
     "find_divergence",
     "measure_noise",
     "narrowed_interface",

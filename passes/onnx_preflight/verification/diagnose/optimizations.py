@@ -33,7 +33,8 @@ def with_optimized_runs(comparison: Comparison, seen: Observations) -> Observati
     if error := _shipped_file_error(comparison):
         of_b[trials[0]] = Outcome(trials[0], failure=error)
     seen = replace(seen, optimized_runs=len(_gaps(of_b.values())))
-    broken = [outcome for outcome in of_b.values() if _is_broken(outcome)]
+    noisy = {outcome.trial for outcome in comparison.outcomes if outcome.gap.is_noise}
+    broken = [o for o in of_b.values() if _is_broken(o) and (o.failure or o.trial not in noisy)]
     if not broken:
         return seen
 
@@ -43,8 +44,9 @@ def with_optimized_runs(comparison: Comparison, seen: Observations) -> Observati
         note = f"neither model runs with default optimizations: {of_a[trials[0]].failure}"
         return replace(seen, noise=None, notes=(*seen.notes, note))
     seen = replace(seen, noise=max(seen.noise or 0.0, *(gap.error for gap in noise.values())))
-    a_is_steady = all(gap.grade <= Grade.CLOSE for gap in noise.values())
+    steady = {trial for trial, gap in noise.items() if gap.grade <= Grade.NEAR}
     for outcome in sorted(broken, key=lambda outcome: outcome.trial.size):
+        a_is_steady = steady >= {trials[0], outcome.trial}  # the first input is an ordinary one
         if outcome.trial not in noise or not (outcome.failure or a_is_steady):
             continue
         # Unwritten elements may have been equal by chance in the runs without optimizations.

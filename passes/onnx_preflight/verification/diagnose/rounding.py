@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.verification.compare import magnitudes, rounding_tolerance
+from onnx_preflight.verification.compare import rounding_tolerance, within_rounding
 from onnx_preflight.verification.diagnose.fingerprint import Fingerprint
 
 SKETCH_SLACK = 10  # how far a sketch's estimate of an error may be off
@@ -71,17 +71,8 @@ class RoundingFilter:
         for entry in near[:_MOST_CANDIDATES]:
             self._file.seek(entry.offset)
             original = np.frombuffer(self._file.read(data.nbytes), data.dtype).reshape(data.shape)
-            if _within_rounding(original, data, tolerance):
+            if within_rounding(original, data):
                 self.errors.setdefault(entry.value, found.distance(entry.fingerprint))
                 self.partners.setdefault(entry.value, value)
                 return original
         return None
-
-
-def _within_rounding(a: NDArray[Any], b: NDArray[Any], tolerance: float) -> bool:
-    wide = np.float64 if a.itemsize > 4 else np.float32
-    scale = magnitudes(a)
-    with np.errstate(all="ignore"):
-        x, y = a.astype(wide, copy=False), b.astype(wide, copy=False)
-        floor = tolerance * (scale.typical + scale.largest / 100)
-        return bool(np.isclose(y, x, rtol=tolerance, atol=floor, equal_nan=True).all())

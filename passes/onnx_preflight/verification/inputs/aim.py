@@ -1,10 +1,9 @@
-"""The sizes and values at which the difference between two models is likeliest to show."""
+"""The sizes at which the difference between two models is likeliest to show."""
 
 from __future__ import annotations
 
 import bisect
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -16,8 +15,8 @@ from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op, nested_graphs, subgraphs
 from onnx_preflight.proof import Proof, Side
 from onnx_preflight.sizes import InputConstraints, Sizes, size_at
-from onnx_preflight.verification.inputs.roles import find_role
-from onnx_preflight.verification.inputs.thresholds import Threshold, thresholds
+from onnx_preflight.verification.inputs.marks import type_limits
+from onnx_preflight.verification.inputs.roles import COMPARISONS
 
 _T = TypeVar("_T")
 _MOST_MISMATCHES = 32
@@ -50,33 +49,6 @@ class Aim:
         aimed += self._solve([*_one_sided(ours, theirs), *itertools.chain(*near)], sizes)
         rest = [edge for edge in self._solve(ours, sizes) if edge not in aimed]
         return list(dict.fromkeys(aimed)), sorted(set(rest), key=lambda e: (e.size, e.name or ""))
-
-    def marks(self, name: str, *, shared: bool = False) -> list[float]:
-        """The thresholds on one input that only one model has, and those of its comparisons.
-
-        With `shared`, also the others that both have.
-        """
-        roles = [find_role(m.ports[name], m) for m in (self._a, self._b) if name in m.ports]
-        ours, theirs = roles[0].thresholds, roles[-1].thresholds
-        found = [*_one_sided(ours, theirs), *(ours if shared else ())]
-        numbers = [threshold.number for threshold in found] + roles[0].constants[:8]
-        numbers += [found.number for found in ours if not math.isfinite(found.number)]
-        if self._differ_in_nan_test():
-            numbers.append(math.nan)
-        return list({repr(float(number)): number for number in numbers}.values())
-
-    def scales(self) -> list[float]:
-        """Magnitudes for float data, for thresholds that cannot be traced back to an input."""
-        found = _one_sided(*(_on_floats(*side) for side in self._differing))
-        found += [threshold for side in self._conditions for threshold in _on_floats(*side)]
-        levels = [abs(t.number) for t in found if 0 < abs(t.number) < math.inf]
-        # A small threshold is often held against a square, as an epsilon against a variance.
-        scales = (s for x in levels for s in ((x, 16 * x) if x >= 1 else (x, math.sqrt(x))))
-        return list(dict.fromkeys(scales))
-
-    def _differ_in_nan_test(self) -> bool:
-        ours, theirs = (sum(is_op(n, "IsNaN") for n in nodes) for _, nodes in self._differing)
-        return ours != theirs
 
     def _solve(self, bounds: Iterable[tuple[Any, int]], sizes: Sizes) -> Iterator[Edge]:
         """Where each size reaches its bound, and where it last equals it."""
@@ -151,8 +123,12 @@ def _works_on_floats(node: ir.Node, model: InputConstraints) -> bool:
     return dtype is not None and dtype.is_floating_point()
 
 
-def _on_floats(model: InputConstraints, nodes: Iterable[ir.Node]) -> list[Threshold]:
-    return [t for node in nodes if _works_on_floats(node, model) for t in thresholds(node, model)]
+def _limits(model: InputConstraints, node: ir.Node) -> list[Any]:
+    """A node's bounds and divisors, the length that it pads or crops to, and its type's limits."""
+    is_integer_division = is_op(node, "Div") and not _works_on_floats(node, model)
+    if is_op(node, *COMPARISONS, "Min", "Max", "Clip", "Mod", "Sub") or is_integer_division:
+        return [x for value in node.inputs for x in model.constant(value, 8) or ()]
+    return list(type_limits(node, model))
 
 
 def _bounds(model: InputConstraints, nodes: Iterable[ir.Node]) -> Iterator[tuple[Any, int]]:
@@ -161,7 +137,7 @@ def _bounds(model: InputConstraints, nodes: Iterable[ir.Node]) -> Iterator[tuple
         pairs: list[tuple[Any, Any]] = []
         if is_op(node, "Slice"):
             pairs = list(_slice_bounds(model, node))
-        elif numbers := [t.number for t in thresholds(node, model)] or _offsets(model, node):
+        elif numbers := _limits(model, node):
             known = [x for value in node.inputs for x in (model.fact(value).elements or ())[:8]]
             sizes = [x for x in known if model.names_in([x])]
             # Integers in a tensor that grows with a dim may be positions.
@@ -175,12 +151,6 @@ def _bounds(model: InputConstraints, nodes: Iterable[ir.Node]) -> Iterator[tuple
             is_number = isinstance(bound, int | float) and 1 <= abs(bound) < INT32_MAX
             if is_number and not isinstance(size, int):
                 yield size, int(abs(bound))
-
-
-def _offsets(model: InputConstraints, node: ir.Node) -> list[Any]:
-    """What pads or crops to a length subtracts it."""
-    operands = node.inputs if is_op(node, "Sub") else ()
-    return [x for value in operands for x in model.constant(value, 8) or ()]
 
 
 def _slice_bounds(model: InputConstraints, node: ir.Node) -> Iterator[tuple[Any, Any]]:

@@ -3,12 +3,12 @@
 An input's `Role` decides what it gets, over the runs:
 
 - An index (Gather, Scatter, OneHot): rows across the table, the first, the last and negative ones.
-- A mask: full rows, rows padded on the right and on the left, and causal ones.
+- A mask: full rows, rows padded on the right and on the left, causal ones, and an empty row.
 - A length, which is compared with a range or has one integer for each row of another input: full,
   nearly full and short ones.
 - A flag, or a scalar that is compared with a constant: each side, and their combinations.
 - A few floats, a divisor or a scale: positive values near 1.
-- Other data: ordinary, large, faint and negative values, silence, and NaN if a node tests for it.
+- Other data: ordinary, large, faint and negative values, silence, and the recipe's marks.
 - A sequence, an optional, or no stated rank: several lengths; present and absent; ranks 0 to 4.
 - An input with a default: that in most runs, and other values in some.
 """
@@ -31,13 +31,22 @@ from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed
 from onnx_preflight.sizes import InputConstraints, Sizes, size_at
 from onnx_preflight.verification.inputs.fitting import is_sequence
-from onnx_preflight.verification.inputs.roles import Role, find_role
+from onnx_preflight.verification.inputs.roles import (
+    Mark,
+    Role,
+    decides_sizes,
+    find_role,
+    held_values,
+)
 
 _WORDS = ("a", "The quick fox", "", "42", "naïve 語", "b", "A", "two words")
 _MOST_PICKS = 48
 _FEW = 4  # a float input of at most this many elements holds settings, not data
 _MOST_COUNT = 4096  # for an input that says how often to loop, or how large a tensor is
 _LAST_POSITION = 2**17
+_LARGEST_INTEGER = 2**31 - 1  # products of these wrap in int32, and not in int64
+_LARGE = 200  # Exp overflows fp32 at 89
+_LARGE_FOR_FP16 = 20  # Exp overflows at 11, and a square at 256
 
 
 class Style(enum.Enum):
@@ -51,6 +60,8 @@ class Style(enum.Enum):
     SILENT = "floats of 0"
     FAINT = "small floats, and short lengths"
     NEGATIVE = "negative floats, integers and indices"
+    LARGE = "floats and integers that are large enough to be clipped, to overflow or to wrap"
+    EMPTY_ROW = "masks and lengths that leave nothing of the last row"
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,7 @@ class Recipe:
         draw: Which of many random draws.
         overrides: The overridable initializers to feed.
         marks: For some inputs, values to put among the others.
+        density: The share of the elements that the marks take.
         scale: A factor for float data.
         vectors: For some inputs that are declared as scalars, the length to feed instead.
     """
@@ -71,7 +83,8 @@ class Recipe:
     picks: dict[str, Any] = field(default_factory=dict)
     draw: int = 0
     overrides: tuple[str, ...] = ()
-    marks: dict[str, list[float]] = field(default_factory=dict)
+    marks: dict[str, list[Mark]] = field(default_factory=dict)
+    density: float = 0.2
     scale: float = 1
     vectors: dict[str, int] = field(default_factory=dict)
 
@@ -105,7 +118,7 @@ class InputGenerator:
         return list({repr(picks): picks for picks in every}.values())
 
     def symbols(self, picks: dict[str, Any]) -> Sizes:
-        """What the picks make of the analysis's symbols for the elements of inputs."""
+        """The picked integers, by the analysis's symbols for the elements of those inputs."""
         return {
             element.name: int(pick)
             for name, pick in picks.items()
@@ -120,17 +133,19 @@ class InputGenerator:
             n for n, t in tensors.items() if t and t.size <= 8 and not t.dtype.is_floating_point()
         ]
 
-    def around(self, name: str, marks: Sequence[float], sizes: Sizes) -> list[float]:
+    def around(self, name: str, marks: Sequence[Mark], sizes: Sizes) -> list[Mark]:
         """The values at and on both sides of some marks that are valid for an input."""
         role, dtype = self._roles[name], self._ports[name].dtype
-        if is_sequence(self._ports[name]) or dtype in (None, ir.DataType.STRING, ir.DataType.BOOL):
+        if is_sequence(self._ports[name]) or dtype in (None, ir.DataType.BOOL):
             return []
+        if dtype == ir.DataType.STRING:
+            return [mark for mark in marks if isinstance(mark, str)]
+        numbers = [mark for mark in marks if not isinstance(mark, str)]
         assert dtype is not None
         if not dtype.is_integer() and not role.tables and "count" not in role.kinds:
-            near = [
-                m + step * (abs(m) or 1) if step else m for step in (0.5, -0.5, 0) for m in marks
-            ]
-            return list({repr(number): number for number in near}.values())
+            finite = list(filter(math.isfinite, numbers))
+            sides = [m + step * (abs(m) or 1) for step in (0.5, -0.5) for m in finite]
+            return list(dict.fromkeys([*sides, *numbers]))
         low, high = dtype.min, dtype.max
         sizes = self._constraints.with_twins(sizes)
         if sizes and (longest := self._longest(name, sizes)) is not None:
@@ -139,8 +154,13 @@ class InputGenerator:
             low, high = _index_range(role, sizes)
         elif "count" in role.kinds:
             high = min(high, _MOST_COUNT) if sizes else high
-        near = [round(m) + step for step in (0, -1, 1) for m in marks if math.isfinite(m)]
+        near = [round(m) + step for step in (0, -1, 1) for m in numbers if math.isfinite(m)]
         return list(dict.fromkeys(number for number in near if low <= number <= high))
+
+    def is_float_data(self, name: str) -> bool:
+        """Whether an input is many floats, and not a few settings such as a speed."""
+        port, axes = self._ports[name], self._axes.get(name, ())
+        return bool(port.dtype and port.dtype.is_floating_point()) and not _is_few(axes)
 
     def feed(self, recipe: Recipe) -> Feed:
         recipe = recipe.at(self._constraints.with_twins(recipe.sizes))
@@ -166,8 +186,8 @@ class InputGenerator:
             return [True, False]
         near = self.around(name, role.constants[:8] or ([1] if "mask" in role.kinds else []), {})
         # An input with a use besides the comparison gets an ordinary value first.
-        busy = role.tables or role.kinds - {"mask"}
-        return [None, *near] if near and busy else near
+        has_other_use = role.tables or role.kinds - {"mask"}
+        return [None, *near] if near and has_other_use else near
 
     def _value(self, name: str, recipe: Recipe, rng: np.random.Generator) -> Any:
         port, pick = self._ports[name], recipe.picks.get(name)
@@ -191,7 +211,11 @@ class InputGenerator:
     ) -> Any:
         role, dtype = self._roles[name], _numpy_type(self._ports[name])
         if dtype.kind == "O":
-            data: Any = rng.choice(np.array(_WORDS, object), shape)
+            held = (x for _, node, _ in role.readers for x in held_values(node, self._constraints))
+            known = [x for x in dict.fromkeys(held) if isinstance(x, str)]
+            # An encoder may refuse a word that it does not know.
+            words = known if known and recipe.style is Style.POSITIVE else _WORDS
+            data: Any = rng.choice(np.array(words, object), shape)
         elif dtype.kind == "b":
             data = _mask(shape, recipe.style, rng)
         elif "int" in dtype.name:
@@ -201,10 +225,12 @@ class InputGenerator:
         elif role.tables or role.kinds & {"count", "target"}:
             data = self._integers(name, shape, recipe, rng)
         else:
-            axes = self._axes.get(name, shape)
-            is_setting = len(shape) < 2 and all(isinstance(d, int) and d <= _FEW for d in axes)
-            data = _floats(shape, role, recipe, is_setting, rng)
-        return _sprinkled(np.asarray(data).astype(dtype, order="C"), recipe.marks.get(name), rng)
+            is_setting = _is_few(self._axes.get(name, shape))
+            if recipe.style is Style.LARGE and is_setting and decides_sizes(self._ports[name]):
+                recipe = replace(recipe, style=Style.PLAIN, scale=1)
+            data = _floats(shape, dtype, role, recipe, is_setting, rng)
+        data = np.asarray(data).astype(dtype, order="C")
+        return _sprinkled(data, recipe.marks.get(name), rng, recipe.density)
 
     def _integers(
         self, name: str, shape: tuple[int, ...], recipe: Recipe, rng: np.random.Generator
@@ -212,6 +238,9 @@ class InputGenerator:
         role, style, dtype = self._roles[name], recipe.style, _numpy_type(self._ports[name])
         if style is Style.ZEROS:
             return np.zeros(shape)
+        if style is Style.LARGE and role.is_data and not decides_sizes(self._ports[name]):
+            largest = min(int(ir.DataType.from_numpy(dtype).max), _LARGEST_INTEGER)
+            return largest ** rng.uniform(0.5 if recipe.scale > 1 else 0, 1, shape)
         if (longest := self._longest(name, recipe.sizes)) is not None:
             return _lengths(shape, longest, style, rng)
         if role.tables:
@@ -230,10 +259,10 @@ class InputGenerator:
         if not role.kinds and dtype.itemsize <= 2:  # pixels, audio samples, quantized values
             limits = ir.DataType.from_numpy(dtype)
             return rng.integers(int(limits.min), int(limits.max), shape, endpoint=True)
-        if not role.kinds and len(shape) > 1:  # positions, segments or a mask, for all we know
+        if not role.kinds and len(shape) > 1:  # may be positions, segments or a mask
             if style is Style.WIDE:
                 return _LAST_POSITION ** rng.random(shape)
-            if style is Style.LEFT_PADDED:
+            if style in (Style.LEFT_PADDED, Style.EMPTY_ROW):
                 return _mask(shape, style, rng)
         ranges = {Style.WIDE: (-9, 40), Style.NEGATIVE: (-3, 0), Style.FAINT: (0, 2)}
         low, high = ranges.get(style, (1, 5))
@@ -292,11 +321,25 @@ def _shape(axes: tuple[int | str, ...], sizes: Sizes) -> tuple[int, ...]:
     return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in axes)
 
 
+def _is_few(axes: Sequence[int | str]) -> bool:
+    return len(axes) < 2 and all(isinstance(size, int) and size <= _FEW for size in axes)
+
+
 def _floats(
-    shape: tuple[int, ...], role: Role, recipe: Recipe, is_setting: bool, rng: np.random.Generator
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    role: Role,
+    recipe: Recipe,
+    is_setting: bool,
+    rng: np.random.Generator,
 ) -> Any:
     style, is_positive = recipe.style, "positive" in role.kinds
-    is_usual = style in (Style.PLAIN, Style.LEFT_PADDED)
+    if style is Style.LARGE:
+        data = rng.normal(
+            0, _LARGE_FOR_FP16 if dtype == np.float16 else _LARGE * recipe.scale, shape
+        )
+        return np.abs(data) if is_positive else data
+    is_usual = style in (Style.PLAIN, Style.LEFT_PADDED, Style.EMPTY_ROW)
     if is_setting and (is_usual or is_positive or style in (Style.FAINT, Style.SILENT)):
         return rng.uniform(0.7, 1.3, shape) * (1 if is_positive else recipe.scale)
     if style is Style.SILENT:
@@ -309,10 +352,14 @@ def _floats(
     return rng.uniform(low, high, shape) * recipe.scale
 
 
-def _sprinkled(data: Any, numbers: Sequence[float] | None, rng: np.random.Generator) -> Any:
-    """The data with the numbers in every fifth element, or in up to half if they need the room."""
-    if numbers and np.size(data) > 1:
-        count = min(max(1 + data.size // 5, len(numbers)), data.size // 2)
+def _sprinkled(
+    data: Any, numbers: Sequence[Mark] | None, rng: np.random.Generator, density: float = 0.2
+) -> Any:
+    """The data with the numbers in this share of its elements, or in half if they need the room."""
+    if numbers and (np.size(data) > 1 or density == 1):
+        count = max(
+            int(density * data.size), min(max(1 + data.size // 5, len(numbers)), data.size // 2)
+        )
         places = rng.choice(data.size, count, replace=False)
         data.flat[places] = np.resize(rng.permutation(numbers), count)
     return data
@@ -340,6 +387,10 @@ def _indices(shape: tuple[int, ...], role: Role, recipe: Recipe, rng: np.random.
 
 def _lengths(shape: tuple[int, ...], longest: int, style: Style, rng: np.random.Generator) -> Any:
     """Lengths that differ, and that leave at least half unless the style is faint."""
+    if style is Style.EMPTY_ROW:
+        lengths = np.full(shape, longest)
+        lengths.reshape(-1)[-1:] = 0
+        return lengths
     if style in (Style.POSITIVE, Style.SILENT) or longest < 2:
         return np.full(shape, longest)
     spare = {Style.FAINT: longest - 1, Style.LEFT_PADDED: min(longest // 2, 8)}
@@ -353,7 +404,7 @@ def _lengths(shape: tuple[int, ...], longest: int, style: Style, rng: np.random.
 def _mask(shape: tuple[int, ...], style: Style, rng: np.random.Generator) -> Any:
     """Ones, with each row padded as `_lengths` says."""
     if len(shape) < 2:
-        return np.ones(shape) if style is Style.POSITIVE else rng.random(shape) < 0.6
+        return rng.random(shape) < {Style.POSITIVE: 1, Style.EMPTY_ROW: 0}.get(style, 0.6)
     rows = (shape[0], *(1,) * (len(shape) - 1))
     mask = np.broadcast_to(np.arange(shape[-1]) < _lengths(rows, shape[-1], style, rng), shape)
     if style is not Style.LEFT_PADDED:

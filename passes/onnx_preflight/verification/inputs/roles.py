@@ -10,10 +10,15 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import is_op, subgraphs
+from onnx_preflight.graph import is_op, stored_tensor, subgraphs
 from onnx_preflight.sizes import InputConstraints
-from onnx_preflight.verification.inputs.thresholds import COMPARISONS, Threshold, thresholds
 
+Mark = float | str  # a value that a node holds, or that is fed because of it
+
+COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+NO_LIMIT = 2**62  # a bound beyond this stands for none
+
+_LARGEST_OPERAND = 256  # elements; a larger constant is a weight
 _MOST_STEPS = 400  # from one input, so that many inputs stay linear in the graph
 
 # Ops whose result holds the values of their first input, or of any input.
@@ -78,15 +83,22 @@ class Role:
         kinds: Any of `length`, `target`, `count`, `mask` and `positive`.
         tables: The sizes that it indexes, each with the path that leads there.
         constants: The numbers that it is compared with.
-        thresholds: Those of the nodes that it reaches, as values of the input.
+        readers: The nodes that it reaches, each with the path there and the operand's index.
         positions: The dims of what it is compared with as a length, and whether unscaled.
+        is_data: Whether any value of its type may be valid: it is no index, size or mask.
     """
 
     kinds: set[str] = field(default_factory=set)
     tables: list[tuple[Any, _Path]] = field(default_factory=list)
     constants: list[float] = field(default_factory=list)
-    thresholds: list[Threshold] = field(default_factory=list)
+    readers: list[tuple[_Path, ir.Node, int]] = field(default_factory=list)
     positions: list[tuple[tuple[Any, ...], bool]] = field(default_factory=list)
+    is_data: bool = False
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is a mask and nothing else, so that a rewrite may take it for 0 or 1."""
+        return "mask" in self.kinds and not self.tables and not self.is_data
 
 
 def find_role(port: ir.Value, constraints: InputConstraints) -> Role:
@@ -100,33 +112,62 @@ def find_role(port: ir.Value, constraints: InputConstraints) -> Role:
         if abs(path.scale) >= 1000 and (path.source_of(0) == 1 or path.scale <= -1e4):
             role.kinds.add("mask")  # (1 - mask) * -10000
         for node, index in list(path.value.uses())[:_MOST_STEPS]:
-            _note(role, path, node, index, constraints)
+            _record_use(role, path, node, index, constraints)
         for step in _steps(path, constraints, integer):
             if step.value not in seen and 0 < abs(step.scale) < math.inf:
                 seen.add(step.value)
                 pending.append(step)
-    role.constants = [c for c in dict.fromkeys(role.constants) if abs(c) < 2**62]
+    role.constants = [c for c in dict.fromkeys(role.constants) if abs(c) < NO_LIMIT]
+    role.is_data = not role.tables and role.kinds <= {"positive"}
+    for path, node, index in role.readers:
+        if (
+            is_op(node, "ReduceSum", "CumSum")
+            and index == 0
+            and _is_integer(path.value, constraints)
+        ):
+            role.kinds.add("mask")  # it may count the tokens
     return role
 
 
-def _note(
+def held_values(node: ir.Node, constraints: InputConstraints) -> list[Mark]:
+    """The numbers and strings in a node's attributes and small constant operands."""
+    values: list[Any] = []
+    tensors = [stored_tensor(value, constraints.model) for value in node.inputs if value]
+    tensors = [tensor for tensor in tensors if tensor and tensor.size <= _LARGEST_OPERAND]
+    for attribute in node.attributes.values():
+        if attribute.type is ir.AttributeType.TENSOR:
+            tensors.append(attribute.value)
+        else:
+            values += (
+                attribute.value if isinstance(attribute.value, list | tuple) else [attribute.value]
+            )
+    for tensor in filter(None, tensors):
+        values += tensor.numpy().reshape(-1).tolist()
+    values = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values]
+    # One object stands for every NaN, so that lists and sets find it equal to itself.
+    return [x if x == x else math.nan for x in values if type(x) in (int, float, str)]
+
+
+def decides_sizes(port: ir.Value) -> bool:
+    """Whether an input's values may reach a size or a trip count, by any path."""
+    pending, seen = [port], {port}
+    while pending:
+        for node, index in pending.pop().uses():
+            use = node.op_type, index
+            if use in _KINDS["count"] or use in _KINDS["target"] or any(subgraphs(node)):
+                return True
+            if not is_op(node, "Shape", "Size"):
+                pending += (value for value in node.outputs if value not in seen)
+                seen.update(node.outputs)
+    return False
+
+
+def _record_use(
     role: Role, path: _Path, node: ir.Node, index: int, constraints: InputConstraints
 ) -> None:
     use = node.op_type, index
     role.kinds.update(kind for kind, uses in _KINDS.items() if use in uses)
-    role.thresholds += [
-        found._replace(number=path.source_of(found.number))
-        for found in thresholds(node, constraints)
-    ]
-    if use == ("Loop", 0):
-        # The counter stops one short of the trip count. Also go well past its thresholds, since a
-        # sum over all iterations hides a few wrong ones.
-        for counter in (value for body in subgraphs(node) for value in body.inputs[:1]):
-            role.thresholds += [
-                found._replace(number=path.source_of(times * found.number + 1))
-                for found in find_role(counter, constraints).thresholds
-                for times in (1, 2)
-            ]
+    role.readers.append((path, node, index))
     is_integer = _is_integer(path.value, constraints)
     if use in _INDICES and _INDICES[use] < len(node.inputs) and is_integer:
         role.tables += [(size, path) for size in _table_sizes(node, _INDICES[use], constraints)]
@@ -144,8 +185,6 @@ def _note(
             role.kinds.add("length")
             role.positions.append((dims or (), path.scale == 1))
     elif is_op(node, "Cast") and node.attributes.get_int("to") == ir.DataType.BOOL:
-        role.kinds.add("mask")
-    if use in _uses(ReduceSum=(0,), CumSum=(0,)) and is_integer:  # counts the tokens
         role.kinds.add("mask")
 
 
@@ -166,11 +205,8 @@ def _steps(path: _Path, constraints: InputConstraints, integer: bool) -> Iterato
     """The values that hold the path's elements, perhaps scaled or shifted."""
     for node, index in list(path.value.uses())[:_MOST_STEPS]:
         op = node.op_type
-        if (
-            op in _MOVES_ANY
-            or (op in _MOVES_FIRST, index) == (True, 0)
-            or (op == "Where" and index)
-        ):
+        is_chosen_by_where = op == "Where" and index > 0
+        if op in _MOVES_ANY or (op in _MOVES_FIRST and index == 0) or is_chosen_by_where:
             yield from (path._replace(value=output) for output in node.outputs)
         elif op == "Neg":
             yield _Path(node.outputs[0], -path.scale, -path.offset)
@@ -195,11 +231,8 @@ def _arithmetic(path: _Path, node: ir.Node, index: int, number: float) -> Iterat
     if node.op_type == "Add":
         yield _Path(result, scale, offset + number)
     elif node.op_type == "Sub":
-        yield (
-            _Path(result, -scale, number - offset)
-            if index
-            else _Path(result, scale, offset - number)
-        )
+        sign = -1 if index else 1
+        yield _Path(result, sign * scale, sign * (offset - number))
     elif node.op_type == "Mul":
         yield _Path(result, scale * number, offset * number)
     elif index == 0 and number:

@@ -32,6 +32,7 @@ from onnx_preflight.verification.inputs.attempts import (
     Plan,
 )
 from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
+from onnx_preflight.verification.inputs.marks import Marks
 from onnx_preflight.verification.inputs.samples import Sample
 from onnx_preflight.verification.inputs.variations import Variations
 
@@ -62,7 +63,7 @@ class InputSearch:
         self._space = SizeSpace(constraints, ranges)
         self._attempts = Attempts(generator, constraints, self._space, runtime, attempt)
         self._vary = Variations(generator, constraints, self._space, self._attempts)
-        self._aim: Aim | None = None
+        self._marks: Marks | None = None
 
     @property
     def error(self) -> RunError | None:
@@ -106,26 +107,26 @@ class InputSearch:
             )
             attempts.spend(left, usual, _PROVEN_RUNS - attempts.accepted)  # any runs that remain
         else:
-            self._aim = Aim(self._constraints, other, proof)
-            self._explore_unproven(self._aim, paths, bases)
+            self._marks = Marks(self._constraints, other)
+            self._explore_unproven(Aim(self._constraints, other, proof), self._marks, paths, bases)
         self._attempts.spend(4 * self._budget(bases), self._at_suspects(bases[:4], suspects))
         self._range_ends(bases[:4])
 
     def search_on(self, samples: Sequence[Sample]) -> None:
         """Vary inputs on which values differ inside the models, so that an output may show it."""
-        if self._aim is None:
+        if self._marks is None:
             return
         recipes = self._attempts.recipes
         starts = [recipes[sample] for sample in samples if sample in recipes]
         plans = []
         for start in starts[:2] + starts[-2:]:
             start = replace(start, draw=start.draw + 1)
-            plans += [self._vary.values(start, 3), self._vary.marks(self._aim, start, shared=True)]
-            plans += [self._vary.scaled(start, (30, 1e-4, 1e3)), self._vary.growth(start)]
+            plans += [self._vary.values(start, 3), self._vary.marks(self._marks, start)]
+            plans += [self._vary.extremes(start, (30, 1e-4, 1e3)), self._vary.growth(start)]
         self._attempts.spend(self._budget(starts), _in_turns(plans))
 
     def _explore_unproven(
-        self, aim: Aim, paths: Iterator[Recipe | None], bases: list[Recipe]
+        self, aim: Aim, marks: Marks, paths: Iterator[Recipe | None], bases: list[Recipe]
     ) -> None:
         base, budget, vary = bases[0], self._budget(bases), self._vary
         self._attempts.spend(2 * budget, self._other_paths(paths, bases), 4 * MOST_RUNS)
@@ -136,8 +137,8 @@ class InputSearch:
         aimed, shared = aim.edges(base.sizes)
         plans = []
         for start in bases[:4]:
-            plans += [vary.edges(start, aimed), vary.marks(aim, start)]
-            plans += [vary.scaled(start, aim.scales())]
+            plans += [vary.edges(start, aimed), vary.marks(marks, start)]
+            plans += [vary.extremes(start, marks.scales())]
         self._attempts.spend(budget, _in_turns(plans))
 
         self._attempts.stay_modest(base.sizes)

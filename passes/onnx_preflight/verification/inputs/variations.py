@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from onnx_preflight.dims import InputAxis
 from onnx_preflight.sizes import InputConstraints, Sizes, SizeSpace
-from onnx_preflight.verification.inputs.aim import Aim, Edge
+from onnx_preflight.verification.inputs.aim import Edge
 from onnx_preflight.verification.inputs.attempts import BUDGET, PROVEN_BUDGET, Attempts, Plan
 from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
+from onnx_preflight.verification.inputs.marks import Marks
+from onnx_preflight.verification.inputs.roles import Mark
 
 _GROWTH = (37, 131, 261, 521, 2053, 16411, 80021)
 _MOST_APART = 12  # axes that are tried alone at another size than their name says
+_MOST_DENSE_DRAWS = 32
 _HEAVY_BYTES = 2**24  # after a proof, a cache that is larger runs with a single row
 _VARIED_STYLES = (Style.LEFT_PADDED, Style.WIDE, Style.SILENT, Style.NEGATIVE, Style.FAINT)
 
@@ -134,24 +137,49 @@ class Variations:
                     start = self.lean(replace(base, draw=size), {name: size})
                     yield self._attempts.move(start, {name: size}, or_above=size > edge.size)
 
-    def marks(self, aim: Aim, base: Recipe, *, shared: bool = False) -> Plan:
-        """Values around the thresholds: among ordinary ones, and then each in every element."""
-        marks = {name: aim.marks(name, shared=shared) for name in self._constraints.axes}
-        if not any(marks.values()):
+    def marks(self, marks: Marks, base: Recipe) -> Plan:
+        """Values at and around the marks: among ordinary ones, mixed, and one at a time."""
+        generator, names = self._generator, self._constraints.axes
+        if not any(map(marks.every, names)) and not any(map(marks.changed, names)):
             return
         base = self._roomy(base, self._attempts.seconds(base.sizes) * 1.1) or base
-        values = {n: self._generator.around(n, found, base.sizes) for n, found in marks.items()}
-        for is_kind in (math.isfinite, math.isinf, math.isnan):  # a NaN would hide the rest
-            chosen = {name: list(filter(is_kind, found)) for name, found in values.items()}
+        changed = {name: generator.around(name, marks.changed(name), base.sizes) for name in names}
+        for is_kind in (_is_ordinary, _is_infinite, _is_nan):  # a NaN would hide the rest
+            chosen = {name: list(filter(is_kind, found)) for name, found in changed.items()}
             if any(chosen.values()):
                 yield self._attempts.run(replace(base, marks=chosen))
-        picks = ([{name: value} for value in found] for name, found in values.items())
-        for pick in filter(None, itertools.chain(*itertools.zip_longest(*picks))):
-            yield self._attempts.run(replace(base, picks=base.picks | pick))
+        # Float data of one repeated number has no variance, so that only rounding is left of it
+        # after a normalization. It is fed only where a comparison asks for it.
+        for name in filter(generator.is_float_data, names):
+            changed[name] = generator.around(name, marks.compared(name), base.sizes)
+        picks = ([{name: value} for value in found] for name, found in changed.items())
+        filled = filter(None, itertools.chain(*itertools.zip_longest(*picks)))
+        one_at_a_time = (replace(base, picks=base.picks | pick) for pick in filled)
+        both = itertools.zip_longest(self._mixtures(marks, base), one_at_a_time)
+        yield from map(self._attempts.run, filter(None, itertools.chain.from_iterable(both)))
 
-    def scaled(self, base: Recipe, scales: Iterable[float]) -> Plan:
-        for scale, style in itertools.product(scales, (Style.WIDE, Style.POSITIVE)):
-            yield self._attempts.run(replace(_styled(base, style, 3), scale=scale))
+    def _mixtures(self, marks: Marks, base: Recipe) -> Iterator[Recipe]:
+        """Inputs made of marks, since a leaf of a tree needs several to meet in one row."""
+        ordinary, with_nan = {}, {}
+        for name in self._constraints.axes:
+            found = self._generator.around(name, marks.every(name), base.sizes)
+            ordinary[name] = with_nan[name] = list(filter(_is_ordinary, found))
+            if found and any(map(_is_nan, marks.changed(name))):
+                with_nan[name] = ordinary[name] + [math.nan] * (1 + len(found) // 5)
+        most = max(map(len, ordinary.values()))
+        for draw in range(min(2 + most // 3, _MOST_DENSE_DRAWS) if most else 0):
+            chosen, density = (with_nan if draw % 3 == 2 else ordinary), (1, 0.6)[draw % 2]
+            yield replace(base, marks=chosen, density=density, draw=base.draw + draw)
+
+    def extremes(self, base: Recipe, scales: Iterable[float]) -> Plan:
+        """Very large values, a wholly masked row, and float data of these magnitudes."""
+        yield self._attempts.run(replace(base, style=Style.LARGE))
+        yield self._attempts.run(replace(base, style=Style.EMPTY_ROW))
+        yield self._attempts.run(replace(base, style=Style.LARGE, scale=30, draw=base.draw + 1))
+        ports = self._constraints.ports.values()
+        if any(port.dtype and port.dtype.is_floating_point() for port in ports):
+            for scale, style in itertools.product(scales, (Style.WIDE, Style.POSITIVE)):
+                yield self._attempts.run(replace(_styled(base, style, 3), scale=scale))
 
     def values(self, base: Recipe, rounds: int = 1) -> Plan:
         roomy = self._roomy(base, 2 * self._attempts.seconds(base.sizes)) or base
@@ -199,6 +227,18 @@ class Variations:
             if tries > 8:
                 break
         return None
+
+
+def _is_nan(mark: Mark) -> bool:
+    return isinstance(mark, float) and math.isnan(mark)
+
+
+def _is_infinite(mark: Mark) -> bool:
+    return mark in (math.inf, -math.inf)
+
+
+def _is_ordinary(mark: Mark) -> bool:
+    return not _is_nan(mark) and not _is_infinite(mark)
 
 
 def _styled(base: Recipe, style: Style, draw: int) -> Recipe:
