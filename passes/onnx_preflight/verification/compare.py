@@ -290,9 +290,8 @@ def _bounds(
     size, channels = _finite_sizes(x), scale.of_channels(span.start + np.arange(x.size))
     rtol = rounding if tolerance.rtol is None else tolerance.rtol
     typical = np.minimum(channels, scale.whole.typical)
-    close = rtol * size + (
-        min(rtol, rounding) * typical if tolerance.atol is None else tolerance.atol
-    )
+    atol = min(rtol, rounding) * typical if tolerance.atol is None else tolerance.atol
+    close = atol + rtol * size
     if tolerance.given:
         return close, close
     near = rounding * (10 * (size + np.minimum(channels, scale.whole.large)) + 0.01)

@@ -43,6 +43,7 @@ _WORDS = ("a", "The quick fox", "", "42", "naïve 語", "b", "A", "two words")
 _MOST_PICKS = 48
 _FEW = 4  # a float input of at most this many elements holds settings, not data
 _MOST_COUNT = 4096  # for an input that says how often to loop, or how large a tensor is
+_MOST_TRIPS = 2**17  # likewise, if it only says how often to loop
 _LAST_POSITION = 2**17
 _LARGEST_INTEGER = 2**31 - 1  # products of these wrap in int32, and not in int64
 _LARGE = 200  # Exp overflows fp32 at 89
@@ -74,6 +75,7 @@ class Recipe:
         overrides: The overridable initializers to feed.
         marks: For some inputs, values to put among the others.
         density: The share of the elements that the marks take.
+        columns: For some inputs, the values to draw each index of the last axis from.
         scale: A factor for float data.
         vectors: For some inputs that are declared as scalars, the length to feed instead.
     """
@@ -85,6 +87,7 @@ class Recipe:
     overrides: tuple[str, ...] = ()
     marks: dict[str, list[Mark]] = field(default_factory=dict)
     density: float = 0.2
+    columns: dict[str, list[list[Mark]]] = field(default_factory=dict)
     scale: float = 1
     vectors: dict[str, int] = field(default_factory=dict)
 
@@ -153,7 +156,9 @@ class InputGenerator:
         elif sizes and role.tables:
             low, high = _index_range(role, sizes)
         elif "count" in role.kinds:
-            high = min(high, _MOST_COUNT) if sizes else high
+            most = _MOST_TRIPS if role.only_counts_trips else _MOST_COUNT
+            high = min(high, most) if sizes else high
+            numbers += [2 * m for m in numbers]  # one more trip may vanish in a long sum
         near = [round(m) + step for step in (0, -1, 1) for m in numbers if math.isfinite(m)]
         return list(dict.fromkeys(number for number in near if low <= number <= high))
 
@@ -229,8 +234,7 @@ class InputGenerator:
             if recipe.style is Style.LARGE and is_setting and decides_sizes(self._ports[name]):
                 recipe = replace(recipe, style=Style.PLAIN, scale=1)
             data = _floats(shape, dtype, role, recipe, is_setting, rng)
-        data = np.asarray(data).astype(dtype, order="C")
-        return _sprinkled(data, recipe.marks.get(name), rng, recipe.density)
+        return _with_marks(np.asarray(data).astype(dtype, order="C"), name, recipe, rng)
 
     def _integers(
         self, name: str, shape: tuple[int, ...], recipe: Recipe, rng: np.random.Generator
@@ -240,7 +244,10 @@ class InputGenerator:
             return np.zeros(shape)
         if style is Style.LARGE and role.is_data and not decides_sizes(self._ports[name]):
             largest = min(int(ir.DataType.from_numpy(dtype).max), _LARGEST_INTEGER)
-            return largest ** rng.uniform(0.5 if recipe.scale > 1 else 0, 1, shape)
+            if recipe.scale == 1:  # of every magnitude, for a product that wraps
+                return largest ** rng.random(shape)
+            is_negative = recipe.scale < 0 and dtype.kind == "i" and not role.kinds
+            return rng.uniform(0.5, 1, shape) * (-largest if is_negative else largest)
         if (longest := self._longest(name, recipe.sizes)) is not None:
             return _lengths(shape, longest, style, rng)
         if role.tables:
@@ -335,9 +342,8 @@ def _floats(
 ) -> Any:
     style, is_positive = recipe.style, "positive" in role.kinds
     if style is Style.LARGE:
-        data = rng.normal(
-            0, _LARGE_FOR_FP16 if dtype == np.float16 else _LARGE * recipe.scale, shape
-        )
+        spread = _LARGE_FOR_FP16 if dtype == np.float16 else _LARGE * abs(recipe.scale)
+        data = rng.normal(0, spread, shape) * np.sign(recipe.scale)
         return np.abs(data) if is_positive else data
     is_usual = style in (Style.PLAIN, Style.LEFT_PADDED, Style.EMPTY_ROW)
     if is_setting and (is_usual or is_positive or style in (Style.FAINT, Style.SILENT)):
@@ -352,14 +358,28 @@ def _floats(
     return rng.uniform(low, high, shape) * recipe.scale
 
 
+def _with_marks(data: Any, name: str, recipe: Recipe, rng: np.random.Generator) -> Any:
+    if name in recipe.columns:
+        for column, values in zip(np.moveaxis(data, -1, 0), recipe.columns[name]):
+            if values:
+                column[...] = rng.choice(values, column.shape)
+    if not recipe.marks.get(name):
+        return data
+    marked = _sprinkled(data.copy(), recipe.marks[name], rng, recipe.density)
+    if data.ndim > 1 and data.shape[-1] > 1 and data.dtype.kind == "f":
+        # Of a row of equal floats, a normalization would leave nothing but rounding.
+        is_even = (marked == marked[..., :1]).all(axis=-1)
+        marked[is_even, 0] = data[is_even, 0]
+    return marked
+
+
 def _sprinkled(
     data: Any, numbers: Sequence[Mark] | None, rng: np.random.Generator, density: float = 0.2
 ) -> Any:
     """The data with the numbers in this share of its elements, or in half if they need the room."""
     if numbers and (np.size(data) > 1 or density == 1):
-        count = max(
-            int(density * data.size), min(max(1 + data.size // 5, len(numbers)), data.size // 2)
-        )
+        needed = min(len(numbers), data.size // 2)
+        count = max(math.ceil(density * data.size), needed)
         places = rng.choice(data.size, count, replace=False)
         data.flat[places] = np.resize(rng.permutation(numbers), count)
     return data

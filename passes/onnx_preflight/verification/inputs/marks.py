@@ -83,6 +83,27 @@ class Marks:
             ]
         return _distinct(marks)
 
+    def by_column(self, name: str) -> list[list[list[float]]]:
+        """Ways to deal out a node's floats among the features of a table, the likeliest first.
+
+        A list of integers may give the column of each entry in a list of floats of its length.
+        """
+        axes = self._a.axes[name]
+        if len(axes) != 2 or not isinstance(width := axes[1], int):
+            return []
+        ways = []
+        for node in (*self._a.model.graph.all_nodes(), *self._b.model.graph.all_nodes()):
+            attributes = node.attributes.values()
+            integers = [x.value for x in attributes if x.type is ir.AttributeType.INTS]
+            floats = [x.value for x in attributes if x.type is ir.AttributeType.FLOATS]
+            for indices, numbers in itertools.product(integers, floats):
+                if len(indices) == len(numbers) > 1 and 0 <= min(indices) < max(indices) < width:
+                    columns: list[dict[float, None]] = [{} for _ in range(width)]
+                    for index, number in zip(indices, numbers):
+                        columns[index][number] = None
+                    ways.append([list(column) for column in columns])
+        return sorted(ways, key=lambda columns: -sum(map(bool, columns)))
+
     def scales(self) -> list[float]:
         """Magnitudes for float data, to reach thresholds that cannot be traced back to an input."""
         ours, theirs = (

@@ -100,6 +100,11 @@ class Role:
         """Whether it is a mask and nothing else, so that a rewrite may take it for 0 or 1."""
         return "mask" in self.kinds and not self.tables and not self.is_data
 
+    @property
+    def only_counts_trips(self) -> bool:
+        uses = {(node.op_type, index) for _, node, index in self.readers}
+        return uses & _KINDS["count"] == {("Loop", 0)}
+
 
 def find_role(port: ir.Value, constraints: InputConstraints) -> Role:
     role, seen = Role(), {port}
@@ -154,7 +159,7 @@ def decides_sizes(port: ir.Value) -> bool:
     while pending:
         for node, index in pending.pop().uses():
             use = node.op_type, index
-            if use in _KINDS["count"] or use in _KINDS["target"] or any(subgraphs(node)):
+            if use in _KINDS["count"] or use in _KINDS["target"]:
                 return True
             if not is_op(node, "Shape", "Size"):
                 pending += (value for value in node.outputs if value not in seen)

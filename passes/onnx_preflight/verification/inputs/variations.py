@@ -17,7 +17,7 @@ from onnx_preflight.verification.inputs.roles import Mark
 
 _GROWTH = (37, 131, 261, 521, 2053, 16411, 80021)
 _MOST_APART = 12  # axes that are tried alone at another size than their name says
-_MOST_DENSE_DRAWS = 32
+_MOST_MIXTURES = 64
 _HEAVY_BYTES = 2**24  # after a proof, a cache that is larger runs with a single row
 _VARIED_STYLES = (Style.LEFT_PADDED, Style.WIDE, Style.SILENT, Style.NEGATIVE, Style.FAINT)
 
@@ -152,7 +152,10 @@ class Variations:
         # after a normalization. It is fed only where a comparison asks for it.
         for name in filter(generator.is_float_data, names):
             changed[name] = generator.around(name, marks.compared(name), base.sizes)
-        picks = ([{name: value} for value in found] for name, found in changed.items())
+        picks = (
+            [{name: value} for value in found if not isinstance(value, str)]
+            for name, found in changed.items()
+        )
         filled = filter(None, itertools.chain(*itertools.zip_longest(*picks)))
         one_at_a_time = (replace(base, picks=base.picks | pick) for pick in filled)
         both = itertools.zip_longest(self._mixtures(marks, base), one_at_a_time)
@@ -166,16 +169,26 @@ class Variations:
             ordinary[name] = with_nan[name] = list(filter(_is_ordinary, found))
             if found and any(map(_is_nan, marks.changed(name))):
                 with_nan[name] = ordinary[name] + [math.nan] * (1 + len(found) // 5)
+        ways = {name: marks.by_column(name)[:2] for name in self._constraints.axes}
         most = max(map(len, ordinary.values()))
-        for draw in range(min(2 + most // 3, _MOST_DENSE_DRAWS) if most else 0):
-            chosen, density = (with_nan if draw % 3 == 2 else ordinary), (1, 0.6)[draw % 2]
-            yield replace(base, marks=chosen, density=density, draw=base.draw + draw)
+        count = _MOST_MIXTURES if any(ways.values()) else min(2 + most // 3, _MOST_MIXTURES)
+        for draw in range(count if most else 0):
+            chosen = with_nan if draw % 3 == 2 else ordinary
+            recipe = replace(base, marks=chosen, density=(1, 0.6)[draw % 2], draw=base.draw + draw)
+            for name in (name for name in ways if ways[name] and draw % 4):
+                way = ways[name][draw // 4 % len(ways[name])]
+                columns = [self._generator.around(name, column, base.sizes) for column in way]
+                nan: list[Mark] = list(filter(_is_nan, chosen[name]))[:1]
+                recipe = replace(recipe, marks={name: nan}, density=0.2, columns={name: columns})
+            yield recipe
 
     def extremes(self, base: Recipe, scales: Iterable[float]) -> Plan:
         """Very large values, a wholly masked row, and float data of these magnitudes."""
         yield self._attempts.run(replace(base, style=Style.LARGE))
         yield self._attempts.run(replace(base, style=Style.EMPTY_ROW))
-        yield self._attempts.run(replace(base, style=Style.LARGE, scale=30, draw=base.draw + 1))
+        for scale in (30, -30):
+            large = replace(base, style=Style.LARGE, scale=scale, draw=base.draw + 1)
+            yield self._attempts.run(large)
         ports = self._constraints.ports.values()
         if any(port.dtype and port.dtype.is_floating_point() for port in ports):
             for scale, style in itertools.product(scales, (Style.WIDE, Style.POSITIVE)):
