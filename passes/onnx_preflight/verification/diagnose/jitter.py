@@ -21,7 +21,8 @@ from onnx_preflight.analysis import MOVES, analyze
 from onnx_preflight.graph import is_op
 from onnx_preflight.runtime import Feed, RunError
 from onnx_preflight.verification.compare import EXAGGERATION, Grade, compare_runs
-from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Outcome, affordable
+from onnx_preflight.verification.runs import Comparison, Outcome, affordable
+from onnx_preflight.verification.tracing import ModelPart, Tracer
 
 _DRAWS = 6
 _SECONDS = 2.0  # of A's runs, as estimated
@@ -39,12 +40,13 @@ _APPROXIMATED = frozenset({
 def excuse_rounding(comparison: Comparison) -> None:
     """Grade the failing trials again with A's allowance, until one still fails clearly."""
     a, failing = comparison.a, {outcome.trial: outcome for outcome in comparison.failing()}
-    if comparison.exact or comparison.tolerance.given or a.opaque or a.stateful:
+    if not failing or comparison.exact or comparison.tolerance.given or a.opaque or a.stateful:
         return
     if any(outcome.gap.error == math.inf for outcome in failing.values()):
         return  # a failure, a shape or a NaN: rounding explains none of them
-    jittered, regraded = a.variant(_add_jitter), {}
+    regraded = {}
     with contextlib.suppress(RunError):  # the other trials then keep their grades
+        jittered = Tracer(a, a.inlined_copy(_add_jitter)).cut()
         for trial in affordable(failing, _SECONDS, _MOST_TRIALS):
             regraded[trial] = _with_allowance(comparison, jittered, failing[trial])
             if regraded[trial].gap.grade is Grade.APART:
@@ -52,7 +54,7 @@ def excuse_rounding(comparison: Comparison) -> None:
     comparison.outcomes = [regraded.get(each.trial, each) for each in comparison.outcomes]
 
 
-def _with_allowance(comparison: Comparison, jittered: ModelUnderTest, outcome: Outcome) -> Outcome:
+def _with_allowance(comparison: Comparison, jittered: ModelPart, outcome: Outcome) -> Outcome:
     trial, gap = outcome.trial, outcome.gap
     feed, limit = trial.sample.feed(), comparison.time_limit(trial)
     expected, results = trial.expected(), comparison.b.run(feed, time_limit=limit)

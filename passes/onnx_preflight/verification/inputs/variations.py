@@ -82,8 +82,11 @@ class Variations:
         constraints, attempts = self._constraints, self._attempts
         usual = constraints.with_twins(base.sizes)
 
+        def may_run(change: Sizes) -> bool:
+            return self._space.allows(change) and constraints.may_run(usual | change)
+
         def tried(changes: Iterable[Sizes]) -> Plan:
-            for change in changes:
+            for change in sorted(changes, key=lambda change: not may_run(change)):
                 is_new = any(usual[name] != size for name, size in change.items())
                 if is_new and self._space.allows(change):
                     # The other axes of a name would follow the first.
@@ -98,8 +101,7 @@ class Variations:
         together: Sizes = {}
         for twin in (row for row in rows if row in constraints.twins):
             # The analysis only says which rows to combine. Case 3 tries each, whatever it says.
-            if constraints.may_run(usual | together | {twin: 1}) and self._space.allows({twin: 1}):
-                together[twin] = 1
+            together |= {twin: 1} if may_run(together | {twin: 1}) else {}
         empty = {a.dim: 1 for a in namesakes if a.input in caches and a.axis == 0}
         yield from tried([together])  # case 1
         if empty:
