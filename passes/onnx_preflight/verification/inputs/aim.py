@@ -16,7 +16,7 @@ from onnx_preflight.graph import is_op, nested_graphs, subgraphs
 from onnx_preflight.proof import Proof, Side
 from onnx_preflight.sizes import InputConstraints, Sizes, size_at
 from onnx_preflight.verification.inputs.marks import type_limits
-from onnx_preflight.verification.inputs.roles import COMPARISONS
+from onnx_preflight.verification.inputs.roles import COMPARISONS, NO_LIMIT
 
 _T = TypeVar("_T")
 _MOST_MISMATCHES = 32
@@ -54,11 +54,13 @@ class Aim:
         """Where each size reaches its bound, and where it last equals it."""
         for size, bound in itertools.islice(dict.fromkeys(bounds), _MOST_EDGES):
             if self._at(size, sizes) is None:
-                yield Edge(None, bound)
-                continue
-            for name in self._a.names_in([size]):
-                yield Edge(name, self._first_reaching(size, bound, sizes, name))
-                yield Edge(name, self._first_reaching(size, bound + 1, sizes, name) - 1)
+                edges = [Edge(None, bound)]
+            else:
+                edges = [
+                    Edge(name, self._first_reaching(size, bound + step, sizes, name) - step)
+                    for name, step in itertools.product(self._a.names_in([size]), (0, 1))
+                ]
+            yield from (edge for edge in edges if edge.size < INT32_MAX - 1)
 
     def _first_reaching(self, size: Any, goal: int, sizes: Sizes, name: str) -> int:
         return bisect.bisect_left(
@@ -148,7 +150,7 @@ def _bounds(model: InputConstraints, nodes: Iterable[ir.Node]) -> Iterator[tuple
         for size, bound in pairs:
             if isinstance(size, int):
                 size, bound = bound, size
-            is_number = isinstance(bound, int | float) and 1 <= abs(bound) < INT32_MAX
+            is_number = isinstance(bound, int | float) and 1 <= abs(bound) < NO_LIMIT
             if is_number and not isinstance(size, int):
                 yield size, int(abs(bound))
 
