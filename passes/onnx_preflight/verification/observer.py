@@ -140,7 +140,7 @@ class Observer:
                 if not comparison.failing():
                     blind_spots.compare_inside(added)
 
-        seen = self._diagnose(self._with_counts(seen), proof)
+        seen = self._diagnose(self._with_counts(seen))
         seen = replace(seen, branches_not_run=self._branches_not_run())
         if contradictions and contradictions[0].certain:
             seen = replace(seen, proven=False)
@@ -240,7 +240,7 @@ class Observer:
             max_error=max((each.gap.error for each in outcomes if not each.failure), default=None),
         )
 
-    def _diagnose(self, seen: Observations, proof: Proof) -> Observations:
+    def _diagnose(self, seen: Observations) -> Observations:
         """Add A's own noise if any bits differ, and the cause if a run did not pass."""
         comparison = self._comparison
         noise = {}
@@ -253,7 +253,7 @@ class Observer:
             interface=narrowed_interface(comparison, self._fixed),
         )
         if seen.interface is None and comparison.failing():
-            return replace(seen, divergence=find_divergence(comparison, self._ranges, proof, noise))
+            return replace(seen, divergence=find_divergence(comparison, self._ranges, noise))
         return seen
 
     def _outputs_are_blank(self, constraints: InputConstraints, proven: bool) -> bool:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from onnx_preflight.analysis import MAX_DIM, Int, analyze, evaluate, symbols_of
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import callable_inputs, is_op, label
-from onnx_preflight.proof import Mismatch
+from onnx_preflight.proof import Mismatch, Side
 from onnx_preflight.runtime import Feed, RunError
 from onnx_preflight.sizes import find_sizes
 from onnx_preflight.verification.compare import (
@@ -33,10 +33,15 @@ from onnx_preflight.verification.compare import (
     magnitudes,
     rounding_tolerance,
 )
-from onnx_preflight.verification.diagnose.mismatches import cut_at, readable
 from onnx_preflight.verification.inputs import Sample
 from onnx_preflight.verification.report import show_sizes
-from onnx_preflight.verification.runs import Comparison, Trial, affordable, record_trial
+from onnx_preflight.verification.runs import (
+    Comparison,
+    ModelUnderTest,
+    Trial,
+    affordable,
+    record_trial,
+)
 from onnx_preflight.verification.tracing import Branch, Branches, ModelPart, Tracer, force_branches
 from onnx_preflight.verification.verdict import BlindSpot
 
@@ -44,6 +49,8 @@ _SECONDS = 1.0  # of A's runs, as estimated
 _MOST_RUNS = 400
 _MOST_LOADS = 8  # a changed copy is loaded for each mismatch, and with random ops for each run
 _MOST_WITNESSES = 48
+_MOST_VALUES = 256
+_MOST_ELEMENTS = 2**25  # of a weight
 _LARGEST_SIZE = 2**29  # a larger bound stands for "no limit", and tools may drop it
 
 
@@ -61,7 +68,7 @@ class BlindSpotSearch:
         self, comparison: Comparison, mismatches: Sequence[Mismatch], ranges: Mapping[str, DimRange]
     ) -> None:
         self._comparison, self._mismatches, self._ranges = comparison, mismatches, ranges
-        self._readable = readable(comparison, mismatches)
+        self._readable = _readable(comparison, mismatches)
         self._witnesses: dict[int, list[_Witness]] = {}  # by the index in `_readable`
 
     def compare_inside(self, trials: Iterable[Trial]) -> list[Sample]:
@@ -111,7 +118,7 @@ class BlindSpotSearch:
     @cached_property
     def _parts(self) -> tuple[ModelPart, ModelPart]:
         ours, theirs = zip(*((each.a, each.b) for each in self._readable))
-        return cut_at(self._comparison.a, ours), cut_at(self._comparison.b, theirs)
+        return _cut_at(self._comparison.a, ours), _cut_at(self._comparison.b, theirs)
 
     def _differ(self, ours: Any, theirs: Any) -> bool:
         """Values of different shapes or types cannot be compared, and count as not differing."""
@@ -261,3 +268,20 @@ def _differ_at(pairs: list[tuple[Int, Int]], sizes: Mapping[str, int]) -> bool:
         return any(evaluate(x, sizes) != evaluate(y, sizes) for x, y in pairs)
     except (KeyError, ArithmeticError):  # a length that depends on data, or an empty divisor
         return False
+
+
+def _readable(comparison: Comparison, mismatches: Sequence[Mismatch]) -> list[Mismatch]:
+    """The mismatches whose values can be fetched: tensors of the main graphs, and not too many."""
+    a, b = comparison.a.inlined, comparison.b.inlined
+    found = [each for each in mismatches if _is_readable(each.a, a) and _is_readable(each.b, b)]
+    return found[:_MOST_VALUES]
+
+
+def _cut_at(tested: ModelUnderTest, sides: Sequence[Side]) -> ModelPart:
+    """The beginning of a model, with these values as its outputs."""
+    return Tracer(tested, tested.inlined_copy()).cut(side.value.name for side in sides)
+
+
+def _is_readable(side: Side, model: ir.Model) -> bool:
+    fits = (side.fact.count or 0) <= _MOST_ELEMENTS
+    return side.value.graph is model.graph and not side.fact.container and fits

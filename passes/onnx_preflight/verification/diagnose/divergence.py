@@ -10,10 +10,9 @@ import onnx_ir as ir
 
 from onnx_preflight.dims import DimRange
 from onnx_preflight.graph import label
-from onnx_preflight.proof import Proof
 from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Gap, Grade
-from onnx_preflight.verification.diagnose.locator import Location, Locator, jump_at_mismatch
+from onnx_preflight.verification.diagnose.locator import Location, Locator
 from onnx_preflight.verification.diagnose.shrinker import shrink
 from onnx_preflight.verification.report import Cause, Difference, show_sizes
 from onnx_preflight.verification.runs import Comparison, Outcome, Trial, affordable
@@ -25,7 +24,7 @@ _MOST_TRACED_NODES = 10_000
 
 
 def find_divergence(
-    comparison: Comparison, ranges: Mapping[str, DimRange], proof: Proof, noise: Mapping[Trial, Gap]
+    comparison: Comparison, ranges: Mapping[str, DimRange], noise: Mapping[Trial, Gap]
 ) -> Divergence:
     """Where and how the models start to differ, given that some trials fail.
 
@@ -44,11 +43,9 @@ def find_divergence(
         a_is_steady = outcome.trial in noise and noise[outcome.trial].grade <= Grade.CLOSE
         return outcome.failure is not None, a_is_steady, outcome.gap.share
 
-    outcome = shrink(comparison, worst, ranges)
-    location = jump_at_mismatch(comparison, proof.mismatches, outcome)
-    if location is None:
-        others = sorted(failing, key=suspicion, reverse=True)
-        outcome, location = _locate(comparison, [outcome, *others])
+    smallest = shrink(comparison, worst, ranges)
+    others = sorted(failing, key=suspicion, reverse=True)
+    outcome, location = _locate(comparison, [smallest, *others])
 
     difference = difference_at_outputs(comparison, outcome)
     if location and (node := location.value.producer()):

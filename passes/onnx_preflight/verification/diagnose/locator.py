@@ -1,33 +1,28 @@
 """Name the first node of A that jumps: B gets another result from the same inputs.
 
-Where the proof has narrowed the difference to one node, two runs up to it show whether it jumps.
-Otherwise both models are traced, and we walk back from the outputs that differ for as long as B
-has nothing equal to A's value. Values are paired by their contents and their place in the graph; a
-name is only a hint. Where B also rounds differently it is traced again, and each value within
-rounding of one of A's is replaced by A's. What still differs is a jump, not amplified rounding.
+Both models are traced, and we walk back from the outputs that differ for as long as B has nothing
+equal to A's value. Values are paired by their contents and their place in the graph; a name is only
+a hint. Where B also rounds differently it is traced again, and each value within rounding of one of
+A's is replaced by A's. What still differs is a jump, not amplified rounding.
 """
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.analysis import analyze
-from onnx_preflight.graph import is_op, label, subgraphs
-from onnx_preflight.proof import Mismatch
-from onnx_preflight.runtime import Feed, RunError, using_scratch
+from onnx_preflight.graph import label
+from onnx_preflight.runtime import Feed, using_scratch
 from onnx_preflight.verification.compare import rounding_tolerance
-from onnx_preflight.verification.diagnose.fingerprint import Fingerprint, fingerprint
-from onnx_preflight.verification.diagnose.mismatches import cut_at, readable
+from onnx_preflight.verification.diagnose.fingerprint import Fingerprint
 from onnx_preflight.verification.diagnose.origins import Pair, find_origins
 from onnx_preflight.verification.diagnose.rounding import SKETCH_SLACK, RoundingFilter
 from onnx_preflight.verification.diagnose.trace import Trace
 from onnx_preflight.verification.report import Cause
-from onnx_preflight.verification.runs import Comparison, ModelUnderTest, Outcome
+from onnx_preflight.verification.runs import ModelUnderTest
 from onnx_preflight.verification.tracing import Tracer
 
 
@@ -36,36 +31,6 @@ class Location:
     value: ir.Value
     cause: Cause
     detail: str
-
-
-def jump_at_mismatch(
-    comparison: Comparison, mismatches: Sequence[Mismatch], failed: Outcome
-) -> Location | None:
-    """The node that jumps, if the values differ at just one mismatch and that is one node."""
-    if failed.failure or not mismatches or len(readable(comparison, mismatches)) < len(mismatches):
-        return None
-    feed, time_limit = failed.trial.sample.feed(), comparison.time_limit(failed.trial)
-    try:
-        ours = cut_at(comparison.a, [each.a for each in mismatches]).run(feed)
-        theirs = cut_at(comparison.b, [each.b for each in mismatches]).run(feed, time_limit)
-    except RunError:
-        return None
-    differing = []
-    for each in mismatches:
-        a = fingerprint(ours[str(each.a.value.name)])
-        b = fingerprint(theirs[str(each.b.value.name)])
-        if a.digest != b.digest:
-            differing.append((each.a, a, b))
-    if len(differing) != 1:
-        return None
-    side, a, b = differing[0]
-    if len(side.nodes) != 1 or is_op(side.nodes[0], "Constant") or subgraphs(side.nodes[0]):
-        return None
-    facts = analyze(comparison.a.inlined)
-    computed = [v for v in side.nodes[0].inputs if v and not is_op(v.producer(), "Constant")]
-    if any(value.producer() and facts[value].elements for value in computed):
-        return None  # the fault may be in a size computation, which a mismatch does not list
-    return Location(side.value, Cause.JUMP, _detail(a, b)) if _are_apart(a, b) else None
 
 
 class Locator:
@@ -107,10 +72,6 @@ def _is_jump(pair: Pair, ours: Trace, theirs: Trace) -> bool:
     a, b = ours.print_of(pair.a), theirs.print_of(pair.b)
     if a is None or b is None:
         return b is None
-    return _are_apart(a, b)
-
-
-def _are_apart(a: Fingerprint, b: Fingerprint) -> bool:
     return a.dtype is not None and a.distance(b) > SKETCH_SLACK * rounding_tolerance(a.dtype)
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -15,10 +14,9 @@ from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op, nested_graphs, subgraphs
 from onnx_preflight.proof import Proof, Side
 from onnx_preflight.sizes import InputConstraints, Sizes, size_at
-from onnx_preflight.verification.inputs.marks import type_limits
+from onnx_preflight.verification.inputs.marks import one_sided, type_limits
 from onnx_preflight.verification.inputs.roles import COMPARISONS, NO_LIMIT
 
-_T = TypeVar("_T")
 _MOST_MISMATCHES = 32
 _MOST_EDGES = 256
 _CONDITION_DEPTH = 3  # nodes before an If in which its threshold is sought
@@ -45,8 +43,8 @@ class Aim:
         """The edges that belong to the difference, and the rest. Other dims are as in `sizes`."""
         ours, theirs = (list(_bounds(m, m.model.graph.all_nodes())) for m in (self._a, self._b))
         near = (_bounds(model, nodes) for model, nodes in (*self._conditions, *self._differing))
-        aimed = [*self._parting_sizes(sizes)]
-        aimed += self._solve([*_one_sided(ours, theirs), *itertools.chain(*near)], sizes)
+        aimed = [*self._sizes_that_differ(sizes)]
+        aimed += self._solve([*one_sided(ours, theirs), *itertools.chain(*near)], sizes)
         rest = [edge for edge in self._solve(ours, sizes) if edge not in aimed]
         return list(dict.fromkeys(aimed)), sorted(set(rest), key=lambda e: (e.size, e.name or ""))
 
@@ -67,7 +65,7 @@ class Aim:
             range(INT32_MAX), goal, key=lambda n: self._at(size, sizes | {name: n}) or 0
         )
 
-    def _parting_sizes(self, sizes: Sizes) -> Iterator[Edge]:
+    def _sizes_that_differ(self, sizes: Sizes) -> Iterator[Edge]:
         """For each dim or element that the models compute differently, a size that shows it."""
         for mismatch in self._mismatches:
             a, b = mismatch.a.fact, mismatch.b.fact
@@ -75,8 +73,8 @@ class Aim:
             for ours, theirs in dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]):
                 for name in self._a.names_in([ours, theirs]):
                     trials = (sizes | {name: size} for size in _trial_sizes(ours - theirs))
-                    parting = (s[name] for s in trials if self._at(ours - theirs, s))
-                    yield from (Edge(name, size) for size in itertools.islice(parting, 1))
+                    differing = (s[name] for s in trials if self._at(ours - theirs, s))
+                    yield from (Edge(name, size) for size in itertools.islice(differing, 1))
 
     def _at(self, size: Any, sizes: Sizes) -> int | None:
         return size_at([size], self._b.with_twins(self._a.with_twins(sizes)))
@@ -94,13 +92,6 @@ def _trial_sizes(x: Any) -> list[int]:
             operands = (part.const, *getattr(part, "args", ()), *(c for _, c in part.terms))
             marks.update(abs(number) for number in operands if isinstance(number, int))
     return sorted({*range(2, 130), *(m + step for m in marks if m > 2 for step in (-1, 0, 1))})
-
-
-def _one_sided(ours: Sequence[_T], theirs: Sequence[_T]) -> list[_T]:
-    """What one list has more often than the other."""
-    counts = Counter(ours)
-    counts.subtract(theirs)
-    return [item for item, count in counts.items() if count]
 
 
 def _conditions(model: InputConstraints, nodes: Iterable[ir.Node]) -> list[ir.Node]:
@@ -156,6 +147,8 @@ def _bounds(model: InputConstraints, nodes: Iterable[ir.Node]) -> Iterator[tuple
 
 
 def _slice_bounds(model: InputConstraints, node: ir.Node) -> Iterator[tuple[Any, Any]]:
+    """Not read through `ops`, so that the runs do not share a mistake with the proof."""
+
     def operand(index: int, name: str) -> list[Any]:
         value = node.inputs[index] if index < len(node.inputs) else None
         given = node.attributes.get_ints(name) or model.constant(value)

@@ -31,7 +31,7 @@ class Attempts:
     """Hands inputs to `attempt`, and remembers how each went.
 
     Attributes:
-        error: The most telling reason for which the original rejected an input.
+        error: Why the original failed: the first crash or limit, or else the first rejection.
         recipes: What each sample was made from.
         spent: The estimated seconds of all attempts.
         stalls: How many attempts hit a limit, other than for their kind of values.
@@ -84,7 +84,7 @@ class Attempts:
         return "--time-limit" if cost.seconds > self._runtime.time_limit else None
 
     def stay_modest(self, base: Sizes) -> None:
-        """From now on, let only small tensors fit."""
+        """From now on, `fits` accepts only sizes with small tensors."""
         modest = max(_MODEST_BYTES, 64 * self._costs.at(base).live_bytes)
         self._most_bytes = min(modest, _LIVE_BYTES)
 
@@ -139,7 +139,7 @@ class Attempts:
         return True
 
     def _note_stall(self, recipe: Recipe) -> None:
-        """At sizes that ran, the values are the cause, as a large rate is in a speech model."""
+        """If these sizes ran before, blame the values: a speaking rate can make a run long."""
         if recipe.style is not Style.PLAIN and recipe.sizes in self._ran_at:
             self._stalling_styles.add(recipe.style)
         else:

@@ -121,7 +121,7 @@ class InputGenerator:
         return list({repr(picks): picks for picks in every}.values())
 
     def symbols(self, picks: dict[str, Any]) -> Sizes:
-        """The picked integers, by the analysis's symbols for the elements of those inputs."""
+        """The value that each picked integer gives its symbol in the analysis."""
         return {
             element.name: int(pick)
             for name, pick in picks.items()
@@ -376,7 +376,7 @@ def _with_marks(data: Any, name: str, recipe: Recipe, rng: np.random.Generator) 
 def _sprinkled(
     data: Any, numbers: Sequence[Mark] | None, rng: np.random.Generator, density: float = 0.2
 ) -> Any:
-    """The data with the numbers in this share of its elements, or in half if they need the room."""
+    """Put the numbers in this share of the elements, or in up to half if there are many."""
     if numbers and (np.size(data) > 1 or density == 1):
         needed = min(len(numbers), data.size // 2)
         count = max(math.ceil(density * data.size), needed)

@@ -1,4 +1,4 @@
-"""The values at which two models are likeliest to part, read from their constants and attributes.
+"""Marks: the values at which two models are likeliest to differ, read from both graphs.
 
 One rule serves every op: any number or string that a node holds may be a value at which it starts
 to behave differently, be it a bound, a tree's threshold, a category or a code for "missing".
@@ -28,7 +28,7 @@ from onnx_preflight.verification.inputs.roles import (
 
 _T = TypeVar("_T", bound=Hashable)
 _MOST_MARKS = 2048
-_LARGEST_UNTRACED = 1e6  # a larger constant deep in a model is a mask, and not like its inputs
+_LARGEST_UNTRACED = 1e6  # a larger constant, far from the inputs, is a mask value
 _TIES = (0.0, 0.5, 1.0, -1.0, 1.5, 2.5, -0.5)  # where signs and roundings change
 # Where a type stops holding every integer, overflows, and underflows.
 _FLOAT_LIMITS = {
@@ -59,7 +59,7 @@ class Marks:
     def changed(self, name: str) -> list[Mark]:
         """The thresholds on an input that only one model has, and those of its comparisons."""
         ours, theirs = self._thresholds[name]
-        found = _one_sided(ours, theirs) + [t for t in ours if t.op_type in COMPARISONS][:8]
+        found = one_sided(ours, theirs) + [t for t in ours if t.op_type in COMPARISONS][:8]
         marks = [t.mark for t in found]
         marks += [t.mark for t in ours if t.mark in (math.nan, math.inf, -math.inf)]
         return _distinct([*marks, math.nan] if self._treat_nan_differently else marks)
@@ -84,9 +84,10 @@ class Marks:
         return _distinct(marks)
 
     def by_column(self, name: str) -> list[list[list[float]]]:
-        """Ways to deal out a node's floats among the features of a table, the likeliest first.
+        """Guesses at the thresholds of each column of an input, the likeliest first.
 
-        A list of integers may give the column of each entry in a list of floats of its length.
+        A tree lists its thresholds, and the column that each is for. So any two attributes of one
+        length may be such a pair, if one holds floats and the other valid column numbers.
         """
         axes = self._a.axes[name]
         if len(axes) != 2 or not isinstance(width := axes[1], int):
@@ -112,7 +113,7 @@ class Marks:
         )
         compared = (x for n in self._nodes[0] if n.op_type in COMPARISONS for x in n.values)
         scales: dict[int, float] = {}  # one for each power of 4
-        for number in (*_one_sided(ours, theirs), *compared):
+        for number in (*one_sided(ours, theirs), *compared):
             if isinstance(number, float) and 0 < (x := abs(number)) < NO_LIMIT:
                 # A small threshold is often held against a square, as an epsilon against variance.
                 for scale in (x, 16 * x) if x >= 1 else (x, math.sqrt(x)):
@@ -137,7 +138,7 @@ class Marks:
 
     @cached_property
     def _changed_nodes(self) -> list[_Held]:
-        return _one_sided(*self._nodes)
+        return one_sided(*self._nodes)
 
     @cached_property
     def _treat_nan_differently(self) -> bool:
@@ -149,7 +150,7 @@ class Marks:
         if any(node.op_type == "IsNaN" for node in self._changed_nodes):
             return True
         ours, theirs = ([node for node in side if _compares_floats(node)] for side in self._nodes)
-        return bool(ours and theirs and _one_sided(ours, theirs))
+        return bool(ours and theirs and one_sided(ours, theirs))
 
 
 def _compares_floats(node: _Held) -> bool:
@@ -210,7 +211,7 @@ def _is_float(value: ir.Value | None, model: InputConstraints) -> bool:
     return dtype is None or dtype.is_floating_point()
 
 
-def _one_sided(ours: Iterable[_T], theirs: Iterable[_T]) -> list[_T]:
+def one_sided(ours: Iterable[_T], theirs: Iterable[_T]) -> list[_T]:
     """What one list has more often than the other."""
     counts = Counter(ours)
     counts.subtract(theirs)

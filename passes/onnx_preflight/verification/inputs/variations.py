@@ -18,6 +18,8 @@ from onnx_preflight.verification.inputs.roles import Mark
 _GROWTH = (37, 131, 261, 521, 2053, 16411, 80021)
 _MOST_APART = 12  # axes that are tried alone at another size than their name says
 _MOST_MIXTURES = 64
+_SWEEPS = 3
+_SWEEP_VALUES = 4096
 _HEAVY_BYTES = 2**24  # after a proof, a cache that is larger runs with a single row
 _VARIED_STYLES = (Style.LEFT_PADDED, Style.WIDE, Style.SILENT, Style.NEGATIVE, Style.FAINT)
 
@@ -36,7 +38,7 @@ class Variations:
         self._space, self._attempts = space, attempts
 
     def essentials(self, base: Recipe, *, proven: bool = False) -> Plan:
-        """What always runs: a decoder's step at a long cache and its prefill; else sizes of 1."""
+        """What always runs: sizes of 1, or for a decoder a step at a long cache and a prefill."""
         space, padded = self._space, _styled(base, Style.LEFT_PADDED, 1)
         if not space.cache:
             yield self._attempts.move(base, dict.fromkeys(space.free, 1))
@@ -53,7 +55,7 @@ class Variations:
     def basics(self, base: Recipe) -> Plan:
         """Long, single and empty inputs, and different sizes for dims that only share a name."""
         space, twins = self._space, list(self._constraints.twins)
-        twins = twins[:2] + twins[2:][-2:]  # a decoder has dozens, which are used alike
+        del twins[2:-2]  # a decoder has dozens that are used alike, so keep the first and last two
         seconds = self._attempts.seconds(base.sizes)
         most = min(max(PROVEN_BUDGET / 16, 3 * seconds), PROVEN_BUDGET / 2)
         is_light = seconds < PROVEN_BUDGET / 50
@@ -183,6 +185,11 @@ class Variations:
                 nan: list[Mark] = list(filter(_is_nan, chosen[name]))[:1]
                 recipe = replace(recipe, marks={name: nan}, density=0.2, columns={name: columns})
             yield recipe
+        # A threshold behind a scaling is not traced to the input, but is of a mark's magnitude.
+        floats = filter(self._generator.is_float_data, ordinary)
+        if between := {name: _between(ordinary[name]) for name in floats if ordinary[name]}:
+            for draw in range(_SWEEPS):
+                yield replace(base, marks=between, density=1, draw=base.draw + draw)
 
     def extremes(self, base: Recipe, scales: Iterable[float]) -> Plan:
         """Very large values, a wholly masked row, and float data of these magnitudes."""
@@ -242,6 +249,12 @@ class Variations:
             if tries > 8:
                 break
         return None
+
+
+def _between(marks: list[Mark]) -> list[Mark]:
+    """Values in small steps from 0 to twice each mark."""
+    steps = _SWEEP_VALUES // len(marks) + 1
+    return [2 * float(mark) * step / steps for mark in marks for step in range(1, steps + 1)]
 
 
 def _is_nan(mark: Mark) -> bool:
