@@ -195,8 +195,8 @@ class Variations:
         """Very large values, a wholly masked row, and float data of these magnitudes."""
         yield self._attempts.run(replace(base, style=Style.LARGE))
         yield self._attempts.run(replace(base, style=Style.EMPTY_ROW))
-        for scale in (30, -30):
-            large = replace(base, style=Style.LARGE, scale=scale, draw=base.draw + 1)
+        for factor in (30, -30):
+            large = replace(base, style=Style.LARGE, scale=factor, draw=base.draw + 1)
             yield self._attempts.run(large)
         ports = self._constraints.ports.values()
         if any(port.dtype and port.dtype.is_floating_point() for port in ports):
