@@ -32,6 +32,7 @@ from onnx_preflight.checks.packaging import (
     weights_as_inputs,
 )
 from onnx_preflight.checks.portability import target_hazards
+from onnx_preflight.checks.saturation import saturating_products
 from onnx_preflight.checks.sizes import contract_of, size_conflicts
 from onnx_preflight.conditions import InputValues, with_values
 from onnx_preflight.dims import (
@@ -155,7 +156,10 @@ def _packaging(model: ir.Model, facts: Analysis, ignored: set[str]) -> Iterator[
     yield from shared_dim_names(model, facts.with_declared_ranks())
     yield from weights_as_inputs(model)
     yield from source_paths(model)
-    if Kind.DUPLICATE_WEIGHTS.key not in ignored:  # the one check that reads weights
+    # These two read weights.
+    if Kind.INT8_SATURATION.key not in ignored:
+        yield from saturating_products(facts)
+    if Kind.DUPLICATE_WEIGHTS.key not in ignored:
         yield from duplicate_weights(model)
 
 
