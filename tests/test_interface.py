@@ -33,6 +33,7 @@ SIGNATURES = {
     "SimplifyGraphPass": "",
     "PinDimsPass": "dims",
     "PrecastWeightsPass": "",
+    "RepairNodesPass": "",
     "RepairShapesPass": "",
     "ReplaceSliceSentinelsPass": "",
     "SetInputsPass": "values",

@@ -26,6 +26,7 @@ from .rewrites import MergeWeightsPass as MergeWeightsPass
 from .rewrites import PinDimsPass as PinDimsPass
 from .rewrites import PrecastWeightsPass as PrecastWeightsPass
 from .rewrites import RemoveUnusedPass as RemoveUnusedPass
+from .rewrites import RepairNodesPass as RepairNodesPass
 from .rewrites import RepairShapesPass as RepairShapesPass
 from .rewrites import ReplaceSliceSentinelsPass as ReplaceSliceSentinelsPass
 from .rewrites import SetInputsPass as SetInputsPass

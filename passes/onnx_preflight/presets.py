@@ -28,6 +28,7 @@ from onnx_preflight.rewrites import (
     PinDimsPass,
     PrecastWeightsPass,
     RemoveUnusedPass,
+    RepairNodesPass,
     RepairShapesPass,
     ReplaceSliceSentinelsPass,
     RewritePass,
@@ -42,6 +43,7 @@ from onnx_preflight.targets import Target, target_named
 
 _ORDER: tuple[type[RewritePass], ...] = (
     PinDimsPass,
+    RepairNodesPass,
     RemoveUnusedPass,
     LiftConstantsPass,
     GuardedFoldConstantsPass,

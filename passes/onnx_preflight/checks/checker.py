@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import MAX_DIM, Analysis, ModelSource, analyze, as_model, first_failure
+from onnx_preflight.analysis import MAX_DIM, Analysis, ModelSource, analyze, first_failure
 from onnx_preflight.checks.findings import (
     KINDS,
     MODEL,
@@ -24,6 +24,7 @@ from onnx_preflight.checks.float16 import float16_hazards
 from onnx_preflight.checks.hazards import cast_weights, poisoned_annotations, sentinel_slices
 from onnx_preflight.checks.loading import load_errors, load_settings
 from onnx_preflight.checks.memory import memory_warnings
+from onnx_preflight.checks.node_list import read_in_order
 from onnx_preflight.checks.overflows import integer_overflows
 from onnx_preflight.checks.packaging import (
     duplicate_weights,
@@ -83,7 +84,8 @@ def check(
         choices = ", ".join(KINDS)
         raise InputError(f"there is no kind of finding {unknown[0]}; choose from {choices}")
     runtime = None if target is None else target_named(target)
-    model = with_values(as_model(model), set)
+    model, listing_faults = read_in_order(model)
+    model = with_values(model, set)
     dims = parse_dims(dims)
     tries_loading = not ignored.issuperset((Kind.LOAD.key, Kind.SPEC.key))
     with Runtime(load_settings(model, custom_ops)) as worker:
@@ -99,14 +101,16 @@ def check(
         entries += size_conflicts(model, named, _promised(model, dims))
         contract = _contract(model, named, ranges)
         memory = None if Kind.MEMORY.key in ignored else peaks_if_bounded(model, dims)
-        load_entries, refused = load_errors(model, facts, worker) if tries_loading else ([], [])
+        load_entries, refused = (
+            load_errors(model, facts, worker, runtime) if tries_loading else ([], [])
+        )
     hazards = [
         *sentinel_slices(facts),
         *poisoned_annotations(facts, refused),
         *cast_weights(model, facts),
     ]
     entries += _outside_dead_branches(hazards, facts) if set else hazards
-    entries += [*load_entries, *memory_warnings(model, dims, memory)]
+    entries += [*listing_faults, *load_entries, *memory_warnings(model, dims, memory)]
     entries += _unread_ranges(model)
     entries += _packaging(model, facts, ignored)
     return _report(model, dims, entries, contract, memory, ignored, strict=strict)

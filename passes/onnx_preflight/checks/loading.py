@@ -16,13 +16,14 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.checks.findings import (
     MODEL,
+    RUN_REWRITE,
     Entry,
     Kind,
     finding,
     unproven,
     warning,
 )
-from onnx_preflight.graph import all_nodes, label, nested_graphs, subgraphs
+from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, subgraphs
 from onnx_preflight.runtime import (
     FailureKind,
     Libraries,
@@ -34,6 +35,8 @@ from onnx_preflight.runtime import (
 )
 from onnx_preflight.sizes import annotated_values, fault, first_where
 from onnx_preflight.storage import outline
+from onnx_preflight.targets import Target, may_round, op_name
+from onnx_preflight.well_formed import unused_opsets
 
 _MAX_FAULTS = 8
 _FIRST_OPSET = 7  # ONNX Runtime has few kernels for older ones
@@ -44,6 +47,7 @@ _RUNTIME_DOMAINS = ("ai.onnx", "com.microsoft")
 _TAG = re.compile(r"node#(\d+)#")
 _CHECKER_CLUTTER = re.compile(r"\[\w+Error\] |Inference error\(s\): |\(op_type:[^)]*\): ")
 _UNREGISTERED = re.compile(r"(\S*):(\S+)\(-?\d+\) is not a registered function/op")
+_OPSET_TOO_NEW = re.compile(r"support for domain (\S+) is till opset (\d+)")
 
 
 def load_settings(model: ir.Model, custom_ops: Libraries) -> Settings:
@@ -52,10 +56,10 @@ def load_settings(model: ir.Model, custom_ops: Libraries) -> Settings:
 
 
 def load_errors(
-    model: ir.Model, facts: Analysis, runtime: Runtime
+    model: ir.Model, facts: Analysis, runtime: Runtime, target: Target | None
 ) -> tuple[list[Entry], list[ir.Node]]:
     """What does not load, and the nodes that are refused even with optimizations off."""
-    loader = _Loader(model, facts, runtime)
+    loader = _Loader(model, facts, runtime, target)
     try:
         if loader.ask_runtime():
             loader.ask_checker()
@@ -71,18 +75,18 @@ def load_errors(
 class _Loader:
     """Tries to load one model again and again, without the nodes reported so far."""
 
-    def __init__(self, model: ir.Model, facts: Analysis, runtime: Runtime) -> None:
+    def __init__(
+        self, model: ir.Model, facts: Analysis, runtime: Runtime, target: Target | None
+    ) -> None:
         self.entries: list[Entry] = []
         self.refused: list[ir.Node] = []
         self._model, self._facts, self._runtime = model, facts, runtime
         self._nodes = list(all_nodes(model))
-        # Each node is renamed to a tag that can be found in an error message. Nodes with the
-        # same name get the same tag, so that the runtime still refuses the duplicate.
-        self._tags: dict[ir.Node, str] = {}
-        first: dict[object, int] = {}
-        for index, node in enumerate(self._nodes):
-            key = (node.graph, node.name) if node.name else node
-            self._tags[node] = f"node#{first.setdefault(key, index)}#"
+        self._target = target
+        # Each node is renamed to a tag that can be found in an error message.
+        self._tags = {node: f"node#{index}#" for index, node in enumerate(self._nodes)}
+        self._dropped_opsets: list[str] = []
+        self._bypassed: set[ir.Node] = set()
         # False annotations have their own check. They are left out, or they would hide faults.
         self._misannotated = {value for value in annotated_values(facts) if fault(value, facts)}
         self._kept = list(model.graph)
@@ -98,6 +102,10 @@ class _Loader:
             error = plain_error or error
             if custom := self._custom_ops(error):
                 self._remove(custom)
+                continue
+            if self._drop_refused_opset(error):
+                continue
+            if mode is Mode.OPTIMIZED and self._bypass_no_ops(error):
                 continue
             node = self._named_in(error) or self._first_refused(mode)
             if node is None:
@@ -127,15 +135,59 @@ class _Loader:
                 )
             self._remove(similar)
 
+    def _drop_refused_opset(self, error: str) -> bool:
+        """Report and leave out an opset import that is refused, if no node needs it."""
+        match = _OPSET_TOO_NEW.search(error)
+        if match is None or match[1] not in unused_opsets(self._model):
+            return False
+        domain, newest = match.groups()
+        message = (
+            f"it imports opset {self._model.opset_imports[domain]} of {domain}, which no node "
+            f"uses, and ONNX Runtime takes up to {newest}"
+        )
+        self.entries.append(finding(MODEL, Kind.LOAD, message, RUN_REWRITE))
+        self._dropped_opsets.append(domain)
+        return True
+
+    def _bypass_no_ops(self, error: str) -> bool:
+        """Report and go around the nodes that do nothing, if the optimizer fails only with them."""
+        if self._bypassed:
+            return False
+        no_ops = [node for node in self._nodes if _does_nothing(node, self._facts)]
+
+        def is_cured_by(count: int) -> bool:
+            self._bypassed = set(no_ops[:count])
+            return self._load_error(self._kept, Mode.OPTIMIZED) != error
+
+        count = first_where(range(1, len(no_ops) + 1), is_cured_by) if no_ops else None
+        self._bypassed = set(no_ops) if count else set()
+        if count:
+            node = no_ops[count - 1]
+            message = (
+                f"this {node.op_type} does nothing, but with it the model loads only with "
+                f"optimizations off: {self._readable(error)}"
+            )
+            self.entries.append(finding(node, Kind.LOAD, message, RUN_REWRITE))
+        return bool(count)
+
+    def _source_of(self, value: ir.Value | None) -> ir.Value | None:
+        while value is not None and (node := value.producer()) and node in self._bypassed:
+            value = node.inputs[0]
+        return value
+
     def _refusal(self, node: ir.Node, error: str, mode: Mode) -> list[ir.Node]:
         """Report a node, and return it with those that would fail in the same way."""
         types = [self._facts[value].dtype for value in node.inputs if value is not None]
         shown = ", ".join("?" if dtype is None else dtype.name.lower() for dtype in types)
         call, reason = f"{node.op_type}({shown})", self._readable(error)
+        lacks_kernel = mode is Mode.PLAIN and "Could not find an implementation" in error
+        target, report = self._target, finding
+        if lacks_kernel and target is not None and op_name(node) in target.own_ops:
+            return self._with_same_signature(node)
         if mode is Mode.OPTIMIZED:
             message = f"{call} loads only with optimizations off: {reason}"
             fix = "Set graph_optimization_level to ORT_DISABLE_ALL, or export these ops otherwise."
-        elif "Could not find an implementation" in error:
+        elif lacks_kernel:
             message = f"ONNX Runtime has no CPU kernel for {call}"
             fix = self._kernel_fix(node, types)
         else:
@@ -144,7 +196,7 @@ class _Loader:
         is_about_types = "Could not find an implementation" in error or "Type Error" in error
         similar = self._with_same_signature(node) if is_about_types else [node]
         others = [label(other) for other in similar if other is not node]
-        self.entries.append(finding(node, Kind.LOAD, message, fix, also=others))
+        self.entries.append(report(node, Kind.LOAD, message, fix, also=others))
         if mode is Mode.PLAIN:
             self.refused += similar
         return similar
@@ -240,7 +292,10 @@ class _Loader:
             keeps_data=lambda tensor: tensor.size <= _KEPT_ELEMENTS,
             keeps_annotation=lambda value: annotated and value not in self._misannotated,
             node_name=self._tags.__getitem__,
+            read_instead=self._source_of,
         )
+        for opset in [each for each in proto.opset_import if each.domain in self._dropped_opsets]:
+            proto.opset_import.remove(opset)
         if not annotated:  # the checker demands a shape on each output, and runtimes do not
             proto.graph.ClearField("output")
         missing = () if is_whole else (v for n in graph if n not in present for v in n.outputs)
@@ -255,6 +310,15 @@ class _Loader:
         with using_scratch():
             path.write_bytes(proto.SerializeToString())
         return path
+
+
+def _does_nothing(node: ir.Node, facts: Analysis) -> bool:
+    """Whether it is an Identity, or a Cast to the type that it is given, which `rewrite` drops."""
+    if not is_op(node, "Cast", "Identity") or len(node.inputs) != 1 or len(node.outputs) != 1:
+        return False
+    dtype = facts[node.inputs[0]].dtype
+    keeps_type = dtype is not None and dtype == facts[node.outputs[0]].dtype
+    return keeps_type and not node.outputs[0].is_graph_output() and not may_round(node, facts)
 
 
 def _outputs_of(nodes: Sequence[ir.Node], present: set[ir.Node]) -> list[ir.Value]:

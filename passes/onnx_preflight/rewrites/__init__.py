@@ -3,6 +3,7 @@
 from onnx_preflight.rewrites.cleanup.lift_constants import LiftConstantsPass
 from onnx_preflight.rewrites.cleanup.merge_weights import MergeWeightsPass
 from onnx_preflight.rewrites.cleanup.remove_unused import RemoveUnusedPass
+from onnx_preflight.rewrites.cleanup.repair_nodes import RepairNodesPass
 from onnx_preflight.rewrites.cleanup.simplify_graph import SimplifyGraphPass
 from onnx_preflight.rewrites.cleanup.simplify_shapes import SimplifyShapesPass
 from onnx_preflight.rewrites.folding.fold_constants import GuardedFoldConstantsPass
@@ -33,6 +34,7 @@ __all__ = [
     "PinDimsPass",
     "PrecastWeightsPass",
     "RemoveUnusedPass",
+    "RepairNodesPass",
     "RepairShapesPass",
     "ReplaceSliceSentinelsPass",
     "RewritePass",

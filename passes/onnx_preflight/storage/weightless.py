@@ -21,6 +21,7 @@ def outline(
     keeps_data: Callable[[ir.TensorProtocol], bool],
     keeps_annotation: Callable[[ir.Value], bool] = lambda value: True,
     node_name: Callable[[ir.Node], str] = lambda node: node.name or "",
+    read_instead: Callable[[ir.Value | None], ir.Value | None] = lambda value: value,
 ) -> onnx.ModelProto:
     """Some nodes of the main graph as a model, in which each large tensor is an input.
 
@@ -28,7 +29,7 @@ def outline(
     """
     proto = onnx.ModelProto(ir_version=model.ir_version)
     proto.opset_import.extend(_opset_ids(model.opset_imports.items()))
-    writer = _Writer(model, proto.graph, keeps_data, keeps_annotation, node_name)
+    writer = _Writer(model, proto.graph, keeps_data, keeps_annotation, node_name, read_instead)
     with maps_untyped(model):
         writer.write_graph(proto.graph, model.graph, nodes, outputs)
     for function in model.functions.values():
@@ -45,10 +46,11 @@ class _Writer:
         keeps_data: Callable[[ir.TensorProtocol], bool],
         keeps_annotation: Callable[[ir.Value], bool],
         node_name: Callable[[ir.Node], str],
+        read_instead: Callable[[ir.Value | None], ir.Value | None],
     ) -> None:
         self._model, self._main = model, main
         self._keeps_data, self._keeps_annotation = keeps_data, keeps_annotation
-        self._node_name = node_name
+        self._node_name, self._read_instead = node_name, read_instead
         self._numbers = itertools.count()
         self._in_function = False
 
@@ -115,7 +117,7 @@ class _Writer:
         proto.op_type, proto.domain, proto.name = node.op_type, node.domain, self._node_name(node)
         if node.overload:
             proto.overload = node.overload
-        proto.input.extend(map(_name, node.inputs))
+        proto.input.extend(_name(self._read_instead(value)) for value in node.inputs)
         proto.output.extend(map(_name, node.outputs))
         for name, attr in node.attributes.items():
             if attr.is_ref():

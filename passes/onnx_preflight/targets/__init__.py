@@ -32,7 +32,7 @@ from onnx_preflight.targets.ort.quantizers import (
 )
 from onnx_preflight.targets.ort.recognized import is_fused_embedding, spreads_mask
 from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_axes
-from onnx_preflight.targets.target import Hazard, Target
+from onnx_preflight.targets.target import Hazard, Target, op_name
 from onnx_preflight.targets.tract import TRACT, broadcast_numbers
 from onnx_preflight.targets.web import WEB
 from onnx_preflight.targets.webgpu import MAX_OPERANDS, WEBGPU
@@ -71,6 +71,7 @@ __all__ = [
     "may_start_before_the_axis",
     "misinferences",
     "misinfers_slices",
+    "op_name",
     "recognized_nodes",
     "scan_outputs",
     "shields_weight",

@@ -59,6 +59,7 @@ class Target:
             and the names of its ports, and returns a function from a feed to the list of results.
             It may also have `start()`, whose failure is not held against the model.
         missing: Says what to install, or None if the runtime is there.
+        own_ops: The ops that it runs although ONNX Runtime has no CPU kernel for them.
         int32: Whether it narrows int64 to int32.
         precision: The error that its approximations may leave, as a share of an output's largest
             value. It is 0 where there is only rounding.
@@ -75,6 +76,7 @@ class Target:
     hazards: tuple[Hazard, ...]
     backends: Mapping[str, Path]
     missing: Callable[[], str | None]
+    own_ops: tuple[str, ...] = ()
     int32: bool = False
     takes_shapes: bool = True
     static_shapes: bool = True

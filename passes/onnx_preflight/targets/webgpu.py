@@ -282,5 +282,6 @@ WEBGPU = Target(
     hazards=WEB_HAZARDS + _HAZARDS,
     backends={"JSEP": DRIVERS / "webgpu_jsep.py", "native": DRIVERS / "webgpu_native.py"},
     missing=CHROMIUM.missing,
+    own_ops=("com.microsoft.BiasAdd", "com.microsoft.BiasSplitGelu"),
     data_files_line=external_data_line,
 )

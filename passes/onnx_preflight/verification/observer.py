@@ -117,6 +117,8 @@ class Observer:
         load_a(comparison)
         if self._a.bare:
             self._note("A ran without its stored shapes and types, with which it does not load")
+        elif self._a.mended:
+            self._note("A ran with unique node names and only the opsets that it uses, to load")
         constraints = InputConstraints(self._a.inlined)
         for value in self._a.model.graph.inputs:
             if is_map_or_opaque(value.type):

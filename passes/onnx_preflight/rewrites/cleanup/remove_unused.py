@@ -6,10 +6,9 @@ import itertools
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import all_nodes, is_fixed_initializer, nested_graphs
+from onnx_preflight.graph import is_fixed_initializer, nested_graphs
 from onnx_preflight.rewrites.support import PassContext, RewritePass, mend_oversized_constants
-
-_STANDARD_DOMAINS = ("", "ai.onnx")
+from onnx_preflight.well_formed import unused_opsets
 
 
 class RemoveUnusedPass(RewritePass):
@@ -73,18 +72,9 @@ def _remove_functions(context: PassContext) -> None:
 
 
 def _remove_opsets(context: PassContext) -> None:
-    """Only the model's own imports, which must also cover the nodes of inlined functions."""
-    model = context.model
-    unused = [domain for domain in model.opset_imports if domain not in _STANDARD_DOMAINS]
-    if not unused:
-        return
-    used = {node.domain for node in all_nodes(model)}
-    for function in model.functions.values():
-        used.update(function.opset_imports)
-    for domain in unused:
-        if domain not in used and len(model.opset_imports) > 1:
-            context.applied(domain, "removed an unused opset import")
-            del model.opset_imports[domain]
+    for domain in unused_opsets(context.model):
+        context.applied(domain, "removed an unused opset import")
+        del context.model.opset_imports[domain]
 
 
 def _default_graphs(function: ir.Function) -> list[ir.Graph]:

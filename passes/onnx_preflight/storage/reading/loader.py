@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import TopologicalSortPass
 
 from onnx_preflight.errors import InputError
 from onnx_preflight.storage.access import Access
@@ -33,6 +32,7 @@ from onnx_preflight.storage.tensors import (
     hide_sparse,
     tensor_slots,
 )
+from onnx_preflight.well_formed import sort_as_read
 
 _ORIGIN_KEY = "onnx_preflight.origin"
 
@@ -171,7 +171,7 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
 
 def _sort(model: ir.Model) -> None:
     try:
-        TopologicalSortPass()(model)
+        sort_as_read(model)
     except ValueError:
         raise InputError(
             f"its graph has a cycle: a node depends on its own output; {EXPORT_AGAIN}"

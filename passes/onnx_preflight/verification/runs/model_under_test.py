@@ -26,6 +26,7 @@ from onnx_preflight.verification.runs.ort_format import interface_model
 from onnx_preflight.verification.runs.random_ops import Seeding
 from onnx_preflight.verification.runs.restriction import restrict, still_open
 from onnx_preflight.verification.runs.weight_file import WeightFile
+from onnx_preflight.well_formed import repeated_names, unused_opsets
 
 _numbers = itertools.count()
 
@@ -39,6 +40,7 @@ class ModelUnderTest:
         size: The bytes of its files, or 0 for a model in memory.
         stateful: Whether every run needs a new session, because random ops keep state between runs.
         unseeded: Whether its random ops could not be seeded like the other model's.
+        mended: Whether it runs without its unused opset imports, and with unique node names.
         bare: Whether it runs without its stored shapes and types.
         rounds_every_op: Whether it is compared as a copy that rounds each fp16 result.
     """
@@ -48,7 +50,7 @@ class ModelUnderTest:
         self.path: Path | None = None
         self.size = 0
         self.opaque = self.stateful = self.unseeded = self.bare = False
-        self.rounds_every_op = False
+        self.mended = self.rounds_every_op = False
         self.edit: Callable[[ir.Model], None] | None = None
         self._files: dict[bool, Path] = {}  # by whether every op is rounded
         self._seeded_files: set[Path] = set()
@@ -108,12 +110,12 @@ class ModelUnderTest:
             self.edit = edit
             self._files.clear()
 
-    def use_copy(self, *, bare: bool = False) -> None:
+    def use_copy(self, *, mended: bool = False, bare: bool = False) -> None:
         """Run the model as we read it, for a file that ONNX Runtime cannot open directly."""
         if not self.opaque:
             self.path = None
             self._files.clear()
-            self.bare = bare
+            self.mended, self.bare = mended, bare
 
     def file(self, mode: Mode = Mode.PLAIN) -> Path:
         """What the runtime opens. With optimizations on, fp16 is left as the user has it."""
@@ -172,6 +174,8 @@ class ModelUnderTest:
         """An edited copy to `write`. All copies share one file of weights."""
         try:
             model = snapshot(self.model)
+            if self.mended:
+                _mend(model)
             if self.bare:
                 _drop_annotations(model)
             for step in filter(None, (self.edit, edit)):
@@ -229,6 +233,13 @@ def _head(path: Path) -> bytes:
         return b""
     with path.open("rb") as file:
         return file.read(8)
+
+
+def _mend(model: ir.Model) -> None:
+    for number, node in enumerate(list(repeated_names(model))):
+        node.name = f"{node.name} (repeat {number + 1})"
+    for domain in unused_opsets(model):
+        del model.opset_imports[domain]
 
 
 def _drop_annotations(model: ir.Model) -> None:

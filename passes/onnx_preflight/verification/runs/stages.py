@@ -12,13 +12,14 @@ from onnx_preflight.verification.runs.float16 import rounded_values
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
 from onnx_preflight.verification.runs.random_ops import Seeding
 from onnx_preflight.verification.runs.trial import Outcome, Trial, affordable
+from onnx_preflight.well_formed import repeated_names, unused_opsets
 
 _MOST_REDONE = 4  # each costs a load
 _UNKNOWN_OP = ("not a registered", "not find an implem")
 
 
 def load_a(comparison: Comparison) -> None:
-    """Load A: as it is, else as the copy that we make of it, else without annotations."""
+    """Load A: as it is, else as the copy that we make of it, else mended, else bare."""
     a = comparison.a
     error = _load_error(a)
     if a.path and _copy_may_load(a, error):
@@ -27,9 +28,12 @@ def load_a(comparison: Comparison) -> None:
         if error is None:
             comparison.b.use_copy()
     if _copy_may_load(a, error):
-        a.use_copy(bare=True)  # a rewrite repairs wrong annotations, so A may have some
-        if _load_error(a) is None:
-            return
+        # A rewrite repairs node names, opset imports and annotations, so A's may be wrong.
+        is_ill_formed = any(True for _ in repeated_names(a.model)) or bool(unused_opsets(a.model))
+        for bare in (False, True) if is_ill_formed else (True,):
+            a.use_copy(mended=is_ill_formed, bare=bare)
+            if _load_error(a) is None:
+                return
     if error is not None:
         message = f"ONNX Runtime cannot load A: {error}"
         if any(phrase in str(error) for phrase in _UNKNOWN_OP):
@@ -141,8 +145,8 @@ def _failed_load(comparison: Comparison, trials: list[Trial], error: RunError) -
     """The one outcome that stands for a B that does not load."""
     if error.kind.is_limit:
         raise RunError(f"B could not be loaded: {error}", error.kind)
-    if comparison.a.bare:
-        advice = "`rewrite` repairs stored shapes and types"
+    if comparison.a.bare or comparison.a.mended:
+        advice = "`rewrite` repairs node names, opset imports, and stored shapes and types"
         raise RunError(f"ONNX Runtime can load neither model: {error}; {advice}")
     trial = min(trials, key=lambda trial: (-len(trial.filled), trial.size))
     if trial.resumes:
