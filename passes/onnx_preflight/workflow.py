@@ -31,6 +31,7 @@ from onnx_preflight.remarks import Remark, collect_remarks
 from onnx_preflight.runtime import Libraries, Settings
 from onnx_preflight.targets import Target, target_named
 from onnx_preflight.units import parse_bytes
+from onnx_preflight.value_ranges import RangeSpecs, resolve_value_ranges
 
 # Verification is imported on use, so that `--no-verify` starts sooner.
 if TYPE_CHECKING:
@@ -120,6 +121,7 @@ def rewrite(
     shard_size: int | str | None = None,
     dims: DimSpecs = None,
     inputs: Inputs = None,
+    range: RangeSpecs = None,
     verify: bool = True,
     progress: Progress | None = None,
     rtol: float | None = None,
@@ -154,6 +156,7 @@ def rewrite(
         external_data: As in `save`, like `data_file` and `shard_size`.
         dims: Pins, which fix a dim, and ranges, which are stored and guide verification.
         inputs: Samples to verify on, in place of generated ones.
+        range: Bounds for the values of generated inputs, as in `verify`. The result is the same.
         verify: Whether to compare the two under ONNX Runtime before publishing.
         progress: Called with the name of the step, the bytes written and their total.
         rtol: As in `verify`, like `atol`, `seed`, `provider`, `time_limit` and `memory_limit`.
@@ -194,6 +197,7 @@ def rewrite(
 
     notify("loading", 0, 0)
     model, size = storage.load_with_size(source)
+    value_ranges = resolve_value_ranges(model, range)
     given, of_data = parse_dims(dims), []
     if budget is not None:
         from onnx_preflight.budget import Attempt, Limits, data_bounds, fit
@@ -236,6 +240,7 @@ def rewrite(
                 dims=ranges,
                 condition=condition,
                 inputs=inputs,
+                range=range,
                 rtol=rtol,
                 atol=atol,
                 exact=exact,
@@ -256,7 +261,7 @@ def rewrite(
             may_be_lazy = _has_cast_weights(remarks) and weights in (None, Weights.LAZY.value)
             settings = Settings(provider, custom_ops, time_limit, memory_limit, seed)
             remake = with_narrow_weights if may_be_lazy else None
-            limits = Limits(budget_bytes, ranges, of_data, settings, runtime, remake)
+            limits = Limits(budget_bytes, ranges, of_data, settings, runtime, remake, value_ranges)
             fitted, report.budget = fit(Attempt(model, layout), limits)
             model, layout = fitted.model, fitted.layout
             _note_budget(report, is_lazy=fitted.is_lazy)

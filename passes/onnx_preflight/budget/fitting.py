@@ -174,7 +174,7 @@ class _Fitter:
             if not may_fit and not (always_measure and can_run):
                 return _Outcome(attempt, plan, None)
             try:
-                with Probe(staged.path, limits.settings) as probe:
+                with Probe(staged.path, limits.settings, limits.value_ranges) as probe:
                     return _Outcome(attempt, plan, probe.measure(plan.sizes))
             except RunError as error:
                 self._failure = error

@@ -11,6 +11,7 @@ from onnx_preflight.dims import DimRange, find_dim
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Settings
 from onnx_preflight.targets import Target
+from onnx_preflight.value_ranges import ValueRange
 
 _Given = list[tuple[str, DimRange]]
 
@@ -24,6 +25,7 @@ class Limits:
         data_bounds: The ranges of lengths that depend on data.
         with_narrow_weights: Makes the model anew with its 16-bit weights still behind their Casts.
             None if it has none, or if the user has chosen how to store them.
+        value_ranges: For the inputs that it is measured on.
     """
 
     budget: int
@@ -32,6 +34,7 @@ class Limits:
     settings: Settings
     target: Target | None
     with_narrow_weights: Callable[[], ir.Model] | None
+    value_ranges: dict[str, ValueRange]
 
     @property
     def dims(self) -> _Given:

@@ -16,6 +16,7 @@ class RunOptions(TypedDict):
     """Keywords that `verify` and `rewrite` share."""
 
     inputs: list[str] | None
+    range: list[str] | None
     seed: int
     provider: str | None
     custom_ops: list[str] | None
@@ -49,6 +50,15 @@ def add_set(parser: Flags, effect: str) -> None:
     )
 
 
+def add_range(parser: Flags) -> None:
+    parser.add_argument(
+        "--range",
+        action="append",
+        metavar="INPUT=LOW..HIGH",
+        help="bounds for an input's generated values, such as pixels=0..255 (repeatable)",
+    )
+
+
 def add_list(parser: Flags, flag: str, *, metavar: str, help: str) -> None:
     """A repeatable flag that takes names with commas between them. It is None if not given."""
     parser.add_argument(flag, action="extend", type=_comma_list, metavar=metavar, help=help)
@@ -56,7 +66,8 @@ def add_list(parser: Flags, flag: str, *, metavar: str, help: str) -> None:
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     """The options of every command that verifies. `run_options` reads those of `verify` back."""
-    add = parser.add_argument_group("verification").add_argument
+    group = parser.add_argument_group("verification")
+    add = group.add_argument
     add(
         "--inputs",
         nargs="+",
@@ -65,6 +76,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="samples to run in place of generated ones: .npz or .npy files, folders of them, "
         "or test_data_set_* folders",
     )
+    add_range(group)
     add("--prove-only", action="store_true", help="run nothing, and pass only a full proof")
     add("--seed", type=int, default=0, metavar="N", help="for generated inputs and random ops")
     add("--provider", metavar="NAME", help="execution provider, such as CUDA (default: CPU)")
@@ -90,6 +102,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 def run_options(args: argparse.Namespace) -> RunOptions:
     return RunOptions(
         inputs=args.inputs,
+        range=args.range,
         seed=args.seed,
         provider=args.provider,
         custom_ops=args.custom_ops,

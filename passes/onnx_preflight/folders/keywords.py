@@ -14,6 +14,7 @@ from onnx_preflight.conditions import Condition, settable_inputs
 from onnx_preflight.dims import DimRange, dim_names, find_dim, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders.listing import FolderListing
+from onnx_preflight.value_ranges import ValueRange, parse_value_ranges
 
 Keywords = dict[str, Any]  # of `rewrite`, `check` or `verify`
 
@@ -25,6 +26,7 @@ class _Named:
     dims: list[tuple[str, DimRange]]
     values: Mapping[str, object]
     outputs: tuple[str, ...]
+    ranges: Mapping[str, ValueRange]
 
     def within(self, model: ir.Model) -> _Named:
         inputs = settable_inputs(model)
@@ -33,17 +35,23 @@ class _Named:
             [(name, size) for name, size in self.dims if _has_dims(model, name, size)],
             {name: value for name, value in self.values.items() if name in inputs},
             tuple(name for name in self.outputs if name in outputs),
+            {name: ends for name, ends in self.ranges.items() if name in inputs},
         )
 
     def descriptions(self) -> list[str]:
         return [
             *(f"dim {' and '.join(_dims_in(name, size))}" for name, size in self.dims),
-            *(f"input {name}" for name in self.values),
+            *(f"input {name}" for name in (*self.values, *self.ranges)),
             *(f"output {name}" for name in self.outputs),
         ]
 
     def keywords(self) -> Keywords:
-        given = {"dims": self.dims, "set": self.values, "outputs": self.outputs}
+        given = {
+            "dims": self.dims,
+            "set": self.values,
+            "outputs": self.outputs,
+            "range": self.ranges,
+        }
         return {key: value for key, value in given.items() if value}
 
 
@@ -51,7 +59,11 @@ def keywords_by_model(listing: FolderListing, keywords: Keywords) -> dict[str, K
     """Each model's keywords, without the names that it lacks. Raises if no model has one."""
     common = dict(keywords)
     condition = Condition.parse(common.pop("set", None), outputs=common.pop("outputs", None))
-    named = _Named(parse_dims(common.pop("dims", None)), condition.values, condition.outputs or ())
+    sizes, ranges = (
+        parse_dims(common.pop("dims", None)),
+        parse_value_ranges(common.pop("range", None)),
+    )
+    named = _Named(sizes, condition.values, condition.outputs or (), ranges)
 
     found: dict[str, _Named] = {}
     known_dims: list[str] = []

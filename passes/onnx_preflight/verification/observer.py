@@ -19,6 +19,7 @@ from onnx_preflight.proof import Proof
 from onnx_preflight.runtime import FailureKind, Mode, RunError
 from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.storage import is_map_or_opaque
+from onnx_preflight.value_ranges import parse_value_ranges, resolve_value_ranges
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.diagnose import (
     BlindSpotSearch,
@@ -66,6 +67,7 @@ class Observer:
         self._notes: list[str] = []
         self._fixed = fixed_dims(self._a.model, self._b.model)
         self._ranges = self._find_ranges()
+        self._value_ranges = resolve_value_ranges(self._a.model, options.range)
         self._pins = {name: bounds.low for name, bounds in self._ranges.items() if bounds.pinned}
 
     def observe(self) -> Observations:
@@ -219,7 +221,9 @@ class Observer:
         self, constraints: InputConstraints, proof: Proof, found: list[Contradiction]
     ) -> InputSearch:
         comparison = self._comparison
-        generator = InputGenerator(constraints, self._options.seed)
+        generator = InputGenerator(constraints, self._options.seed, self._value_ranges)
+        for name, ends in parse_value_ranges(self._options.range).items():
+            self._note(f"generated values of {name} stayed within {ends}")
         search = InputSearch(
             generator, constraints, self._ranges, comparison.runtime, comparison.record
         )

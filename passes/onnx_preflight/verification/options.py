@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from onnx_preflight.conditions import Condition
 from onnx_preflight.dims import DimSpecs
 from onnx_preflight.runtime import Libraries, Settings
+from onnx_preflight.value_ranges import RangeSpecs
 from onnx_preflight.verification.compare import Tolerance
 from onnx_preflight.verification.inputs import Inputs
 
@@ -18,6 +19,7 @@ class VerifyOptions:
     dims: DimSpecs = None
     condition: Condition = field(default_factory=Condition)
     inputs: Inputs = None
+    range: RangeSpecs = None
     rtol: float | None = None
     atol: float | None = None
     seed: int = 0

@@ -9,6 +9,7 @@ from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimRange
 from onnx_preflight.runtime import RunError, Runtime, Settings
 from onnx_preflight.sizes import InputConstraints
+from onnx_preflight.value_ranges import ValueRange
 from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Recipe, Sample
 from onnx_preflight.verification.runs import ModelUnderTest
 
@@ -34,8 +35,13 @@ class Probe:
     The model is a path, an `ir.Model` or a `ModelProto`.
     """
 
-    def __init__(self, model: ModelSource, settings: Settings | None = None) -> None:
-        self._source = model
+    def __init__(
+        self,
+        model: ModelSource,
+        settings: Settings | None = None,
+        value_ranges: Mapping[str, ValueRange] | None = None,
+    ) -> None:
+        self._source, self._value_ranges = model, value_ranges
         self._runtime = Runtime(settings or Settings())
 
     def __enter__(self) -> Probe:
@@ -44,7 +50,8 @@ class Probe:
             self._runtime.start_worker()
             self._tested = ModelUnderTest(self._source, self._runtime)
             self._constraints = InputConstraints(self._tested.inlined)
-            self._generator = InputGenerator(self._constraints, self._runtime.settings.seed)
+            seed = self._runtime.settings.seed
+            self._generator = InputGenerator(self._constraints, seed, self._value_ranges)
         except BaseException:
             self.__exit__()
             raise

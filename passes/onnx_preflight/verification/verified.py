@@ -17,6 +17,7 @@ from onnx_preflight.dims import DimSpecs
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.remarks import collect_remarks
 from onnx_preflight.runtime import Libraries
+from onnx_preflight.value_ranges import RangeSpecs
 from onnx_preflight.verification.checkpoint import Checkpoint
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.options import VerifyOptions
@@ -57,6 +58,7 @@ class Verified(_Wrapper):
         *,
         dims: DimSpecs = None,
         inputs: Inputs = None,
+        range: RangeSpecs = None,
         rtol: float | None = None,
         atol: float | None = None,
         seed: int = 0,
@@ -75,6 +77,7 @@ class Verified(_Wrapper):
             dims=dims,
             condition=Condition.parse(set, freeze_defaults, outputs),
             inputs=inputs,
+            range=range,
             rtol=rtol,
             atol=atol,
             seed=seed,

@@ -13,6 +13,7 @@ from onnx_preflight.errors import InputError
 from onnx_preflight.folders import verifies_folders
 from onnx_preflight.runtime import Libraries, MachineError, Runtime
 from onnx_preflight.targets import target_named
+from onnx_preflight.value_ranges import RangeSpecs
 from onnx_preflight.verification.in_target import with_target_verdict
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.observer import Observer
@@ -35,6 +36,7 @@ def verify(
     *,
     dims: DimSpecs = None,
     inputs: Inputs = None,
+    range: RangeSpecs = None,
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
@@ -57,6 +59,7 @@ def verify(
         dims: Pins and ranges for generated inputs, as `["N=1..512"]` or `{"N": (1, 512)}`.
         inputs: Samples to run in place of generated ones: .npz or .npy files, folders of them,
             `test_data_set_*` folders, arrays, or dicts of arrays.
+        range: Bounds for generated values, as `["pixels=0..255"]` or `{"pixels": (0, 255)}`.
         rtol: With `atol`, `close` means `|a - b| <= atol + rtol * |a|`. Both default by dtype.
         atol: See `rtol`.
         seed: Decides the generated values and the seeds of random ops.
@@ -79,6 +82,7 @@ def verify(
         dims=dims,
         condition=Condition.parse(set, freeze_defaults, outputs),
         inputs=inputs,
+        range=range,
         rtol=rtol,
         atol=atol,
         seed=seed,

@@ -13,6 +13,7 @@ from onnx_preflight.dims import DimRange, effective_dims, stored_dims
 from onnx_preflight.graph import RANDOM_OPS, all_nodes, is_op
 from onnx_preflight.runtime import Feed, RunError
 from onnx_preflight.sizes import InputConstraints
+from onnx_preflight.value_ranges import resolve_value_ranges
 from onnx_preflight.verification.compare import has_content
 from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Sample
 from onnx_preflight.verification.interface import fixed_dims
@@ -32,14 +33,17 @@ def ordinary_runs(
     pins |= fixed_dims(a.model, b.model)
     ranges |= {name: DimRange(size, size, pinned=True) for name, size in pins.items()}
     given = [s for s in a.restriction.samples(options.inputs)[0] if s.agrees_with(pins)]
-    for sample in given or _generated(a, ranges, options.seed):
+    for sample in given or _generated(a, ranges, options):
         with contextlib.suppress(RunError):
             yield sample, a.run(sample.feed())
 
 
-def _generated(a: ModelUnderTest, ranges: dict[str, DimRange], seed: int) -> Iterator[Sample]:
+def _generated(
+    a: ModelUnderTest, ranges: dict[str, DimRange], options: VerifyOptions
+) -> Iterator[Sample]:
     constraints = InputConstraints(a.inlined)
-    generator = InputGenerator(constraints, seed)
+    value_ranges = resolve_value_ranges(a.model, options.range)
+    generator = InputGenerator(constraints, options.seed, value_ranges)
 
     def attempt(sample: Sample, time_limit: float | None) -> float:
         results = a.run(sample.feed(), time_limit=time_limit)

@@ -11,6 +11,8 @@ An input's `Role` decides what it gets, over the runs:
 - Other data: ordinary, large, faint and negative values, silence, and the recipe's marks.
 - A sequence, an optional, or no stated rank: several lengths; present and absent; ranks 0 to 4.
 - An input with a default: that in most runs, and other values in some.
+
+Data and indices fill a range that the user gives. Masks, lengths and marks are clipped to it.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ import enum
 import itertools
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,6 +32,7 @@ from onnx_preflight.analysis import Symbol
 from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import Feed
 from onnx_preflight.sizes import InputConstraints, Sizes, size_at
+from onnx_preflight.value_ranges import ValueRange
 from onnx_preflight.verification.inputs.fitting import is_sequence
 from onnx_preflight.verification.inputs.roles import (
     Mark,
@@ -98,11 +101,20 @@ class Recipe:
 class InputGenerator:
     """Feeds for one model.
 
+    Args:
+        ranges: As `resolve_value_ranges` gives them. No value of such an input lies outside.
+
     Attributes:
         overridable: The inputs that have a default.
     """
 
-    def __init__(self, constraints: InputConstraints, seed: int) -> None:
+    def __init__(
+        self,
+        constraints: InputConstraints,
+        seed: int,
+        ranges: Mapping[str, ValueRange] | None = None,
+    ) -> None:
+        self._ranges = ranges or {}
         self._constraints, self._seed = constraints, seed
         self._ports, self._axes = constraints.ports, constraints.axes
         for name, port in self._ports.items():
@@ -148,7 +160,7 @@ class InputGenerator:
         if not dtype.is_integer() and not role.tables and "count" not in role.kinds:
             finite = list(filter(math.isfinite, numbers))
             sides = [m + step * (abs(m) or 1) for step in (0.5, -0.5) for m in finite]
-            return list(dict.fromkeys([*sides, *numbers]))
+            return self._inside(name, [*sides, *numbers])
         low, high = dtype.min, dtype.max
         sizes = self._constraints.with_twins(sizes)
         if sizes and (longest := self._longest(name, sizes)) is not None:
@@ -160,7 +172,13 @@ class InputGenerator:
             high = min(high, most) if sizes else high
             numbers += [2 * m for m in numbers]  # one more trip may vanish in a long sum
         near = [round(m) + step for step in (0, -1, 1) for m in numbers if math.isfinite(m)]
-        return list(dict.fromkeys(number for number in near if low <= number <= high))
+        return self._inside(name, [number for number in near if low <= number <= high])
+
+    def _inside(self, name: str, numbers: Sequence[float]) -> list[Mark]:
+        """Each number once, with the nearest end of the input's range for one outside it."""
+        if ends := self._ranges.get(name):
+            numbers = [min(max(n, ends.low), ends.high) for n in numbers if not math.isnan(n)]
+        return list(dict.fromkeys(numbers))
 
     def is_float_data(self, name: str) -> bool:
         """Whether an input is many floats, and not a few settings such as a speed."""
@@ -175,6 +193,8 @@ class InputGenerator:
             make = self._value if name in self._axes else self._override
             with np.errstate(over="ignore"):  # a large value may become infinite in fp16
                 feed[name] = make(name, recipe, rng)
+            if name in self._ranges:
+                feed[name] = _clipped(feed[name], self._ranges[name])
         return feed
 
     def _choices(self, name: str) -> list[Any]:
@@ -188,7 +208,7 @@ class InputGenerator:
         if any(axis != 1 for axis in self._axes[name]):
             return []
         if port.dtype == ir.DataType.BOOL:
-            return [True, False]
+            return [bool(flag) for flag in self._inside(name, [1, 0])]
         near = self.around(name, role.constants[:8] or ([1] if "mask" in role.kinds else []), {})
         # An input with a use besides the comparison gets an ordinary value first.
         has_other_use = role.tables or role.kinds - {"mask"}
@@ -221,6 +241,9 @@ class InputGenerator:
             # An encoder may refuse a word that it does not know.
             words = known if known and recipe.style is Style.POSITIVE else _WORDS
             data: Any = rng.choice(np.array(words, object), shape)
+        elif (filled := self._range_to_fill(name, shape, recipe.sizes)) is not None:
+            is_whole = "int" in dtype.name or bool(role.tables)
+            data = _filling(shape, filled, recipe.style, rng, is_whole=is_whole)
         elif dtype.kind == "b":
             data = _mask(shape, recipe.style, rng)
         elif "int" in dtype.name:
@@ -235,6 +258,22 @@ class InputGenerator:
                 recipe = replace(recipe, style=Style.PLAIN, scale=1)
             data = _floats(shape, dtype, role, recipe, is_setting, rng)
         return _with_marks(np.asarray(data).astype(dtype, order="C"), name, recipe, rng)
+
+    def _range_to_fill(self, name: str, shape: tuple[int, ...], sizes: Sizes) -> ValueRange | None:
+        """The user's range, within the input's tables. None if its values need a structure."""
+        ends, role, port = self._ranges.get(name), self._roles[name], self._ports[name]
+        if ends is None or port.dtype == ir.DataType.BOOL or role.kinds & {"count", "target"}:
+            return None
+        is_integer = "int" in _numpy_type(port).name
+        if "mask" in role.kinds and len(shape) > 1 and ends == (0, 1):
+            return None
+        if is_integer and self._longest(name, sizes) is not None:
+            return None
+        if not role.tables:
+            return ends
+        least, most = _index_range(role, sizes, from_end=ends.low < 0)
+        low, high = max(math.ceil(ends.low), least), min(math.floor(ends.high), most)
+        return ValueRange(low, high) if low <= high else None
 
     def _integers(
         self, name: str, shape: tuple[int, ...], recipe: Recipe, rng: np.random.Generator
@@ -356,6 +395,37 @@ def _floats(
         return _sprinkled(rng.normal(0, 1.5 if is_setting else 4 * recipe.scale, shape), [0], rng)
     low, high = {Style.FAINT: (-0.02, 0.02), Style.NEGATIVE: (-1, -0.1)}.get(style, (-1, 1))
     return rng.uniform(low, high, shape) * recipe.scale
+
+
+def _filling(
+    shape: tuple[int, ...], ends: ValueRange, style: Style, rng: np.random.Generator, is_whole: bool
+) -> Any:
+    """Values across a range, or across the part of it that suits the style."""
+    low, high = ends
+    quiet = min(max(0, low), high)
+    if style is Style.SILENT or (style is Style.ZEROS and is_whole):
+        low = high = quiet
+    elif style is Style.FAINT:
+        faint = (high - low) // 100 + 1 if is_whole else (high - low) / 100
+        low, high = max(low, quiet - faint), min(high, quiet + faint)
+    elif style is Style.NEGATIVE and low < 0:
+        high = quiet
+    elif style in (Style.POSITIVE, Style.ZEROS) and high > 0:
+        low = quiet
+    if is_whole:
+        wide_type = np.int64 if low < 0 else np.uint64
+        data = rng.integers(int(low), int(high), shape, wide_type, endpoint=True)
+    else:
+        data = rng.uniform(low, high, shape)
+    return _sprinkled(np.array(data), ends if style in (Style.WIDE, Style.LARGE) else [], rng)
+
+
+def _clipped(value: Any, ends: ValueRange) -> Any:
+    """A tensor, a sequence or None, with no number outside the range, and so no NaN."""
+    if not isinstance(value, np.ndarray):
+        return value and [_clipped(element, ends) for element in value]
+    low, high = (np.array(end).astype(value.dtype) for end in ends)
+    return np.where(value > high, high, np.where(value >= low, value, low))
 
 
 def _with_marks(data: Any, name: str, recipe: Recipe, rng: np.random.Generator) -> Any:
