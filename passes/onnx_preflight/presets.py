@@ -23,6 +23,7 @@ from onnx_preflight.rewrites import (
     KeepOutputsPass,
     LazyWeightsPass,
     LiftConstantsPass,
+    LowerVersionsPass,
     MergeWeightsPass,
     PassContext,
     PinDimsPass,
@@ -158,6 +159,8 @@ def pipeline(
     if runtime is not None:
         wanted = {hazard.rewrite for hazard in runtime.hazards}
         chosen += [kind for kind in TARGET_PASSES if kind.name in wanted and kind not in chosen]
+        if runtime.release is not None and LowerVersionsPass not in chosen:
+            chosen.append(LowerVersionsPass)
         if not runtime.takes_shapes:
             skipped.append(HideSizesPass)
     steps += [
@@ -196,6 +199,10 @@ def _instance(
     if kind is HideSizesPass:
         is_pinned = any(bounds.pinned for _, bounds in parse_dims(dims))
         return HideSizesPass(keep_static=is_pinned or (target is not None and target.static_shapes))
+    if kind is LowerVersionsPass:
+        if target is None or target.release is None:
+            raise InputError(f"the pass {kind.name} needs a --target such as ort-1.20 or web")
+        return LowerVersionsPass(target.release)
     if not issubclass(kind, TargetPass):
         return kind()
     if target is None:
@@ -209,7 +216,7 @@ def _default_passes(strategy: Weights) -> list[type[RewritePass]]:
 
 
 def _passes_named(names: Iterable[str]) -> list[type[RewritePass]]:
-    kinds = (*_ORDER, *_ON_REQUEST, *TARGET_PASSES)
+    kinds: list[type[RewritePass]] = [*_ORDER, *_ON_REQUEST, *TARGET_PASSES, LowerVersionsPass]
     known = {_bare(name): kind for kind in kinds for name in (kind.name, kind.__name__)}
     found = []
     for name in names.split(",") if isinstance(names, str) else names:

@@ -194,6 +194,8 @@ def rewrite(
         custom_ops=custom_ops,
     )
     storage.check_not_a_sample(output, inputs)
+    if runtime is not None and (layout.prepacked or Path(output).suffix.lower() == ".ort"):
+        runtime.check_takes_saved_session()
 
     notify("loading", 0, 0)
     model, size = storage.load_with_size(source)

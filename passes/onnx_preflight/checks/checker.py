@@ -33,6 +33,7 @@ from onnx_preflight.checks.packaging import (
     weights_as_inputs,
 )
 from onnx_preflight.checks.portability import target_hazards
+from onnx_preflight.checks.releases import oldest_runtime
 from onnx_preflight.checks.saturation import saturating_products
 from onnx_preflight.checks.sizes import contract_of, size_conflicts
 from onnx_preflight.conditions import InputValues, with_values
@@ -113,7 +114,9 @@ def check(
     entries += [*listing_faults, *load_entries, *memory_warnings(model, dims, memory)]
     entries += _unread_ranges(model)
     entries += _packaging(model, facts, ignored)
-    return _report(model, dims, entries, contract, memory, ignored, strict=strict)
+    report = _report(model, dims, entries, contract, memory, ignored, strict=strict)
+    is_refused = any(found.kind == Kind.LOAD.key for found in report.findings)
+    return replace(report, oldest_runtime=oldest_runtime(model, facts, is_refused=is_refused))
 
 
 def _report(

@@ -67,6 +67,25 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class OldestRuntime:
+    """The oldest release of ONNX Runtime that loads a model.
+
+    Attributes:
+        release: Such as `1.18`. None if no release does.
+        reason: What sets it, such as "it needs IR version 10".
+        node: The node that has that need, if one does.
+    """
+
+    release: str | None
+    reason: str
+    node: str | None = None
+
+    def __str__(self) -> str:
+        where = f", at {self.node}" if self.node else ""
+        return f"{self.release or 'none'} ({self.reason}{where})"
+
+
+@dataclass(frozen=True)
 class CheckReport:
     """The result of `check`.
 
@@ -78,6 +97,7 @@ class CheckReport:
         strict: Whether warnings fail the check.
         contract: The input sizes that work, one rule to a line.
         memory: What the model needs at the upper ends of its ranges, if every dim has one.
+        oldest_runtime: The oldest release of ONNX Runtime that loads it, and what sets that.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -87,6 +107,7 @@ class CheckReport:
     strict: bool = False
     contract: list[str] = field(default_factory=list)
     memory: Peaks | None = None
+    oldest_runtime: OldestRuntime | None = None
 
     @property
     def ok(self) -> bool:

@@ -35,7 +35,14 @@ from onnx_preflight.runtime import (
 )
 from onnx_preflight.sizes import annotated_values, fault, first_where
 from onnx_preflight.storage import outline
-from onnx_preflight.targets import Target, may_round, op_name
+from onnx_preflight.targets import (
+    Target,
+    installed_release,
+    lowering_for,
+    may_round,
+    op_name,
+    unmet_versions,
+)
 from onnx_preflight.well_formed import unused_opsets
 
 _MAX_FAULTS = 8
@@ -110,7 +117,7 @@ class _Loader:
             node = self._named_in(error) or self._first_refused(mode)
             if node is None:
                 message = f"ONNX Runtime refuses it: {self._readable(error)}"
-                self.entries.append(finding(MODEL, Kind.LOAD, message))
+                self.entries.append(finding(MODEL, Kind.LOAD, message, self._version_fix()))
                 return False
             self._remove(self._refusal(node, error, mode))
         message = f"the trial load ended after {_MAX_FAULTS} refusals, so more nodes may not load"
@@ -134,6 +141,14 @@ class _Loader:
                     warning(node, Kind.SPEC, message, "Other runtimes may refuse it.")
                 )
             self._remove(similar)
+
+    def _version_fix(self) -> str:
+        release = installed_release()
+        if release is None or not any(unmet_versions(self._model, release)):
+            return ""
+        if lowering_for(self._model, self._facts, release).in_the_way:
+            return f"`check --target ort-{release.name}` names the nodes that need a newer release."
+        return f"Run `onnx-preflight rewrite --target ort-{release.name}`, or an older release."
 
     def _drop_refused_opset(self, error: str) -> bool:
         """Report and leave out an opset import that is refused, if no node needs it."""
@@ -187,6 +202,9 @@ class _Loader:
         if mode is Mode.OPTIMIZED:
             message = f"{call} loads only with optimizations off: {reason}"
             fix = "Set graph_optimization_level to ORT_DISABLE_ALL, or export these ops otherwise."
+        elif lacks_kernel and target is not None and target.release is None and not node.domain:
+            message = f"ONNX Runtime has no CPU kernel for {call}, though {target.title} may"
+            fix, report = f"Try it in {target.title}: nothing can be verified here.", warning
         elif lacks_kernel:
             message = f"ONNX Runtime has no CPU kernel for {call}"
             fix = self._kernel_fix(node, types)

@@ -18,6 +18,7 @@ from onnx_preflight.checks.findings import (
     warning,
 )
 from onnx_preflight.checks.overflows import integer_overflows
+from onnx_preflight.checks.releases import release_refusals
 from onnx_preflight.dims import effective_dims
 from onnx_preflight.graph import RANDOM_OPS, all_graphs, stored_tensor, subgraphs, upstream
 from onnx_preflight.storage import FileTensor
@@ -32,6 +33,7 @@ _FOLD_IT = (
 def target_hazards(model: ir.Model, facts: Analysis, target: Target) -> Iterator[Entry]:
     """A finding for each hazard that is certain, and a warning for each that is only likely."""
     run_rewrite = f"Run `onnx-preflight rewrite --target {target.name}`."
+    yield from release_refusals(model, facts, target)
     for graph in facts.graphs():
         needed = upstream(graph.outputs)  # a runtime may remove the other nodes
         for node in graph:

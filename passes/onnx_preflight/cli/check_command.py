@@ -72,6 +72,8 @@ def _print_report(report: CheckReport, verbose: bool) -> None:
     _print_contract(report.contract, verbose)
     if report.memory:
         _print_memory(report.memory)
+    output.say(f"Oldest ONNX Runtime: {report.oldest_runtime}", hang=2)
+    output.say()
     for kind, group in groupby(report.findings, key=lambda finding: finding.kind):
         _print_group(f"{KINDS[kind]} [{kind}]", list(group), verbose)
     for kind, group in groupby(report.warnings, key=lambda warning: warning.kind):

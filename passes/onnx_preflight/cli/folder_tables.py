@@ -45,7 +45,7 @@ def print_check(
     notes = []
     if not args.verbose and any(r.findings or r.warnings for r in _reports(folder).values()):
         notes.append("--verbose lists each finding and warning, with its fix")
-    header = ["findings", "warnings", "kinds"]
+    header = ["findings", "warnings", "oldest runtime", "kinds"]
     return _print(folder, args, header, _check_cells, notes, details if args.verbose else None)
 
 
@@ -145,7 +145,8 @@ def describe_file_count(report: RewriteReport) -> str | None:
 def _check_cells(report: CheckReport) -> list[str]:
     counts = Counter(entry.kind for entry in (*report.findings, *report.warnings))
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-    return [f"{len(report.findings):,}", f"{len(report.warnings):,}", kinds or "none"]
+    oldest = (report.oldest_runtime and report.oldest_runtime.release) or "none"
+    return [f"{len(report.findings):,}", f"{len(report.warnings):,}", oldest, kinds or "none"]
 
 
 def _verify_cells(report: Verification) -> list[str]:

@@ -37,7 +37,8 @@ def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
 
 
 def add_target(parser: argparse.ArgumentParser, effect: str) -> None:
-    names = "openvino, tract, mnn, web or webgpu"  # written out: `--help` must not load them
+    # Written out: `--help` must not load them.
+    names = "openvino, tract, mnn, web, webgpu, or a release of ONNX Runtime such as ort-1.20"
     parser.add_argument("--target", metavar="NAME", help=f"a runtime: {names}; {effect}")
 
 

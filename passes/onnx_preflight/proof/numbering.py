@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -28,6 +28,7 @@ from onnx_preflight.proof.signatures import head_of, loads
 from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety
 from onnx_preflight.proof.table import Table
 from onnx_preflight.proof.terms import Head, Scope, Term
+from onnx_preflight.targets import STAND_INS, spelled_for
 
 _Operands = tuple[Term | None, ...]
 
@@ -75,6 +76,9 @@ class Numbering(abc.ABC):
     def _is_sure_to_run(self, step: ProofStep, runs: Safety) -> bool:
         """Whether a node that is met for the first time loads and runs wherever A does."""
 
+    def _op(self, node: ir.Node, operands: _Operands) -> tuple[Head, _Operands]:
+        return head_of(node, self._opsets), operands
+
     def _assign(self, value: ir.Value, term: Term) -> None:
         self.terms[value] = term
 
@@ -97,10 +101,7 @@ class Numbering(abc.ABC):
         return self.terms[value]
 
     def _visit(self, node: ir.Node, scope: Scope) -> None:
-        inputs = list(node.inputs)
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        operands = tuple(None if value is None else self._term(value) for value in inputs)
+        operands = _without_omitted([None if v is None else self._term(v) for v in node.inputs])
         if (tensor := constant_tensor(node)) is not None:
             self._assign(node.outputs[0], self._table.stored(tensor))
         elif is_op(node, "If") and operands and operands[0] is not None:
@@ -111,15 +112,16 @@ class Numbering(abc.ABC):
             self._apply(node, operands, scope)
 
     def _apply(self, node: ir.Node, operands: _Operands, scope: Scope) -> None:
-        head = head_of(node, self._opsets)
-        if node in self._live:
-            self.computations[node] = Application(head, operands)
-        if node.domain != "" or node.op_type in RANDOM_OPS:
-            head = self._counted(head, operands, scope)
-        key = "node", head, operands
-        results = scope.get(key)
         infer = partial(self._infer, node, operands)
-        step = ProofStep(node, head, operands, scope, self._table, infer)
+        head, spelled_operands = self._op(node, operands)
+        if node in self._live:
+            self.computations[node] = Application(head, spelled_operands)
+        is_foreign = node.domain != "" and (node.domain, node.op_type) not in STAND_INS
+        if is_foreign or node.op_type in RANDOM_OPS:
+            head = self._counted(head, operands, scope)
+        key = "node", head, spelled_operands
+        results = scope.get(key)
+        step = ProofStep(node, head, spelled_operands, scope, self._table, infer)
         is_new = not results
         if is_new:
             results = self._results(step)
@@ -202,7 +204,7 @@ class Numbering(abc.ABC):
         The argument is by induction. The two bodies get the same terms for their inputs. If they
         then give the same terms, each iteration of B starts as that of A does.
         """
-        head = self._counted(head_of(node, self._opsets), operands, scope)
+        head = self._counted(self._op(node, operands)[0], operands, scope)
         results: list[Term] = []
         for number, body in enumerate(bodies):
             inner = scope.child((head, operands, number))
@@ -250,6 +252,22 @@ class OriginalNumbering(Numbering):
     """A's terms, with the facts of its analysis."""
 
     _computes_repeats = True
+
+    def __init__(
+        self, model: ir.Model, table: Table, facts: Analysis, opsets_of_b: Mapping[str, int]
+    ) -> None:
+        super().__init__(model, table, facts)
+        self._opsets_of_b = opsets_of_b
+
+    def _op(self, node: ir.Node, operands: _Operands) -> tuple[Head, _Operands]:
+        """Where B has an older opset, the node as that writes it, if it keeps its meaning there."""
+        opset = self._opsets.get(node.domain, 1)
+        older = self._opsets_of_b.get(node.domain, opset)
+        spelling = spelled_for(node, self._facts, opset, older) if older < opset else None
+        if spelling is None:
+            return super()._op(node, operands)
+        head = head_of(node, self._opsets_of_b, spelling)
+        return head, _without_omitted(operands[: spelling.input_count])
 
     def _infer(self, node: ir.Node, operands: _Operands) -> Inference:
         # The analysis gave a size a new symbol before it knew what later nodes require. Now the
@@ -318,6 +336,14 @@ class RewriteNumbering(Numbering):
         if isinstance(value, Application):
             return known or self._place(value, value.fact or step.result, step.scope)
         return self._table.constant(value) if isinstance(value, Contents) else value
+
+
+def _without_omitted(operands: Sequence[Term | None]) -> _Operands:
+    """Without those that are omitted at the end."""
+    kept = list(operands)
+    while kept and kept[-1] is None:
+        kept.pop()
+    return tuple(kept)
 
 
 def _facts_of(operands: _Operands) -> list[Fact | None]:

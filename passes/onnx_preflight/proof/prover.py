@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, analyze
 from onnx_preflight.dims import DimRange
-from onnx_preflight.graph import label
+from onnx_preflight.graph import label, opset_versions
 from onnx_preflight.proof.computed import Computed
 from onnx_preflight.proof.declarations import (
     annotation_obstacles,
@@ -71,7 +71,8 @@ def prove(a: ir.Model, b: ir.Model, ranges: Mapping[str, DimRange] | None = None
         return Proof(obstacles=("A fails on every input, so there is nothing to prove",))
 
     table = Table(Computed(a, b))
-    ours, theirs = OriginalNumbering(a, table, facts), RewriteNumbering(b, table, facts)
+    ours = OriginalNumbering(a, table, facts, opset_versions(b.graph))
+    theirs = RewriteNumbering(b, table, facts)
     ours.run()
     theirs.run()
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.terms import Head
 from onnx_preflight.runtime import has_kernel
+from onnx_preflight.targets import Spelling
 
 _Type = ir.AttributeType
 _IR_VERSION = 10
@@ -28,15 +29,16 @@ class Signature(NamedTuple):
     outputs: tuple[bool, ...]
 
 
-def head_of(node: ir.Node, opsets: Mapping[str, int]) -> Head:
+def head_of(node: ir.Node, opsets: Mapping[str, int], spelling: Spelling | None = None) -> Head:
     """The op in the version that is in force, its attributes, and which outputs it gives."""
-    version = opsets.get(node.domain, 1)
-    schema = _schema(node.domain, node.op_type, version)
+    spelled = spelling or node
+    version = opsets.get(spelled.domain, 1)
+    schema = _schema(spelled.domain, spelled.op_type, version)
     attributes = dict(_defaults(schema))
-    attributes.update((name, _attribute_key(attr)) for name, attr in node.attributes.items())
+    attributes.update((name, _attribute_key(attr)) for name, attr in spelled.attributes.items())
     outputs = tuple(bool(value.name) for value in node.outputs)
     version = version if schema is None else schema.since_version
-    kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    kind = f"{spelled.domain}.{spelled.op_type}" if spelled.domain else spelled.op_type
     return Head(kind, Signature(version, node.overload, tuple(sorted(attributes.items())), outputs))
 
 

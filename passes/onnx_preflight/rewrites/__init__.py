@@ -9,6 +9,7 @@ from onnx_preflight.rewrites.cleanup.simplify_shapes import SimplifyShapesPass
 from onnx_preflight.rewrites.folding.fold_constants import GuardedFoldConstantsPass
 from onnx_preflight.rewrites.for_targets import TARGET_PASSES, TargetPass
 from onnx_preflight.rewrites.hide_sizes import HideSizesPass
+from onnx_preflight.rewrites.lower_versions import LowerVersionsPass
 from onnx_preflight.rewrites.slice_sentinels import ReplaceSliceSentinelsPass
 from onnx_preflight.rewrites.specializing.freeze_defaults import FreezeDefaultsPass
 from onnx_preflight.rewrites.specializing.keep_outputs import KeepOutputsPass
@@ -29,6 +30,7 @@ __all__ = [
     "KeepOutputsPass",
     "LazyWeightsPass",
     "LiftConstantsPass",
+    "LowerVersionsPass",
     "MergeWeightsPass",
     "PassContext",
     "PinDimsPass",

@@ -1,7 +1,7 @@
 """ONNX Runtime: its sessions, and the worker process that models run in."""
 
 from onnx_preflight.runtime.client import Runtime
-from onnx_preflight.runtime.driven import DrivenRuntime
+from onnx_preflight.runtime.driven import DrivenRuntime, ReleaseRuntime
 from onnx_preflight.runtime.failures import FailureKind, MachineError, RunError, using_scratch
 from onnx_preflight.runtime.in_process import (
     SaveError,
@@ -24,6 +24,7 @@ __all__ = [
     "Mode",
     "Port",
     "Ports",
+    "ReleaseRuntime",
     "Results",
     "RunError",
     "Runtime",

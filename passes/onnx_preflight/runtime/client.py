@@ -46,6 +46,7 @@ class Runtime:
     """
 
     _starts_programs = False
+    _first_imports: Sequence[Path] = ()  # folders that go ahead of our own import path
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -162,7 +163,9 @@ class Runtime:
         return self._worker
 
     def _new_worker(self) -> WorkerProcess:
-        return WorkerProcess(self.scratch, starts_programs=self._starts_programs)
+        return WorkerProcess(
+            self.scratch, self._first_imports, starts_programs=self._starts_programs
+        )
 
     def _load_arguments(self, path: Path, mode: Mode) -> tuple[object, ...]:
         return str(path), mode.value, self._find_provider(), self.settings.libraries, self.seed

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -44,17 +44,20 @@ class WorkerProcess:
         peak: The most memory that it was seen to hold.
     """
 
-    def __init__(self, scratch: Path, *, starts_programs: bool = False) -> None:
+    def __init__(
+        self, scratch: Path, first_imports: Sequence[Path] = (), *, starts_programs: bool = False
+    ) -> None:
         self._has_children = starts_programs or sys.platform == "win32"
         self._poll_seconds = _SLOW_POLL_SECONDS if starts_programs else _POLL_SECONDS
         self.peak = 0
         self._log = scratch / f"worker{next(_numbers)}.log"
         program = Path(__file__).with_name("worker.py")
+        import_path = map(str, (*first_imports, *sys.path))
         with using_scratch():
             log = self._log.open("wb")
         with log:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(program), str(scratch), *map(str, sys.path)],
+                [sys.executable, "-c", _BOOT, str(program), str(scratch), *import_path],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -272,11 +272,20 @@ def _kill_children() -> None:
             child.kill()
 
 
+class _Unpickler(pickle.Unpickler):
+    """An old release of ONNX Runtime comes with NumPy 1, whose modules NumPy 2 has renamed."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if np.__version__.startswith("1."):
+            module = module.replace("numpy._core", "numpy.core")
+        return super().find_class(module, name)
+
+
 def _listen(stream: BinaryIO, requests: queue.SimpleQueue[Any], scratch: str) -> None:
     """Queue the requests. When the pipe closes the parent has died: clean up for it."""
     try:
         while True:
-            requests.put(pickle.load(stream))
+            requests.put(_Unpickler(stream).load())
     except (EOFError, pickle.UnpicklingError):
         _kill_children()
         shutil.rmtree(scratch, ignore_errors=True)

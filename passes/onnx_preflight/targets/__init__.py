@@ -31,6 +31,24 @@ from onnx_preflight.targets.ort.quantizers import (
     weight_roles,
 )
 from onnx_preflight.targets.ort.recognized import is_fused_embedding, spreads_mask
+from onnx_preflight.targets.ort_releases import RELEASE_TARGETS
+from onnx_preflight.targets.releases import (
+    RELEASES,
+    STAND_INS,
+    Lowering,
+    Need,
+    Release,
+    Spelling,
+    find_release,
+    install_arguments,
+    installed_release,
+    is_same_version,
+    lowering_for,
+    opset_name,
+    spelled_for,
+    unmet_needs,
+    unmet_versions,
+)
 from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_axes
 from onnx_preflight.targets.target import Hazard, Target, op_name
 from onnx_preflight.targets.tract import TRACT, broadcast_numbers
@@ -41,45 +59,63 @@ TARGETS = {target.name: target for target in (OPENVINO, TRACT, MNN, WEB, WEBGPU)
 
 
 def target_named(name: str) -> Target:
-    if name.lower() not in TARGETS:
-        raise InputError(f"there is no target {name}; choose from {', '.join(TARGETS)}")
-    return TARGETS[name.lower()]
+    target = TARGETS.get(name.lower()) or RELEASE_TARGETS.get(name.lower())
+    if target is None:
+        oldest, *_, newest = RELEASE_TARGETS
+        choices = f"{', '.join(TARGETS)}, and {oldest} to {newest}"
+        raise InputError(f"there is no target {name}; choose from {choices}")
+    return target
 
 
 __all__ = [
     "HIDDEN_DIM",
     "MAX_OPERANDS",
     "QUANTIZERS",
+    "RELEASES",
     "SIZE_TYPES",
+    "STAND_INS",
     "TARGETS",
     "TIED_WEIGHT_WARNING",
     "Hazard",
+    "Lowering",
+    "Need",
     "Reason",
+    "Release",
+    "Spelling",
     "Target",
     "broadcast_numbers",
     "feeds_quantizer",
+    "find_release",
     "frozen_nodes",
     "fused_by_name",
     "hidden_values",
     "hidden_zeros",
     "inferable_reversal",
+    "install_arguments",
+    "installed_release",
     "is_changed_in_place",
     "is_fused_embedding",
+    "is_same_version",
     "is_transposed_in_place",
+    "lowering_for",
     "may_gain_minus_one",
     "may_round",
     "may_start_before_the_axis",
     "misinferences",
     "misinfers_slices",
     "op_name",
+    "opset_name",
     "recognized_nodes",
     "scan_outputs",
     "shields_weight",
     "slice_annotations",
+    "spelled_for",
     "spreads_mask",
     "target_named",
     "unannotated_values",
     "unfused_residuals",
+    "unmet_needs",
+    "unmet_versions",
     "unnamed_axes",
     "unstated_rows",
     "weight_roles",

@@ -10,6 +10,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Call, Unknown
+from onnx_preflight.runtime import DrivenRuntime, Settings
+from onnx_preflight.targets.releases import Release
 
 DRIVERS = Path(__file__).with_name("drivers")
 
@@ -59,6 +61,7 @@ class Target:
             and the names of its ports, and returns a function from a feed to the list of results.
             It may also have `start()`, whose failure is not held against the model.
         missing: Says what to install, or None if the runtime is there.
+        release: The release of ONNX Runtime that it is a build of, if it is one.
         own_ops: The ops that it runs although ONNX Runtime has no CPU kernel for them.
         int32: Whether it narrows int64 to int32.
         precision: The error that its approximations may leave, as a share of an output's largest
@@ -76,6 +79,7 @@ class Target:
     hazards: tuple[Hazard, ...]
     backends: Mapping[str, Path]
     missing: Callable[[], str | None]
+    release: Release | None = None
     own_ops: tuple[str, ...] = ()
     int32: bool = False
     takes_shapes: bool = True
@@ -84,6 +88,14 @@ class Target:
     single_file: bool = False
     precision: float = 0.0
     data_files_line: Callable[[Sequence[str]], str] | None = None
+
+    def runtimes(self, settings: Settings) -> Iterator[tuple[str, DrivenRuntime]]:
+        """A worker for each backend, by name, that has not started yet."""
+        for backend, driver in self.backends.items():
+            yield backend, DrivenRuntime(settings, driver)
+
+    def check_takes_saved_session(self) -> None:
+        """Raise if it is known not to load what the installed ONNX Runtime saves for itself."""
 
     def title_of(self, backend: str) -> str:
         return f"{self.title} ({backend} backend)" if len(self.backends) > 1 else self.title

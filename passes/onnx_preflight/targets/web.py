@@ -11,6 +11,7 @@ from onnx_preflight.analysis import Call
 from onnx_preflight.graph import is_op
 from onnx_preflight.targets.common_hazards import default_inputs
 from onnx_preflight.targets.hosts import NODE
+from onnx_preflight.targets.releases import RELEASES
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target
 
 _TYPE_NAMES = (
@@ -71,6 +72,7 @@ WEB = Target(
     hazards=WEB_HAZARDS,
     backends={"WebAssembly": DRIVERS / "web.py"},
     missing=NODE.missing,
+    release=RELEASES["1.31"],
     static_shapes=False,
     runs_loops=True,
     data_files_line=external_data_line,

@@ -25,7 +25,7 @@ from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op, is_size_guard
 from onnx_preflight.targets.hosts import CHROMIUM
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, op_name
-from onnx_preflight.targets.web import WEB_HAZARDS, external_data_line
+from onnx_preflight.targets.web import WEB, WEB_HAZARDS, external_data_line
 
 MAX_OPERANDS = 7  # a shader binds 8 buffers, the result included
 
@@ -282,6 +282,7 @@ WEBGPU = Target(
     hazards=WEB_HAZARDS + _HAZARDS,
     backends={"JSEP": DRIVERS / "webgpu_jsep.py", "native": DRIVERS / "webgpu_native.py"},
     missing=CHROMIUM.missing,
+    release=WEB.release,
     own_ops=("com.microsoft.BiasAdd", "com.microsoft.BiasSplitGelu"),
     data_files_line=external_data_line,
 )

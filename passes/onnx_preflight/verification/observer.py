@@ -44,7 +44,7 @@ from onnx_preflight.verification.runs import (
     Trial,
     drop_unrepeatable,
     ignore_unwritten,
-    load_a,
+    load_original,
     measure_fp16_error,
     round_fp16_alike,
     run_b,
@@ -116,11 +116,11 @@ class Observer:
         comparison = self._comparison
         if not proof.proven:
             round_fp16_alike(comparison, self._b)
-        load_a(comparison)
+        load_original(self._a, self._b)
         if self._a.bare:
             self._note("A ran without its stored shapes and types, with which it does not load")
         elif self._a.mended:
-            self._note("A ran with unique node names and only the opsets that it uses, to load")
+            self._note("A does not load as it is, and ran with its node names and versions mended")
         constraints = InputConstraints(self._a.inlined)
         for value in self._a.model.graph.inputs:
             if is_map_or_opaque(value.type):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
 import os
 import sys
 from pathlib import Path
+
+from onnx_preflight.targets.releases.table import RELEASES, Release
 
 PATH_VARIABLE = "ONNX_PREFLIGHT_ORT_PATH"
 _FIRST_WITH_NUMPY_2 = 19
@@ -20,9 +23,11 @@ def find_release(name: str) -> Path | None:
     return None
 
 
-def installed_release() -> str | None:
-    """The release that this Python imports."""
-    return next(filter(None, (_release_in(Path(folder)) for folder in sys.path if folder)), None)
+@functools.cache
+def installed_release() -> Release | None:
+    """The release that this Python imports, unless it is newer than the table."""
+    names = (_release_in(Path(folder)) for folder in sys.path if folder)
+    return RELEASES.get(next(filter(None, names), ""))
 
 
 def install_arguments(name: str) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.graph import all_nodes, is_op
-from onnx_preflight.runtime import DrivenRuntime, Feed, MachineError, Mode, RunError, Runtime
+from onnx_preflight.runtime import Feed, MachineError, Mode, RunError, Runtime
 from onnx_preflight.targets import Target
 from onnx_preflight.verification.compare import Gap, Grade, Tolerance, compare_runs
 from onnx_preflight.verification.in_target.bisection import first_wrong_node
@@ -25,7 +25,7 @@ from onnx_preflight.verification.report import (
     Verdict,
     Verification,
 )
-from onnx_preflight.verification.runs import ModelUnderTest, restrict_alike
+from onnx_preflight.verification.runs import ModelUnderTest, load_original, restrict_alike
 from onnx_preflight.verification.verdict import NOISE_FACTOR
 
 
@@ -78,8 +78,7 @@ def _try_target(
     with Runtime(options.settings) as runtime:
         runs = _TargetRuns(ModelUnderTest(a, runtime), ModelUnderTest(b, runtime), options)
         no_answer = None
-        for backend, driver in target.backends.items():
-            driven = DrivenRuntime(options.settings, driver)
+        for backend, driven in target.runtimes(options.settings):
             try:
                 with driven:
                     session = TargetSession(target, backend, driven, options.tolerance)
@@ -108,6 +107,7 @@ class _TargetRuns:
         if self._is_random:
             a.prepare(make_draws_constant)
             b.prepare(make_draws_constant)
+        load_original(a, b)
         self._a, self._b, self._options = a, b, options
         self.count = 0
 

@@ -11,7 +11,7 @@ from onnx_preflight.verification.runs.seeds import seed_alike, seed_original
 from onnx_preflight.verification.runs.stages import (
     drop_unrepeatable,
     ignore_unwritten,
-    load_a,
+    load_original,
     measure_fp16_error,
     round_fp16_alike,
     run_b,
@@ -28,7 +28,7 @@ __all__ = [
     "drop_unrepeatable",
     "ignore_unwritten",
     "is_ort_file",
-    "load_a",
+    "load_original",
     "measure_fp16_error",
     "record_trial",
     "restrict_alike",

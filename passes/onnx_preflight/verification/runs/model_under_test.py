@@ -22,11 +22,11 @@ from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.runtime import Feed, Mode, Results, RunError, Runtime, using_scratch
 from onnx_preflight.verification.runs.float16 import round_every_op
+from onnx_preflight.verification.runs.mending import mend
 from onnx_preflight.verification.runs.ort_format import interface_model
 from onnx_preflight.verification.runs.random_ops import Seeding
 from onnx_preflight.verification.runs.restriction import restrict, still_open
 from onnx_preflight.verification.runs.weight_file import WeightFile
-from onnx_preflight.well_formed import repeated_names, unused_opsets
 
 _numbers = itertools.count()
 
@@ -40,7 +40,7 @@ class ModelUnderTest:
         size: The bytes of its files, or 0 for a model in memory.
         stateful: Whether every run needs a new session, because random ops keep state between runs.
         unseeded: Whether its random ops could not be seeded like the other model's.
-        mended: Whether it runs without its unused opset imports, and with unique node names.
+        mended: Whether it runs with unique node names, and with versions that the runtime takes.
         bare: Whether it runs without its stored shapes and types.
         rounds_every_op: Whether it is compared as a copy that rounds each fp16 result.
     """
@@ -175,7 +175,7 @@ class ModelUnderTest:
         try:
             model = snapshot(self.model)
             if self.mended:
-                _mend(model)
+                mend(model)
             if self.bare:
                 _drop_annotations(model)
             for step in filter(None, (self.edit, edit)):
@@ -233,13 +233,6 @@ def _head(path: Path) -> bytes:
         return b""
     with path.open("rb") as file:
         return file.read(8)
-
-
-def _mend(model: ir.Model) -> None:
-    for number, node in enumerate(list(repeated_names(model))):
-        node.name = f"{node.name} (repeat {number + 1})"
-    for domain in unused_opsets(model):
-        del model.opset_imports[domain]
 
 
 def _drop_annotations(model: ir.Model) -> None:

@@ -9,27 +9,26 @@ from onnx_preflight.runtime import FailureKind, RunError
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.runs.comparison import Comparison
 from onnx_preflight.verification.runs.float16 import rounded_values
+from onnx_preflight.verification.runs.mending import can_be_mended
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
 from onnx_preflight.verification.runs.random_ops import Seeding
 from onnx_preflight.verification.runs.trial import Outcome, Trial, affordable
-from onnx_preflight.well_formed import repeated_names, unused_opsets
 
 _MOST_REDONE = 4  # each costs a load
 _UNKNOWN_OP = ("not a registered", "not find an implem")
 
 
-def load_a(comparison: Comparison) -> None:
+def load_original(a: ModelUnderTest, b: ModelUnderTest) -> None:
     """Load A: as it is, else as the copy that we make of it, else mended, else bare."""
-    a = comparison.a
     error = _load_error(a)
     if a.path and _copy_may_load(a, error):
         a.use_copy()
         error = _load_error(a)
         if error is None:
-            comparison.b.use_copy()
+            b.use_copy()
     if _copy_may_load(a, error):
         # A rewrite repairs node names, opset imports and annotations, so A's may be wrong.
-        is_ill_formed = any(True for _ in repeated_names(a.model)) or bool(unused_opsets(a.model))
+        is_ill_formed = can_be_mended(a.model)
         for bare in (False, True) if is_ill_formed else (True,):
             a.use_copy(mended=is_ill_formed, bare=bare)
             if _load_error(a) is None:
