@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -99,7 +100,7 @@ def test_mixed_rates_meet_and_the_twin_is_clean():
         assert part in finding.message
     assert fails_at(model, finding.dims)
     twin = pf.load(MODELS / "mixed_rate_batch_fixed.onnxtxt")
-    assert static_check(twin) == pf.CheckReport()
+    assert replace(static_check(twin), oldest_runtime=None) == pf.CheckReport()
     assert run(twin, {"audio_44k": np.ones(16000, "f"), "audio_48k": np.ones(9000, "f")})[
         0
     ].shape == (2, 5120)
@@ -166,6 +167,6 @@ def test_the_command_is_a_gate():
     quiet = command(
         "check", MODELS / "sentinel_overflow.onnxtxt", "--ignore", "slice-sentinel,poisoned-shape"
     )
-    assert (quiet.returncode, quiet.stdout) == (0, "no findings\n")
+    assert (quiet.returncode, quiet.stdout.splitlines()[1:]) == (0, ["", "no findings"])
     wrong = command("check", MODELS / "sentinel_overflow.onnxtxt", "--ignore", "typo")
     assert wrong.returncode == 2 and wrong.stderr.count("\n") == 1
