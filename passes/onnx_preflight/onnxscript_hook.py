@@ -18,7 +18,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass, OutputFixPass
 
 from onnx_preflight import storage
-from onnx_preflight.analysis import Analysis, analyze
+from onnx_preflight.analysis import Analysis, Unknown, analyze, at_least
 from onnx_preflight.copies import inline_functions
 from onnx_preflight.graph import (
     all_nodes,
@@ -28,6 +28,7 @@ from onnx_preflight.graph import (
     producer_of,
     stored_tensor,
 )
+from onnx_preflight.ops import pad_amounts
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.presets import pipeline
 from onnx_preflight.rewrites import PassContext
@@ -251,13 +252,22 @@ class _Allowed:
             return not node.attributes and bool(dims) and dims[0] is not None
         if is_op(node, "Pad"):  # a Conv refuses an empty input that the Pad would have filled
             dims = self._stated_dims(node.inputs[0])
-            pads = self._array(node.inputs[1]) if self._opset >= 11 else None
-            return pads is not None and bool((pads >= 0).all() and dims) and all(dims[2:])
+            return self._only_adds(node) and bool(dims) and all(dims[2:])
         if is_op(node, "BatchNormalization"):
             return dtype in _WIDE_FLOATS and self._may_fuse_norm(node)
         if is_op(node, "Conv", "ConvTranspose", "Gemm", "QLinearConv"):
             return None not in node.inputs and (self._opset >= 11 or not is_op(node, "Gemm"))
         return is_op(node, "ConstantOfShape")
+
+    def _only_adds(self, pad: ir.Node) -> bool:
+        """Whether a Pad crops nothing. The rule reads only amounts that are a stored input."""
+        if len(pad.inputs) < 2 or self._array(pad.inputs[1]) is None:
+            return False
+        try:
+            amounts = pad_amounts(self._facts.call(pad)).values()
+        except Unknown:
+            return False
+        return all(at_least(amount, 0) for pair in amounts for amount in pair)
 
     def _is_no_op(self, node: ir.Node) -> bool:
         """Whether the constant is exactly 0 or 1. The rules also accept numbers close to those."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Fact
+from onnx_preflight.analysis import Fact, Int
+from onnx_preflight.proof.sizes import integers_in
 from onnx_preflight.proof.terms import Term
 
 _Pair = tuple[Term, Term]
@@ -35,6 +36,14 @@ class Mismatch:
 
     a: Side
     b: Side
+
+    @property
+    def unequal_sizes(self) -> list[tuple[Int, Int]]:
+        """The dims, and the elements of a small integer tensor, that B computes differently."""
+        ours, theirs = self.a.fact, self.b.fact
+        if ours.dims is None or theirs.dims is None or len(ours.dims) != len(theirs.dims):
+            return []
+        return [(x, y) for x, y in zip(integers_in(ours), integers_in(theirs)) if x != y]
 
 
 class _Unmatched:

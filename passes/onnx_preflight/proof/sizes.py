@@ -21,7 +21,7 @@ from onnx_preflight.analysis import (
 _MOST_CANDIDATES = 8  # expressions that agree at the sample sizes, and so may be equal
 
 
-class SizeTable:
+class CanonicalSizes:
     """The sizes of A, which B's are expressed in too."""
 
     def __init__(self) -> None:

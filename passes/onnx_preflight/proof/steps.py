@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from onnx_preflight.analysis import Call, Fact, Inference, Int, Unknown, can_evaluate
 from onnx_preflight.proof.contents import Contents
-from onnx_preflight.proof.sizes import SizeTable, symbols_in
+from onnx_preflight.proof.sizes import CanonicalSizes, symbols_in
 from onnx_preflight.proof.table import Table
 from onnx_preflight.proof.terms import Head, Scope, Term
 
@@ -33,7 +33,7 @@ class ProofStep:
     infer: Callable[[], Inference]
 
     @property
-    def sizes(self) -> SizeTable:
+    def sizes(self) -> CanonicalSizes:
         return self.table.sizes
 
     @cached_property

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import INTEGER_RANGES, MAX_ELEMENTS, Fact, tensor_fact
 from onnx_preflight.proof.computed import Computed
 from onnx_preflight.proof.contents import Contents
-from onnx_preflight.proof.sizes import SizeTable
+from onnx_preflight.proof.sizes import CanonicalSizes
 from onnx_preflight.proof.terms import Head, Scope, Term
 from onnx_preflight.storage import same_bytes
 
@@ -23,7 +23,7 @@ class Table:
     def __init__(self, computed: Computed) -> None:
         self.computed = computed
         self.root = Scope()
-        self.sizes = SizeTable()
+        self.sizes = CanonicalSizes()
         self.kernels: set[Hashable] = set()  # the ops, with operand types, that are known to load
         self._by_value: dict[Hashable, Term] = {}
 

@@ -10,10 +10,10 @@ from onnx_preflight.sizes.annotations import (
 from onnx_preflight.sizes.bisection import first_where, largest_within
 from onnx_preflight.sizes.constraints import Case, Constraint, are_input_dims, cases_of
 from onnx_preflight.sizes.cost import CostModel
-from onnx_preflight.sizes.crossings import inner_pairs, sizes_across
 from onnx_preflight.sizes.faults import FaultReason, FaultSearch
 from onnx_preflight.sizes.input_constraints import InputConstraints, Sizes, size_at
 from onnx_preflight.sizes.nearest import Direction, distinct_requirements, find_sizes
+from onnx_preflight.sizes.regions import RegionSizes, dims_at, sizes_in
 from onnx_preflight.sizes.space import SizeSpace
 from onnx_preflight.sizes.trials import (
     all_near,
@@ -21,6 +21,7 @@ from onnx_preflight.sizes.trials import (
     input_ranges,
     searched_range,
     trial_assignments,
+    trial_sizes,
 )
 from onnx_preflight.sizes.working import WorkingSizes, working_sizes
 
@@ -32,6 +33,7 @@ __all__ = [
     "FaultReason",
     "FaultSearch",
     "InputConstraints",
+    "RegionSizes",
     "SizeSpace",
     "Sizes",
     "Stated",
@@ -41,21 +43,19 @@ __all__ = [
     "are_input_dims",
     "cases_of",
     "constants_in",
+    "dims_at",
     "distinct_requirements",
     "equal_in_every_run",
     "fault",
     "find_sizes",
     "first_where",
-    "inner_pairs",
     "input_ranges",
-    "is_met",
     "largest_within",
     "meanings_of",
     "searched_range",
     "size_at",
-    "sizes_across",
-    "sizes_to_try",
-    "some_of",
+    "sizes_in",
     "trial_assignments",
+    "trial_sizes",
     "working_sizes",
 ]

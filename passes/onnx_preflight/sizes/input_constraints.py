@@ -11,7 +11,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Fact, Int, Requirement, analyze, evaluate, symbols_of
+from onnx_preflight.analysis import (
+    Analysis,
+    Call,
+    Fact,
+    Int,
+    Requirement,
+    Unknown,
+    analyze,
+    evaluate,
+    symbols_of,
+)
 from onnx_preflight.dims import InputAxis, dim_names, dynamic_axes, input_axes
 from onnx_preflight.graph import callable_inputs, is_op, label, live_nodes, stored_tensor
 from onnx_preflight.sizes.nearest import distinct_requirements
@@ -84,6 +94,12 @@ class InputConstraints:
             with contextlib.suppress(KeyError):
                 return self._analysis[value]
         return Fact()
+
+    def call(self, node: ir.Node) -> Call:
+        """A node with the facts about its inputs. Raises `Unknown` if it was not analyzed."""
+        if self._analysis is None or node.graph is None or not self._analysis.covers(node.graph):
+            raise Unknown
+        return self._analysis.call(node)
 
     def dims(self, value: ir.Value | None) -> tuple[Any, ...] | None:
         if value is not None and value.is_initializer() and value.const_value is not None:

@@ -23,7 +23,7 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.graph import is_op, stored_tensor
 from onnx_preflight.rewrites.folding.growth import GrowthBudget, Price, too_much_growth
-from onnx_preflight.rewrites.folding.regions import Region, connected, size_in_bytes
+from onnx_preflight.rewrites.folding.regions import ConstantRegion, connected, size_in_bytes
 from onnx_preflight.rewrites.folding.results import (
     WEIGHT_BYTES,
     as_array,
@@ -79,7 +79,7 @@ class RegionFolder:
 
     # Finding the regions
 
-    def _find_regions(self) -> list[Region]:
+    def _find_regions(self) -> list[ConstantRegion]:
         context = self._context
         steps: dict[ir.Node, None] = {}
         rest: dict[ir.Node, None] = {}  # nodes on constants that are left to the runtime
@@ -149,7 +149,7 @@ class RegionFolder:
 
     # Choosing what to fold
 
-    def _fold_best_part(self, region: Region) -> None:
+    def _fold_best_part(self, region: ConstantRegion) -> None:
         """The whole, or else what comes before its largest result, and then any single step."""
         if len(region.steps) > 1 and not self._fold(region):
             largest = max(map(region.size_of, region.results), default=0)
@@ -163,9 +163,9 @@ class RegionFolder:
         for step in region.steps:
             is_left = step.graph is not None and step.inputs and step not in self._failed
             if is_left and all(map(self._is_constant, filter(None, step.inputs))):
-                self._fold(Region(self._context, [step]))
+                self._fold(ConstantRegion(self._context, [step]))
 
-    def _fold(self, region: Region) -> bool:
+    def _fold(self, region: ConstantRegion) -> bool:
         """Fold all of a region or nothing of it, and say which."""
         context = self._context
         price, obstacle = self._price(region)
@@ -203,7 +203,7 @@ class RegionFolder:
                 context.edit.remove(step)
         return True
 
-    def _price(self, region: Region) -> tuple[Price, str | None]:
+    def _price(self, region: ConstantRegion) -> tuple[Price, str | None]:
         """What a fold adds and frees, and why its operands must not be read or copied, if so."""
         model = self._context.model
         stored = {v: t for v in region.operands if (t := stored_tensor(v, model)) is not None}
@@ -229,7 +229,7 @@ class RegionFolder:
             return price, f"folding would duplicate {duplicated.name}, which has other users"
         return price, None
 
-    def _is_shared(self, value: ir.Value, region: Region) -> bool:
+    def _is_shared(self, value: ir.Value, region: ConstantRegion) -> bool:
         if len(region.steps) > 1:
             return region.is_used_outside(value)
         # Remembered for the round, since `uses()` is slow on a value with many.
@@ -237,7 +237,7 @@ class RegionFolder:
             self._shared.add(value)
         return value in self._shared
 
-    def _limit_passed(self, region: Region, price: Price) -> str | None:
+    def _limit_passed(self, region: ConstantRegion, price: Price) -> str | None:
         if not self._budget.allows(price):
             return too_much_growth(price.size)
         if region.work:
@@ -251,7 +251,9 @@ class RegionFolder:
 
     # Computing
 
-    def _compute(self, region: Region) -> tuple[dict[ir.Value, _Array], dict[ir.Node, str]] | None:
+    def _compute(
+        self, region: ConstantRegion
+    ) -> tuple[dict[ir.Value, _Array], dict[ir.Node, str]] | None:
         """The results, and a warning for each step that overflows. None if a step fails."""
         context = self._context
         context.folding_work += region.work

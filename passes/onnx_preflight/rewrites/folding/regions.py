@@ -11,7 +11,7 @@ from onnx_preflight.analysis import Fact, work_of
 from onnx_preflight.rewrites.support import PassContext
 
 
-class Region:
+class ConstantRegion:
     """Steps of one graph, in order. Each has one output, and reads constants and earlier steps."""
 
     def __init__(self, context: PassContext, steps: Sequence[ir.Node]) -> None:
@@ -72,7 +72,7 @@ class Region:
             live -= sum(map(self.size_of, dead))
         return peak
 
-    def parts(self, keep: Callable[[ir.Node], bool]) -> list[Region]:
+    def parts(self, keep: Callable[[ir.Node], bool]) -> list[ConstantRegion]:
         """The regions that remain of the steps to keep, without those that read any other."""
         dropped: set[ir.Node] = set()
         for step in self.steps:
@@ -81,7 +81,7 @@ class Region:
         return connected(self._context, [step for step in self.steps if step not in dropped])
 
 
-def connected(context: PassContext, steps: Sequence[ir.Node]) -> list[Region]:
+def connected(context: PassContext, steps: Sequence[ir.Node]) -> list[ConstantRegion]:
     """Steps in groups that pass no value to one another, each in the given order."""
     groups: dict[ir.Node, list[ir.Node]] = {}
     unreached, found = set(steps), []
@@ -97,7 +97,7 @@ def connected(context: PassContext, steps: Sequence[ir.Node]) -> list[Region]:
                 unreached -= neighbours
                 pending += neighbours
         groups[step].append(step)
-    return [Region(context, group) for group in found]
+    return [ConstantRegion(context, group) for group in found]
 
 
 def _neighbours(node: ir.Node) -> Iterable[ir.Node]:

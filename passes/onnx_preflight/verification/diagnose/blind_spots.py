@@ -171,7 +171,7 @@ class BlindSpotSearch:
     def _sizes_not_run(self) -> Iterator[BlindSpot]:
         ran = [trial.sample.dims for trial in self._comparison.trials]
         for mismatch in self._mismatches:
-            pairs = _size_pairs(mismatch)
+            pairs = mismatch.unequal_sizes
             if pairs and not any(_differ_at(pairs, sizes) for sizes in ran):
                 if sizes := self._sizes_that_differ(pairs, ran[0]):
                     why = f"differs at {show_sizes(sizes)}, and at no size that ran"
@@ -250,17 +250,6 @@ def _large_errors(true: NDArray[Any]) -> list[NDArray[Any]]:
     wrong = scale * np.random.default_rng(0).uniform(1, 2, true.shape)
     with np.errstate(over="ignore"):
         return [np.asarray(sign * wrong).astype(true.dtype) for sign in (1, -1)]
-
-
-def _size_pairs(mismatch: Mismatch) -> list[tuple[Int, Int]]:
-    """The dims, and the elements of a small integer tensor, that B computes differently."""
-    ours, theirs = mismatch.a.fact, mismatch.b.fact
-    if ours.dims is None or theirs.dims is None or len(ours.dims) != len(theirs.dims):
-        return []
-    pairs = list(zip(ours.dims, theirs.dims))
-    if ours.dtype == theirs.dtype and ours.dtype is not None and ours.dtype.is_integer():
-        pairs += zip(ours.elements or (), theirs.elements or ())
-    return [(x, y) for x, y in pairs if x != y]
 
 
 def _differ_at(pairs: list[tuple[Int, Int]], sizes: Mapping[str, int]) -> bool:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import bisect
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Expr
+from onnx_preflight.analysis import COMPARISONS, Unknown, slice_bounds, symbols_of
 from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op, nested_graphs, subgraphs
 from onnx_preflight.proof import Proof, Side
-from onnx_preflight.sizes import InputConstraints, Sizes, size_at
+from onnx_preflight.sizes import InputConstraints, Sizes, first_where, size_at, trial_sizes
 from onnx_preflight.verification.inputs.marks import one_sided, type_limits
-from onnx_preflight.verification.inputs.roles import COMPARISONS, NO_LIMIT
+from onnx_preflight.verification.inputs.roles import NO_LIMIT
 
 _MOST_MISMATCHES = 32
 _MOST_EDGES = 256
@@ -61,20 +61,19 @@ class Aim:
             yield from (edge for edge in edges if edge.size < INT32_MAX - 1)
 
     def _first_reaching(self, size: Any, goal: int, sizes: Sizes, name: str) -> int:
-        return bisect.bisect_left(
-            range(INT32_MAX), goal, key=lambda n: self._at(size, sizes | {name: n}) or 0
-        )
+        def reaches(n: int) -> bool:
+            return (self._at(size, sizes | {name: n}) or 0) >= goal
+
+        return INT32_MAX if (first := first_where(range(INT32_MAX), reaches)) is None else first
 
     def _sizes_that_differ(self, sizes: Sizes) -> Iterator[Edge]:
         """For each dim or element that the models compute differently, a size that shows it."""
-        for mismatch in self._mismatches:
-            a, b = mismatch.a.fact, mismatch.b.fact
-            pairs = [*zip(a.dims or (), b.dims or ()), *zip(a.elements or (), b.elements or ())]
-            for ours, theirs in dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]):
-                for name in self._a.names_in([ours, theirs]):
-                    trials = (sizes | {name: size} for size in _trial_sizes(ours - theirs))
-                    differing = (s[name] for s in trials if self._at(ours - theirs, s))
-                    yield from (Edge(name, size) for size in itertools.islice(differing, 1))
+        for gap in dict.fromkeys(x - y for each in self._mismatches for x, y in each.unequal_sizes):
+            for dim in symbols_of([gap]):
+                for name in self._a.names_in([dim]):
+                    trials = (n for n in trial_sizes(dim, [gap]) if n > 1)
+                    parting = (Edge(name, n) for n in trials if self._at(gap, sizes | {name: n}))
+                    yield from itertools.islice(parting, 1)
 
     def _at(self, size: Any, sizes: Sizes) -> int | None:
         return size_at([size], self._b.with_twins(self._a.with_twins(sizes)))
@@ -82,16 +81,6 @@ class Aim:
 
 def _nodes(side: Side) -> list[ir.Node]:
     return list(side.nodes or filter(None, [side.value.producer()]))
-
-
-def _trial_sizes(x: Any) -> list[int]:
-    """The small sizes, those around the expression's constants, and powers of two."""
-    marks = {2**power for power in range(7, 21)}
-    if isinstance(x, Expr):
-        for part in (x, *x.nested):
-            operands = (part.const, *getattr(part, "args", ()), *(c for _, c in part.terms))
-            marks.update(abs(number) for number in operands if isinstance(number, int))
-    return sorted({*range(2, 130), *(m + step for m in marks if m > 2 for step in (-1, 0, 1))})
 
 
 def _conditions(model: InputConstraints, nodes: Iterable[ir.Node]) -> list[ir.Node]:
@@ -129,7 +118,10 @@ def _bounds(model: InputConstraints, nodes: Iterable[ir.Node]) -> Iterator[tuple
     for node in nodes:
         pairs: list[tuple[Any, Any]] = []
         if is_op(node, "Slice"):
-            pairs = list(_slice_bounds(model, node))
+            with contextlib.suppress(Unknown):
+                dims = model.dims(node.inputs[0])
+                for axis, start, end, _ in slice_bounds(model.call(node)):
+                    pairs += itertools.product([dims[axis] if dims else None], (start, end))
         elif numbers := _limits(model, node):
             known = [x for value in node.inputs for x in (model.fact(value).elements or ())[:8]]
             sizes = [x for x in known if model.names_in([x])]
@@ -144,18 +136,3 @@ def _bounds(model: InputConstraints, nodes: Iterable[ir.Node]) -> Iterator[tuple
             is_number = isinstance(bound, int | float) and 1 <= abs(bound) < NO_LIMIT
             if is_number and not isinstance(size, int):
                 yield size, int(abs(bound))
-
-
-def _slice_bounds(model: InputConstraints, node: ir.Node) -> Iterator[tuple[Any, Any]]:
-    """Not read through `ops`, so that the runs do not share a mistake with the proof."""
-
-    def operand(index: int, name: str) -> list[Any]:
-        value = node.inputs[index] if index < len(node.inputs) else None
-        given = node.attributes.get_ints(name) or model.constant(value)
-        return list(given or model.fact(value).elements or ())
-
-    dims, axes = model.dims(node.inputs[0]) or (), operand(3, "axes")
-    for bounds in (operand(1, "starts"), operand(2, "ends")):
-        for axis, bound in zip(axes or range(len(bounds)), bounds):
-            known = isinstance(axis, int) and -len(dims) <= axis < len(dims)
-            yield dims[axis] if known else None, bound

@@ -15,11 +15,10 @@ from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import INTEGER_RANGES
+from onnx_preflight.analysis import COMPARISONS, INTEGER_RANGES
 from onnx_preflight.graph import is_op, subgraphs
 from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.verification.inputs.roles import (
-    COMPARISONS,
     NO_LIMIT,
     Mark,
     find_role,

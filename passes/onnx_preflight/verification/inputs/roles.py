@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from onnx_preflight.analysis import COMPARISONS
 from onnx_preflight.graph import is_op, stored_tensor, subgraphs
 from onnx_preflight.sizes import InputConstraints
 
 Mark = float | str  # a value that a node holds, or that is fed because of it
 
-COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 NO_LIMIT = 2**62  # a bound beyond this stands for none
 
 _LARGEST_OPERAND = 256  # elements; a larger constant is a weight

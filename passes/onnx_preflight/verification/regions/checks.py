@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -10,17 +11,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Fact, Requirement, evaluate, symbols_of
+from onnx_preflight.analysis import Fact, Requirement, evaluate, substitute, symbol, symbols_of
 from onnx_preflight.graph import label, opset_versions
-from onnx_preflight.proof import Numbered, Proof, Term
+from onnx_preflight.proof import Numbered, Proof
 from onnx_preflight.runtime import RunError, Runtime, Summary, Tiled
-from onnx_preflight.sizes import Sizes, are_input_dims, distinct_requirements
+from onnx_preflight.sizes import RegionSizes, Sizes, are_input_dims, distinct_requirements, sizes_in
+from onnx_preflight.verification.regions.cutout import Cutout, can_feed, feed_at, may_decide_shapes
 from onnx_preflight.verification.regions.edits import edited_regions
-from onnx_preflight.verification.regions.region import Region, can_feed, feed_at, is_read
-from onnx_preflight.verification.regions.trial_sizes import TrialSizes, renamed, sizes_in
 
 _MOST_CONTRADICTIONS = 8
-_MOST_SCALES = 8  # floats of a constant that may decide a shape, as the scales of Resize do
 
 _Feed = dict[str, Tiled]
 
@@ -63,9 +62,10 @@ def find_contradictions(proof: Proof, runtime: Runtime) -> list[Contradiction]:
 class _Checker:
     def __init__(self, a: Numbered, b: Numbered, runtime: Runtime) -> None:
         self._a, self._b, self._runtime = a, b, runtime
-        self._sizes = TrialSizes(a.analysis)
+        self._sizes = RegionSizes(a.analysis)
         self._overlay = a.analysis.overlay()
         self._models: dict[Hashable, bytes] = {}
+        self._results: dict[Hashable, dict[Hashable, list[Summary] | None]] = {}
         self._seen: set[Hashable] = set()
 
     def check_all(self) -> Iterator[Contradiction]:
@@ -83,12 +83,12 @@ class _Checker:
         for ours, theirs in edited_regions(a, b):
             yield from self._check_edit(ours, theirs)
 
-    def _check_node(self, region: Region) -> Iterator[Contradiction]:
+    def _check_node(self, region: Cutout) -> Iterator[Contradiction]:
         (node,) = region.nodes
-        claims = [region.source.terms[value].fact for value in region.outputs]
+        claims = region.claims
         if not self._is_new([region], claims):
             return
-        trials = self._feeds(region, self._sizes.across([region], claims), varied=False)
+        trials = self._feeds(region, self._across([region], claims), varied=False)
         for (sizes, feed), results in zip(trials, self._run(region, trials)):
             if results and (what := _mistake(claims, results, sizes)):
                 # A fact may also come from a later node, which holds only for the data that pass
@@ -97,11 +97,11 @@ class _Checker:
                 if whole := self._sizes.completed(sizes):
                     yield Contradiction(label(node), what, whole, is_certain and _is_full(feed))
 
-    def _check_refusal(self, region: Region, requirement: Requirement) -> Iterator[Contradiction]:
+    def _check_refusal(self, region: Cutout, requirement: Requirement) -> Iterator[Contradiction]:
         sides = requirement.left, requirement.right
         if not self._is_new([region], [Fact(elements=sides)], requirement.need):
             return
-        trials = self._feeds(region, self._sizes.breaking(region, requirement), varied=False)
+        trials = self._feeds(region, self._sizes.breaking(region.facts, requirement), varied=False)
         for sizes, feed in trials:
             # The facts take the requirement as met, so they may have one size for both sides.
             for operand, side in zip(requirement.operands, sides):
@@ -117,34 +117,39 @@ class _Checker:
                     yield Contradiction(label(requirement.node), what, whole, certain=False)
                     return
 
-    def _check_edit(self, ours: Region, theirs: Region) -> Iterator[Contradiction]:
-        claims = [ours.source.terms[value].fact for value in ours.outputs]
+    def _check_edit(self, ours: Cutout, theirs: Cutout) -> Iterator[Contradiction]:
+        claims = ours.claims
         if not self._is_new([ours, theirs], claims):
             return
-        trials = self._feeds(ours, self._sizes.across([ours, theirs], claims), varied=True)
+        trials = self._feeds(ours, self._across([ours, theirs], claims), varied=True)
         results = zip(self._run(ours, trials, hashed=True), self._run(theirs, trials, hashed=True))
         for (sizes, feed), (expected, given) in zip(trials, results):
             if expected and given != expected and (whole := self._sizes.completed(sizes)):
                 node = label([*theirs.nodes, *ours.nodes][-1])
                 yield Contradiction(node, "gives another result in B", whole, _is_full(feed))
 
+    def _across(self, regions: Sequence[Cutout], claims: list[Fact]) -> list[Sizes]:
+        constants = {number for region in regions for number in region.constants()}
+        return self._sizes.across(regions[0].facts, claims, constants, regions[0].guards)
+
     def _is_new(
-        self, regions: Sequence[Region], claims: Sequence[Fact], tag: object = None
+        self, regions: Sequence[Cutout], claims: Sequence[Fact], tag: object = None
     ) -> bool:
         """Whether the regions can run, and differ from earlier ones in more than names of dims."""
         inputs = regions[0].inputs
         if not all(map(can_feed, inputs)):
             return False
-        kind = tag, *(region.structure() for region in regions), *map(_telling_constant, inputs)
+        constants = (term if may_decide_shapes(term) else None for term in inputs)
+        kind = tag, *(region.structure for region in regions), *constants
         facts = (*(term.fact for term in inputs), *claims)
         if (kind, facts) in self._seen:
             return False
-        is_new = (kind, general := renamed(facts)) not in self._seen
+        is_new = (kind, general := _renamed(facts)) not in self._seen
         self._seen |= {(kind, facts), (kind, general)}
         return is_new
 
     def _feeds(
-        self, region: Region, trials: Iterable[Sizes], *, varied: bool
+        self, region: Cutout, trials: Iterable[Sizes], *, varied: bool
     ) -> list[tuple[Sizes, _Feed]]:
         feeds = []
         for sizes in trials:
@@ -155,37 +160,38 @@ class _Checker:
         return feeds
 
     def _run(
-        self, region: Region, trials: Sequence[tuple[Sizes, _Feed]], *, hashed: bool = False
+        self, region: Cutout, trials: Sequence[tuple[Sizes, _Feed]], *, hashed: bool = False
     ) -> list[list[Summary] | None]:
         """The outputs for each trial, or None where the kernels refuse it."""
-        if not trials:
-            return []
-        key = region.structure(), *opset_versions(region.source.model.graph).items()
-        if key not in self._models:
-            self._models[key] = region.serialized()
-        try:
-            return self._runtime.run_region(self._models[key], [f for _, f in trials], hashed)
-        except RunError:
-            return [None] * len(trials)
+        key = region.structure, hashed, *opset_versions(region.source.model.graph).items()
+        # Many sizes give a region the same tensors, and so do many layers of a model.
+        results = self._results.setdefault(key, {})
+        keys = [tuple((x.dims, x.pattern.tobytes()) for x in feed.values()) for _, feed in trials]
+        if new := {each: feed for each, (_, feed) in zip(keys, trials) if each not in results}:
+            if key not in self._models:
+                self._models[key] = region.serialized()
+            with contextlib.suppress(RunError):
+                found = self._runtime.run_region(self._models[key], list(new.values()), hashed)
+                results.update(zip(new, found))
+        return [results.get(each) for each in keys]
 
-    def _by_rule(self, region: Region) -> list[Fact]:
+    def _by_rule(self, region: Cutout) -> list[Fact]:
         (node,), source = region.nodes, region.source
         operands = [source.terms[value].fact if value else None for value in node.inputs]
         facts = self._overlay.infer(node, operands, opset_versions(source.model.graph)).outputs
         return [fact for fact, value in zip(facts, node.outputs) if value.name]
 
 
-def _alone(node: ir.Node, source: Numbered) -> Region:
+def _alone(node: ir.Node, source: Numbered) -> Cutout:
     inputs = dict.fromkeys(source.terms[value] for value in node.inputs if value)
-    return Region(source, [node], list(inputs), [value for value in node.outputs if value.name])
+    return Cutout(source, [node], list(inputs), [value for value in node.outputs if value.name])
 
 
-def _telling_constant(term: Term) -> Term | None:
-    """A constant whose numbers may decide a shape. The biases of two layers are alike."""
-    if not is_read(term) or term.fact.dtype is None:
-        return None
-    is_weight = term.fact.dtype.is_floating_point() and (term.fact.count or 0) > _MOST_SCALES
-    return None if is_weight or term.fact.dtype.itemsize == 1 else term
+def _renamed(facts: Sequence[Fact]) -> tuple[Fact, ...]:
+    """The facts with their symbols named by position, under which a model's layers look alike."""
+    dims = dict.fromkeys(dim for x in sizes_in(facts) for dim in symbols_of([x]))
+    names = {dim: symbol(f"#{n}", dim.lo, dim.hi, dim.origin) for n, dim in enumerate(dims)}
+    return tuple(fact.mapped(lambda x: substitute(x, names)) for fact in facts)
 
 
 def _is_full(feed: _Feed) -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_preflight.proof import Numbered, Term
-from onnx_preflight.verification.regions.region import Region, is_read
+from onnx_preflight.verification.regions.cutout import Cutout, is_read
 
 _MOST_NODES = 64
 
 
-def edited_regions(a: Numbered, b: Numbered) -> Iterator[tuple[Region, Region]]:
+def edited_regions(a: Numbered, b: Numbered) -> Iterator[tuple[Cutout, Cutout]]:
     """A pair for each value that the models are said to share, but compute with other nodes.
 
     Sizes and constants are left out: each node that computes one is checked alone.
@@ -76,7 +76,7 @@ class _Cutter:
         return is_as_written and term in self._shared and term.fact.span is None
 
 
-def _pair(own: _Cutter, value: ir.Value, other: _Cutter) -> Iterator[tuple[Region, Region]]:
+def _pair(own: _Cutter, value: ir.Value, other: _Cutter) -> Iterator[tuple[Cutout, Cutout]]:
     term = own.numbered.terms[value]
     counterpart = other.first[term]
     nodes, inputs = own.cut(value, with_producer=True)
@@ -87,8 +87,8 @@ def _pair(own: _Cutter, value: ir.Value, other: _Cutter) -> Iterator[tuple[Regio
     if (data <= other_data or other_data <= data) and len(nodes) + len(other_nodes) <= _MOST_NODES:
         inputs = list(dict.fromkeys(inputs + other_inputs))
         yield (
-            Region(own.numbered, nodes, inputs, [value]),
-            Region(other.numbered, other_nodes, inputs, [counterpart]),
+            Cutout(own.numbered, nodes, inputs, [value]),
+            Cutout(other.numbered, other_nodes, inputs, [counterpart]),
         )
 
 

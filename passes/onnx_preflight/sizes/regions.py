@@ -1,4 +1,4 @@
-"""The sizes at which a region is run."""
+"""The sizes at which a few nodes are run apart from their model."""
 
 from __future__ import annotations
 
@@ -10,57 +10,56 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
-    MAX_DIM,
     Analysis,
     Expr,
     Fact,
     Need,
     Requirement,
     Symbol,
+    evaluate,
     select,
-    substitute,
-    symbol,
     symbols_of,
 )
-from onnx_preflight.sizes import (
-    Sizes,
-    all_near,
-    distinct_requirements,
-    find_sizes,
-    inner_pairs,
-    sizes_across,
-)
-from onnx_preflight.verification.regions.region import Region, dims_at, is_read
+from onnx_preflight.sizes.crossings import inner_pairs, sizes_across
+from onnx_preflight.sizes.input_constraints import Sizes
+from onnx_preflight.sizes.nearest import distinct_requirements, find_sizes
+from onnx_preflight.sizes.trials import all_near
 
 _SMALL_SIZES = (2, 3, 5, 4)
 _LONG = 37
 _MOST_ELEMENTS = 2**25  # of a tensor, where the region's own constants ask for it
 _SOME_ELEMENTS = 2**21  # where such a constant is the size of another axis, as in a Reshape
 _FEW_ELEMENTS = 2**17  # elsewhere
-_FEW = 8  # of the dims of a region, or of the numbers in an operand that holds bounds
+_FEW = 8  # of the dims of a region, or of the elements of an operand
 _GUARD = ir.Node("", "If", [])  # stands for the node that needs a condition to hold
 
 
-class TrialSizes:
+class RegionSizes:
     """Gives sizes to the symbols of a region: input dims, and lengths that depend on data."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
+        self._names = {axis.dim: axis.declared or axis.dim for axis in analysis.input_axes}
+        self._sums = analysis.expression_names
         found = distinct_requirements(analysis.requirements)
         self._requirements = {each: frozenset(each.symbols) for each in found}
         self._solved: dict[tuple[Any, ...], Sizes | None] = {}
 
-    def across(self, regions: Sequence[Region], claims: list[Fact]) -> list[Sizes]:
-        """Small sizes, and those on both sides of each constant that the regions' sizes meet.
+    def across(
+        self, facts: list[Fact], claims: list[Fact], constants: set[int], guards: tuple[Any, ...]
+    ) -> list[Sizes]:
+        """Small sizes, and those on both sides of each constant that a region's sizes meet.
 
         A bound that is computed is among them, since a fact holds it as a number or an expression.
+
+        Args:
+            facts: About the region's inputs.
+            claims: About its outputs.
+            guards: What is not zero wherever the region's branch is taken.
         """
-        facts = [term.fact for term in regions[0].inputs]
         dims = tuple(symbols_of(sizes_in(facts)))
         varying = [x for x in dict.fromkeys(sizes_in(facts + claims)) if _depends_on(x, dims)]
         elements = [x for fact in facts for x in fact.elements or () if isinstance(x, Expr)]
         inherited = dict.fromkeys(inner_pairs(sizes_in(facts)))
-        constants = _constants(regions)
         fixed = {dim for fact in facts + claims if fact.count is None for dim in fact.dims or ()}
         of_other_axes = itertools.product(varying, sorted(constants & fixed))
         own = [
@@ -75,7 +74,6 @@ class TrialSizes:
         changes |= dict.fromkeys(sizes_across(inherited, _LONG), _FEW_ELEMENTS)
         changes |= dict.fromkeys(sizes_across(of_other_axes, least), _SOME_ELEMENTS)
         changes |= dict.fromkeys(sizes_across(own, least), _MOST_ELEMENTS)
-        guards = self._guards(regions[0])
         trials = {}
         for change, most in [(None, _MOST_ELEMENTS if dims else _FEW_ELEMENTS), *changes.items()]:
             sizes = self._solve(dims, change, guards)
@@ -83,9 +81,8 @@ class TrialSizes:
                 trials[tuple(sizes.values())] = sizes
         return list(trials.values())
 
-    def breaking(self, region: Region, requirement: Requirement) -> list[Sizes]:
+    def breaking(self, facts: list[Fact], requirement: Requirement) -> list[Sizes]:
         """Sizes that go against a requirement, by as little as can be."""
-        facts = [term.fact for term in region.inputs]
         own = requirement.symbols
         base = _small(symbols_of([*sizes_in(facts), *own]))
         sides = requirement.left, requirement.right
@@ -102,7 +99,12 @@ class TrialSizes:
         node = but_for and but_for.node
         requirements = [each for each in self._requirements if each.node is not node]
         free = {dim.name: _range(dim) for dim in others}
-        return find_sizes(requirements, _small(symbols_of(others)) | sizes, free)
+        # Starting from what the names say spares a decoder's many dims a repair each.
+        by_name = dict.fromkeys(self._names.values(), _SMALL_SIZES[0])
+        by_name |= {self._names.get(dim, dim): size for dim, size in sizes.items()}
+        by_name |= {name: evaluate(total, by_name) for name, total in self._sums.items()}
+        start = {dim: by_name.get(self._names.get(dim, dim), _SMALL_SIZES[0]) for dim in free}
+        return find_sizes(requirements, start | sizes, free)
 
     def _solve(
         self, dims: tuple[Symbol, ...], change: tuple[Symbol, int] | None, guards: tuple[Any, ...]
@@ -122,53 +124,17 @@ class TrialSizes:
             self._solved[key] = find_sizes(needs, wanted, free) if all(free.values()) else None
         return self._solved[key]
 
-    def _guards(self, region: Region) -> tuple[Any, ...]:
-        """What is not zero wherever the region's branch is taken."""
-        graph = region.nodes[-1].graph if region.nodes else None
-        if graph is None or not self._analysis.covers(graph):
-            return ()
-        return self._analysis.call(region.nodes[-1]).frame.guards
-
 
 def sizes_in(facts: Iterable[Fact]) -> Iterator[Any]:
     for fact in facts:
         yield from fact.dims or ()
         yield from fact.elements or ()
-        yield from (end for span in _spans(fact) for end in span[:2])
+        for span in (fact.span, *fact.span.columns) if fact.span else ():
+            yield from (span.least, span.most)
 
 
-def renamed(facts: Sequence[Fact]) -> tuple[Fact, ...]:
-    """The facts with their symbols named by position, under which a model's layers look alike."""
-    dims = dict.fromkeys(dim for x in sizes_in(facts) for dim in symbols_of([x]))
-    names = {dim: symbol(f"#{n}", dim.lo, dim.hi, dim.origin) for n, dim in enumerate(dims)}
-    return tuple(fact.mapped(lambda x: substitute(x, names)) for fact in facts)
-
-
-def _spans(fact: Fact) -> tuple[Any, ...]:
-    return () if fact.span is None else (fact.span, *fact.span.columns)
-
-
-def _constants(regions: Sequence[Region]) -> set[int]:
-    """The numbers in the nodes' attributes and small operands, without their signs."""
-    region, nodes = regions[0], [node for region in regions for node in region.nodes]
-    facts = [term.fact for term in region.inputs]
-    has_sizes = any(fact.span or (fact.elements and not fact.constant) for fact in facts)
-    # A size may also meet the dim of a table, as in `table[:N]`.
-    tables = [fact for fact in facts if has_sizes and fact.count is not None]
-    numbers: list[Any] = [dim for fact in tables for dim in fact.dims or ()]
-    for term in region.inputs:
-        fact = term.fact
-        assert fact.dtype is not None
-        # A float that meets data is a scale or a threshold, and says nothing about a size.
-        if (fact.count or 0) <= _FEW and (has_sizes or fact.dtype.is_integer()):
-            stored = term.contents.array().flat if term.contents and is_read(term) else ()
-            numbers += fact.elements or [x.item() for x in stored]
-    for attribute in (attribute for node in nodes for attribute in node.attributes.values()):
-        if attribute.type is ir.AttributeType.INT:
-            numbers.append(attribute.value)
-        elif attribute.type is ir.AttributeType.INTS:
-            numbers += attribute.value[:_FEW]
-    return {int(abs(x)) for x in numbers if not isinstance(x, Expr) and 2 < abs(x) < MAX_DIM}
+def dims_at(fact: Fact, sizes: Sizes) -> tuple[int, ...]:
+    return tuple([d if isinstance(d, int) else evaluate(d, sizes) for d in fact.dims or ()])
 
 
 def _small(dims: Iterable[Symbol]) -> Sizes:
