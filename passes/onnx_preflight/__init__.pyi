@@ -8,6 +8,8 @@ from .budget import BudgetReport as BudgetReport
 from .checks import CheckReport as CheckReport
 from .checks import Finding as Finding
 from .checks import check as check
+from .comparison import CompareReport as CompareReport
+from .comparison import compare as compare
 from .errors import InputError as InputError
 from .errors import PreflightError as PreflightError
 from .folders import FolderReport as FolderReport

@@ -13,10 +13,17 @@ import traceback
 from collections.abc import Sequence
 
 from onnx_preflight import __version__
-from onnx_preflight.cli import check_command, output, plan_command, rewrite_command, verify_command
+from onnx_preflight.cli import (
+    check_command,
+    compare_command,
+    output,
+    plan_command,
+    rewrite_command,
+    verify_command,
+)
 from onnx_preflight.errors import BUG_STATUS, PreflightError
 
-_COMMANDS = (rewrite_command, verify_command, check_command, plan_command)
+_COMMANDS = (rewrite_command, verify_command, compare_command, check_command, plan_command)
 # What a shell reports for a program that these signals end.
 _SIGNAL_STATUS = 128  # plus the signal's number
 _SIGPIPE_STATUS = 141

@@ -65,11 +65,8 @@ def add_list(parser: Flags, flag: str, *, metavar: str, help: str) -> None:
     parser.add_argument(flag, action="extend", type=_comma_list, metavar=metavar, help=help)
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    """The options of every command that verifies. `run_options` reads those of `verify` back."""
-    group = parser.add_argument_group("verification")
-    add = group.add_argument
-    add(
+def add_inputs(parser: Flags) -> None:
+    parser.add_argument(
         "--inputs",
         nargs="+",
         action="extend",
@@ -77,6 +74,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="samples to run in place of generated ones: .npz or .npy files, folders of them, "
         "or test_data_set_* folders",
     )
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """The options of every command that verifies. `run_options` reads those of `verify` back."""
+    group = parser.add_argument_group("verification")
+    add = group.add_argument
+    add_inputs(group)
     add_range(group)
     add("--prove-only", action="store_true", help="run nothing, and pass only a full proof")
     add("--seed", type=int, default=0, metavar="N", help="for generated inputs and random ops")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -12,13 +13,14 @@ from onnx_preflight.units import show_bytes
 Progress = Callable[[str, int, int], None]  # the step, and the bytes done of a total, if any
 
 _WORTH_LOGGING = 1 << 30  # bytes
+_LOG_SECONDS = 10
 
 
 @contextmanager
-def shown() -> Iterator[Progress]:
-    """A callback that shows progress until the block ends."""
+def shown(*, in_bytes: bool = True) -> Iterator[Progress]:
+    """A callback that shows progress until the block ends. Its totals are bytes, or else counts."""
     if not sys.stderr.isatty():
-        yield _Log()
+        yield _Log() if in_bytes else _TimedLog()
         return
     from rich import console, progress
 
@@ -33,7 +35,7 @@ def shown() -> Iterator[Progress]:
 
         def update(step: str, done: int, total: int) -> None:
             step = output.plain(step)
-            size = f"of {show_bytes(total)}" if total else ""
+            size = f"of {show_bytes(total)}" if total and in_bytes else ""
             if not bar.tasks or bar.tasks[0].description != step:
                 for finished in bar.task_ids:
                     bar.remove_task(finished)
@@ -56,3 +58,15 @@ class _Log:
         if tenths != self._tenths:
             self._tenths = tenths
             output.log(f"{step}: {done / total:4.0%} of {show_bytes(total)}")
+
+
+class _TimedLog:
+    """Prints a line now and then during a long run."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def __call__(self, step: str, done: int, total: int) -> None:
+        if time.monotonic() - self._last >= _LOG_SECONDS:
+            self._last = time.monotonic()
+            output.log(f"{step}: {done / total:.0%}")

@@ -13,7 +13,7 @@ from onnx_preflight.storage.reading import (
     load_with_size,
     origins,
 )
-from onnx_preflight.storage.side_files import ARRAYS, PICTURE
+from onnx_preflight.storage.side_files import ARRAYS, PAGE, PICTURE
 from onnx_preflight.storage.tensors import (
     Chunk,
     FileTensor,
@@ -53,6 +53,7 @@ __all__ = [
     "ARRAYS",
     "MODEL_PLACEHOLDER",
     "MODEL_SUFFIXES",
+    "PAGE",
     "PICTURE",
     "TEXT_SUFFIXES",
     "Chunk",

@@ -1,4 +1,4 @@
-"""Files that are no model: a failing input, a chart."""
+"""Files that are no model: a failing input, a chart, a report."""
 
 from __future__ import annotations
 
@@ -58,5 +58,11 @@ def _is_picture(path: Path) -> bool:
         return _PICTURE_START.match(file.read(8)) is not None
 
 
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(256).lstrip().lower().startswith((b"<!doctype html", b"<html"))
+
+
 ARRAYS = SideFile("a .npz file", _holds_arrays, is_private=True)  # it may repeat a private sample
 PICTURE = SideFile("a picture", _is_picture)
+PAGE = SideFile("an HTML page", _is_page)

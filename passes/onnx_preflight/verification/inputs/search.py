@@ -75,6 +75,15 @@ class InputSearch:
         found = (self._find(picks, 0) for picks in self._generator.picks())
         return next(filter(None, found), None)
 
+    def lengthened(self, recipe: Recipe, length: int) -> Recipe:
+        """With each dim but the batch at about this length or more, if the model runs so."""
+        change = {}
+        for name in self._space.long:
+            high = self._space.ranges[name].high
+            if recipe.sizes[name] < (size := length if high is None else min(length, high)):
+                change[name] = size
+        return self._attempts.move(recipe, change, or_above=True) or recipe
+
     def explore(self, other: InputConstraints, proof: Proof, suspects: Sequence[Sizes]) -> None:
         """Run what the budget allows.
 

@@ -1,6 +1,7 @@
 """Running the two models in the worker, on the same inputs and seeds."""
 
 from onnx_preflight.verification.runs.comparison import Comparison
+from onnx_preflight.verification.runs.float16 import rounded_values
 from onnx_preflight.verification.runs.model_under_test import (
     ModelUnderTest,
     is_ort_file,
@@ -33,6 +34,7 @@ __all__ = [
     "record_trial",
     "restrict_alike",
     "round_fp16_alike",
+    "rounded_values",
     "run_b",
     "seed_alike",
     "seed_original",
