@@ -79,7 +79,7 @@ def undocumented(words):
     return [word for word in words if not re.search(rf"(?<![\w-]){word}(?![\w-])", text)]
 
 
-@pytest.mark.parametrize("name", ["rewrite", "verify", "check", "plan"])
+@pytest.mark.parametrize("name", ["rewrite", "verify", "compare", "check", "plan"])
 def test_every_flag_is_documented(name, capsys):
     with pytest.raises(SystemExit):
         main([name, "--help"])
@@ -92,5 +92,6 @@ def test_every_public_name_and_json_field_is_documented(checkout):
     model = "models/sentinel_overflow.onnxtxt"
     rewritten = pf.rewrite(model, "out.onnx")
     reports = [rewritten, rewritten.verification, pf.check(model), pf.plan(model, dims={"T": 9})]
+    reports.append(pf.compare("out.onnx", "out.onnx"))
     fields = [field for report in reports for field in report.to_json()]
     assert undocumented(pf.__all__) == [] and undocumented(f"`{field}`" for field in fields) == []

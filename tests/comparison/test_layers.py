@@ -134,7 +134,7 @@ def test_a_constant_that_does_not_fit_is_kept_with_its_reader(converted):
     a = parse("""g (float[N] x) => (float[N] y) {
         [million] k = Constant<value = float {1e6}>()  [divide] d = Div(x, k)  [after] y = Abs(d) }""")
     report = pf.compare(a, converted(ir.to_proto(a), "fp16"), inputs={"x": np.float32([900, 2000])})
-    assert report.layers[0].why.startswith("its constant k reaches 1e+06")
+    assert report.layers[0].why.startswith("its constant k overflows: it reaches 1e+06")
     assert report.keep_fp32 == ["million", "divide"]
 
 

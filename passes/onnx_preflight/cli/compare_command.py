@@ -26,13 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("a", metavar="A", help="the original model")
     add("b", metavar="B", help="its fp16 or quantized copy")
     options.add_inputs(parser)
+    options.add_range(parser)
     options.add_dim(parser, "keeps generated inputs to those sizes")
     add(
         "--min-cosine",
         type=float,
         metavar="X",
         help="the least cosine of each output, also on the worst sample and by channel "
-        "(default: 0.99, or 0.9 if B is quantized)",
+        "(default: 0.99, or 0.8 if B is quantized)",
     )
     add(
         "--min-top1",
@@ -51,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
             args.a,
             args.b,
             inputs=args.inputs,
+            range=args.range,
             dims=args.dim,
             min_cosine=args.min_cosine,
             min_top1=args.min_top1,
@@ -102,7 +104,7 @@ def _print_layers(report: CompareReport) -> None:
     for rank, (layer, (error, op, node)) in enumerate(zip(layers, rows)):
         output.verbatim(f"  {error:>{widths[0]}}  {op:{widths[1]}}  {node}")
         if layer.why and rank < _CAUSES:
-            output.say(f"{layer.cause}: {layer.why}", indent=widths[0] + 4)
+            output.say(layer.why, indent=widths[0] + 4)
 
 
 def _print_keep(report: CompareReport) -> None:

@@ -60,7 +60,7 @@ def seen_in_result(
         if (share := float(np.mean(b >= grid.ends[1] - grid.step / 2))) > 0.1:
             why = f"{share:.0%} of its results saturate where A's would fit; {advice}"
             return Explanation("scale", why, error)
-    for channel in sums.worst_channels():
+    for channel in sums.outliers():
         if channel.energy.difference > whole.difference / 2 and channel.share < 0.5:
             why = f"most of the error is in {channel}, {_times(channel.energy.gain)}; {advice}"
             return Explanation("scale", why, error)
@@ -94,10 +94,10 @@ def _out_of_float_range(
     kind = form.dtype.numpy().name
     if sums.nonfinite:
         largest = np.abs(real[np.isfinite(real) & ~masked(real, stored)]).max()
-        why = f"{what} reaches {largest:.3g}, and {kind} ends at {float(form.dtype.max):.5g}"
+        why = f"{what} overflows: it reaches {largest:.3g}, and {kind} ends at {float(form.dtype.max):.5g}"
         return Explanation("overflow", why, sums.error)
     share = np.count_nonzero((stored == 0) & (real != 0)) / np.count_nonzero(real)
-    why = f"{what} is too small for {kind}" + (f", so {share:.0%} of it becomes 0" if share else "")
+    why = f"{what} underflows in {kind}" + (f", so {share:.0%} of it becomes 0" if share else "")
     return Explanation("underflow", why, sums.error)
 
 
@@ -109,7 +109,7 @@ def _off_the_grid(
     if clipped.error > sums.error / 2:
         finite = real[np.isfinite(real)]
         why = (
-            f"{what} spans {finite.min():.3g} to {finite.max():.3g}, and {grid.node} clips it to "
+            f"{what} saturates: it spans {finite.min():.3g} to {finite.max():.3g}, and {grid.node} clips it to "
             f"{low.min():.3g} to {high.max():.3g}"
         )
         return Explanation("saturation", why, sums.error)

@@ -19,10 +19,11 @@ from onnx_preflight.dims import DimSpecs, dim_labels
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_nodes, label
 from onnx_preflight.runtime import Runtime, Settings
+from onnx_preflight.value_ranges import RangeSpecs, resolve_value_ranges
 from onnx_preflight.verification import Inputs, Sample, read_samples, unused_note
 
 MIN_COSINE = 0.99
-MIN_COSINE_QUANTIZED = 0.9
+MIN_COSINE_QUANTIZED = 0.8
 _MOST_TRACED = 3
 _TRACED_BYTES = 2**28  # of A's values, after which no further sample is traced
 
@@ -32,6 +33,7 @@ def compare(
     b: ModelSource,
     *,
     inputs: Inputs = None,
+    range: RangeSpecs = None,
     min_cosine: float | None = None,
     min_top1: float | None = None,
     html: str | os.PathLike[str] | None = None,
@@ -44,8 +46,9 @@ def compare(
         a: The original: a path, an `ir.Model` or a `ModelProto`.
         b: The copy. It may take and give fp16 where A has fp32.
         inputs: Samples for A, as in `verify`. Without them, inputs are generated.
+        range: Bounds for generated values, as `["pixels=0..255"]` or `{"pixels": (0, 255)}`.
         min_cosine: The least cosine of each output: over all samples, on the worst one, and by
-            channel. The default is 0.99, or 0.9 if B is quantized.
+            channel. The default is 0.99, or 0.8 if B is quantized.
         min_top1: The least share of positions at which both models pick the same class.
         html: Where to write the report as one page.
         dims: Pins and ranges for generated inputs, as in `verify`.
@@ -61,13 +64,13 @@ def compare(
     with Runtime(Settings()) as runtime:
         pair = ModelPair(a, b, runtime)
         gate = Gate(_default_cosine(pair) if min_cosine is None else min_cosine, min_top1)
-        bounds = dim_ranges(pair, dims)
+        sizes, values = dim_ranges(pair, dims), resolve_value_ranges(pair.a.model, range)
         samples = read_samples(inputs, pair.a.model)
         if generated := not samples:
             if inputs is not None:
                 raise InputError("inputs holds no sample; give some, or leave it out")
             pair.load(pair.a)
-            samples = generate_samples(pair, bounds)
+            samples = generate_samples(pair, sizes, values)
         meter = OutputMeter(pair, samples, gate)
         measured = meter.measure(samples, progress)
 

@@ -10,6 +10,7 @@ from onnx_preflight.comparison.pair import ModelPair
 from onnx_preflight.dims import DimRange, DimSpecs, effective_dims, resolve_dims
 from onnx_preflight.runtime import RunError
 from onnx_preflight.sizes import CostModel, InputConstraints
+from onnx_preflight.value_ranges import ValueRange
 from onnx_preflight.verification import InputGenerator, InputSearch, Sample, fixed_dims
 
 _LENGTH = 32  # of a dim that is not a batch: enough for statistics, and quick
@@ -23,7 +24,9 @@ def dim_ranges(pair: ModelPair, dims: DimSpecs) -> dict[str, DimRange]:
     return effective_dims(a, dims) | resolve_dims(a, fixed_dims(a, b))
 
 
-def generate_samples(pair: ModelPair, ranges: Mapping[str, DimRange]) -> list[Sample]:
+def generate_samples(
+    pair: ModelPair, ranges: Mapping[str, DimRange], values: Mapping[str, ValueRange]
+) -> list[Sample]:
     """A few draws at one size, at which A runs."""
 
     def attempt(sample: Sample, time_limit: float | None) -> float:
@@ -31,7 +34,7 @@ def generate_samples(pair: ModelPair, ranges: Mapping[str, DimRange]) -> list[Sa
         return 1
 
     constraints = InputConstraints(pair.a.inlined)
-    generator = InputGenerator(constraints, pair.runtime.settings.seed)
+    generator = InputGenerator(constraints, pair.runtime.settings.seed, values)
     search = InputSearch(generator, constraints, ranges, pair.runtime, attempt)
     first = search.first()
     if first is None:

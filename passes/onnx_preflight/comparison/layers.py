@@ -31,7 +31,7 @@ from onnx_preflight.comparison.forms import (
     is_conversion,
     is_quantized,
 )
-from onnx_preflight.comparison.matching import Flow, Matcher, Region
+from onnx_preflight.comparison.matching import Flow, Matcher, LayerNodes
 from onnx_preflight.comparison.outputs import Progress
 from onnx_preflight.comparison.pair import Axes, ModelPair
 from onnx_preflight.comparison.report import Histogram, LayerError
@@ -57,7 +57,7 @@ class Layer:
     """
 
     value: ir.Value
-    region: Region
+    region: LayerNodes
     node: ir.Node
     twins: list[ir.Value] = field(default_factory=list)
     sums: ErrorSums = field(default_factory=ErrorSums)
@@ -212,7 +212,7 @@ class LayerMeter:
         a: Array,
         twin: ir.Value,
         b: Array,
-        region: Region,
+        region: LayerNodes,
         inputs: dict[ir.Value, ir.Value],
         spool: Spool,
         inherits: bool,
@@ -243,7 +243,7 @@ class LayerMeter:
                 )
         return loss is None
 
-    def _with_weights(self, region: Region) -> Iterator[ir.Node]:
+    def _with_weights(self, region: LayerNodes) -> Iterator[ir.Node]:
         """The region's nodes, and those that decode their weights."""
         for node in region.nodes:
             yield node
@@ -253,7 +253,7 @@ class LayerMeter:
     def _losses_on_the_way_in(
         self,
         layer: Layer,
-        region: Region,
+        region: LayerNodes,
         inputs: dict[ir.Value, ir.Value],
         spool: Spool,
         forms: list[Form],

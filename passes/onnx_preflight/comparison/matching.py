@@ -33,7 +33,7 @@ _MOST_AHEAD = 300  # values of A that one layer of B may stand for
 _INTEGER_OPS = ("DynamicQuantizeLinear", "MatMulInteger", "ConvInteger")
 
 
-class Region(NamedTuple):
+class LayerNodes(NamedTuple):
     """The nodes that compute a value from matched ones, its `sources`. The last node is first."""
 
     nodes: list[ir.Node]
@@ -60,7 +60,7 @@ class Flow:
         self.own = {node for node in self.positions if node.outputs[0].name in names}
         self.results = {value for value in self.varying if _ends_a_layer(value)}
 
-    def region(self, value: ir.Value, matched: Container[ir.Value]) -> Region:
+    def region(self, value: ir.Value, matched: Container[ir.Value]) -> LayerNodes:
         nodes: dict[ir.Node, None] = {}
         sources: dict[ir.Value, None] = {}
         pending = deque([value])
@@ -73,7 +73,7 @@ class Flow:
                         sources[operand] = None
                     elif operand in self.varying:
                         pending.append(operand)
-        return Region(list(nodes), list(sources))
+        return LayerNodes(list(nodes), list(sources))
 
 
 class _Glimpse(NamedTuple):
@@ -130,7 +130,7 @@ class Matcher:
     def _distance(self, value: ir.Value, seen: _Glimpse) -> float:
         return ErrorSums.of(self._glimpses[value].elements, seen.elements).error
 
-    def _candidates(self, value: ir.Value, region: Region, seen: _Glimpse) -> list[ir.Value]:
+    def _candidates(self, value: ir.Value, region: LayerNodes, seen: _Glimpse) -> list[ir.Value]:
         """A's values of this shape that follow from all of the region's float sources."""
         sources = [self.partners[source] for source in region.sources]
         first, *others = map(self._ahead_of, self._floats(sources) or sources or [value])
@@ -164,7 +164,7 @@ class Matcher:
         )
 
     def _by_structure(
-        self, region: Region, candidates: list[ir.Value], seen: _Glimpse
+        self, region: LayerNodes, candidates: list[ir.Value], seen: _Glimpse
     ) -> ir.Value | None:
         ops = [node.op_type for node in region.nodes if not is_conversion(node)]
         sources = set(self._floats(self.partners[source] for source in region.sources))

@@ -27,7 +27,8 @@ RunB = Callable[[Feed], Results]
 _BATCH_BYTES = 2**29  # of A's results on disk, before B takes its turn
 _SCORES = re.compile(r"logit|prob|score|class|pred", re.IGNORECASE)
 _NOT_SCORES = re.compile(r"hidden|embed|feat|state|present|cache|pool|box", re.IGNORECASE)
-_LOST = 0.5  # the cosine under which one channel counts as lost
+_LOST = 0.5  # the cosine under which channels count as lost
+_BAND_SLACK = 10  # small channels suffer more than the whole, in a healthy copy too
 _LEAST_GAIN_LIMIT = 1.25
 _LABELS_AGREE = 0.8  # by default, for a model that gives no floats
 _FEW = 16  # elements, which can all be near 0 by chance
@@ -45,6 +46,10 @@ class Gate:
             raise InputError(f"--min-cosine must be from -1 to 1, not {self.min_cosine}")
         if self.min_top1 is not None and not 0 <= self.min_top1 <= 1:
             raise InputError(f"--min-top1 must be from 0 to 1, such as 0.99, not {self.min_top1}")
+
+    def for_channels(self) -> Gate:
+        limit = max(round(1 - _BAND_SLACK * (1 - self.min_cosine), 9), _LOST)
+        return replace(self, min_cosine=min(limit, self.min_cosine))
 
     def objection(self, energy: Energy) -> str | None:
         """A cosine is blind to scale, so the size of the values has a limit that follows it."""
@@ -86,7 +91,7 @@ class _Tally:
             return OutputQuality(name, max_error=math.inf, top1=top1, nonfinite=sums.nonfinite)
         if not sums.count:
             return OutputQuality(name, top1=top1)
-        cosines = [group.energy.cosine for group in (*sums.bands(), *sums.worst_channels())]
+        cosines = [group.energy.cosine for group in (*sums.bands(), *sums.outliers())]
         snr = decibels(sums.whole.error)
         lowest = min(cosines, default=None)
         return OutputQuality(name, sums.whole.cosine, snr, sums.max_error, top1, lowest)
@@ -126,12 +131,9 @@ class _Output:
             yield f"{sums.nonfinite:,} of {sums.count:,} values are NaN or infinite in B alone"
         if objection := gate.objection(sums.whole):
             yield objection
-        for band in sums.bands():
-            if objection := gate.objection(band.energy):
-                yield f"in {band}, {objection}"
-        for channel in sums.worst_channels():
-            if objection := Gate(min(gate.min_cosine, _LOST), None).objection(channel.energy):
-                yield f"in {channel}, {objection}"
+        for channels in (*sums.bands(), *sums.outliers()):
+            if objection := gate.for_channels().objection(channels.energy):
+                yield f"in {channels}, {objection}"
         is_faint = worst.sums.whole.a * sums.count < sums.whole.a * worst.sums.count / _FEW
         if worst.sums.count >= _FEW or not is_faint:
             if objection := gate.objection(worst.sums.whole):

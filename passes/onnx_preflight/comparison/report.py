@@ -14,7 +14,7 @@ class OutputQuality:
     Attributes:
         top1: The share of positions at which both pick the same class. For an output that holds
             no floats, the share of equal elements.
-        channel_cosine: The lowest cosine of a channel, or of a group of like magnitude.
+        channel_cosine: The lowest cosine of the channels that are judged apart, if any are.
         nonfinite: The number of values that are NaN or infinite in B alone.
         worst: The same measures on the worst sample, which its `sample` names.
         failure: Why it does not pass.

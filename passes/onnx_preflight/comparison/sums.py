@@ -20,7 +20,8 @@ _BAND_RATIO = 16
 _MANY = 16  # elements that tell a channel's magnitude
 _LEAST_BAND_ELEMENTS = 4
 _LEAST_BAND_SHARE = 0.02
-_DEAD = 1e-5
+_DEAD = 1e-5  # the magnitude of a channel that carries nothing
+_OUTLIER_RATIO = 8
 
 
 class Energy(NamedTuple):
@@ -159,13 +160,15 @@ class ErrorSums:
                 if share >= _LEAST_BAND_SHARE and band.size * each >= _LEAST_BAND_ELEMENTS:
                     yield Channels(axis, np.sort(band), share, _energy(sums, band))
 
-    def worst_channels(self) -> Iterator[Channels]:
-        """Along each axis, the one channel with the most error, of those not smaller than most."""
+    def outliers(self) -> Iterator[Channels]:
+        """Along each axis, the one channel of usual size whose error is far above that of most."""
         for axis, sums in self._by_axis.items():
-            usual = np.flatnonzero((sums[0] >= np.median(sums[0]) / 4) & (sums[0] > 0))
+            least = sums[0].mean() if self._are_probabilities else np.median(sums[0]) / 4
+            usual = np.flatnonzero((sums[0] >= least) & (sums[0] > 0))
             if usual.size and self.count >= 2 * _MANY * sums.shape[1]:
-                worst = usual[[np.argmax(sums[2, usual] / sums[0, usual])]]
-                if not self._are_probabilities or sums[0, worst[0]] > sums[0].mean():
+                errors = np.sqrt(sums[2, usual] / sums[0, usual])
+                if errors.max() > _OUTLIER_RATIO * np.quantile(errors, 0.5, method="lower"):
+                    worst = usual[[errors.argmax()]]
                     yield Channels(axis, worst, 1 / sums.shape[1], _energy(sums, worst))
 
 
