@@ -94,7 +94,8 @@ def _out_of_float_range(
     kind = form.dtype.numpy().name
     if sums.nonfinite:
         largest = np.abs(real[np.isfinite(real) & ~masked(real, stored)]).max()
-        why = f"{what} overflows: it reaches {largest:.3g}, and {kind} ends at {float(form.dtype.max):.5g}"
+        limit = float(form.dtype.max)
+        why = f"{what} overflows: it reaches {largest:.3g}, and {kind} ends at {limit:.5g}"
         return Explanation("overflow", why, sums.error)
     share = np.count_nonzero((stored == 0) & (real != 0)) / np.count_nonzero(real)
     why = f"{what} underflows in {kind}" + (f", so {share:.0%} of it becomes 0" if share else "")
@@ -109,8 +110,8 @@ def _off_the_grid(
     if clipped.error > sums.error / 2:
         finite = real[np.isfinite(real)]
         why = (
-            f"{what} saturates: it spans {finite.min():.3g} to {finite.max():.3g}, and {grid.node} clips it to "
-            f"{low.min():.3g} to {high.max():.3g}"
+            f"{what} saturates: it spans {finite.min():.3g} to {finite.max():.3g}, and "
+            f"{grid.node} clips it to {low.min():.3g} to {high.max():.3g}"
         )
         return Explanation("saturation", why, sums.error)
     band = _lost_band(sums)

@@ -31,7 +31,7 @@ from onnx_preflight.comparison.forms import (
     is_conversion,
     is_quantized,
 )
-from onnx_preflight.comparison.matching import Flow, Matcher, LayerNodes
+from onnx_preflight.comparison.matching import Flow, LayerNodes, Matcher
 from onnx_preflight.comparison.outputs import Progress
 from onnx_preflight.comparison.pair import Axes, ModelPair
 from onnx_preflight.comparison.report import Histogram, LayerError
