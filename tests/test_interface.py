@@ -31,6 +31,7 @@ SIGNATURES = {
     "MergeWeightsPass": "",
     "RemoveUnusedPass": "",
     "SimplifyGraphPass": "",
+    "SplitSequencesPass": "",
     "PinDimsPass": "dims",
     "PrecastWeightsPass": "",
     "RepairNodesPass": "",

@@ -34,6 +34,7 @@ from .rewrites import ReplaceSliceSentinelsPass as ReplaceSliceSentinelsPass
 from .rewrites import SetInputsPass as SetInputsPass
 from .rewrites import SimplifyGraphPass as SimplifyGraphPass
 from .rewrites import SimplifyShapesPass as SimplifyShapesPass
+from .rewrites import SplitSequencesPass as SplitSequencesPass
 from .rewrites import StripPass as StripPass
 from .storage import load as load
 from .storage import save as save

@@ -135,7 +135,36 @@ def layers():
     yield from ("y@ = Dropout(x)", "y@ = Identity(x)")
 
 
-FAMILIES = [slices, pads, regroupings, repeats, transposes, concats, casts, tables, arithmetic, layers]  # fmt: skip
+def parts():
+    """One part of the first axis, cut out in each way."""
+    for index, size in product((0, 1, -1), ("", 1, 2, "n")):
+        place = f"i@ = Constant<value_int={index}>()"
+        chunk = f"{ints('c', size)}k@ = Squeeze(c@)" if size else ""
+        yield f"{place}  {chunk}  s@ = SplitToSequence(x{', k@' * bool(size)})  y@ = SequenceAt(s@, i@)"
+        if not size:
+            yield f"{place}  s@ = SplitToSequence<keepdims=0>(x)  y@ = SequenceAt(s@, i@)"
+            yield f"{place}  y@ = Gather(x, i@)"
+    for index, outputs in enumerate(("y@, o@", "o@, y@")):
+        yield f"{outputs} = Split<num_outputs=2>(x)"
+        for lengths in ((1, 1), (2, 1), (0, "n"), ("m", "m")):
+            yield f"{ints('l', *lengths)}{outputs} = Split(x, l@)"
+            yield f"{ints('l', *lengths)}i@ = Constant<value_int={index}>()  s@ = SplitToSequence(x, l@)  y@ = SequenceAt(s@, i@)"
+    for start, end in product((0, 1, 2), (1, 2, 4, "MAX")):
+        yield sliced("x", start, end, 1)
+
+
+def lists():
+    made = "g@ = Neg(x)  h@ = Abs(x)  s@ = SequenceConstruct(x, g@)"
+    edits = [f"i@ = Constant<value_int={place}>()  t@ = {edit}" for place in range(-3, 4) for edit in ("SequenceInsert(s@, h@, i@)", "SequenceErase(s@, i@)")]  # fmt: skip
+    for edit in (*edits, "t@ = SequenceInsert(s@, h@)", "t@ = SequenceErase(s@)"):
+        yield f"{made}  {edit}  y@ = ConcatFromSequence<axis=0>(t@)"
+    for axis, new in product((0, -1), (0, 1)):
+        yield f"{made}  y@ = ConcatFromSequence<axis={axis}, new_axis={new}>(s@)"
+        wider = f"{ints('a', axis)}u@ = Unsqueeze(x, a@)  v@ = Unsqueeze(g@, a@)"
+        yield f"{made}  {wider}  y@ = Concat<axis={axis}>({'u@, v@' if new else 'x, g@'})"
+
+
+FAMILIES = [parts, lists, slices, pads, regroupings, repeats, transposes, concats, casts, tables, arithmetic, layers]  # fmt: skip
 
 
 def model(*bodies):

@@ -13,9 +13,11 @@ from onnx_preflight.analysis import (
     INTEGER_RANGES,
     at_least,
 )
+from onnx_preflight.graph import is_op
 from onnx_preflight.ops import is_given
-from onnx_preflight.proof.op_forms import layout_forms, selection_forms, value_forms
+from onnx_preflight.proof.op_forms import layout_forms, selection_forms, sequence_forms, value_forms
 from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
+from onnx_preflight.proof.terms import Head, Term
 
 # To let the proof see through another exact rewrite, give its op a form here.
 _FORMS: dict[str, Callable[[ProofStep], Form | None]] = {
@@ -23,6 +25,7 @@ _FORMS: dict[str, Callable[[ProofStep], Form | None]] = {
     "Cast": value_forms.cast,
     "CastLike": value_forms.cast,
     "Concat": layout_forms.concat,
+    "ConcatFromSequence": sequence_forms.concat,
     "Conv": value_forms.conv,
     "Dropout": value_forms.dropout,
     "Expand": layout_forms.expand,
@@ -32,7 +35,13 @@ _FORMS: dict[str, Callable[[ProofStep], Form | None]] = {
     "Pad": selection_forms.pad,
     "Reshape": layout_forms.reshape,
     "STFT": layout_forms.stft,
+    "SequenceAt": sequence_forms.item,
+    "SequenceConstruct": sequence_forms.construct,
+    "SequenceErase": sequence_forms.erase,
+    "SequenceInsert": sequence_forms.insert,
     "Slice": selection_forms.slice_,
+    "Split": sequence_forms.split,
+    "SplitToSequence": sequence_forms.split_to_sequence,
     "Squeeze": layout_forms.regroup,
     "Tile": layout_forms.tile,
     "Transpose": layout_forms.transpose,
@@ -56,6 +65,13 @@ def form_of(step: ProofStep) -> Form:
     if form.runs is not Safety.ALWAYS and _cannot_fail(step):
         return form._replace(runs=Safety.ALWAYS)
     return form
+
+
+def later_output(step: ProofStep, index: int) -> Term | Application:
+    """The normal form of any output but the first."""
+    is_split = is_op(step.node, "Split") and step.operand(0) is not None
+    part = sequence_forms.split_part(step, index) if is_split else None
+    return part or Application(Head(step.head.kind, (step.head.details, index)), step.operands)
 
 
 def _evaluated(step: ProofStep) -> NDArray[np.generic] | None:

@@ -21,7 +21,7 @@ from onnx_preflight.graph import (
     subgraphs,
 )
 from onnx_preflight.proof.contents import Contents
-from onnx_preflight.proof.forms import form_of
+from onnx_preflight.proof.forms import form_of, later_output
 from onnx_preflight.proof.op_forms import retyped_forms
 from onnx_preflight.proof.op_forms.layout_forms import RESHAPE
 from onnx_preflight.proof.signatures import head_of, loads
@@ -155,10 +155,10 @@ class Numbering(abc.ABC):
             first = self._table.constant(value) if isinstance(value, Contents) else value
         if not self._is_sure_to_run(step, runs):
             self.unproven.append(step.node)
-        others = []
-        for index in range(1, len(step.node.outputs)):
-            other = Application(Head(step.head.kind, (step.head.details, index)), step.operands)
-            others.append(self._place(other, step.inference.outputs[index], step.scope))
+        others = [
+            step.term(later_output(step, index), step.inference.outputs[index])
+            for index in range(1, len(step.node.outputs))
+        ]
         return first, *others
 
     def _form(self, step: ProofStep) -> Form:

@@ -84,6 +84,12 @@ class ProofStep:
         self.scope.put(key, term)
         return term
 
+    def term(self, value: Term | Contents | Application, fact: Fact) -> Term:
+        """The value of a form as such a part."""
+        if isinstance(value, Application):
+            return self.part(value.head, value.operands, fact)
+        return self.table.constant(value) if isinstance(value, Contents) else value
+
     def operand(self, index: int) -> Term | None:
         return self.operands[index] if index < len(self.operands) else None
 

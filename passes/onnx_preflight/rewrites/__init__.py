@@ -6,6 +6,7 @@ from onnx_preflight.rewrites.cleanup.remove_unused import RemoveUnusedPass
 from onnx_preflight.rewrites.cleanup.repair_nodes import RepairNodesPass
 from onnx_preflight.rewrites.cleanup.simplify_graph import SimplifyGraphPass
 from onnx_preflight.rewrites.cleanup.simplify_shapes import SimplifyShapesPass
+from onnx_preflight.rewrites.cleanup.split_sequences import SplitSequencesPass
 from onnx_preflight.rewrites.folding.fold_constants import GuardedFoldConstantsPass
 from onnx_preflight.rewrites.for_targets import TARGET_PASSES, TargetPass
 from onnx_preflight.rewrites.hide_sizes import HideSizesPass
@@ -43,6 +44,7 @@ __all__ = [
     "SetInputsPass",
     "SimplifyGraphPass",
     "SimplifyShapesPass",
+    "SplitSequencesPass",
     "StripPass",
     "TargetPass",
     "run_passes",

@@ -80,7 +80,7 @@ def arithmetic(step: ProofStep) -> Form | None:
         return None
     if not 2 <= len(first.fact.dims) <= len(second.fact.dims or ()):
         return None
-    flat = _reshaped(step, first, ())
+    flat = reshaped(step, first, ())
     if isinstance(flat, Application):
         return None
     scalar = step.table.constant(flat) if isinstance(flat, Contents) else flat
@@ -92,7 +92,7 @@ def stft(step: ProofStep) -> Form | None:
     dims = step.data.fact.dims
     if dims is None or len(dims) != 3 or dims[2] != 1:
         return None
-    flat = _reshaped(step, step.data, dims[:2])
+    flat = reshaped(step, step.data, dims[:2])
     signal = step.scope.find(flat[:2]) if isinstance(flat, Application) else flat
     known = signal and step.scope.find((step.head, (signal, *step.operands[1:])))
     return Form(known) if isinstance(known, Term) else None
@@ -116,7 +116,7 @@ def transposed(step: ProofStep, source: Term, perm: tuple[int, ...]) -> Form:
     if dims := source.fact.dims:
         moved = [axis for axis in perm if dims[axis] != 1]
         if moved == sorted(moved):
-            return Form(_reshaped(step, source, tuple(dims[axis] for axis in perm)))
+            return Form(reshaped(step, source, tuple(dims[axis] for axis in perm)))
     if source.contents is not None and source.contents.is_array:
         return Form(source.contents.transposed(perm))
     return Form(Application(Head(TRANSPOSE, perm), (source,)))
@@ -152,12 +152,10 @@ def _divides_safely(wanted: Sequence[Int | None]) -> bool:
 
 def _in_result_dims(step: ProofStep, runs: Safety) -> Form | None:
     dims = step.result.dims
-    return None if dims is None else Form(_reshaped(step, step.data, dims), runs)
+    return None if dims is None else Form(reshaped(step, step.data, dims), runs)
 
 
-def _reshaped(
-    step: ProofStep, source: Term, dims: tuple[Int, ...]
-) -> Term | Contents | Application:
+def reshaped(step: ProofStep, source: Term, dims: tuple[Int, ...]) -> Term | Contents | Application:
     root = _unreshaped(source)
     if _agrees(dims, root.fact.dims):
         return root

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import pairwise
 
 import onnx_ir as ir
@@ -24,22 +24,24 @@ HAS_AXIS, IN_RANGE = "has axis", "in range"
 def slice_(step: ProofStep) -> Form | None:
     """A Slice is the first index, the length and the step on each axis that it changes."""
     axes = step.read(slice_axes)
-    if axes is None:
-        return None
+    return None if axes is None else sliced_by(step, step.data, map(SliceBound._make, axes))
+
+
+def sliced_by(step: ProofStep, data: Term, bounds: Iterable[SliceBound]) -> Form:
     windows: dict[int, Hashable] = {}
     unbroken: dict[int, tuple[Int, Int]] = {}  # the first index and the length, where the step is 1
     runs = Safety.ALWAYS
-    for bound in map(SliceBound._make, axes):
-        dim = _dim(step.data, bound.axis)
-        if step.data.fact.dims is None and not step.scope.get((HAS_AXIS, step.data, bound.axis)):
+    for bound in bounds:
+        dim = _dim(data, bound.axis)
+        if data.fact.dims is None and not step.scope.get((HAS_AXIS, data, bound.axis)):
             runs = Safety.UNPROVEN
-            step.scope.put((HAS_AXIS, step.data, bound.axis), step.data)
+            step.scope.put((HAS_AXIS, data, bound.axis), data)
         if bound.takes_all(dim):
             continue
         length = bound.length(dim)
         if length is not None:
             windows[bound.axis] = window = _window(step, bound.first(dim), length, bound.step)
-            step.scope.put((IN_RANGE, window, step.sizes.canonical(dim)), step.data)
+            step.scope.put((IN_RANGE, window, step.sizes.canonical(dim)), data)
             if bound.step == 1:
                 unbroken[bound.axis] = bound.first(dim), length
             continue
@@ -47,12 +49,10 @@ def slice_(step: ProofStep) -> Form | None:
         windows[bound.axis] = "as written", step.sizes.all_canonical(bound[1:])
         runs = Safety.IF_A_COMPUTES_IT if runs is Safety.ALWAYS else runs
     if not windows:
-        return Form(step.data, runs)
-    if len(unbroken) == len(windows) and (
-        form := padding_forms.narrowed(step, step.data, unbroken)
-    ):
+        return Form(data, runs)
+    if len(unbroken) == len(windows) and (form := padding_forms.narrowed(step, data, unbroken)):
         return form
-    return Form(_sliced(step.data, windows), runs)
+    return Form(_sliced(data, windows), runs)
 
 
 def pad(step: ProofStep) -> Form | None:

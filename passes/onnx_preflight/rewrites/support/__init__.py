@@ -1,5 +1,6 @@
 """What the passes share: their base classes, the context of a run, and the editor."""
 
+from onnx_preflight.rewrites.support.concats import agree_off_axis, become_concat
 from onnx_preflight.rewrites.support.context import PassContext
 from onnx_preflight.rewrites.support.editor import Editor
 from onnx_preflight.rewrites.support.loop import MAX_ROUNDS, NodePass, RewritePass, run_passes
@@ -23,6 +24,8 @@ __all__ = [
     "NodePass",
     "PassContext",
     "RewritePass",
+    "agree_off_axis",
+    "become_concat",
     "copy_notes",
     "does_nothing",
     "is_size",

@@ -120,11 +120,24 @@ class Editor:
 
         Give lists such as `axes` as attributes. They become inputs where the opset wants that.
         """
+        return self.insert_many(before, op_type, inputs, 1, **attributes)[0]
+
+    def insert_many(
+        self,
+        before: ir.Node,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        count: int,
+        /,
+        **attributes: AttributeValue,
+    ) -> list[ir.Value]:
+        """Like `insert`, for a node with `count` outputs."""
         inputs, attributes = self._for_opset(before.graph, op_type, inputs, attributes)
-        output = ir.Value(name=self.names.fresh(f"pf_{op_type.lower()}"))
-        self._add(before, ir.node(op_type, inputs, attributes, outputs=[output], name=output.name))
-        self.release(output)
-        return output
+        outputs = [ir.Value(name=self.names.fresh(f"pf_{op_type.lower()}")) for _ in range(count)]
+        node = ir.node(op_type, inputs, attributes, outputs=outputs, name=outputs[0].name)
+        self._add(before, node)
+        self.release(outputs[0])
+        return outputs
 
     def insert_once(
         self, before: ir.Node, op_type: str, inputs: Sequence[ir.Value], **attributes: int
