@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -190,3 +190,13 @@ def upstream(values: Iterable[ir.Value | None], skip: Container[ir.Node] = ()) -
             for graph in subgraphs(node):
                 pending.extend(graph.outputs)
     return found
+
+
+def name_maker(model: ir.Model) -> Callable[[str], str]:
+    """A function that makes names which the model does not have now, from a stem."""
+    taken = {node.name for node in all_nodes(model)}
+    for graph in all_graphs(model):
+        made = (value for node in graph for value in node.outputs)
+        taken.update(value.name for value in (*graph.inputs, *graph.initializers.values(), *made))
+    serials = itertools.count()
+    return lambda stem: next(name for n in serials if (name := f"{stem}_{n}") not in taken)

@@ -20,6 +20,7 @@ from onnx_preflight.rewrites import (
     FreezeDefaultsPass,
     GuardedFoldConstantsPass,
     HideSizesPass,
+    HoistSlicesPass,
     KeepOutputsPass,
     LazyWeightsPass,
     LiftConstantsPass,
@@ -63,6 +64,7 @@ _ON_REQUEST: tuple[type[RewritePass], ...] = (
     SetInputsPass,
     FreezeDefaultsPass,
     KeepOutputsPass,
+    HoistSlicesPass,
     StripPass,
 )
 _NEED_ARGUMENTS = (PinDimsPass, SetInputsPass, KeepOutputsPass)
@@ -132,7 +134,7 @@ def pipeline(
         set: Values that take the place of inputs, such as `{"sr": 16000}`. Like the next three,
             this applies first, whichever passes are chosen.
         freeze_defaults: Make overridable initializers constant.
-        outputs: Keep only these outputs.
+        outputs: Keep only these outputs or inner values, or parts such as `logits[:, -1:]`.
         strip: Drop doc strings and exporter traces.
         fold_floats: Also fold float math whose bits depend on the kernel, with ONNX Runtime's.
         max_growth: The most that folding may add to the model, such as `2MiB`. By default
@@ -153,7 +155,11 @@ def pipeline(
     if merge_tied and MergeWeightsPass not in {*chosen} - {*skipped}:
         raise InputError("--merge-tied is an option of merge-weights; let that pass run too")
 
-    requested = _requested(Condition.parse(set, freeze_defaults, outputs), strip)
+    condition = Condition.parse(set, freeze_defaults, outputs)
+    requested = _requested(condition, strip)
+    if passes is None and any(spec.endswith("]") for spec in condition.outputs or ()):
+        # After Ifs are folded, and before a Slice's end is read from the whole tensor.
+        chosen.insert(chosen.index(ReplaceSliceSentinelsPass), HoistSlicesPass)
     steps: list[ir.passes.PassBase] = [step for step in requested if type(step) not in skipped]
     if PinDimsPass not in skipped and any(bounds.pinned for _, bounds in ranges):
         steps.append(PinDimsPass(ranges))

@@ -194,8 +194,8 @@ def test_outputs_come_in_the_given_order(tmp_path):
     assert (names(model.graph.inputs), names(model.graph.outputs)) == (["x", "k"], ["c", "a"])
     assert not model.graph.initializers
     assert pf.verify(source, result, prove_only=True).verdict == "different"
-    with pytest.raises(pf.InputError, match="no output t; choose from a, b, c"):
-        pf.rewrite(source, result, outputs=["t"])
+    with pytest.raises(pf.InputError, match="no output q; choose from a, b, c"):
+        pf.rewrite(source, result, outputs=["q"])
 
 
 def test_check_and_plan_take_a_value(capsys, tmp_path):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
-from onnx_preflight.graph import all_graphs, all_nodes, is_op, opset_version
+from onnx_preflight.graph import all_nodes, is_op, name_maker, opset_version
 from onnx_preflight.pieces import Looped, Region, as_loop, region_of
 
 
@@ -16,7 +15,7 @@ def in_pieces(model: ir.Model, regions: Sequence[tuple[Region, int]]) -> ir.Mode
     """A copy of the model in which each region is a Loop over blocks of the given size."""
     copy = model.clone()
     twin = dict(zip(all_nodes(model), all_nodes(copy), strict=True))
-    facts, fresh, opset = Analysis(copy), _name_maker(copy), opset_version(copy.graph) or 0
+    facts, fresh, opset = Analysis(copy), name_maker(copy), opset_version(copy.graph) or 0
     built = []
     for region, block in regions:
         moved = _same_region(region, twin, facts)
@@ -66,12 +65,3 @@ def _move_filters_inside(graph: ir.Graph, body: ir.Graph) -> None:
         if not is_port and all(reader.graph is body for reader in weight.consumers()):
             del graph.initializers[str(weight.name)]
             body.register_initializer(weight)
-
-
-def _name_maker(model: ir.Model) -> Callable[[str], str]:
-    taken = {node.name for node in all_nodes(model)}
-    for graph in all_graphs(model):
-        made = (value for node in graph for value in node.outputs)
-        taken.update(value.name for value in (*graph.inputs, *graph.initializers.values(), *made))
-    serials = itertools.count()
-    return lambda stem: next(name for n in serials if (name := f"{stem}_{n}") not in taken)

@@ -60,6 +60,16 @@ def add_range(parser: Flags) -> None:
     )
 
 
+def add_outputs(parser: Flags, verb: str) -> None:
+    parser.add_argument(
+        "--outputs",
+        action="extend",
+        type=_output_list,
+        metavar="A,B",
+        help=f'{verb} only these outputs or inner values, or parts such as "logits[:, -1:]"',
+    )
+
+
 def add_list(parser: Flags, flag: str, *, metavar: str, help: str) -> None:
     """A repeatable flag that takes names with commas between them. It is None if not given."""
     parser.add_argument(flag, action="extend", type=_comma_list, metavar=metavar, help=help)
@@ -119,3 +129,9 @@ def run_options(args: argparse.Namespace) -> RunOptions:
 
 def _comma_list(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _output_list(text: str) -> list[str]:
+    from onnx_preflight.conditions import split_outputs  # `--help` must not load it
+
+    return split_outputs(text)

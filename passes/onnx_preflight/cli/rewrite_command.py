@@ -88,7 +88,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = specializing.add_argument
     options.add_set(specializing, "it takes the place of the input")
     add("--freeze-defaults", action="store_true", help="make overridable initializers constant")
-    options.add_list(specializing, "--outputs", metavar="A,B", help="keep only these outputs")
+    options.add_outputs(specializing, "keep")
     add("--strip", action="store_true", help="drop doc strings and exporter traces")
 
     passes = parser.add_argument_group("passes")

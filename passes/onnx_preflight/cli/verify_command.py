@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_set(parser, "compare only at that value; B need not have the input")
     parser.add_argument("--freeze-defaults", action="store_true", help="override no initializer")
-    options.add_list(parser, "--outputs", metavar="A,B", help="compare only these outputs")
+    options.add_outputs(parser, "compare")
     parser.add_argument(
         "--rtol", type=float, metavar="R", help="relative tolerance (default: by dtype)"
     )

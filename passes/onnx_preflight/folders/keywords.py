@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_preflight import storage
-from onnx_preflight.conditions import Condition, settable_inputs
+from onnx_preflight.conditions import Condition, choose_output, output_candidates, settable_inputs
 from onnx_preflight.dims import DimRange, dim_names, find_dim, parse_dims
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders.listing import FolderListing
@@ -30,11 +30,11 @@ class _Named:
 
     def within(self, model: ir.Model) -> _Named:
         inputs = settable_inputs(model)
-        outputs = {value.name for value in model.graph.outputs}
+        outputs = output_candidates(model)
         return _Named(
             [(name, size) for name, size in self.dims if _has_dims(model, name, size)],
             {name: value for name, value in self.values.items() if name in inputs},
-            tuple(name for name in self.outputs if name in outputs),
+            tuple(spec for spec in self.outputs if choose_output(spec, outputs).name in outputs),
             {name: ends for name, ends in self.ranges.items() if name in inputs},
         )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx_preflight import storage
+from onnx_preflight.conditions import output_candidates
 from onnx_preflight.errors import InputError
 from onnx_preflight.folders.listing import FolderListing
 from onnx_preflight.folders.shipping import leads_outside, why_not_copied
@@ -88,11 +89,16 @@ def _is_another_model(source: Path, path: Path) -> bool:
     if not path.is_file() or storage.is_marked(path):
         return False
     try:
-        old, new = (storage.load(file).graph for file in (path, source))
+        old, new = (storage.load(file) for file in (path, source))
     except InputError:  # a damaged output may be replaced, and a damaged input fails in its turn
         return False
-    # `--set` and `--outputs` take inputs and outputs away, but leave at least one output.
-    return {value.name for value in old.outputs}.isdisjoint(value.name for value in new.outputs)
+    # `--set` and `--outputs` take inputs and outputs away, and may make inner values outputs.
+    outputs = {value.name for value in old.graph.outputs}
+    if not outputs.isdisjoint(value.name for value in new.graph.outputs):
+        return False
+    inputs = {value.name for value in old.graph.inputs}
+    has_no_other_input = inputs <= {value.name for value in new.graph.inputs}
+    return not (has_no_other_input and outputs <= output_candidates(new).keys())
 
 
 def _data_files(folder: Path, name: str) -> set[str]:

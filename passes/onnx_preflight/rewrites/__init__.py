@@ -13,7 +13,8 @@ from onnx_preflight.rewrites.hide_sizes import HideSizesPass
 from onnx_preflight.rewrites.lower_versions import LowerVersionsPass
 from onnx_preflight.rewrites.slice_sentinels import ReplaceSliceSentinelsPass
 from onnx_preflight.rewrites.specializing.freeze_defaults import FreezeDefaultsPass
-from onnx_preflight.rewrites.specializing.keep_outputs import KeepOutputsPass
+from onnx_preflight.rewrites.specializing.outputs.hoist_slices import HoistSlicesPass
+from onnx_preflight.rewrites.specializing.outputs.keep_outputs import KeepOutputsPass
 from onnx_preflight.rewrites.specializing.pin_dims import PinDimsPass
 from onnx_preflight.rewrites.specializing.set_inputs import SetInputsPass
 from onnx_preflight.rewrites.specializing.strip import StripPass
@@ -28,6 +29,7 @@ __all__ = [
     "FreezeDefaultsPass",
     "GuardedFoldConstantsPass",
     "HideSizesPass",
+    "HoistSlicesPass",
     "KeepOutputsPass",
     "LazyWeightsPass",
     "LiftConstantsPass",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from onnx_preflight.dims import DimRange, stored_dims
-from onnx_preflight.pieces import without_pieces
+from onnx_preflight.pieces import without_cuts, without_pieces
 from onnx_preflight.proof import Proof, prove
 from onnx_preflight.verification.runs import ModelUnderTest
 
@@ -41,7 +41,10 @@ def prove_within(
 
 
 def _prove(a: ir.Model, b: ir.Model, ranges: Mapping[str, DimRange] | None) -> Proof:
-    """Where B computes regions in pieces, the proof is about the whole regions."""
-    if (whole := without_pieces(b)) is None:
-        return prove(a, b, ranges)
-    return prove(without_pieces(a) or a, whole, ranges)
+    """Where B computes regions in pieces or in part, the proof is about the whole regions."""
+    if (whole := without_pieces(b)) is not None:
+        a, b = without_pieces(a) or a, whole
+    if (uncut := without_cuts(b)) is not None:
+        if (proof := prove(without_cuts(a) or a, uncut, ranges)).proven:
+            return proof
+    return prove(a, b, ranges)

@@ -73,7 +73,7 @@ def verify(
         set: Compare only where these inputs have these values, such as `{"sr": 16000}`. B need
             not have them.
         freeze_defaults: Compare only where no initializer is overridden.
-        outputs: Compare only these outputs.
+        outputs: Compare only these outputs or inner values, or parts such as `logits[:, -1:]`.
 
     Raises:
         InputError: A model, sample or argument cannot be used. A verdict is never an exception.

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from onnx_preflight.analysis import Call
 from onnx_preflight.ops import (
     expect,
     normalized,
     reduced_axes,
 )
-from onnx_preflight.pieces.axis_rules.table import Dependence, Dims, Follow, broadcast, first, rule
+from onnx_preflight.pieces.axis_rules.table import (
+    Dependence,
+    Dims,
+    Follow,
+    broadcast,
+    first,
+    rule,
+    rule_of,
+)
 
 # Element by element
 
@@ -33,6 +43,10 @@ def _unary(call: Call, result: Dims, axis: int) -> Dependence:
 )
 def _elementwise(call: Call, result: Dims, axis: int) -> Dependence:
     return Dependence(broadcast(call, range(len(call.inputs)), len(result) - axis))
+
+
+def is_by_element(node: ir.Node) -> bool:
+    return rule_of(node) in (_unary, _elementwise)
 
 
 @rule("QuantizeLinear DequantizeLinear")

@@ -57,9 +57,13 @@ _Rule = Callable[[Call, Dims, int], Dependence]
 _RULES: dict[str, _Rule] = {}
 
 
+def rule_of(node: ir.Node) -> _Rule | None:
+    return _RULES.get(f"{node.domain}.{node.op_type}" if node.domain else node.op_type)
+
+
 def dependence(node: ir.Node, axis: int, facts: Analysis) -> Dependence | None:
     """What this axis of the node's results depends on, or None if it cannot be cut into bands."""
-    rule = _RULES.get(f"{node.domain}.{node.op_type}" if node.domain else node.op_type)
+    rule = rule_of(node)
     dims = facts[node.outputs[0]].dims if node.outputs else None
     has_one_result = not any(value.name for value in node.outputs[1:])
     if rule is None or dims is None or axis >= len(dims):

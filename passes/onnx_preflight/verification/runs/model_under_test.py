@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Container, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -60,11 +61,13 @@ class ModelUnderTest:
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
     def restrict(self, condition: Condition) -> None:
-        """Fix inputs and choose outputs. The user's file still runs, and is fed the values."""
+        """Fix inputs and choose outputs. The user's file still runs if it has those outputs."""
         if not condition:
             return
         self.restriction = restrict(self.model, condition)
         self.model = self.restriction.model
+        if self.restriction.has_new_outputs:
+            self.path = None
         self._files.clear()
         vars(self).pop("inlined", None)
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
@@ -218,9 +221,15 @@ class ModelUnderTest:
 
 def restrict_alike(a: ModelUnderTest, b: ModelUnderTest, asked: Condition) -> Condition:
     """Restrict both to the caller's condition and to the one that B was specialized to."""
-    condition = still_open(Condition.of(b.model), a.model) | asked
+    condition = still_open(Condition.of(b.model), a.model, b.model) | asked
+    lost = {v.name for v in a.model.graph.outputs} - {v.name for v in b.model.graph.outputs}
     a.restrict(condition)
-    b.restrict(still_open(condition, b.model))
+    for_b = still_open(condition, b.model, a.model)
+    # An inner value of B is no substitute for an output, and a .ort file is taken as it is.
+    lacks_output = not lost.isdisjoint(value.name for value in a.model.graph.outputs)
+    if lacks_output or (b.opaque and a.restriction.has_new_outputs):
+        for_b = replace(for_b, outputs=None)
+    b.restrict(for_b)
     return condition
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 
 from onnx_preflight.conditions import (
     Condition,
-    find_outputs,
+    choose_output,
     fix_inputs,
+    output_candidates,
+    parts_taken,
     same_value,
     settable_inputs,
 )
 from onnx_preflight.copies import snapshot
 from onnx_preflight.errors import InputError
+from onnx_preflight.pieces import select_outputs
 from onnx_preflight.runtime import Feed, Results
 from onnx_preflight.verification.inputs import Inputs, Sample, read_samples
 
@@ -38,6 +41,15 @@ class Restriction:
     model: ir.Model
     feed: Mapping[str, NDArray[np.generic]]
     frozen: Mapping[str, ir.TensorProtocol]
+
+    @property
+    def has_new_outputs(self) -> bool:
+        """Whether a part or an inner value is chosen, which the whole model does not give."""
+        given = {value.name for value in self.whole.graph.outputs}
+        return any(
+            name not in given or parts_taken(self.model, name) != parts_taken(self.whole, name)
+            for name in (str(value.name) for value in self.model.graph.outputs)
+        )
 
     def chosen(self, results: Results) -> Results:
         """Of the whole model's results, those that count."""
@@ -87,19 +99,31 @@ def restrict(whole: ir.Model, condition: Condition) -> Restriction:
             frozen[name] = port.const_value
             graph.inputs.remove(port)
     if condition.outputs:
-        graph.outputs[:] = find_outputs(model, condition.outputs)
+        select_outputs(model, condition.outputs)
     return Restriction(whole, model, feed, frozen)
 
 
-def still_open(condition: Condition, model: ir.Model) -> Condition:
-    """The part of a condition that is still to be applied to this model."""
+def still_open(condition: Condition, model: ir.Model, done: ir.Model) -> Condition:
+    """The part of a condition that is still to be applied to this model, to match `done`."""
     inputs = settable_inputs(model)
-    outputs = tuple(str(value.name) for value in model.graph.outputs)
-    has_more = outputs != condition.outputs and set(outputs) >= set(condition.outputs or ())
     has_defaults = any(value.is_initializer() for value in inputs.values())
     return replace(
         condition,
         values={name: value for name, value in condition.values.items() if name in inputs},
         freeze_defaults=condition.freeze_defaults and has_defaults,
-        outputs=condition.outputs if has_more else None,
+        outputs=_open_outputs(condition.outputs or (), model, done),
     )
+
+
+def _open_outputs(specs: Sequence[str], model: ir.Model, done: ir.Model) -> tuple[str, ...] | None:
+    """None if the model has just these outputs, or lacks one."""
+    wanted, names = [], {str(value.name) for value in done.graph.outputs}
+    candidates = output_candidates(model)
+    for spec in specs:
+        name = choose_output(spec, names).name
+        if name not in candidates:
+            return None
+        is_taken = parts_taken(model, name) == parts_taken(done, name)
+        wanted.append(name if is_taken else spec)
+    is_done = wanted == [value.name for value in model.graph.outputs]
+    return None if is_done or not wanted else tuple(wanted)

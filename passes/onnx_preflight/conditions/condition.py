@@ -1,4 +1,4 @@
-"""What a model is specialized to: values for inputs, frozen defaults, and a choice of outputs."""
+"""A condition, and the values that it gives to inputs."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from onnx_preflight.conditions.outputs import split_outputs
 from onnx_preflight.dims import input_axes, record_set_sizes
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import callable_inputs
@@ -33,7 +34,7 @@ class Condition:
     Attributes:
         values: For some inputs, the one value that each has. `input_value` gives it its type.
         freeze_defaults: Whether no caller overrides an initializer.
-        outputs: The only outputs that are read, in order. None for all.
+        outputs: The only outputs that are read, in order, as `--outputs` gives them. None for all.
     """
 
     values: Mapping[str, object] = field(default_factory=dict)
@@ -48,7 +49,7 @@ class Condition:
         outputs: Iterable[str] | None = None,
     ) -> Condition:
         """From the keywords `set`, `freeze_defaults` and `outputs`."""
-        names = outputs.split(",") if isinstance(outputs, str) else outputs
+        names = split_outputs(outputs) if isinstance(outputs, str) else outputs
         chosen = None if names is None else tuple(dict.fromkeys(names))
         if chosen == ():
             raise InputError("--outputs names no output; give at least one")
@@ -117,14 +118,6 @@ def find_input(model: ir.Model, name: str) -> ir.Value:
         hint = f"its inputs are {required}" if required else "it needs none"
         raise InputError(f"the model has no input {name} to set; {hint}")
     return inputs[name]
-
-
-def find_outputs(model: ir.Model, names: Iterable[str]) -> list[ir.Value]:
-    outputs = {str(value.name): value for value in model.graph.outputs}
-    for name in names:
-        if name not in outputs:
-            raise InputError(f"the model has no output {name}; choose from {', '.join(outputs)}")
-    return [outputs[name] for name in names]
 
 
 def input_value(port: ir.Value, given: object) -> NDArray[np.generic]:

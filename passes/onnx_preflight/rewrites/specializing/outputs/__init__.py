@@ -1,0 +1,1 @@
+"""Choosing outputs, and computing only what they need."""
