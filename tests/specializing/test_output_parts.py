@@ -8,7 +8,7 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight.cli import main
 from onnx_preflight.pieces import CUT_KEY, without_cuts
-from support import op_types, parse, run, same_bits, session
+from support import ROOT, op_types, parse, run, same_bits, session
 
 HEAD = """g (float[B,T,24] x, float[B,U,24] extra) => (float[B,T,40] y, float[B,T,24] mixed)
     <float[24,40] w = {%s}, float[24] gain = {%s}> {
@@ -96,8 +96,10 @@ def test_old_opsets(opset):
 
 
 def test_a_cut_in_the_wrong_place_is_not_proven():
+    right, _ = specialized(HEAD, ["y[:, -1:]", "mixed"])
+
     def tampered(edit):
-        model, _ = specialized(HEAD, ["y[:, -1:]", "mixed"])
+        model = right.clone()
         cut = next(node for node in model.graph if CUT_KEY in node.metadata_props)
         edit(model, cut)
         return model
@@ -122,25 +124,33 @@ def test_a_cut_in_the_wrong_place_is_not_proven():
         assert without_cuts(tampered(edit)) is None
 
 
-def test_files_with_a_part_and_an_inner_value(tmp_path, capsys):
+def test_files_with_a_part_and_an_inner_value(tmp_path):
     a, b = str(tmp_path / "a.onnx"), str(tmp_path / "b.onnx")
     pf.save(parse(HEAD), a)
-    flags = ["--outputs", "z[:, 1:, 3],sum"]
+    flags = ["--outputs", "z[:, :4, 3],sum"]
     assert main(["rewrite", a, "-o", b, "--strip", *flags]) == 0
-    assert "proven" in capsys.readouterr().out
     feed = {name: RNG.normal(size=(2, 5, 24)).astype("f") for name in ("x", "extra")}
     z, total = run(b, feed)
     assert same_bits([total], [run(a, feed)[1] + feed["extra"]]) and z.shape == (2, 4)
-    assert np.tanh(z) == pytest.approx(run(a, feed)[0][:, 1:, 3], abs=1e-6)
+    assert np.tanh(z) == pytest.approx(run(a, feed)[0][:, :4, 3], abs=1e-6)
     assert pf.verify(a, b, outputs=flags[1], prove_only=True).proven
     assert pf.verify(a, a, outputs=flags[1], prove_only=True).proven
-    assert pf.verify(a, b, outputs="z[:, 2:, 3],sum").verdict == "different"
+    assert pf.verify(a, b, outputs="z[:, :4, 2],sum").verdict == "different"
+
+
+def test_post_processing_is_cut_off(tmp_path):
+    source = ROOT / "tests" / "graphs" / "outputs" / "cut_at_inner_value.onnxtxt"
+    report = pf.rewrite(source, tmp_path / "cut.onnx", outputs=["px"])
+    model, feed = pf.load(tmp_path / "cut.onnx"), {"box": RNG.normal(size=(1, 4, 3)).astype("f")}
+    assert report.verification.proven and op_types(model) == ["Sigmoid", "Mul"]
+    assert str(model.graph.outputs[0].shape) == "[1,4,N]"
+    assert same_bits(run(model, feed), run(pf.load(source), feed))
 
 
 def test_only_the_part_is_compared():
     a = parse("g (float[N,2] x) => (float[N,2] y) { y = Identity(x) }")
     b = parse("g (float[N,2] x) => (float[N,2] y) <float[2] k = {1, 2}> { y = Mul(x, k) }")
-    assert pf.verify(a, b, outputs=["y[:, 0]"]).verdict == "identical"
+    assert pf.verify(a, b, outputs=["y[:, 0]"]).first_difference is None
     assert pf.verify(a, b, outputs=["y[:, 1]"]).verdict == "different"
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MAX_DIM, Analysis, ModelSource, analyze, first_failure
+from onnx_preflight.checks.batches import mixed_batches
 from onnx_preflight.checks.findings import (
     KINDS,
     MODEL,
@@ -99,6 +100,7 @@ def check(
         entries = [] if runtime is None else list(target_hazards(model, within, runtime))
         entries += integer_overflows(named, ranges, int32=int32 or bool(runtime and runtime.int32))
         entries += float16_hazards(model, named)
+        entries += mixed_batches(model, named)
         entries += size_conflicts(model, named, _promised(model, dims))
         contract = _contract(model, named, ranges)
         memory = None if Kind.MEMORY.key in ignored else peaks_if_bounded(model, dims)

@@ -33,6 +33,7 @@ class Kind(enum.Enum):
     TARGET = "target", "What the target refuses or gets wrong"
     SPEC = "spec", "What the ONNX spec forbids"
     FLOAT16 = "float16", "Numbers that float16 cannot hold"
+    MIXED_BATCH = "mixed-batch", "Nodes that mix the rows of a batch"
     INT8_SATURATION = "int8-saturation", "Products that saturate on x86 without VNNI"
     SHARED_DIM_NAME = "shared-dim-name", "Dim names that unrelated axes share"
     WEIGHTS_AS_INPUTS = "weights-as-inputs", "Weights that are listed as inputs"

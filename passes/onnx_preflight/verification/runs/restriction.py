@@ -123,7 +123,7 @@ def _open_outputs(specs: Sequence[str], model: ir.Model, done: ir.Model) -> tupl
         name = choose_output(spec, names).name
         if name not in candidates:
             return None
-        is_taken = parts_taken(model, name) == parts_taken(done, name)
-        wanted.append(name if is_taken else spec)
+        ours, theirs = parts_taken(model, name), parts_taken(done, name)
+        wanted.append(spec if theirs != ours and theirs.startswith(ours) else name)
     is_done = wanted == [value.name for value in model.graph.outputs]
     return None if is_done or not wanted else tuple(wanted)
