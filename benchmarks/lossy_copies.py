@@ -57,7 +57,7 @@ def _sample(name, seed):
     return {"input_features": exact_session(real_models.fetch("whisper_mel")).run(None, feed)[0]}
 
 
-class _Reader(quantization.CalibrationDataReader):
+class Reader(quantization.CalibrationDataReader):
     def __init__(self, feeds):
         self._feeds = iter(feeds)
 
@@ -79,7 +79,7 @@ def convert(source, target, kind, feeds=(), keep=(), **options):
         products = [n for n in model.graph.node if n.op_type in ("MatMul", "Conv")]
         nodes = [n.name for n in products if n.input[1] in weights and n.name not in keep]
         options = {"nodes_to_quantize": nodes, "per_channel": True} | options
-        quantization.quantize_static(source, target, _Reader(feeds), **options)
+        quantization.quantize_static(source, target, Reader(feeds), **options)
     return target
 
 

@@ -73,4 +73,4 @@ def test_lost_scores_are_not_hidden_by_boxes():
     assert output.cosine > 0.9999 and output.channel_cosine == 0
     assert output.failure == "in channels 4, 5 of axis 1, B's values are all 0"
     assert (report.layers[0].node, report.layers[0].cause) == ("join", "step")
-    assert "2.51 of coarse" in report.layers[0].why
+    assert "a step of 2.51 is too coarse for channels 4, 5" in report.layers[0].why

@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 NAME = "compare"
 HELP = "measure an fp16 or quantized copy B against the original A, and rank its layers"
 
-_OUTPUTS = 3  # lines of each list, so that the report fits one screen
+# What fits one screen.
+_OUTPUTS = 2
 _LAYERS = 5
-_CAUSES = 2
-_KEPT = 8
+_LAYERS_ABOVE_KEEP = 3
+_KEEP_CHARACTERS = 236
 _NAME_WIDTH = 52
 
 
@@ -94,7 +95,8 @@ def _print_outputs(report: CompareReport) -> None:
 def _print_layers(report: CompareReport) -> None:
     from onnx_preflight.comparison import show_error
 
-    layers = [layer for layer in report.layers[:_LAYERS] if layer.error]
+    count = _LAYERS_ABOVE_KEEP if report.keep_fp32 else _LAYERS
+    layers = [layer for layer in report.layers[:count] if layer.error]
     if not layers:
         return
     rows = [[show_error(x.error), x.op_type, _shortened(x.node, _NAME_WIDTH)] for x in layers]
@@ -103,24 +105,25 @@ def _print_layers(report: CompareReport) -> None:
     output.verbatim(f"  {'adds':>{widths[0]}}  {'op':{widths[1]}}  layer")
     for rank, (layer, (error, op, node)) in enumerate(zip(layers, rows)):
         output.verbatim(f"  {error:>{widths[0]}}  {op:{widths[1]}}  {node}")
-        if layer.why and rank < _CAUSES:
+        if layer.why and rank == 0:
             output.say(layer.why, indent=widths[0] + 4)
 
 
 def _print_keep(report: CompareReport) -> None:
+    from onnx_preflight.comparison import show_cosine
+
     nodes = report.keep_fp32
     if not nodes:
         return
     cosines = [each.cosine for each in report.mended if each.cosine is not None]
-    reached = f", with a cosine of {min(cosines):.4f}" if cosines else ""
-    count = "this node" if len(nodes) == 1 else f"these {len(nodes)} nodes"
+    reached = f" (cosine {show_cosine(min(cosines))})" if cosines else ""
+    count = f"{len(nodes)} node{'s' * (len(nodes) > 1)}"
+    names = json.dumps(nodes)
     output.say()
-    if len(nodes) > _KEPT:
-        output.say(f"With {len(nodes)} nodes in fp32, B passed{reached}.")
-        output.say("For their names, read keep_fp32 in --json, or give --html.")
-    else:
-        output.say(f"With {count} in fp32, B passed{reached}:")
-        output.verbatim(f"  {json.dumps(nodes)}")
+    output.say(f"keep_fp32: B passed{reached} with {count} as in A")
+    output.verbatim(
+        f"  {names if len(names) <= _KEEP_CHARACTERS else '--json and --html list them'}"
+    )
 
 
 def _shortened(name: str, width: int) -> str:

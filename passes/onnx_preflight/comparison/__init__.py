@@ -7,6 +7,12 @@ in fp32.
 """
 
 from onnx_preflight.comparison.comparer import compare
-from onnx_preflight.comparison.report import CompareReport, LayerError, OutputQuality, show_error
+from onnx_preflight.comparison.report import (
+    CompareReport,
+    LayerError,
+    OutputQuality,
+    show_cosine,
+    show_error,
+)
 
-__all__ = ["CompareReport", "LayerError", "OutputQuality", "compare", "show_error"]
+__all__ = ["CompareReport", "LayerError", "OutputQuality", "compare", "show_cosine", "show_error"]

@@ -111,11 +111,11 @@ def _off_the_grid(
         finite = real[np.isfinite(real)]
         why = (
             f"{what} saturates: it spans {finite.min():.3g} to {finite.max():.3g}, and "
-            f"{grid.node} clips it to {low.min():.3g} to {high.max():.3g}"
+            f"its quantized range only {low.min():.3g} to {high.max():.3g}"
         )
         return Explanation("saturation", why, sums.error)
     band = _lost_band(sums)
-    why = f"the step {grid.step.max():.3g} of {grid.node} is too coarse for "
+    why = f"a step of {grid.step.max():.3g} is too coarse for "
     if band:
         return Explanation("step", f"{why}{band} of {what}", sums.error)
     share = np.count_nonzero((stored == 0) & (real != 0)) / np.count_nonzero(real)

@@ -141,7 +141,7 @@ def _notes(
     if layers and not measured.passes and not mending:
         yield "no small set of nodes was found that restores the quality in fp32"
     if mending and mending.passes_wide_values:
-        yield "remove the Casts that a converter leaves between two kept nodes: fp16 is too narrow"
+        yield "remove the Casts to fp16 that a converter leaves between kept nodes"
     if mending and not all(node.name for node in mending.nodes):
         yield "some nodes to keep have no name; name them in A, so that a converter can skip them"
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.comparison.sums import Array, widened
-from onnx_preflight.graph import constant_tensor, is_op, label
+from onnx_preflight.graph import constant_tensor, is_op
 from onnx_preflight.verification import as_array, is_float
 
 _GRID_OPS = ("QuantizeLinear", "DequantizeLinear")  # in the standard's domain or Microsoft's
@@ -39,9 +39,8 @@ class NarrowFloat:
 
 @dataclass(frozen=True)
 class Grid:
-    """The real values `(q - zero) * step`, for the integers `q` of a type. `node` says so."""
+    """The real values `(q - zero) * step`, for the integers `q` of a type."""
 
-    node: str
     step: Array
     zero: Array
     dtype: ir.DataType
@@ -112,15 +111,13 @@ def form_of(value: ir.Value, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Fo
             if step.size > 1:
                 along[reader.attributes.get_int("axis", 1) or 0] = -1
             zero = np.zeros(step.shape) if zero is None else zero
-            source = value.producer()
-            named = source if source and source.op_type == "QuantizeLinear" else reader
             step, zero = (widened(each).reshape(along) for each in (step, zero))
-            return Grid(label(named), step, zero, ir.DataType.from_numpy(dtype))
+            return Grid(step, zero, ir.DataType.from_numpy(dtype))
     return None
 
 
-def dynamic_grid(node: ir.Node, real: Array) -> Grid:
+def dynamic_grid(real: Array) -> Grid:
     """The grid that dynamic quantization gives these values."""
     low, high = min(float(real.min()), 0), max(float(real.max()), 0)
     step = (high - low) / 255 or 1.0
-    return Grid(label(node), np.array([step]), np.rint([-low / step]), ir.DataType.UINT8)
+    return Grid(np.array([step]), np.rint([-low / step]), ir.DataType.UINT8)

@@ -270,7 +270,7 @@ class LayerMeter:
                         and source in behind_conversions(node.inputs[0])
                     ):
                         if "DynamicQuantize" in node.op_type and np.isfinite(real).all():
-                            own.append(dynamic_grid(node, real))
+                            own.append(dynamic_grid(real))
                         elif is_conversion(node):
                             own.append(self.forms.get(node.outputs[0]))
                 axes = self._axes.of_channels(partner, real.shape)

@@ -120,6 +120,7 @@ def _depth_chart(layers: Sequence[LayerError]) -> str:
         text = "∞" if has_infinite and level == high else f"{10.0**level * 100:g}%"
         parts.append(f"<line class=grid x1={_LEFT} x2={_WIDTH - _RIGHT} y1={top} y2={top} />")
         parts.append(f"<text class=end x={_LEFT - 8} y={top + 4}>{text}</text>")
+    tops: dict[int, tuple[float, float]] = {}
     points, width = [], min(max(slot * 0.7, 1.5), 28)
     for index, layer in enumerate(in_order):
         x, top = round(_LEFT + (index + 0.5) * slot, 1), y(layer.error)
@@ -129,12 +130,16 @@ def _depth_chart(layers: Sequence[LayerError]) -> str:
                 f"width={width:.1f} height={floor - top:.1f}><title>{_text(layer.node)}: "
                 f"{show_error(layer.error)}</title></rect>"
             )
-            if layer in layers[:_MARKED]:
-                rank = layers.index(layer) + 1
-                parts.append(f"<text class='middle rank' x={x} y={top - 7}>{rank}</text>")
+            tops[layer.position] = x, top
         if layer.accumulated is not None:
             points.append(f"{x},{y(layer.accumulated)}")
     parts.append(f"<polyline points='{' '.join(points)}' />")
+    marked: list[float] = []
+    for rank, layer in enumerate(layers[:_MARKED], 1):
+        x, top = tops.get(layer.position, (0, 0))
+        if layer.error and all(abs(x - other) > 10 for other in marked):
+            marked.append(x)
+            parts.append(f"<text class='middle rank' x={x} y={top - 7}>{rank}</text>")
     parts.append(f"<text x={_LEFT} y={_HEIGHT - 6}>inputs</text>")
     parts.append(f"<text class=end x={_WIDTH - _RIGHT} y={_HEIGHT - 6}>outputs</text>")
     return _svg(_WIDTH, _HEIGHT, "The error along the depth of the model", parts)
