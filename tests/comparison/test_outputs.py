@@ -64,6 +64,19 @@ def test_only_nan_and_infinity_that_a_lacks_fail():
     assert not compared([(a, np.array([[1, np.nan, -np.inf, -np.inf]]))], min_cosine=-1).ok
 
 
+def test_a_class_that_is_lost_fails_unless_it_hardly_occurs():
+    def without_class_1(count):
+        a = np.eye(3)[np.r_[[0] * 4000, [1] * count, [2] * 100]]
+        return compared([(a, a * [1, 0, 1])])
+
+    assert without_class_1(2).ok and not without_class_1(50).ok
+
+
+def test_outputs_of_nan_are_no_pass():
+    with pytest.raises(pf.PreflightError, match="all empty or NaN"):
+        compared([(np.full((2, 2), np.nan), np.ones((2, 2)))])
+
+
 def test_labels_are_judged_by_their_agreement():
     text = "g (float[N,4] x) => (int64[N] y) { y = %s<axis=1, keepdims=0>(x) }"
     (output,) = pf.compare(parse(text % "ArgMax"), parse(text % "ArgMin")).outputs

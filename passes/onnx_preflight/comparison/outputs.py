@@ -152,7 +152,7 @@ class _Output:
         tally = _Tally(ErrorSums.of(a, b, self._axes.of_channels(self._value, a.shape)))
         # Inside a model a mask may become infinite and do no harm. The caller gets no such grace.
         tally.sums.nonfinite = max(tally.sums.nonfinite, int((np.isinf(b) & np.isfinite(a)).sum()))
-        if a.size and (axis := self._class_axis(a.shape)) is not None:
+        if tally.sums.count and (axis := self._class_axis(a.shape)) is not None:
             # B agrees if it picks any class that is best in A. A tie in B goes to the first.
             picked = np.take_along_axis(a, b.argmax(axis, keepdims=True), axis)
             agreed = (picked == a.max(axis, keepdims=True)) & ~np.isnan(b).any(axis, keepdims=True)
@@ -260,7 +260,7 @@ class OutputMeter:
     def _judged(self, outputs: list[_Output]) -> tuple[OutputQuality, ...]:
         gate, totals = self.gate, [output.total for output in outputs]
         if not any(total.sums.count or total.picks or total.mismatch for total in totals):
-            raise RunError("every output was empty on every sample; give others with --inputs")
+            raise RunError("A's outputs were all empty or NaN; give other samples with --inputs")
         if gate.min_top1 is None and not any(total.sums.count for total in totals):
             gate = replace(gate, min_top1=_LABELS_AGREE)
         if gate.min_top1 is not None and not any(t.picks or t.mismatch for t in totals):

@@ -86,15 +86,17 @@ class ErrorSums:
         """For two tensors of one shape, whose channels may lie along these axes."""
         sums = cls()
         a, b = widened(a), widened(b)
-        sums.count = a.size
         if not a.size:
             return sums
         if not (a.min() > _MASK and np.isfinite(a.max()) and np.isfinite(b).all()):
+            if np.isnan(a).all():  # which shows nothing
+                return sums
             agreed = masked(a, b) | (a == b) & np.isinf(a) | np.isnan(a)
             broken = ~np.isfinite(b) & ~agreed
             sums.nonfinite = int(broken.sum())
             left_out = agreed | broken | np.isinf(a)
             a, b = np.where(left_out, 0, a), np.where(left_out, 0, b)
+        sums.count = a.size
         with np.errstate(over="ignore"):
             difference = np.asarray(a - b)
         sums.max_error = float(max(difference.max(), -difference.min())) + 0.0
@@ -163,7 +165,8 @@ class ErrorSums:
     def outliers(self) -> Iterator[Channels]:
         """Along each axis, the one channel of usual size whose error is far above that of most."""
         for axis, sums in self._by_axis.items():
-            least = sums[0].mean() if self._are_probabilities else np.median(sums[0]) / 4
+            # A class that wins in a few places only may lose them by a hair.
+            least = 2 * _MANY if self._are_probabilities else np.median(sums[0]) / 4
             usual = np.flatnonzero((sums[0] >= least) & (sums[0] > 0))
             if usual.size and self.count >= 2 * _MANY * sums.shape[1]:
                 errors = np.sqrt(sums[2, usual] / sums[0, usual])
