@@ -43,7 +43,7 @@ assert not {{"openvino", "tract", "MNN", "onnxruntime"}} & set(sys.modules)"""
 
 
 def test_every_hazard_has_a_way_out():
-    passes = {kind.name for kind in TARGET_PASSES}
+    passes = {kind.name for kind in (*TARGET_PASSES, pf.SplitSequencesPass)}
     for target in TARGETS.values():
         assert len({hazard.name for hazard in target.hazards}) == len(target.hazards)
         for hazard in target.hazards:

@@ -10,7 +10,14 @@ from onnx_preflight.ops.building import (
     integer_extreme,
     takes_type,
 )
-from onnx_preflight.ops.operands import DATA_TYPES, Operands, expect, is_given, normalized
+from onnx_preflight.ops.operands import (
+    DATA_TYPES,
+    REDUCTIONS,
+    Operands,
+    expect,
+    is_given,
+    normalized,
+)
 from onnx_preflight.ops.readings import (
     pad_amounts,
     pad_mode,
@@ -24,6 +31,7 @@ from onnx_preflight.ops.readings import (
 
 __all__ = [
     "DATA_TYPES",
+    "REDUCTIONS",
     "AttributeValue",
     "Operands",
     "expect",

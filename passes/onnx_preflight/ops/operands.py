@@ -19,12 +19,12 @@ class _Input(NamedTuple):
     first_opset: int  # before it, an attribute of the same name holds the operand, if anything does
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+_KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+REDUCTIONS = tuple(f"Reduce{kind}" for kind in _KINDS)
 NAMED_INPUTS = {
-    **{f"Reduce{kind}": {"axes": _Input(1, 18)} for kind in _REDUCTIONS},
+    **{op: {"axes": _Input(1, 13 if op == "ReduceSum" else 18)} for op in REDUCTIONS},
     "DFT": {"axis": _Input(2, 20)},
     "Pad": {"pads": _Input(1, 11), "axes": _Input(3, 18)},
-    "ReduceSum": {"axes": _Input(1, 13)},
     "Reshape": {"shape": _Input(1, 5)},
     "Slice": {
         "starts": _Input(1, 10),

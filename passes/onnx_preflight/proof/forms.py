@@ -14,24 +14,33 @@ from onnx_preflight.analysis import (
     at_least,
 )
 from onnx_preflight.graph import is_op
-from onnx_preflight.ops import is_given
-from onnx_preflight.proof.op_forms import layout_forms, selection_forms, sequence_forms, value_forms
+from onnx_preflight.ops import REDUCTIONS, is_given
+from onnx_preflight.proof.op_forms import (
+    layer_forms,
+    layout_forms,
+    selection_forms,
+    sequence_forms,
+    value_forms,
+)
 from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 # To let the proof see through another exact rewrite, give its op a form here.
 _FORMS: dict[str, Callable[[ProofStep], Form | None]] = {
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), layout_forms.arithmetic),
+    **dict.fromkeys(REDUCTIONS, layer_forms.reduction),
     "Cast": value_forms.cast,
     "CastLike": value_forms.cast,
     "Concat": layout_forms.concat,
     "ConcatFromSequence": sequence_forms.concat,
-    "Conv": value_forms.conv,
+    "Conv": layer_forms.conv,
     "Dropout": value_forms.dropout,
     "Expand": layout_forms.expand,
     "Flatten": layout_forms.regroup,
     "Gather": selection_forms.gather,
     "Identity": value_forms.identity,
+    "LSTM": layer_forms.lstm,
+    "Less": value_forms.less,
     "Pad": selection_forms.pad,
     "Reshape": layout_forms.reshape,
     "STFT": layout_forms.stft,
@@ -40,6 +49,7 @@ _FORMS: dict[str, Callable[[ProofStep], Form | None]] = {
     "SequenceErase": sequence_forms.erase,
     "SequenceInsert": sequence_forms.insert,
     "Slice": selection_forms.slice_,
+    "Softmax": layer_forms.softmax,
     "Split": sequence_forms.split,
     "SplitToSequence": sequence_forms.split_to_sequence,
     "Squeeze": layout_forms.regroup,
@@ -71,7 +81,8 @@ def later_output(step: ProofStep, index: int) -> Term | Application:
     """The normal form of any output but the first."""
     is_split = is_op(step.node, "Split") and step.operand(0) is not None
     part = sequence_forms.split_part(step, index) if is_split else None
-    return part or Application(Head(step.head.kind, (step.head.details, index)), step.operands)
+    head = layer_forms.lstm_head(step) if is_op(step.node, "LSTM") else step.head
+    return part or Application(Head(head.kind, (head.details, index)), step.operands)
 
 
 def _evaluated(step: ProofStep) -> NDArray[np.generic] | None:

@@ -9,16 +9,28 @@ from onnx_preflight.dims import INT32_MAX
 from onnx_preflight.graph import is_op
 from onnx_preflight.targets.target import Hazard
 
-_ONNX_RUNTIME_DOMAINS = ("com.microsoft", "ai.onnx.contrib", "ai.onnx.ml")
+_CLASSICAL = "ai.onnx.ml"
+_ONNX_RUNTIME_DOMAINS = ("com.microsoft", "ai.onnx.contrib")
 _FIRST_OPSET_WITH_DEFAULTS = 9  # it came with IR version 4; before, every weight is an input too
 
 
-def missing_ops(title: str, names: str) -> Hazard:
-    return Hazard(
-        name="missing-op",
-        ops=tuple(names.split()),
-        message=f"{title} has no {{op}}",
-        fix="Export the model without it, or compute it outside.",
+def missing_ops(title: str, names: str, *, classical_ops: str = "") -> tuple[Hazard, ...]:
+    """The standard ops of these names, and all of `ai.onnx.ml` but `classical_ops`."""
+    return (
+        Hazard(
+            name="missing-op",
+            ops=tuple(names.split()),
+            message=f"{title} has no {{op}}",
+            fix="Export the model without it, or compute it outside.",
+        ),
+        Hazard(
+            name="classical-op",
+            spot=lambda call: (
+                call.node.domain == _CLASSICAL and call.node.op_type not in classical_ops.split()
+            ),
+            message=f"{title} has no {{op}}",
+            fix="Export the model without it. For ZipMap, give skl2onnx `zipmap=False`.",
+        ),
     )
 
 
@@ -44,7 +56,7 @@ def beyond_plain_graphs(title: str) -> tuple[Hazard, ...]:
         ),
         Hazard(
             name="function",
-            spot=lambda call: call.node.domain not in ("", *_ONNX_RUNTIME_DOMAINS),
+            spot=lambda call: call.node.domain not in ("", _CLASSICAL, *_ONNX_RUNTIME_DOMAINS),
             message=f"{title} may not know {{op}}, which is a function or a custom op",
             certain=False,
             rewrite="inline-functions",

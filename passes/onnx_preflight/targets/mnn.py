@@ -14,7 +14,7 @@ _MISSING_OPS = """
     BlackmanWindow CausalConvWithState CenterCropPad Col2Im ConvInteger CumProd DFT DeformConv
     DequantizePacked GeGLU GroupNormalization GroupedMatMul HammingWindow HannWindow Hardmax
     ImageDecoder IsInf IsNaN LinearAttention LogCumSumExp MatMulInteger MelWeightMatrix Mish
-    OptionalGetElement OptionalHasElement Pack QLinearConv QLinearMatMul RMSNormalization
+    Optional OptionalGetElement OptionalHasElement Pack QLinearConv QLinearMatMul RMSNormalization
     RegexFullMatch RotaryEmbedding Scan SequenceMap StringConcat StringNormalizer StringSplit
     SwiGLU Swish TensorScatter TfIdfVectorizer Unpack
 """
@@ -46,8 +46,25 @@ def _follows_a_conv(node: ir.Node, facts: Analysis) -> bool:
     return any(is_op(each, "Conv", "ConvTranspose") for each in upstream(node.inputs[1:]))
 
 
+def _may_look_like_one_step(call: Call) -> bool:
+    """The converter takes each dynamic dim for 1, and unrolls what then has a single step."""
+    steps = call.shape(rank=3)[0]
+    return not isinstance(steps, int) and call.str_attr("direction", "forward") == "forward"
+
+
+def _has_stored_recurrence(node: ir.Node, facts: Analysis) -> bool:
+    feeders = upstream(node.inputs[2:3])
+    read = [node.inputs[2], *(value for each in feeders for value in each.inputs)]
+    return all(v is None or v.producer() is not None or v.is_initializer() for v in read)
+
+
+def _has_rare_option(call: Call) -> bool:
+    is_reversed = call.str_attr("direction", "forward") == "reverse"
+    return is_reversed or call.has_attr("clip") or call.flag("input_forget") or call.has(7)
+
+
 _HAZARDS = (
-    common_hazards.missing_ops("MNN", _MISSING_OPS),
+    *common_hazards.missing_ops("MNN", _MISSING_OPS),
     *common_hazards.beyond_plain_graphs("MNN"),
     *common_hazards.narrowed_types("MNN"),
     Hazard(
@@ -73,6 +90,41 @@ _HAZARDS = (
         message="after a Conv, MNN may silently miscompute a {op} whose first operand is [[[n]]]",
         certain=False,
         rewrite="scalar-operands",
+    ),
+    Hazard(
+        name="one-step-lstm",
+        ops=("LSTM",),
+        spot=lambda call: call.has(6) and _may_look_like_one_step(call),
+        confirm=_has_stored_recurrence,
+        message="MNN may take the steps of an LSTM with initial states for a batch, if their "
+        "number is dynamic",
+        certain=False,
+        rewrite="late-lstm-weights",
+    ),
+    Hazard(
+        name="one-step-gru",
+        ops=("GRU",),
+        spot=_may_look_like_one_step,
+        message="MNN may run a GRU for one step only, if the number of steps is dynamic",
+        certain=False,
+        fix="Pin that dim with --dim.",
+    ),
+    Hazard(
+        name="lstm-outputs",
+        ops=("LSTM",),
+        spot=lambda call: sum(bool(value.name) for value in call.node.outputs) < 3,
+        message="MNN's converter may crash on an LSTM that leaves out an output",
+        certain=False,
+        rewrite="lstm-outputs",
+    ),
+    Hazard(
+        name="lstm-option",
+        ops=("LSTM",),
+        spot=_has_rare_option,
+        message="MNN ignores or refuses an LSTM's clip, input_forget, peepholes and reverse "
+        "direction",
+        certain=False,
+        fix="Export it without them.",
     ),
     Hazard(
         name="pad-value",

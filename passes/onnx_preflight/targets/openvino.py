@@ -10,7 +10,7 @@ from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
 
 _MISSING_OPS = """
     Bernoulli BitCast CausalConvWithState CumProd DequantizePacked Det Expm1 GeGLU GroupedMatMul
-    ImageDecoder LinearAttention Log1p LogCumSumExp MelWeightMatrix OptionalGetElement
+    ImageDecoder LinearAttention Log1p LogCumSumExp MelWeightMatrix Optional OptionalGetElement
     OptionalHasElement Pack RegexFullMatch SequenceMap StringConcat StringNormalizer StringSplit
     SwiGLU TfIdfVectorizer Unpack
 """
@@ -30,7 +30,7 @@ def _is_an_empty_output(constant: ir.Node, facts: Analysis) -> bool:
 
 
 _HAZARDS = (
-    common_hazards.missing_ops("OpenVINO", _MISSING_OPS),
+    *common_hazards.missing_ops("OpenVINO", _MISSING_OPS, classical_ops="Normalizer"),
     *common_hazards.beyond_plain_graphs("OpenVINO"),
     *common_hazards.narrowed_types("OpenVINO"),
     Hazard(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import defaultdict
 
@@ -14,12 +15,13 @@ from onnx_preflight.analysis import (
     Need,
     Origin,
     SliceBound,
+    Unknown,
     at_least,
     equal,
     symbols_of,
 )
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import subgraphs
+from onnx_preflight.graph import is_op, subgraphs, upstream
 from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
 
@@ -29,9 +31,18 @@ _NUMBER_OPERAND = {"Resize": 3, "TopK": 1, "Trilu": 1}
 _MISSING_OPS = """
     AffineGrid Bernoulli BitCast CausalConvWithState CenterCropPad Col2Im CumProd DeformConv
     DequantizePacked Det Expm1 GeGLU GroupedMatMul ImageDecoder LinearAttention Log1p
-    LogCumSumExp Loop LpPool MaxUnpool NegativeLogLikelihoodLoss Pack RegexFullMatch
-    ReverseSequence RoiAlign SequenceEmpty SoftmaxCrossEntropyLoss SplitToSequence StringConcat
-    StringNormalizer StringSplit SwiGLU TensorScatter TfIdfVectorizer Unique Unpack Upsample
+    LogCumSumExp Loop LpPool MaxUnpool NegativeLogLikelihoodLoss Optional OptionalGetElement
+    OptionalHasElement Pack RegexFullMatch ReverseSequence RoiAlign SequenceMap
+    SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit SwiGLU TensorScatter
+    TfIdfVectorizer Unique Unpack Upsample
+"""
+_SEQUENCE_OPS = """
+    ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+    SequenceLength SplitToSequence
+"""
+_CLASSICAL_OPS = """
+    ArrayFeatureExtractor CategoryMapper LinearClassifier LinearRegressor Normalizer
+    TreeEnsembleClassifier
 """
 
 
@@ -139,8 +150,41 @@ def _joins_unlike_dims(call: Call) -> bool:
     return not all(equal(a, b) for a, b in pairs)
 
 
+def _rounds_a_dim_down(call: Call) -> bool:
+    """Whether a Conv always has the same leftover, as a stride of 2 has on `2*N + 1` elements."""
+    with contextlib.suppress(Unknown):
+        sizes, kernel = call.shape()[2:], call.shape(1)[2:]
+        pads = call.ints_attr("pads") or (0, 0) * len(sizes)
+        dilations = call.ints_attr("dilations") or (1,) * len(sizes)
+        rows = zip(sizes, kernel, dilations, call.ints_attr("strides"), pads, pads[len(sizes) :])
+        for size, width, dilation, stride, before, after in rows:
+            room = size + before + after - (width - 1) * dilation - 1
+            leftover = room - room // max(stride, 1) * stride
+            if not isinstance(size, int) and isinstance(leftover, int) and leftover != 0:
+                return True
+    return False
+
+
+def _joins_a_rounded_dim(node: ir.Node, facts: Analysis) -> bool:
+    """tract does not see that `(2*N + 1)/2` is N, so all operands must come by the same Convs."""
+    call = facts.call(node)
+    axis = call.axis(len(call.shape()), 1)
+    if all(isinstance(dim, int) for i, dim in enumerate(call.shape()) if i not in (0, axis)):
+        return False
+    convs = (each for each in node.graph or () if is_op(each, "Conv"))
+    rounding = frozenset(each for each in convs if _rounds_a_dim_down(facts.call(each)))
+    return bool(rounding) and len({rounding & upstream([value]) for value in node.inputs}) > 1
+
+
 _HAZARDS = (
-    common_hazards.missing_ops("tract", _MISSING_OPS),
+    *common_hazards.missing_ops("tract", _MISSING_OPS, classical_ops=_CLASSICAL_OPS),
+    Hazard(
+        name="sequence",
+        ops=tuple(_SEQUENCE_OPS.split()),
+        message="tract has no sequences, and so no {op}",
+        rewrite="split-sequences",
+        fix="That needs the sequence to be read at constant places.",
+    ),
     *common_hazards.beyond_plain_graphs("tract"),
     Hazard(
         name="unnamed-dims",
@@ -221,6 +265,15 @@ _HAZARDS = (
         ops=("Concat",),
         spot=_joins_unlike_dims,
         message="tract refuses a Concat whose other dims are equal at some sizes only",
+        certain=False,
+        fix="Pin the dims with --dim.",
+    ),
+    Hazard(
+        name="rounded-dim",
+        ops=("Concat",),
+        confirm=_joins_a_rounded_dim,
+        message="tract may refuse this Concat, since it does not see that a strided Conv gives one "
+        "operand the length of another",
         certain=False,
         fix="Pin the dims with --dim.",
     ),

@@ -17,6 +17,7 @@ from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, run
 from onnx_preflight.proof.terms import Head, Term
 
 SLICE, GATHER = "slice", "gather"
+SPARE_CHANNEL = "spare channel"  # its first operand, followed on axis 1 by one channel more
 # Keys for what a node that ran has shown about its operands.
 HAS_AXIS, IN_RANGE = "has axis", "in range"
 
@@ -50,6 +51,9 @@ def sliced_by(step: ProofStep, data: Term, bounds: Iterable[SliceBound]) -> Form
         runs = Safety.IF_A_COMPUTES_IT if runs is Safety.ALWAYS else runs
     if not windows:
         return Form(data, runs)
+    if (wanted := data.source_of(SPARE_CHANNEL)) and wanted.fact.dims is not None:
+        if windows == {1: _window(step, 0, wanted.fact.dims[1], 1)}:
+            return Form(wanted, runs)
     if len(unbroken) == len(windows) and (form := padding_forms.narrowed(step, data, unbroken)):
         return form
     return Form(_sliced(data, windows), runs)
@@ -80,6 +84,9 @@ def gather(step: ProofStep) -> Form | None:
     indices = step.operand(1)
     if indices is None:
         return None
+    has_one_row = (step.data.fact.dims or (0,))[0] == 1 and not step.node.attributes.get_int("axis")
+    if has_one_row and indices.fact.dims == (1,) and indices.fact.constant == (0,):
+        return Form(step.data)
     return _dim_of_unranked(step, indices) or _strided(step, indices) or _lookup(step, indices)
 
 

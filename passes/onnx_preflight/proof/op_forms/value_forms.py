@@ -1,19 +1,19 @@
-"""Normal forms of the ops that pass a value on, perhaps in another type, and of Conv."""
+"""Normal forms of the ops that pass a value on, perhaps in another type."""
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
     FLOAT_BITS,
     INTEGER_RANGES,
     NARROW_FLOATS,
-    conv_defaults,
     holds_exactly,
 )
+from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.op_forms.layout_forms import RESHAPE, TRANSPOSE
 from onnx_preflight.proof.op_forms.selection_forms import GATHER
-from onnx_preflight.proof.signatures import Signature
 from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
@@ -30,18 +30,6 @@ def dropout(step: ProofStep) -> Form | None:
     if training is not None and training.fact.constant != (0,):
         return None
     return Form(step.data, runs_if(len(step.node.outputs) == 1 and len(step.operands) == 1))
-
-
-def conv(step: ProofStep) -> Form | None:
-    """A Conv is the same whether or not it states its defaults, and the shape of its weights."""
-    signature, weights = step.head.details, step.operand(1)
-    if not isinstance(signature, Signature) or weights is None or weights.fact.dims is None:
-        return None
-    defaults = conv_defaults(weights.fact.dims, step.node.attributes.get_string("auto_pad"))
-    implied = {(name, (ir.AttributeType.INTS, value)) for name, value in defaults.items()}
-    stated = tuple(entry for entry in signature.attributes if entry not in implied)
-    head = Head(step.head.kind, signature._replace(attributes=stated))
-    return Form(Application(head, step.operands), Safety.IF_A_COMPUTES_IT)
 
 
 def cast(step: ProofStep) -> Form | None:
@@ -77,3 +65,10 @@ def _widened(step: ProofStep, narrow: Term) -> Form | None:
 
 def _is_plain(dtype: ir.DataType) -> bool:
     return dtype in INTEGER_RANGES or dtype in FLOAT_BITS or dtype in NARROW_FLOATS
+
+
+def less(step: ProofStep) -> Form | None:
+    """No number is less than itself, and neither is NaN."""
+    if step.operands != (step.data, step.data) or step.data.fact.dims != ():
+        return None
+    return Form(Contents.of(ir.Tensor(np.array(False))))

@@ -30,6 +30,12 @@ class TargetPass(NodePass):
     def has_hazard(self, context: PassContext, node: ir.Node) -> bool:
         return any(hazard.is_at(node, context.facts) for hazard in self._hazards)
 
+    def may_change_form(self, context: PassContext, node: ir.Node) -> bool:
+        """Whether other nodes in this one's place would round as it does. If not, remark on it."""
+        if rounds := context.facts[node.outputs[0]].dtype == ir.DataType.FLOAT16:
+            context.left(node, "ONNX Runtime may round float16 math otherwise in another form")
+        return not rounds
+
     @abc.abstractmethod
     def mend(self, context: PassContext, node: ir.Node) -> None:
         """Give the node an exact form that has no hazard, or remark why there is none."""

@@ -27,8 +27,7 @@ class ThroughDoublePass(TargetPass):
         if call.attr("reduction", "none") != "none":
             context.left(node, "it has a reduction, so it does not just copy elements")
             return
-        if call.dtype() == ir.DataType.FLOAT16:
-            context.left(node, "ONNX Runtime may round float16 math otherwise in another form")
+        if not self.may_change_form(context, node):
             return
 
         def op(op_type: str, *inputs: ir.Value | None, **attributes: int) -> ir.Value:

@@ -20,7 +20,7 @@ from onnx_preflight.analysis import (
 from onnx_preflight.dims import DimRange, InputAxis, axis_ranges, resolve_dims
 from onnx_preflight.graph import is_op, nested_graphs
 from onnx_preflight.rewrites.for_targets.base import TargetPass
-from onnx_preflight.rewrites.for_targets.size_guard import guarded_zero, mark_as_guard
+from onnx_preflight.rewrites.for_targets.webgpu.size_guard import guarded_zero, mark_as_guard
 from onnx_preflight.rewrites.support import PassContext
 from onnx_preflight.targets import MAX_OPERANDS
 
