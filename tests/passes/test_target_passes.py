@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import onnx_ir as ir
 import pytest
 
@@ -180,3 +181,98 @@ def test_the_proof_sees_through_the_rank_of_a_signal():
         f"g (float[B,N] x) => (float[] y) {CONSTANTS} {{ a = Neg(x) {STFT.format('a')} }}"
     )
     assert op_types(mended(model, [1, 4, 9])) == ["Neg", "Unsqueeze", "STFT"]
+
+
+def names(count):
+    return ", ".join(f"o{index}" for index in range(count))
+
+
+@pytest.mark.parametrize(
+    ("split", "x", "opset"),
+    [
+        ("Split<axis=1, num_outputs=9>(x)", "float[N,17]", 18),
+        ("Split<axis=-1, num_outputs=9>(x)", "float[2,N]", 18),
+        ("Split<axis=1>(x)", "float[2,N]", 11),
+        ("Split<axis=1>(x, l)", "float[N,17]", 13),
+        ("Split<axis=1>(x, m)", "float[2,N]", 18),
+    ],
+)
+def test_a_wide_split_becomes_slices(split, x, opset):
+    lengths = "s = Shape(x)  n = Gather(s, one)  r = Sub(n, eight)  m = Concat<axis=0>(ones, r)"
+    constants = {"l": [1, 0, 2, 2, 2, 2, 2, 2, 4], "one": [1], "eight": [8], "ones": [1] * 8}
+    body = f"{lengths}  {names(9)} = {split}  y = Concat<axis=1>(o8, o0, o3, o1)"
+    ops = op_types(mended(graph(body, constants, x, opset), [0, 8, 9, 17, 18], "webgpu"))
+    assert "Split" not in ops and "Slice" in ops
+
+
+def test_a_split_on_a_negative_axis_states_its_lengths():
+    model = graph(
+        "a, b = Split<axis=-1, num_outputs=2>(x)  y = Concat<axis=1>(b, a)", x="float[N,5]"
+    )
+    split = mended(model, target="webgpu").graph[0]
+    assert split.inputs[1].const_value.numpy().tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("count", [8, 15, 50])
+def test_a_wide_concat_becomes_a_tree(count):
+    chain = "  ".join(f"o{index + 1} = Add(o{index}, x)" for index in range(count - 1))
+    after = mended(
+        graph(f"o0 = Neg(x)  {chain}  y = Concat<axis=-1>({names(count)})"), target="webgpu"
+    )
+    assert max(len(node.inputs) for node in after.graph) == 7
+
+
+@pytest.mark.parametrize(
+    ("node", "opset"),
+    [
+        ("Slice<starts=[1, 1], ends=[3, 2], axes=[0, 1]>(t)", 9),
+        ("Slice(t, s, e)", 11),
+        ("Slice(t, s, n, a, k)", 18),
+    ],
+)
+def test_after_a_transpose_each_axis_is_sliced_alone(node, opset):
+    constants = {"s": [1, 1], "e": [3, 2], "a": [1, 0], "k": [1, 2]}
+    model = graph(f"t = Transpose(x)  n = Shape(x)  y = {node}", constants, "float[M,N]", opset)
+    assert op_types(mended(model, [0, 1, 2, 5], "webgpu")).count("Slice") == 2
+
+
+@pytest.mark.parametrize("skip", [[], ["fold-constants"]])
+@pytest.mark.parametrize(("channels", "bias"), [(6, ""), (129, ", b")])
+def test_a_spare_filter_changes_no_bit(channels, bias, skip):
+    model = graph(f"y = Conv<pads=[1, 1]>(x, w{bias})", x=f"float[2,{channels},N]", constants={"w": [0], "b": [0]})  # fmt: skip
+    for name, shape in {"w": (8, channels, 3), "b": (8,)}.items():
+        value, array = model.graph.initializers[name], np.random.default_rng(0).normal(size=shape)
+        value.const_value = ir.tensor(array.astype(np.float32), name=name)
+        value.dtype, value.shape = ir.DataType.FLOAT, ir.Shape(shape)
+    after = mended(model, [1, 2, 7, 8, 9, 300], "webgpu", skip=skip)
+    assert op_types(after)[-2:] == ["Conv", "Slice"] and static_check(after, target="webgpu").ok
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "opset"),
+    [
+        ("y = ReduceSum<noop_with_empty_axes=1>(x, a)", "float[2,N]", 13),
+        ('y = Pad(x, p, "", a)', "float[2,N]", 18),
+        ("y = Softmax(x)", "float[N,3,1,1]", 11),
+        ("y = Softmax(x)", "float[N,3,2]", 11),
+        ("y = Softmax<axis=1>(x)", "float[2,N,3]", 11),
+    ],
+)
+def test_a_plainer_spelling_ends_the_hazard(body, x, opset):
+    model = graph(body, {"a": [-1], "p": [2, 1]}, x, opset)
+    assert not static_check(model, target="webgpu", strict=True).ok
+    assert static_check(mended(model, target="webgpu"), target="webgpu", strict=True).ok
+
+
+@pytest.mark.parametrize("outputs", ["y, h, c", "y", '"", y'])
+def test_an_lstm_gets_its_weights_late_and_all_outputs(outputs):
+    model = parse(f"""g (float[T,1,1] x, float[1,1,1] s) => (float[] y) <float[1,4,1] w = {{0.1, -0.2, 0.3, 0.4}}>
+        {{ {outputs} = LSTM<hidden_size=1>(x, w, w, "", "", s, s) }}""")
+    after = mended(model, [1, 2, 5], "mnn")
+    assert op_types(after)[-2:] == ["Gather", "LSTM"]
+    assert static_check(after, target="mnn", strict=True).ok
+
+
+def test_an_old_softmax_is_not_proven_equal_to_one_of_another_axis():
+    a, b = (graph(f"y = Softmax<axis={axis}>(x)", x="float[N,3,2]", opset=11) for axis in (1, 2))
+    assert not prove(a, b).proven

@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+from onnx_preflight.ops import REDUCTIONS
 from onnx_preflight.proof import prove
 from onnx_preflight.proof.forms import _FORMS
 from support import needs_new_runtime, parse, session
@@ -133,6 +134,20 @@ def layers():
         frames = f"h@ = Constant<value_int={hop}>()  f@ = Constant<value_int=1>()"
         yield f"{ints('a', 2)}u@ = Unsqueeze(x, a@)  {frames}  y@ = STFT({source}, h@, , f@)"
     yield from ("y@ = Dropout(x)", "y@ = Identity(x)")
+    for filters, start in product(("1, 2, 0, 0", "1, 2, 3, 4", "3, 4, 1, 2"), (0, 1)):
+        wider = f"{signal}  v@ = Constant<value=float[2,1,2] {{{filters}}}>()  c@ = Conv(u@, v@)"
+        yield f"{wider}  {sliced('c@', start, start + 1, 1, axis=1)}"
+    for op, axes, flag in product(REDUCTIONS, ([], [0], [1]), (0, 1)):
+        listed = f"a@ = Constant<value=int64[{len(axes)}] {{{', '.join(map(str, axes))}}}>()"
+        yield f"{listed}  y@ = {op}<noop_with_empty_axes={flag}>(x, a@)"
+    for outputs in ("y@", "y@, h@", "y@, h@, c@", "s@, y@", "s@, y@, c@", "s@, h@, y@"):
+        # The kernel aborts on an empty batch.
+        filled = f"{ints('p', 0, 0, 1, 1)}f@ = Pad(x, p@)  {ints('a', 2)}u@ = Unsqueeze(f@, a@)"
+        yield f"{filled}  w@ = Constant<value=float[1,4,1] {{1, 2, 3, 4}}>()  {outputs} = LSTM<hidden_size=1>(u@, w@, w@)"
+    for other in ("s@", "k@"):
+        less = f"s@ = ReduceSum<keepdims=0>(x)  k@ = Neg(s@)  l@ = Less({other}, s@)"
+        yield f"{less}  y@ = Cast<to=1>(l@)"
+    yield from ("y@ = Constant<value_float=0.0>()", "y@ = Softmax<axis=0>(x)", "y@ = Softmax(x)")
 
 
 def parts():

@@ -28,12 +28,22 @@ FUNCTION = """ <domain: "lab", opset_import: ["": 18]> Twice<k>(a) => (b) { c = 
 CALL, SIZES = example("y = lab.Twice<k=2.0>(x)")
 COMMON = {
     "contributed-op": example("y = com.microsoft.Inverse(x)", (2, 2)),
+    "classical-op": ('<ir_version: 8, opset_import: ["": 13, "ai.onnx.ml": 1]> g (float[B,N] x) => (float[B,N] y) { y = ai.onnx.ml.Binarizer(x) }', {"x": [2, 3]}),
     "function": (CALL + FUNCTION, SIZES),
     "default-input": example("y = Mul(x, gain)", inputs="float[B,N] x, float[1] gain = {2}", gain={"v": [5]}),
     "double": example("d = Cast<to=11>(x)  s = Mul(d, tiny)  r = Sqrt(s)  y = Cast<to=1>(r)"),
     "wide-integer": example("s = Shape(x)  w = Add(s, wide)  y = Div(w, two)", output="int64[2] y"),
     "float16": example("e = Exp(x)  h = Cast<to=10>(e)  y = Cast<to=1>(h)"),
 }  # fmt: skip
+
+
+def recurrent(node, gates=4):
+    """A layer with one unit, over three steps."""
+    weights = f"float[1,{gates},1] w = {{{', '.join(['0.1', '-0.2', '0.3', '0.4'][:gates])}}}"
+    text = f"g (float[T,1,1] x, float[1,1,1] h) => (float[T,1,1,1] y) <{weights}> {{ {node} }}"
+    return text, {"x": [3, 1, 1], "h": [1, 1, 1]}
+
+
 CROPPING = example("y = Pad(x, shift)")
 EXAMPLES = {
     ("openvino", "computed-reversal"): example("n = Shape<start=1>(x)  e = Sub(back, n)  t = Slice(x, three, e, one, back)  y = Concat<axis=1>(t, x)"),
@@ -53,6 +63,13 @@ EXAMPLES = {
     ("tract", "recurrent-batch"): ("g (float[T,B,1] x) => (float[T,1,B,1] y) <float[1,3,1] w = {1, 2, 3}> { y = GRU<hidden_size=1>(x, w, w) }", {"x": [3, 2, 1]}),
     ("mnn", "pad-value"): ('<ir_version: 5, opset_import: ["": 10]> g (float[B,N] x) => (float[B,?] y) { y = Pad<pads=[0, 2, 0, 0], value=1.5>(x) }', {"x": [2, 5]}),
     ("mnn", "quantized"): ("g (float[B,N] x) => (float[B,N] y) <float s = {0.1}, uint8 z = {128}> { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Relu(d) }", {"x": [2, 5]}),
+    ("mnn", "one-step-lstm"): recurrent('y, a, b = LSTM<hidden_size=1>(x, w, w, "", "", h, h)'),
+    ("mnn", "one-step-gru"): recurrent('y, a = GRU<hidden_size=1>(x, w, w, "", "", h)', gates=3),
+    ("mnn", "lstm-outputs"): recurrent('y, a = LSTM<hidden_size=1>(x, w, w, "", "", h)'),
+    ("mnn", "lstm-option"): recurrent('y, a, b = LSTM<hidden_size=1, direction="reverse">(x, w, w, "", "", h)'),
+    ("tract", "sequence"): example("s = SplitToSequence<axis=1>(x, hop)  a = SequenceAt(s, hop)  y = Neg(a)"),
+    ("tract", "rounded-dim"): example("u = Concat<axis=2>(x, x)  c = Conv<strides=[2], pads=[1,1]>(u, taps)  y = Concat<axis=1>(x, c)", (1, 1, 5), inputs="float[1,1,N] x", output="float[1,2,?] y"),
+    ("tract", "product-of-sums"): ("g (float[B,1,H,W] x) => (float[B,?] y) <float[1,1,2,2] w = {1, 2, 3, 4}, int64[2] t = {0, -1}> { c = Conv(x, w)  y = Reshape(c, t) }", {"x": [2, 1, 3, 4]}),
     ("tract", "stored-shape"): example("head = Slice(x, zero, one, one)  y = Neg(head)"),
     ("tract", "random-like"): example("r = RandomNormalLike(x)  y = Sub(r, r)"),
     ("tract", "shape-from-data"): example("y = Reshape(x, s)", inputs="float[B,N] x, int64[2] s", s={"v": [4, 4]}),

@@ -18,6 +18,7 @@ from onnx_preflight.analysis import (
     Unknown,
     at_least,
     equal,
+    substitute,
     symbols_of,
 )
 from onnx_preflight.dims import real_name
@@ -150,6 +151,13 @@ def _joins_unlike_dims(call: Call) -> bool:
     return not all(equal(a, b) for a, b in pairs)
 
 
+def _multiplies_sums(call: Call) -> bool:
+    """tract multiplies `B * (H - 2) * (W - 2)` out in part, and then cannot divide it by B."""
+    dynamic = [dim for dim in call.shape() if not isinstance(dim, int)]
+    zeros = dict.fromkeys(symbols_of(dynamic), 0)
+    return len(dynamic) > 2 and any(substitute(dim, zeros) != 0 for dim in dynamic)
+
+
 def _rounds_a_dim_down(call: Call) -> bool:
     """Whether a Conv always has the same leftover, as a stride of 2 has on `2*N + 1` elements."""
     with contextlib.suppress(Unknown):
@@ -243,6 +251,14 @@ _HAZARDS = (
         spot=_flattens_several_dims,
         message="tract refuses to flatten a tensor that has two dynamic dims",
         fix="Write it as a Reshape, or pin the dims with --dim.",
+    ),
+    Hazard(
+        name="product-of-sums",
+        ops=("Reshape",),
+        spot=_multiplies_sums,
+        message="tract may refuse to reshape three dynamic dims if one is a sum, such as H - 2",
+        certain=False,
+        fix="Pin the batch size with --dim.",
     ),
     Hazard(
         name="shape-from-data",

@@ -18,4 +18,4 @@ WEBGPU = Target(
     data_files_line=external_data_line,
 )
 
-__all__ = ["MAX_OPERANDS", "WEBGPU"]
+__all__ = ["MAX_OPERANDS", "NATIVE_HAZARDS", "WEBGPU"]
