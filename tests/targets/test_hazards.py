@@ -110,6 +110,8 @@ def test_missing_ops(tmp_path):
     """On the first of ONNX's own test cases for each op."""
     models = {}
     for case in collect_testcases(None):
+        if any(port.type.HasField("optional_type") for port in case.model.graph.input):
+            continue  # tract stops at the type
         if len(nodes := case.model.graph.node) == 1 and case.name != "test_scan_sum":  # opset 8
             models.setdefault(nodes[0].op_type, case.model)
     for target in NATIVE:
