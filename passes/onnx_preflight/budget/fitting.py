@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -12,13 +12,13 @@ from onnx_preflight import storage
 from onnx_preflight.budget.choice import Cut
 from onnx_preflight.budget.limits import Limits
 from onnx_preflight.budget.report import BudgetError, BudgetReport, cut_remark, too_large
-from onnx_preflight.budget.search import PieceSearch
+from onnx_preflight.budget.search import Finish, PieceSearch
 from onnx_preflight.copies import inlined
 from onnx_preflight.dims import dynamic_axes
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import opset_version
 from onnx_preflight.memory import Plan, Planner
-from onnx_preflight.pieces import LEAST_OPSET, without_pieces
+from onnx_preflight.pieces import LEAST_OPSET, can_branch, put_in_branch, without_pieces
 from onnx_preflight.remarks import Remark, own_remarks
 from onnx_preflight.rewrites import HideSizesPass, LazyWeightsPass
 from onnx_preflight.runtime import RunError, Runtime
@@ -29,6 +29,12 @@ _MOST_OVERESTIMATE = 1.3  # so a model whose estimate is further over the budget
 _WORTH_A_FILE = 0.02  # of the budget
 _CORRECTIONS = 4  # searches for pieces, each aimed by the measurement of the one before
 _SAFETY = 0.97
+_IN_BRANCH = Remark(
+    "budget",
+    "graph",
+    True,
+    "it runs as the branch of an If, so that later runs reuse the memory of the first",
+)
 
 
 @dataclass(frozen=True)
@@ -93,18 +99,18 @@ class _Fitter:
 
     def _outcomes(self, first: _Outcome) -> Iterator[_Outcome]:
         yield first
-        yield from self._lowered(first, finish=lambda model: None)
+        yield from self._lowered(first, finish=())
         if (make := self._limits.with_narrow_weights) is not None:
             with own_remarks():
                 narrow = make()
             step = _step("weights", "each 16-bit weight is cast just before its use")
             start = Attempt(narrow, first.attempt.layout, (step,), is_lazy=True)
-            lazy = self._try(_finished(start, _make_lazy))
+            lazy = self._try(_finished(start, (_make_lazy,)))
             yield lazy
-            yield from self._lowered(dataclasses.replace(lazy, attempt=start), _make_lazy)
+            yield from self._lowered(dataclasses.replace(lazy, attempt=start), (_make_lazy,))
 
-    def _lowered(self, last: _Outcome, finish: Callable[[ir.Model], None]) -> Iterator[_Outcome]:
-        """Take the steps that cost no time, and then compute in pieces."""
+    def _lowered(self, last: _Outcome, finish: Finish) -> Iterator[_Outcome]:
+        """Take the steps that cost no time, then compute in pieces, and then in a branch too."""
         base = last.attempt
         for take_step in (self._hide_sizes, self._map_weights):
             if (further := take_step(base, last.plan)) is not None:
@@ -112,8 +118,14 @@ class _Fitter:
                 yield (last := self._try(_finished(base, finish)))
         target = self._limits.target
         can_loop = target is None or target.runs_loops
-        if can_loop and (opset_version(base.model.graph) or 0) >= LEAST_OPSET:
-            yield from self._in_pieces(base, last, finish)
+        if not can_loop or (opset_version(base.model.graph) or 0) < LEAST_OPSET:
+            return
+        whole = inlined(without_pieces(base.model) or base.model)
+        search = PieceSearch(whole, self._limits.dims, self._runtime)
+        yield from self._in_pieces(search, base, last.plan, finish)
+        if can_branch(whole):
+            base = dataclasses.replace(base, steps=(*base.steps, _IN_BRANCH))
+            yield from self._in_pieces(search, base, last.plan, (*finish, put_in_branch))
 
     def _hide_sizes(self, attempt: Attempt, plan: Plan) -> Attempt | None:
         target, model = self._limits.target, attempt.model.clone()
@@ -138,22 +150,16 @@ class _Fitter:
         return dataclasses.replace(attempt, layout=layout, steps=(*attempt.steps, step))
 
     def _in_pieces(
-        self, base: Attempt, last: _Outcome, finish: Callable[[ir.Model], None]
+        self, search: PieceSearch, base: Attempt, plan: Plan, finish: Finish
     ) -> Iterator[_Outcome]:
-        search = PieceSearch(
-            inlined(without_pieces(base.model) or base.model),
-            self._limits.dims,
-            self._runtime,
-            finish,
-        )
-        rest = last.plan.ort.run_peak_bytes - last.plan.ort.run_bytes  # the weights, mostly
+        rest = plan.ort.run_peak_bytes - plan.ort.run_bytes  # the weights, mostly
         room = self._limits.budget - rest
-        tried = [search.whole.run_bytes]
+        least_tried = plan.ort.run_bytes
         for _ in range(_CORRECTIONS):
-            found = search.within(min(room, int(_SAFETY * min(tried))))
-            if found.run_bytes >= min(tried):
+            found = search.within(min(room, int(_SAFETY * least_tried)), finish)
+            if found.run_bytes >= least_tried:
                 return
-            tried.append(found.run_bytes)
+            least_tried = found.run_bytes
             attempt = dataclasses.replace(base, model=found.model, cuts=tuple(found.cuts))
             yield (last := self._try(attempt))
             if found.run_bytes > room:  # it was the least that there is
@@ -187,8 +193,10 @@ class _Fitter:
         return too_large(budget, least.peak_bytes, least.plan, fitting.fit)
 
 
-def _finished(attempt: Attempt, finish: Callable[[ir.Model], None]) -> Attempt:
-    finish(model := attempt.model.clone())
+def _finished(attempt: Attempt, finish: Finish) -> Attempt:
+    model = attempt.model.clone()
+    for step in finish:
+        step(model)
     return dataclasses.replace(attempt, model=model)
 
 

@@ -7,8 +7,14 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
-from onnx_preflight.graph import all_nodes, is_op, name_maker, opset_version
-from onnx_preflight.pieces import Looped, Region, as_loop, region_of
+from onnx_preflight.graph import all_nodes, name_maker, opset_version
+from onnx_preflight.pieces import (
+    Looped,
+    Region,
+    as_loop,
+    move_filters_inside,
+    region_of,
+)
 
 
 def in_pieces(model: ir.Model, regions: Sequence[tuple[Region, int]]) -> ir.Model:
@@ -50,18 +56,4 @@ def _replace(region: Region, looped: Looped) -> None:
         new.metadata_props.update(old.metadata_props)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     graph.remove(list(region.axes), safe=True)
-    _move_filters_inside(graph, looped.loop.attributes["body"].as_graph())
-
-
-def _move_filters_inside(graph: ir.Graph, body: ir.Graph) -> None:
-    """ONNX Runtime puts a Conv in its fast layout only if the weights are in the same graph.
-
-    Other weights stay outside, since the load holds those of a body twice.
-    """
-    for weight in (value for node in body if is_op(node, "Conv") for value in node.inputs[1:]):
-        if weight is None or not weight.is_initializer() or weight.graph is not graph:
-            continue
-        is_port = weight.is_graph_input() or weight.is_graph_output()
-        if not is_port and all(reader.graph is body for reader in weight.consumers()):
-            del graph.initializers[str(weight.name)]
-            body.register_initializer(weight)
+    move_filters_inside(graph, looped.loop.attributes["body"].as_graph())

@@ -22,6 +22,9 @@ _FUTILE_STEPS = 4  # in a row, before lower levels are given up
 _PROGRESS = 0.98
 _ODD_SHARE = 0.37  # of each open dim, for a second look at rounding
 
+# What is done to each candidate after its Loops are in.
+Finish = tuple[Callable[[ir.Model], None], ...]
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -30,24 +33,13 @@ class Candidate:
     model: ir.Model
     cuts: list[Cut]
     run_bytes: int
-    level: int
 
 
 class PieceSearch:
-    """Tries lower and lower levels of live activations on one model, which it leaves as it is.
+    """Tries lower and lower levels of live activations on one model, which it leaves as it is."""
 
-    Args:
-        finish: What is done to each candidate after its Loops are in.
-    """
-
-    def __init__(
-        self,
-        model: ir.Model,
-        dims: DimSpecs,
-        runtime: Runtime,
-        finish: Callable[[ir.Model], object],
-    ) -> None:
-        self._model, self._dims, self._finish = model, dims, finish
+    def __init__(self, model: ir.Model, dims: DimSpecs, runtime: Runtime) -> None:
+        self._model, self._dims = model, dims
         planner = Planner(model, dims)
         self._facts, self._weights = Analysis(model), fixed_values(model)
         self._planned = SizedModel(*planner.shapes())
@@ -55,16 +47,16 @@ class PieceSearch:
         trials = [self._planned] if odd.shapes == self._planned.shapes else [odd, self._planned]
         self._rounding = RoundingCheck(model, trials, runtime)
         self._least_lengths: dict[tuple[ir.Node, int], int] = {}
-        self._run_bytes: dict[object, int] = {}
+        self._candidates: dict[object, Candidate] = {}
         peaks = (
             sum(map(live.bytes, live.alive_at(n))) for live in self._graphs() for n in live.nodes
         )
-        self.whole = self._candidate([], max(peaks, default=0))
+        self._live_peak = max(peaks, default=0)
 
-    def within(self, run_bytes: int) -> Candidate:
+    def within(self, run_bytes: int, finish: Finish) -> Candidate:
         """The first candidate that is within the bytes, or else the least. Its bits are exact."""
         while True:
-            found = self._first_within(run_bytes)
+            found = self._first_within(run_bytes, finish)
             faults = [(cut, node) for cut in found.cuts for node in self._rounding.at_fault(cut)]
             if not faults:
                 return found
@@ -73,27 +65,29 @@ class PieceSearch:
                 length = window * cut.region.results[node.outputs[0]].scale
                 self._least_lengths[node, cut.region.axes[node]] = 4 * length
 
-    def _first_within(self, run_bytes: int) -> Candidate:
-        best, futile = self.whole, 0
-        level = int(best.level * min(run_bytes / max(best.run_bytes, 1) / _STEP, _STEP))
+    def _first_within(self, run_bytes: int, finish: Finish) -> Candidate:
+        best, futile = self._candidate([], finish), 0
+        level = int(self._live_peak * min(run_bytes / max(best.run_bytes, 1) / _STEP, _STEP))
         while best.run_bytes > run_bytes and futile < _FUTILE_STEPS:
             cuts = [
                 c for live in self._graphs() for c in choose_cuts(live, level, self._least_lengths)
             ]
-            candidate = self._candidate(cuts, level)
+            candidate = self._candidate(cuts, finish)
             futile = 0 if candidate.run_bytes < _PROGRESS * best.run_bytes else futile + 1
             if not futile or candidate.run_bytes <= run_bytes:
                 best = candidate
             level = int(level * _STEP)
         return best
 
-    def _candidate(self, cuts: list[Cut], level: int) -> Candidate:
-        model = in_pieces(self._model, [(cut.region, cut.block) for cut in cuts])
-        self._finish(model)
-        key = tuple((cut.block, *cut.region.axes.items()) for cut in cuts)
-        if key not in self._run_bytes:
-            self._run_bytes[key] = Planner(model, self._dims).ort_memory().run_bytes
-        return Candidate(model, cuts, self._run_bytes[key], level)
+    def _candidate(self, cuts: list[Cut], finish: Finish) -> Candidate:
+        key = (finish, *((cut.block, *cut.region.axes.items()) for cut in cuts))
+        if key not in self._candidates:
+            model = in_pieces(self._model, [(cut.region, cut.block) for cut in cuts])
+            for step in finish:
+                step(model)
+            run_bytes = Planner(model, self._dims).ort_memory().run_bytes
+            self._candidates[key] = Candidate(model, cuts, run_bytes)
+        return self._candidates[key]
 
     def _graphs(self) -> Iterator[Liveness]:
         """The main graph and the branches of its Ifs, of which a merged decoder consists."""

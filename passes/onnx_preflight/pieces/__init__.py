@@ -1,6 +1,7 @@
 """Computing a part of a graph band by band: the rules, the regions, and their Loop."""
 
 from onnx_preflight.pieces.axis_rules import Dependence, Follow, dependence
+from onnx_preflight.pieces.branch import can_branch, move_filters_inside, put_in_branch
 from onnx_preflight.pieces.loop import LEAST_OPSET, Looped, as_loop
 from onnx_preflight.pieces.parts import (
     CUT_KEY,
@@ -24,12 +25,15 @@ __all__ = [
     "Looped",
     "Region",
     "as_loop",
+    "can_branch",
     "ceil_div",
     "cuts_for",
     "dependence",
     "first_cut_input",
+    "move_filters_inside",
     "operands_to_cut",
     "piece_loops",
+    "put_in_branch",
     "region_of",
     "select_outputs",
     "slice_attributes",

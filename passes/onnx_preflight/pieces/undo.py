@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import all_nodes, is_op, opset_version, producer_of, subgraphs
+from onnx_preflight.pieces.branch import move_weights, take_out_of_branch
 from onnx_preflight.pieces.loop import (
     AXIS_KEY,
     BLOCK_KEY,
@@ -23,6 +24,7 @@ from onnx_preflight.pieces.loop import (
     as_loop,
 )
 from onnx_preflight.pieces.region import region_of
+from onnx_preflight.targets import patternless_branch
 
 
 class _OtherForm(Exception):
@@ -50,11 +52,12 @@ def first_cut_input(loop: ir.Node) -> ir.Value:
 
 
 def without_pieces(model: ir.Model) -> ir.Model | None:
-    """A copy with each region whole. None if there is none, or if a Loop is not of the form."""
+    """A copy with no steps of a budget. None if it has none, or if a Loop is not of the form."""
     loops, opset = piece_loops(model), opset_version(model.graph) or 0
-    if not loops or opset < LEAST_OPSET:
+    if not (loops or patternless_branch(model)) or opset < LEAST_OPSET:
         return None
     whole = model.clone()
+    take_out_of_branch(whole)
     try:
         regions = [_write_out(*pair) for pair in zip(piece_loops(whole), loops, strict=True)]
         facts = Analysis(whole)
@@ -68,9 +71,7 @@ def without_pieces(model: ir.Model) -> ir.Model | None:
 def _write_out(loop: ir.Node, untouched: ir.Node) -> _WrittenOut:
     graph, body = loop.graph, loop.attributes["body"].as_graph()
     assert graph is not None
-    for weight in list(body.initializers.values()):
-        del body.initializers[str(weight.name)]
-        graph.register_initializer(weight)
+    move_weights(body, graph, list(body.initializers.values()))
     axes = {n: int(n.metadata_props[AXIS_KEY]) for n in body if AXIS_KEY in n.metadata_props}
     results = [_first_operand(kept) for kept in body.outputs[1:]]
     joined = [_joined(stack) for stack in loop.outputs]

@@ -19,6 +19,7 @@ from onnx_preflight.targets.ort.buffer_reuse import (
 from onnx_preflight.targets.ort.empty_loops import scan_outputs, unstated_rows
 from onnx_preflight.targets.ort.float16 import may_round
 from onnx_preflight.targets.ort.fusion import fused_by_name, may_gain_minus_one, unfused_residuals
+from onnx_preflight.targets.ort.memory_pattern import patternless_branch
 from onnx_preflight.targets.ort.misinference import misinferences
 from onnx_preflight.targets.ort.quantizers import (
     QUANTIZERS,
@@ -105,6 +106,7 @@ __all__ = [
     "misinfers_slices",
     "op_name",
     "opset_name",
+    "patternless_branch",
     "recognized_nodes",
     "scan_outputs",
     "shields_weight",

@@ -11,6 +11,7 @@ from onnx_preflight.analysis import Analysis, is_lazy_weight_gate
 from onnx_preflight.graph import all_nodes, is_op, is_size_guard
 from onnx_preflight.targets.ort.buffer_reuse import hiding_nodes
 from onnx_preflight.targets.ort.load_time import inference_sensitive_nodes
+from onnx_preflight.targets.ort.memory_pattern import patternless_branch
 from onnx_preflight.targets.ort.recognized import attention_scales, position_id_nodes
 
 
@@ -33,6 +34,11 @@ def _reported_once(is_wanted: Callable[[ir.Node], bool]) -> _Finder:
     return find
 
 
+def _branch_nodes(model: ir.Model) -> Mapping[ir.Node, ir.Node]:
+    nodes = patternless_branch(model)
+    return dict.fromkeys(nodes, nodes[0]) if nodes else {}
+
+
 # These stay exactly as they are.
 _FROZEN: tuple[tuple[_Finder, str], ...] = (
     (
@@ -46,6 +52,10 @@ _FROZEN: tuple[tuple[_Finder, str], ...] = (
     (
         hiding_nodes,
         "it hides sizes from ONNX Runtime, which would otherwise keep dead buffers for reuse",
+    ),
+    (
+        _branch_nodes,
+        "in its branch ONNX Runtime makes no memory pattern, which would raise the peak",
     ),
 )
 # These may be folded if they are constant, annotated, and mended for a target.

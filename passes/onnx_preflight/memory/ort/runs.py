@@ -35,10 +35,10 @@ class ArenaRuns:
 
     def peak_bytes(self) -> int:
         for _ in range(_RUNS):
-            self._run(self._program)
+            self._run(self._program, captured=[])
         return self._arena.resident + self._most_malloc
 
-    def _run(self, block: Block) -> None:
+    def _run(self, block: Block, captured: list[Tensor]) -> None:
         arena, sizes = self._arena, self._sizes
         has_pattern = block in self._pattern_bytes
         pattern = arena.allocate(self._pattern_bytes.get(block, 0))
@@ -48,7 +48,7 @@ class ArenaRuns:
             step = scheduled.step
             for body in filter(sizes.runs, step.bodies):
                 state = [arena.allocate(sizes.bytes(t)) for t in step.carried_state(body)]
-                self._run(body)
+                self._run(body, step.captured)
                 for chunk in state:
                     arena.release(chunk)
             needed = scratch_of(step, sizes, self._opset) or Scratch()
@@ -65,13 +65,13 @@ class ArenaRuns:
                     arena.release(chunks.pop(tensor))
         for chunk in (*chunks.values(), pattern):
             arena.release(chunk)
-        if not has_pattern and _gets_pattern(block):
+        if not has_pattern and _gets_pattern([*block.inputs, *captured]):
             self._pattern_bytes[block] = pattern_bytes(block, self._schedules[block], sizes)
 
 
-def _gets_pattern(block: Block) -> bool:
+def _gets_pattern(inputs: list[Tensor]) -> bool:
     """The runtime looks a pattern up by the shapes of the inputs, so it must know their ranks."""
-    return all(tensor.known is not None for tensor in block.inputs)
+    return all(tensor.known is not None for tensor in inputs)
 
 
 def pattern_bytes(block: Block, steps: list[ScheduledStep], sizes: TensorSizes) -> int:
