@@ -150,3 +150,25 @@ def test_empty_inputs_and_one_row_beside_many(axis, opset):
     shapes = list(itertools.product([0, 1, 2, 5], repeat=3))
     feeds = [{"x": data(*a), "m": data(*b)} for a in shapes for b in (a, (1, 1, 1), (5, 1, 5))]
     assert agree(model, in_pieces(model, axis, extra=1), feeds) > 128
+
+
+def changed_constants(looped):
+    """Copies of the model, each with one integer Constant of the Loop's form raised by 1."""
+    for index, node in enumerate(looped.graph.all_nodes()):
+        value = node.attributes["value"].as_tensor() if node.op_type == "Constant" else None
+        if value is not None and value.dtype == ir.DataType.INT64:
+            copy = looped.clone()
+            twin = list(copy.graph.all_nodes())[index]
+            twin.attributes["value"] = ir.AttrTensor("value", ir.tensor(value.numpy() + 1))
+            yield copy
+
+
+def test_a_loop_that_differs_from_the_form_is_not_proven():
+    text = """g (float[1,1,N] x) => (float[?,?,?] y) <float[1,1,3] w = {1, 2, 3}> {
+        c = Conv<pads=[1,1]>(x, w) y = Relu(c) }"""
+    model = parse(text)
+    looped = in_pieces(model, axis=2, extra=3)
+    assert pf.verify(model, looped, prove_only=True).ok
+    forged = list(changed_constants(looped))
+    assert len(forged) > 5
+    assert not any(pf.verify(model, each, prove_only=True).ok for each in forged)

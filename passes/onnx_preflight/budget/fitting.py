@@ -116,9 +116,7 @@ class _Fitter:
             if (further := take_step(base, last.plan)) is not None:
                 base = further
                 yield (last := self._try(_finished(base, finish)))
-        target = self._limits.target
-        can_loop = target is None or target.runs_loops
-        if not can_loop or (opset_version(base.model.graph) or 0) < LEAST_OPSET:
+        if self._why_no_loops(base.model):
             return
         whole = inlined(without_pieces(base.model) or base.model)
         search = PieceSearch(whole, self._limits.dims, self._runtime)
@@ -126,6 +124,14 @@ class _Fitter:
         if can_branch(whole):
             base = dataclasses.replace(base, steps=(*base.steps, _IN_BRANCH))
             yield from self._in_pieces(search, base, last.plan, (*finish, put_in_branch))
+
+    def _why_no_loops(self, model: ir.Model) -> str | None:
+        target = self._limits.target
+        if target is not None and not target.runs_loops:
+            return f"{target.name} cannot run the Loop"
+        if (opset_version(model.graph) or 0) < LEAST_OPSET:
+            return f"the Loop needs an export at opset {LEAST_OPSET} or later"
+        return None
 
     def _hide_sizes(self, attempt: Attempt, plan: Plan) -> Attempt | None:
         target, model = self._limits.target, attempt.model.clone()
@@ -189,8 +195,14 @@ class _Fitter:
     def _too_large(self, least: _Outcome) -> str:
         """The sizes that would fit are planned with the estimate set right by the measurement."""
         budget, planner = self._limits.budget, Planner(least.attempt.model, self._limits.dims)
-        fitting = planner.plan(budget + planner.peaks().ort_peak_bytes - least.peak_bytes)
-        return too_large(budget, least.peak_bytes, least.plan, fitting.fit)
+        estimate = planner.ort_memory()
+        rest = min(estimate.run_peak_bytes - estimate.run_bytes, budget)
+        ratio = (estimate.peak_bytes - rest) / max(least.peak_bytes - rest, 1)
+        fitting = planner.plan(rest + int(_SAFETY * ratio * (budget - rest)))
+        message = too_large(budget, least.peak_bytes, least.plan, fitting.fit)
+        if reason := self._why_no_loops(least.attempt.model):
+            message += f" Nothing is computed in pieces, since {reason}."
+        return message
 
 
 def _finished(attempt: Attempt, finish: Finish) -> Attempt:

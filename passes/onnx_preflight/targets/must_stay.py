@@ -35,8 +35,10 @@ def _reported_once(is_wanted: Callable[[ir.Node], bool]) -> _Finder:
 
 
 def _branch_nodes(model: ir.Model) -> Mapping[ir.Node, ir.Node]:
-    nodes = patternless_branch(model)
-    return dict.fromkeys(nodes, nodes[0]) if nodes else {}
+    if not (nodes := patternless_branch(model)):
+        return {}
+    reading_the_sequence = nodes[0].attributes["else_branch"].as_graph()
+    return dict.fromkeys([*nodes, *reading_the_sequence], nodes[0])
 
 
 # These stay exactly as they are.
