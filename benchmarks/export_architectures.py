@@ -135,6 +135,26 @@ class Denoiser(nn.Module):
         return self.up[1](self.up[0](states) + skip)
 
 
+class Experts(nn.Module):
+    """A mixture of experts: each token goes to its best two of four."""
+
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(50, 8), nn.Embedding(48, 8)
+        self.router = nn.Linear(8, 4)
+        self.experts = nn.ModuleList(nn.Linear(8, 8) for _ in range(4))
+
+    def forward(self, ids):
+        x = (self.tokens(ids) + self.positions(torch.arange(ids.shape[1]))).flatten(0, 1)
+        weights, chosen = self.router(x).softmax(-1).topk(2)
+        mixed = torch.zeros_like(x)
+        for index, expert in enumerate(self.experts):
+            rows, rank = torch.where(chosen == index)
+            update = expert(x[rows]) * weights[rows, rank, None]
+            mixed = mixed.scatter_add(0, rows[:, None].expand(-1, 8), update)
+        return mixed.view(*ids.shape, 8)
+
+
 def resnet(**options):
     return hf.ResNetConfig(embedding_size=8, layer_type="basic", **STAGES, **options)
 
@@ -279,6 +299,7 @@ ARCHITECTURES = {
         text(hf.MixtralModel, hf.MixtralConfig, **DECODER, num_local_experts=3),
         tokens(mask=False),
     ),
+    "experts": lambda: (Experts(), tokens(mask=False)),
     "switch": lambda: (
         text(
             hf.SwitchTransformersEncoderModel,

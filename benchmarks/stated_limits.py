@@ -4,6 +4,7 @@ With no arguments this takes the real models. Otherwise it takes .onnx files, su
 exports, and feeds them ones.
 """
 
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -18,6 +19,8 @@ from onnx_preflight.dims import DimSum, dynamic_axes
 BASE_SIZE = 3  # one less is still no size that broadcasts
 OTHER_VALUES = {"sr": 8000}  # for `sr != 16000`
 OVERRIDES = {"kokoro": {"speed": [100.0]}}  # the shortest audio for each token
+_MULTIPLES = r"(.+): multiples of (\d+)(?: plus (\d+))?(?: from (\d+))?(?: up to (\d+))?"
+_SUM = r"([\w:.]+) >?= ([^/(]+)"
 
 
 class Runner:
@@ -38,7 +41,7 @@ class Runner:
         """The chosen sizes, with the dims that the contract derives from them."""
         sizes = self.base | chosen
         for line in self.contract:
-            if (match := re.fullmatch(r"(\S+) >?= (.+)", line)) and match[1] not in chosen:
+            if (match := re.fullmatch(_SUM, line)) and match[1] not in chosen:
                 sizes[match[1]] = DimSum.parse(match[2]).at(sizes)
         return sizes
 
@@ -56,8 +59,27 @@ class Runner:
         return True
 
 
-def trials(rule):
+def along_formula(rule, runner):
+    """For a formula over several dims: where it stops holding, as each moves from the sample."""
+    steps = dict(re.findall(r"(\S+): multiples of (\d+)", "\n".join(runner.contract)))
+    formula = compile(rule.replace(" = ", " == "), "the contract", "eval")
+    functions = {"__builtins__": {}, "min": min, "max": max, "int": int, "float32": np.float32}
+    pairs = []
+    for name, direction in itertools.product(set(formula.co_names) & set(runner.base), (-1, 1)):
+        step = direction * int(steps.get(name, 1))
+        for size in range(runner.base[name], 1024 if step > 0 else -step, step):
+            if not eval(formula, functions | runner.base | {name: size + step}):
+                pairs.append(({name: size}, {name: size + step}))
+                break
+    return pairs
+
+
+def trials(rule, runner):
     """Pairs of sizes: at a limit, and just past it."""
+    if match := re.fullmatch(r"(.+): some sizes only, such as (.+)", rule):
+        if named := re.findall(r"(\S+) = (\d+)", match[2]):
+            return [({name: int(size) for name, size in named}, None)]
+        return [({match[1]: int(size)}, None) for size in match[2].split(", ")]
     if match := re.fullmatch(r"(.+): at least (\d+)", rule):
         return [({n: int(match[2])}, {n: int(match[2]) - 1}) for n in match[1].split(", ")]
     if match := re.fullmatch(r"(.+): (\d+)\.\.(\d+)", rule):
@@ -66,20 +88,22 @@ def trials(rule):
             ({name: high}, {name: high + 1}),
             ({name: low}, {name: low - 1} if low > 1 else None),
         ]
-    if match := re.fullmatch(r"(.+): multiples of (\d+)", rule):
-        name, step = match[1], int(match[2])
-        return [({name: k * step}, {name: k * step + 1}) for k in (1, 2, 5)]
+    if match := re.fullmatch(_MULTIPLES, rule):
+        name, (step, offset, low, high) = match[1], (int(n or 0) for n in match.groups()[1:])
+        sizes = range(low or offset or step, (high or 2**20) + 1, step)
+        chosen = [*sizes[:2], *sizes[4:5], *([high] if high else [])]
+        return [({name: size}, {name: size + 1}) for size in chosen]
     if match := re.fullmatch(r"only (.+) = (\d+)", rule):
         return [({match[1]: int(match[2])}, {match[1]: int(match[2]) + d}) for d in (-1, 1)]
-    if match := re.fullmatch(r"(.+) <= (\d+)", rule):
+    if match := re.fullmatch(r"([\w:. +]+) <= (\d+)", rule):
         ones = dict.fromkeys(DimSum.parse(match[1]).names, 1)
         most = int(match[2]) - len(ones) + 1
         return [(ones | {name: most}, ones | {name: most + 1}) for name in ones]
-    if match := re.fullmatch(r"(\S+) >?= (.+)", rule):
+    if match := re.fullmatch(_SUM, rule):
         total = DimSum.parse(match[2])
         parts = dict.fromkeys(total.names, BASE_SIZE)
         return [(parts | {match[1]: total.at(parts)}, parts | {match[1]: total.at(parts) - 1})]
-    raise ValueError(f"no trial for {rule}")
+    return along_formula(rule, runner)
 
 
 def switch_values(condition):
@@ -90,6 +114,14 @@ def switch_values(condition):
     return values
 
 
+def confirmed(line, runner):
+    """Whether the model runs at the limit that a line states, and whether it fails past it."""
+    rule, _, condition = line.partition(" (if ")
+    values, pairs = switch_values(condition), trials(rule, runner)
+    works = all(runner.runs(at, values) for at, _ in pairs)
+    return works, not any(runner.runs(past, values) for _, past in pairs if past)
+
+
 def confirm(title, path, sample=None):
     """Print a row for each line of the contract, and return how many do not hold."""
     contract = pf.check(path, ignore=["load", "spec", "duplicate-weights"]).contract
@@ -98,10 +130,7 @@ def confirm(title, path, sample=None):
         return 0
     runner, misses = Runner(path, contract, sample), 0
     for line in contract:
-        rule, _, condition = line.partition(" (if ")
-        values, pairs = switch_values(condition), trials(rule)
-        works = all(runner.runs(at, values) for at, _ in pairs)
-        fails = not any(runner.runs(past, values) for _, past in pairs if past)
+        works, fails = confirmed(line, runner)
         print_row(title, f"`{line}`", "yes" if works else "NO", "yes" if fails else "NO")
         misses += not (works and fails)
     return misses

@@ -175,7 +175,7 @@ POOL = "p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)"
         ),
         (
             f"{POOL} f = Flatten(p) y = MatMul(f, table)",
-            ["H, W: some sizes only, such as H = 8, W = 8"],
+            ["max(H//2, 1)*max(W//2, 1) = 16"],
             [8, 8],
             [8, 10],
         ),

@@ -18,6 +18,7 @@ from onnx_preflight.analysis.facts import (
     INTEGER_RANGES,
     MAX_DIM,
     UNKNOWN,
+    Certainty,
     Fact,
     Need,
     Requirement,
@@ -87,8 +88,12 @@ class Context:
     """All that a rule can ask of the solver.
 
     This base class knows nothing. It serves a call that is read after the analysis.
+
+    Attributes:
+        for_report: Whether the facts may rest on the assumptions of `Analysis.for_report`.
     """
 
+    for_report = False
     _symbols_made = 0
 
     def fresh(self, name: str, lo: int, hi: int, origin: Origin) -> Int:
@@ -241,13 +246,19 @@ class Call(Operands[Expr]):
         return result
 
     def require(
-        self, need: Need, a: Int, b: Int, *operands: Operand, only_if: Sequence[Int] = ()
+        self,
+        need: Need,
+        a: Int,
+        b: Int,
+        *operands: Operand,
+        only_if: Sequence[Int] = (),
+        certainty: Certainty = Certainty.ALWAYS,
     ) -> None:
         """Record that the node needs this relation of `a` and `b`, unless an `only_if` is zero."""
         own_guards = may_be_zero(only_if)
         sources = tuple(map(self._source, (*operands, None, None)[:2]))
         guards = may_be_zero(self.frame.guards) + own_guards
-        requirement = Requirement(self.node, need, a, b, sources, guards)
+        requirement = Requirement(self.node, need, a, b, sources, guards, certainty)
         if not requirement.constant_verdict:
             self.requirements.append(requirement)
             if self._on_requirement is not None:

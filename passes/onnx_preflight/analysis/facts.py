@@ -81,6 +81,9 @@ class Span(NamedTuple):
             exact results, and not what the tensor holds.
         step: The difference from each element to the next, if they rise evenly.
         columns: The span of each `x[..., i]`, if the tensor was stacked on its last axis.
+        by_caller: Only in an analysis for a report. If `attained`, the ends occur for some values
+            of the inputs, such as a mask of ones. Otherwise these are an input's own elements.
+        padding: How many elements of each row the caller does not choose, and their value.
     """
 
     least: Int
@@ -89,13 +92,16 @@ class Span(NamedTuple):
     wrapped: bool = False
     step: int | None = None
     columns: tuple[Span, ...] = ()
+    by_caller: bool = False
+    padding: tuple[Int, int] | None = None
 
     def mapped(self, change: Callable[[Any], Any]) -> Span | None:
         least, most = change(self.least), change(self.most)
         columns = tuple(filter(None, (column.mapped(change) for column in self.columns)))
-        if least is None or most is None or len(columns) < len(self.columns):
+        padding = self.padding and (change(self.padding[0]), self.padding[1])
+        if None in (least, most, *(padding or ())) or len(columns) < len(self.columns):
             return None
-        return self._replace(least=least, most=most, columns=columns)
+        return self._replace(least=least, most=most, columns=columns, padding=padding)
 
 
 class Fact(NamedTuple):
@@ -200,6 +206,14 @@ class Need(enum.Enum):
     MULTIPLE = "a multiple of"
 
 
+class Certainty(enum.Enum):
+    """In which runs a node needs a relation. Only an analysis for a report has the last two."""
+
+    ALWAYS = "in every run"
+    SOME_VALUES = "for some values of the inputs, such as a mask of ones"
+    AT_MOST = "if its indices reach a bound, which is not known"
+
+
 def may_be_zero(guards: Iterable[Int]) -> tuple[Int, ...]:
     return tuple(guard for guard in guards if not differ(guard, 0))
 
@@ -226,6 +240,7 @@ class Requirement:
     right: Int
     operands: tuple[SizeSource | None, ...] = (None, None)
     guards: tuple[Int, ...] = ()
+    certainty: Certainty = Certainty.ALWAYS
 
     @cached_property
     def symbols(self) -> list[Symbol]:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from onnx_preflight.analysis.cache import fingerprint
 from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.declared_names import DeclaredNames, linked_dims
-from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, Requirement
+from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Certainty, Fact, Requirement
 from onnx_preflight.analysis.solver import (
     Inference,
     InputSymbols,
@@ -87,6 +87,7 @@ class Analysis:
         axes: Sequence[InputAxis] | None = None,
         sums: Collection[str] = (),
         scalars: bool = False,
+        for_report: bool = False,
     ) -> None:
         """The keywords are assumptions.
 
@@ -99,7 +100,7 @@ class Analysis:
         axes = dynamic_axes(model) if axes is None else axes
         self._sums: Collection[str] = sums
         self._scalars = scalars
-        self._walk = walk = new_walk(self._model, self._ranges)
+        self._walk = walk = new_walk(self._model, self._ranges, for_report=for_report)
         symbols = InputSymbols(walk.knowledge, axes, self._ranges, sums)
         self.input_axes: list[InputAxis] = symbols.axes
         starts = {axis: symbols.sizes[axis.label] for axis in self.input_axes}
@@ -113,7 +114,12 @@ class Analysis:
         solve(walk, [start(value) for value in model.graph.inputs])
         self.input_dims = {axis.dim: walk.knowledge.current(size) for axis, size in starts.items()}
         self.pinned_axes = {axis: size for axis, size in starts.items() if isinstance(size, int)}
-        self.requirements: list[Requirement] = walk.requirements
+        self.requirements = [r for r in walk.requirements if r.certainty is Certainty.ALWAYS]
+
+    @property
+    def possible_requirements(self) -> Sequence[Requirement]:
+        """`requirements`, and in their places those that only some runs have."""
+        return self._walk.requirements
 
     def __getitem__(self, value: ir.Value | str | None) -> Fact:
         walk = self._walk
@@ -168,15 +174,31 @@ class Analysis:
             apart: Names and labels with a size of their own. Such a label's dim stays separate,
                 with the linked axes of its name. Such a name is not taken for an expression.
         """
+        axes, sums = self._as_named(apart)
+        if axes == self.input_axes and not sums:
+            return self.with_declared_ranks()
+        return Analysis(self._model, self._ranges, axes=axes, sums=sums, scalars=True)
+
+    def for_report(self, apart: Collection[str] = (), *, equal_names: bool = True) -> Analysis:
+        """Like `as_declared`, with more assumptions that tell more about which sizes work.
+
+        1. No size overflows its type. Another check looks for that. Resize by a whole number
+           does not round either.
+        2. A size whose formula is too large stays a function of the input dims.
+        3. Values are followed through masks, sums, float ranges and Loop counters.
+        """
+        axes, sums = self._as_named(apart) if equal_names else (self.input_axes, self._sums)
+        return Analysis(
+            self._model, self._ranges, axes=axes, sums=sums, scalars=True, for_report=True
+        )
+
+    def _as_named(self, apart: Collection[str]) -> tuple[list[InputAxis], Collection[str]]:
         has_labels = any(a.label in apart and a.declared for a in self.input_axes)
         # A given size replaces its symbol, so the requirements no longer show its links.
         unbounded = analyze(self._model) if has_labels and self._ranges else self
         linked = unbounded.linked_dims() if has_labels else {}
         groups = {axis.label: linked.get(axis.dim) for axis in unbounded.input_axes}
-        axes, sums = self._names.taken_as_true(apart, groups)
-        if axes == self.input_axes and not sums:
-            return self.with_declared_ranks()
-        return Analysis(self._model, self._ranges, axes=axes, sums=sums, scalars=True)
+        return self._names.taken_as_true(apart, groups)
 
     def with_declared_ranks(self) -> Analysis:
         """The analysis for a caller who feeds a scalar where one is declared. An assumption too."""

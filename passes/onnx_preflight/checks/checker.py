@@ -36,7 +36,7 @@ from onnx_preflight.checks.packaging import (
 from onnx_preflight.checks.portability import target_hazards
 from onnx_preflight.checks.releases import oldest_runtime
 from onnx_preflight.checks.saturation import saturating_products
-from onnx_preflight.checks.sizes import contract_of, size_conflicts
+from onnx_preflight.checks.sizes import contract_of, run_samples, size_conflicts, split_off_fixed
 from onnx_preflight.conditions import InputValues, with_values
 from onnx_preflight.dims import (
     DimRange,
@@ -69,7 +69,7 @@ def check(
     custom_ops: Libraries = None,
     set: InputValues = None,
 ) -> CheckReport:
-    """Find what will break in a model, and the sizes at which it works, without running it.
+    """Find what will break in a model, and the sizes at which it works.
 
     Args:
         model: A path, an `ir.Model` or a `ModelProto`. A folder gives a `FolderReport`.
@@ -88,7 +88,7 @@ def check(
     runtime = None if target is None else target_named(target)
     model, listing_faults = read_in_order(model)
     model = with_values(model, set)
-    dims = parse_dims(dims)
+    dims, on_fixed_axes = split_off_fixed(model, parse_dims(dims))
     tries_loading = not ignored.issuperset((Kind.LOAD.key, Kind.SPEC.key))
     with Runtime(load_settings(model, custom_ops)) as worker:
         if tries_loading:
@@ -101,12 +101,16 @@ def check(
         entries += integer_overflows(named, ranges, int32=int32 or bool(runtime and runtime.int32))
         entries += float16_hazards(model, named)
         entries += mixed_batches(model, named)
-        entries += size_conflicts(model, named, _promised(model, dims))
+        promised = _promised(model, dims)
+        entries += size_conflicts(model, named, promised)
         contract = _contract(model, named, ranges)
         memory = None if Kind.MEMORY.key in ignored else peaks_if_bounded(model, dims)
         load_entries, refused = (
             load_errors(model, facts, worker, runtime) if tries_loading else ([], [])
         )
+    settings = worker.settings if tries_loading and not refused else None
+    sampled = run_samples(model, named, promised, entries, settings)
+    entries += sampled.entries
     hazards = [
         *sentinel_slices(facts),
         *poisoned_annotations(facts, refused),
@@ -114,11 +118,12 @@ def check(
     ]
     entries += _outside_dead_branches(hazards, facts) if set else hazards
     entries += [*listing_faults, *load_entries, *memory_warnings(model, dims, memory)]
-    entries += _unread_ranges(model)
+    entries += [*on_fixed_axes, *_unread_ranges(model)]
     entries += _packaging(model, facts, ignored)
     report = _report(model, dims, entries, contract, memory, ignored, strict=strict)
     is_refused = any(found.kind == Kind.LOAD.key for found in report.findings)
-    return replace(report, oldest_runtime=oldest_runtime(model, facts, is_refused=is_refused))
+    oldest = oldest_runtime(model, facts, is_refused=is_refused)
+    return replace(report, oldest_runtime=oldest, ran_at=sampled.ran)
 
 
 def _report(
@@ -203,10 +208,10 @@ def _outside_dead_branches(entries: list[Entry], facts: Analysis) -> list[Entry]
 
 def _with_equal_names(facts: Analysis, ranges: Mapping[str, DimRange]) -> Analysis:
     """The facts if axes with the same name have the same size, unless the model then fails."""
-    named = facts.as_declared(apart=ranges)
-    if named is facts:
-        return facts
+    named = facts.for_report(apart=ranges)
+    if named.input_axes == facts.input_axes and not facts.expression_names:
+        return named
     wanted = dict.fromkeys(named.input_dims, 4)
     free = {name: range(2, MAX_DIM) for name in wanted}
     can_run = find_sizes(named.requirements, wanted, free) is not None
-    return named if can_run and not first_failure(named) else facts.with_declared_ranks()
+    return named if can_run and not first_failure(named) else facts.for_report(equal_names=False)

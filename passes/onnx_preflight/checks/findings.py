@@ -32,6 +32,8 @@ class Kind(enum.Enum):
     SIZE_CONFLICT = "size-conflict", "Sizes that do not fit together"
     TARGET = "target", "What the target refuses or gets wrong"
     SPEC = "spec", "What the ONNX spec forbids"
+    DATA_DEPENDENT = "data-dependent", "Nodes that fail for some values of the inputs"
+    UNDECIDED_RANGE = "undecided-range", "Ranges that were neither decided nor tried"
     FLOAT16 = "float16", "Numbers that float16 cannot hold"
     MIXED_BATCH = "mixed-batch", "Nodes that mix the rows of a batch"
     INT8_SATURATION = "int8-saturation", "Products that saturate on x86 without VNNI"
@@ -99,6 +101,7 @@ class CheckReport:
         contract: The input sizes that work, one rule to a line.
         memory: What the model needs at the upper ends of its ranges, if every dim has one.
         oldest_runtime: The oldest release of ONNX Runtime that loads it, and what sets that.
+        ran_at: The sizes from the ranges at which the model was run, and worked.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -109,13 +112,19 @@ class CheckReport:
     contract: list[str] = field(default_factory=list)
     memory: Peaks | None = None
     oldest_runtime: OldestRuntime | None = None
+    ran_at: list[dict[str, int]] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         return not self.findings and not (self.strict and self.warnings)
 
+    @property
+    def sizes_decided(self) -> bool:
+        """Whether the analysis could tell for every node at which sizes it works."""
+        return all(entry.kind != Kind.SIZE_CONFLICT.key for entry in self.unproven)
+
     def to_json(self) -> dict[str, Any]:
-        record = asdict(self)
+        record = asdict(self) | {"sizes_decided": self.sizes_decided}
         del record["strict"]
         return record
 

@@ -255,7 +255,8 @@ def _findings(
             *others, (name, size) = sizes.items()
             safe = safe_sizes.setdefault((dtype, name, tuple(others)), size - 1)
             if safe > 0:
-                shown = ranges.get(name, DimRange()).show(safe)
+                given = ranges.get(name, DimRange())
+                shown = given.show(min(given.at_most(safe), safe))
                 message += f"; the largest safe {name} is {shown}"
                 if not sentinel_origin(facts, node):
                     fix = "Keep the input within that size, or divide before multiplying."

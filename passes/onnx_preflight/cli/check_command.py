@@ -86,6 +86,10 @@ def _print_report(report: CheckReport, verbose: bool) -> None:
     summary = _counted(report.findings, "finding")
     if report.warnings:
         summary += f", {_counted(report.warnings, 'warning')}"
+    runs = f"it ran at {len(report.ran_at):,} sampled size{'s' * (len(report.ran_at) > 1)}"
+    if not report.sizes_decided:
+        summary += ", but which sizes work is not fully decided"
+        summary += f"; {runs}" if report.ran_at else ""
     output.say(summary)
 
 

@@ -145,6 +145,8 @@ def describe_file_count(report: RewriteReport) -> str | None:
 def _check_cells(report: CheckReport) -> list[str]:
     counts = Counter(entry.kind for entry in (*report.findings, *report.warnings))
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+    if not report.sizes_decided:
+        kinds = f"{kinds or 'none'}; sizes undecided"
     oldest = (report.oldest_runtime and report.oldest_runtime.release) or "none"
     return [f"{len(report.findings):,}", f"{len(report.warnings):,}", oldest, kinds or "none"]
 

@@ -31,8 +31,8 @@ def add_dim(parser: argparse.ArgumentParser, effect: str) -> None:
         action="append",
         default=[],
         metavar="D",
-        help="NAME=SIZE, NAME=LOW..HIGH such as N=..300s@16kHz, or a relation such as S=P+T; "
-        f"{effect} (repeatable)",
+        help="NAME=SIZE, NAME=LOW..HIGH such as N=..300s@16kHz, NAME=LOW..HIGH:STEP, "
+        f"or a relation such as S=P+T; {effect} (repeatable)",
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import operator
 import re
@@ -78,6 +79,7 @@ class DimRange:
     Attributes:
         rate: In samples per second.
         equals: Its relation to other dims, none of which has a relation of its own once resolved.
+        step: From one size to the next, starting at `low`.
     """
 
     low: int = 0
@@ -85,14 +87,34 @@ class DimRange:
     pinned: bool = False
     rate: float | None = None
     equals: DimSum | None = None
+    step: int = 1
 
     def __contains__(self, size: int) -> bool:
-        return self.low <= size and (self.high is None or size <= self.high)
+        is_between = self.low <= size and (self.high is None or size <= self.high)
+        return is_between and (size - self.low) % self.step == 0
+
+    def __str__(self) -> str:
+        """As `--dim` takes it."""
+        step = f":{self.step}" if self.step > 1 else ""
+        return f"{self.low}..{'' if self.high is None else self.high}{step}"
+
+    def on_steps(self, sizes: range) -> range:
+        """Those of some consecutive sizes that are a whole number of steps from `low`."""
+        return sizes[(self.low - sizes.start) % self.step :: self.step]
+
+    def at_most(self, size: int) -> int:
+        """The largest of its sizes up to `size`, or else its smallest."""
+        size = size if self.high is None else min(size, self.high)
+        return max(size - (size - self.low) % self.step, self.low)
+
+    def at_least(self, size: int) -> int:
+        """The smallest of its sizes from `size` up, or else its largest."""
+        return self.at_most(size + self.step - 1)
 
     @property
     def is_bounded(self) -> bool:
         """Whether it rules out any size."""
-        return self.low > 0 or self.high is not None
+        return self.low > 0 or self.high is not None or self.step > 1
 
     def show(self, size: int) -> str:
         """A size as the user thinks of it: `4,800,000 = 300 s at 16 kHz`."""
@@ -101,7 +123,7 @@ class DimRange:
         return f"{size:,} = {size / self.rate:.6g} s at {self.rate / 1000:g} kHz"
 
 
-# ["N=1..300s@16kHz", "B=1", "S=P+T"], or {"N": (1, 4_800_000), "T": "..512", "B": 1}.
+# ["N=1..300s@16kHz", "B=1", "S=P+T"], or {"H": (32, 640, 32), "T": "..512", "B": 1}.
 DimSpecs = Iterable[str | tuple[str, Any]] | Mapping[str, Any] | None
 
 
@@ -204,7 +226,7 @@ def dim_names(model: ir.Model) -> list[str]:
 
 def show_ranges(ranges: Mapping[str, DimRange]) -> str:
     """Ranges as `--dim` takes them."""
-    return ", ".join(f"{name}={each.low}..{each.high or ''}" for name, each in ranges.items())
+    return ", ".join(f"{name}={each}" for name, each in ranges.items())
 
 
 def parse_dims(specs: DimSpecs) -> list[tuple[str, DimRange]]:
@@ -219,7 +241,8 @@ def parse_dims(specs: DimSpecs) -> list[tuple[str, DimRange]]:
         name, _, text = (part.strip() for part in spec.rpartition("="))
         if not name or not text:
             raise InputError(
-                f"cannot read --dim {spec}: write NAME=SIZE, NAME=LOW..HIGH or a relation, S=P+T"
+                f"cannot read --dim {spec}: write NAME=SIZE, NAME=LOW..HIGH, NAME=LOW..HIGH:STEP "
+                "or a relation, S=P+T"
             )
         parsed.append((name, _to_range(name, text)))
     return parsed
@@ -401,7 +424,7 @@ def store_dims(model: ir.Model, ranges: Mapping[str, DimRange]) -> None:
         return
     limits = {name: r for name, r in ranges.items() if not r.equals or r.is_bounded}
     merged = sorted((stored_besides(model, limits) | limits).items())
-    entries = {n: {"low": r.low, "high": r.high, "rate": r.rate} for n, r in merged if not r.pinned}
+    entries = {name: _to_record(bounds) for name, bounds in merged if not bounds.pinned}
     if entries:
         model.metadata_props[METADATA_KEY] = json.dumps(
             {"version": _FORMAT_VERSION, "dims": entries}
@@ -410,9 +433,15 @@ def store_dims(model: ir.Model, ranges: Mapping[str, DimRange]) -> None:
         model.metadata_props.pop(METADATA_KEY, None)
 
 
+def _to_record(bounds: DimRange) -> dict[str, Any]:
+    step = {"step": bounds.step} if bounds.step > 1 else {}
+    return {"low": bounds.low, "high": bounds.high, "rate": bounds.rate, **step}
+
+
 def _from_record(name: str, entry: Mapping[str, Any]) -> DimRange:
-    bounds, rate = _to_range(name, (entry["low"], entry["high"])), entry.get("rate")
-    return DimRange(bounds.low, bounds.high, rate=None if rate is None else float(rate))
+    bounds = _to_range(name, (entry["low"], entry["high"], entry.get("step", 1)))
+    rate = entry.get("rate")
+    return replace(bounds, rate=None if rate is None else float(rate))
 
 
 def _to_range(name: str, spec: Any) -> DimRange:
@@ -421,15 +450,28 @@ def _to_range(name: str, spec: Any) -> DimRange:
     if isinstance(spec, str) and (relation := DimSum.parse(spec)):
         return DimRange(equals=relation)
     if isinstance(spec, str) and ".." in spec:
-        spec = [side.strip() or None for side in spec.split("..", 1)]
-    if not isinstance(spec, tuple | list) or len(spec) != 2:
+        ends, *steps = spec.split(":", 1)
+        spec = [*(side.strip() or None for side in ends.partition("..")[::2]), *steps]
+    if not isinstance(spec, tuple | list) or len(spec) not in (2, 3):
         size, rate = _size(name, spec)
         return DimRange(size, size, pinned=True, rate=rate)
     low, low_rate = (0, None) if spec[0] is None else _size(name, spec[0])
     high, high_rate = (None, None) if spec[1] is None else _size(name, spec[1])
     if high is not None and low > high:
         raise InputError(f"the range of dim {name} is empty: {low:,} is above {high:,}")
-    return DimRange(low, high, rate=high_rate or low_rate)
+    step = _step(name, spec[2]) if len(spec) == 3 else 1
+    bounds = DimRange(low, high, rate=high_rate or low_rate, step=step)
+    return bounds if high is None else replace(bounds, high=bounds.at_most(high))
+
+
+def _step(name: str, spec: Any) -> int:
+    with contextlib.suppress(InputError):
+        if step := _size(name, spec)[0]:
+            return step
+    raise InputError(
+        f"cannot read {spec!r} as the step of dim {name}: write a size of 1 or more, "
+        f"as in {name}=32..640:32"
+    )
 
 
 def _size(name: str, spec: Any) -> tuple[int, float | None]:
@@ -459,4 +501,9 @@ def _both(name: str, a: DimRange, b: DimRange) -> DimRange:
         raise InputError(f"the sizes given for dim {name} conflict: {high:,} and {low:,}; keep one")
     if a.equals and b.equals and a.equals != b.equals:
         raise InputError(f"dim {name} is given two relations; keep one")
-    return DimRange(low, high, a.pinned or b.pinned, a.rate or b.rate, a.equals or b.equals)
+    fine, coarse = sorted((a, b), key=lambda r: r.step)
+    low, high = coarse.at_least(low), None if high is None else coarse.at_most(high)
+    if low not in fine or coarse.step % fine.step:
+        raise InputError(f"the steps given for dim {name} conflict: {a} and {b}; keep one")
+    pinned, rate, equals = a.pinned or b.pinned, a.rate or b.rate, a.equals or b.equals
+    return DimRange(low, high, pinned, rate, equals, 1 if pinned else coarse.step)

@@ -47,7 +47,8 @@ class Estimator:
             _, most = self.facts.range(dim)
             if name in floors and most is not None and floors[name] <= most < wanted[name]:
                 wanted[name] = most
-        free = {n: range(min(floor, wanted[n]), wanted[n] + 1) for n, floor in floors.items()}
+        free = {n: self._sizes_up_to(n, floor, wanted[n]) for n, floor in floors.items()}
+        wanted |= {name: sizes[-1] for name, sizes in free.items()}
         derived = {
             name: dim
             for name, dim in self.facts.input_dims.items()
@@ -72,6 +73,10 @@ class Estimator:
         """Of the values whose rank is known."""
         found = {tensor.value: sizes.shape(tensor) for tensor in self._tensors}
         return {value: shape for value, shape in found.items() if shape is not None}
+
+    def _sizes_up_to(self, name: str, floor: int, size: int) -> range:
+        sizes = range(min(floor, size), size + 1)
+        return self._bounds.get(name, DimRange()).on_steps(sizes) or sizes
 
     def peaks(self, sizes: TensorSizes) -> Peaks:
         live_peak = max(self._timeline.curve(self._timeline.buffer_bytes(sizes)))
@@ -116,7 +121,8 @@ class Estimator:
     def smallest(self, name: str, dims: Mapping[str, int], low: int, high: int) -> TensorSizes:
         """The sizes with one dim about as small as the model accepts."""
         least, _ = self.facts.range(self.facts.input_dims.get(name, 0))
-        low = min(max(low, least), high)
+        allowed = self._bounds.get(name, DimRange()).on_steps(range(max(low, least), high + 1))
+        low = allowed[0] if allowed else high
         doubling = {min(low * 2**power, high) for power in range(MAX_DIM.bit_length())}
         for size in sorted(doubling):
             sizes = self._resized(dims, name, size, floor=low)

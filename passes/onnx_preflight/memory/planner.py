@@ -177,4 +177,4 @@ def _floors(ranges: dict[str, DimRange]) -> dict[str, int]:
 
 def _floor(limits: DimRange) -> int:
     """An empty input is planned for only if the range has no other size."""
-    return 0 if limits.high == 0 else max(limits.low, 1)
+    return 0 if limits.high == 0 else limits.at_least(1)

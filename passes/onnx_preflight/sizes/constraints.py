@@ -17,6 +17,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import (
     Analysis,
     Atom,
+    Certainty,
     Expr,
     Int,
     Need,
@@ -110,6 +111,11 @@ class Constraint:
         are_polynomials = all(isinstance(x, Expr) and x.nested <= x.symbols for x in sides)
         return are_polynomials or self.equal_dims is not None
 
+    def at(self, sizes: Mapping[str, int]) -> Constraint:
+        """With some of its dims fixed."""
+        values = {s: sizes[s.name] for s in self.symbols if s.name in sizes}
+        return Constraint(self.exact, self.simple.substituted(values))
+
     def trials(self) -> Iterator[dict[str, int]]:
         return trial_assignments(self.symbols, self.expressions)
 
@@ -163,14 +169,14 @@ class Case(NamedTuple):
 
 
 def cases_of(model: ir.Model, facts: Analysis) -> list[Case]:
-    requirements = distinct_requirements(facts.requirements)
+    requirements = distinct_requirements(filter(_limits_sizes, facts.possible_requirements))
     cases = []
     for setting in itertools.product(*_switches(model, requirements)):
         values: dict[Expr, Int] = {choice.switch: choice.value for choice in setting}
         settled = (requirement.substituted(values) for requirement in requirements)
         reached = [requirement for requirement in settled if 0 not in requirement.guards]
         when = " and ".join(choice.text for choice in setting)
-        found = _constraints(reached)
+        found = constraints_of(reached)
         searched, skipped = found[:_MAX_CONSTRAINTS], found[_MAX_CONSTRAINTS:]
         cases.append(Case(when, searched, skipped, _nonempty_dims(reached)))
     return cases
@@ -180,7 +186,14 @@ def are_input_dims(symbols: Iterable[Symbol]) -> bool:
     return all(s.origin is Origin.INPUT for s in symbols)
 
 
-def _constraints(requirements: Sequence[Requirement]) -> list[Constraint]:
+def _limits_sizes(requirement: Requirement) -> bool:
+    """A size counts as working only if it does for all values, such as a mask of ones."""
+    if requirement.certainty is Certainty.SOME_VALUES:
+        return requirement.constant_verdict is None
+    return requirement.certainty is Certainty.ALWAYS
+
+
+def constraints_of(requirements: Sequence[Requirement]) -> list[Constraint]:
     by_simple = {_simplified(requirement): requirement for requirement in requirements}
     distinct = distinct_requirements(by_simple)
     return [Constraint(by_simple[simple], simple) for simple in distinct if not _is_proven(simple)]

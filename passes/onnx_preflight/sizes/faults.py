@@ -14,6 +14,7 @@ from onnx_preflight.analysis import (
     Need,
     Requirement,
     Symbol,
+    complexity,
     evaluate,
     symbols_of,
 )
@@ -21,10 +22,18 @@ from onnx_preflight.dims import DimRange, DimSum, axis_ranges
 from onnx_preflight.sizes.constraints import Case, Constraint
 from onnx_preflight.sizes.input_constraints import Sizes
 from onnx_preflight.sizes.nearest import find_sizes, is_met
-from onnx_preflight.sizes.trials import BACKGROUND_SIZES, all_near, dims_to_vary, trial_sizes
+from onnx_preflight.sizes.trials import (
+    BACKGROUND_SIZES,
+    all_near,
+    dims_to_vary,
+    scattered,
+    searched_range,
+    trial_sizes,
+)
 from onnx_preflight.sizes.working import sizes_to_try
 
 _MAX_TRIES = 32  # failing sizes to try, in search of one at which no earlier node fails
+_MAX_WORK = 8192  # sizes from the ranges that one constraint is tried at, times its operators
 
 
 class FaultReason(enum.Enum):
@@ -48,15 +57,16 @@ class FaultSearch:
             for axis in facts.input_axes
             if (given := by_label.get(axis.label)) and given.is_bounded
         }
-        # PyTorch names a dim `4*U + 1` if it takes only such sizes. This has the step and offset.
-        self._steps = {}
+        # PyTorch names a dim `4*U + 1` if it takes only such sizes.
+        self._steps: dict[str, DimRange] = {}
         for axis in facts.input_axes:
             formula = DimSum.parse(axis.declared or "")
             is_pinned = self._given.get(axis.dim, DimRange()).pinned
             if formula and len(formula.terms) == 1 and not is_pinned:
                 ((_, step),) = formula.terms
                 if step > 1:
-                    self._steps[axis.dim] = step, formula.constant
+                    self._steps[axis.dim] = DimRange(formula.constant % step, step=step)
+        self._steps |= {name: given for name, given in self._given.items() if given.step > 1}
         # A range for a dim that follows from others, as `S = P + T` does, limits those too.
         self._derived = []
         for name, given in list(self._given.items()):
@@ -67,13 +77,13 @@ class FaultSearch:
 
     def fault(self, constraint: Constraint) -> tuple[FaultReason, Sizes] | None:
         """Why the constraint is a fault, and sizes of all dims at which it is the first to fail."""
-        earlier = [c.simple for c in self._constraints[: self._constraints.index(constraint)]]
+        earlier = [c.simple for c in self._before(constraint)]
         for reason, trials in self._trials(constraint):
             others = [] if reason is FaultReason.NEVER_MET else self._ties
             kept = [*earlier, *(r for r in others if r is not constraint.without_broadcast)]
-            meant = (s for s in trials if self._is_in_ranges(s) and self._fits_name_steps(s))
+            meant = (s for s in trials if self._is_in_ranges(s) and self._is_on_steps(s))
             for failing in itertools.islice(meant, _MAX_TRIES):
-                sizes = _completed(failing, kept, self._facts.input_dims)
+                sizes = self._completed(failing, kept)
                 if sizes is None or not self._is_in_ranges(sizes):
                     continue
                 is_decided = all(s.name in sizes for s in constraint.exact.symbols)
@@ -83,7 +93,8 @@ class FaultSearch:
 
     def _trials(self, constraint: Constraint) -> Iterator[tuple[FaultReason, Iterator[Sizes]]]:
         """Each reason that could make the constraint a fault, with the sizes that would show it."""
-        failing = itertools.filterfalse(constraint.holds, constraint.trials())
+        tried = itertools.chain(constraint.trials(), self._across_ranges(constraint))
+        failing = itertools.filterfalse(constraint.holds, tried)
         if not self._can_be_met(constraint):
             yield FaultReason.NEVER_MET, failing
         elif constraint.ties_inputs:
@@ -99,16 +110,35 @@ class FaultSearch:
                     (s for s in failing if self._fails_within_ranges(constraint, s)),
                 )
 
+    def can_fail(self, constraint: Constraint) -> bool:
+        """Whether a trial size, or one from the ranges, breaks a constraint about inputs."""
+        return constraint.can_fail or not all(
+            map(constraint.holds, self._across_ranges(constraint))
+        )
+
+    def _across_ranges(self, constraint: Constraint) -> Iterator[Sizes]:
+        """All sizes in the ranges, or a scatter where they are many."""
+        if constraint.names.isdisjoint(self._given):
+            return iter(())
+        ranges = {s.name: self._on_steps(s.name, searched_range(s)) for s in constraint.symbols}
+        return scattered(ranges, _MAX_WORK // (1 + sum(map(complexity, constraint.expressions))))
+
+    def _on_steps(self, name: str, sizes: range) -> range:
+        return self._steps.get(name, DimRange()).on_steps(sizes) or sizes
+
     def _can_be_met(self, constraint: Constraint) -> bool:
         """Whether it holds at some size, together with the earlier constraints on the same dims."""
-        position = self._constraints.index(constraint)
-        so_far = self._constraints[: position + 1]
+        so_far = [*self._before(constraint), constraint]
         same = [r for c in so_far if c.names == constraint.names for r in self._requirements_of(c)]
         for sizes in constraint.trials():
             if all(is_met(requirement, sizes) for requirement in same):
                 return True
         free = {s.name: self._allowed(s) for s in constraint.symbols}
         return find_sizes(same, dict.fromkeys(free, 1), free) is not None
+
+    def _before(self, constraint: Constraint) -> list[Constraint]:
+        earlier = set(self._case.constraints[: self._case.constraints.index(constraint)])
+        return [other for other in self._constraints if other in earlier]
 
     def _requirements_of(self, constraint: Constraint) -> list[Requirement]:
         """An empty result does not count as working, unless an input is pinned to 0."""
@@ -146,12 +176,8 @@ class FaultSearch:
                 free[dim.name] = range(sizes[dim.name], dim.hi + 1)
         return find_sizes(self._requirements_of(constraint), sizes, free) is None
 
-    def _fits_name_steps(self, sizes: Sizes) -> bool:
-        return all(
-            (sizes[name] - offset) % step == 0
-            for name, (step, offset) in self._steps.items()
-            if name in sizes
-        )
+    def _is_on_steps(self, sizes: Sizes) -> bool:
+        return all(sizes[name] in steps for name, steps in self._steps.items() if name in sizes)
 
     def _is_in_ranges(self, sizes: Sizes) -> bool:
         return all(
@@ -159,6 +185,22 @@ class FaultSearch:
             for size, given in self._derived
             if all(s.name in sizes for s in symbols_of([size]))
         )
+
+    def _completed(self, fixed: Sizes, requirements: Sequence[Requirement]) -> Sizes | None:
+        """Small sizes for the other input dims, at which the requirements are met."""
+        free: dict[str, range] = {}
+        for requirement in requirements:
+            for dim in requirement.symbols:
+                if dim.name not in fixed:  # the first requirement sees the dim's widest range
+                    free.setdefault(dim.name, self._on_steps(dim.name, range(dim.lo, dim.hi + 1)))
+        sizes = find_sizes(requirements, dict.fromkeys(free, 1) | fixed, free)
+        if sizes is None:
+            return None
+        for name, size in self._facts.input_dims.items():
+            for dim in symbols_of([size]):  # one that no requirement has mentioned yet
+                sizes.setdefault(dim.name, self._on_steps(dim.name, searched_range(dim))[0])
+            sizes.setdefault(name, evaluate(size, sizes))
+        return {name: sizes[name] for name in self._facts.input_dims}
 
 
 def _sweeps(symbols: Sequence[Symbol], constraints: Sequence[Constraint]) -> Iterator[list[Sizes]]:
@@ -186,21 +228,3 @@ def _can_equal(node: ir.Node, side: Int, size: int) -> bool:
     free = {s.name: range(0 if s.lo == 1 else s.lo, s.hi + 1) for s in symbols_of([side])}
     equality = Requirement(node, Need.EQUAL, side, size)
     return find_sizes([equality], dict.fromkeys(free, 0), free) is not None
-
-
-def _completed(
-    fixed: Sizes, requirements: Sequence[Requirement], dims: Mapping[str, Int]
-) -> Sizes | None:
-    """Small sizes for the other input dims, at which the requirements are met."""
-    free: dict[str, range] = {}
-    for requirement in requirements:
-        for symbol in requirement.symbols:
-            if symbol.name not in fixed:  # the first requirement sees the dim's widest range
-                free.setdefault(symbol.name, range(symbol.lo, symbol.hi + 1))
-    sizes = find_sizes(requirements, dict.fromkeys(free, 1) | fixed, free)
-    if sizes is None:
-        return None
-    for name, dim in dims.items():  # one that no requirement has mentioned yet
-        sizes = all_near(symbols_of([dim]), 1) | sizes
-        sizes.setdefault(name, evaluate(dim, sizes))
-    return {name: sizes[name] for name in dims}

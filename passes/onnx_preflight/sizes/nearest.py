@@ -107,7 +107,8 @@ class _Move:
     @property
     def length(self) -> int:
         end = -1 if self.direction is Direction.UP else 0
-        return max(abs(self.start.ranges[n][end] - self.start.sizes[n]) for n in self.names)
+        sizes, ranges = self.start.sizes, self.start.ranges
+        return max(abs(ranges[n][end] - sizes[n]) // ranges[n].step for n in self.names)
 
     @property
     def steps(self) -> range:
@@ -116,18 +117,16 @@ class _Move:
     def sizes_after(self, steps: int) -> dict[str, int]:
         sizes = dict(self.start.sizes)
         for name in self.names:
-            sizes[name] = _clamp(
-                sizes[name] + steps * self.direction.value, self.start.ranges[name]
-            )
+            allowed = self.start.ranges[name]
+            sizes[name] = _clamp(sizes[name] + steps * allowed.step * self.direction.value, allowed)
         return sizes
 
     def ranges_ahead(self, sizes: Mapping[str, int]) -> dict[str, range]:
         ranges = dict(self.start.ranges)
         for name in self.names:
-            if self.direction is Direction.UP:
-                ranges[name] = range(sizes[name], ranges[name].stop)
-            else:
-                ranges[name] = range(ranges[name].start, sizes[name] + 1)
+            here = ranges[name].index(sizes[name])
+            is_up = self.direction is Direction.UP
+            ranges[name] = ranges[name][here:] if is_up else ranges[name][: here + 1]
         return ranges
 
 
@@ -217,4 +216,5 @@ def _free_dims(requirement: Requirement, ranges: Mapping[str, range]) -> tuple[s
 
 
 def _clamp(size: int, sizes: range) -> int:
-    return min(max(size, sizes[0]), sizes[-1])
+    """The first of the sizes from `size` up, or else the last."""
+    return min(max(size + (sizes.start - size) % sizes.step, sizes[0]), sizes[-1])

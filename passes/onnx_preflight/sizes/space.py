@@ -80,6 +80,11 @@ class SizeSpace:
     def allows(self, sizes: Sizes) -> bool:
         return all(size in self._range(name) for name, size in sizes.items())
 
+    def on_steps(self, sizes: Sizes) -> Sizes:
+        """The sizes, each raised to the next that the step of its range allows."""
+        ranges = {name: self._range(name) for name in sizes}
+        return {name: n + (ranges[name].low - n) % ranges[name].step for name, n in sizes.items()}
+
     def solutions(self, wanted: Sizes, fixed: Collection[str], known: Sizes) -> Iterator[Sizes]:
         """Sizes near the wanted ones that meet all requirements, the likeliest to run first.
 
@@ -119,9 +124,10 @@ class SizeSpace:
             high = bounds.low + farthest if bounds.high is None else bounds.high
             if name in relations and name not in fixed:
                 sizes[name] = evaluate(relations[name], sizes)
-            sizes[name] = max(bounds.low, min(sizes[name], high))
+            sizes[name] = bounds.at_least(min(sizes[name], high))
             if name not in fixed:
-                free[name] = range(max(bounds.low, min(sizes[name], least)), high + 1)
+                smallest = bounds.at_least(min(sizes[name], least))
+                free[name] = range(smallest, max(high, sizes[name]) + 1, bounds.step)
         for name, total in relations.items():
             equation = Requirement(_STATED, Need.EQUAL, _symbol(name), total)
             requirements = [*requirements, equation]

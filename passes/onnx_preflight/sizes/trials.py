@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+import math
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from onnx_preflight.analysis import MAX_DIM, Analysis, Atom, Expr, Int, Symbol, lower, upper
 
@@ -64,6 +67,21 @@ def trial_assignments(
             background = all_near(symbols, others)
             for symbol, sizes in varied.items():
                 yield from (background | {symbol.name: size} for size in sizes)
+
+
+def scattered(ranges: Mapping[str, range], count: int) -> Iterator[dict[str, int]]:
+    """The two ends of the ranges, and then other sizes in no order: all, or about `count`.
+
+    They are drawn so that small sizes are as likely as large ones.
+    """
+    yield from ({name: sizes[end] for name, sizes in ranges.items()} for end in (0, -1))
+    draws = random.Random(0)
+    if math.prod(map(len, ranges.values())) <= count:
+        every = list(itertools.product(*ranges.values()))
+        yield from (dict(zip(ranges, sizes)) for sizes in draws.sample(every, len(every)))
+        return
+    for _ in range(count):
+        yield {n: sizes[int((len(sizes) + 1) ** draws.random()) - 1] for n, sizes in ranges.items()}
 
 
 def dims_to_vary(symbols: Sequence[Symbol]) -> Sequence[Symbol]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onnx_preflight.analysis import Symbol
+from onnx_preflight.analysis import MAX_DIM, Symbol
 from onnx_preflight.sizes.bisection import first_where
 from onnx_preflight.sizes.constraints import Constraint
 from onnx_preflight.sizes.nearest import find_sizes
@@ -36,6 +36,10 @@ class WorkingSizes:
     @property
     def is_range(self) -> bool:
         return self.step == 1 and not self.examples
+
+    def sizes(self) -> range:
+        """A range that holds them all."""
+        return range(self.low, (MAX_DIM if self.high is None else self.high) + 1, self.step)
 
     def nearest(self, size: int) -> int:
         """The largest working size that is at most `size`, or else the smallest."""

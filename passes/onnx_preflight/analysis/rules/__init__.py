@@ -22,7 +22,7 @@ from onnx_preflight.analysis.rules.kernels import (
 from onnx_preflight.analysis.rules.layout import replaced, target_dims
 from onnx_preflight.analysis.rules.slices import SliceBound, axis_length, slice_bounds
 from onnx_preflight.analysis.rules.sources import tensor_fact
-from onnx_preflight.analysis.rules.spans import result_span, span_of
+from onnx_preflight.analysis.rules.spans import callers_choice, reach, result_span, span_of
 from onnx_preflight.analysis.rules.windows import conv_defaults
 
 __all__ = [
@@ -32,10 +32,12 @@ __all__ = [
     "Array",
     "SliceBound",
     "axis_length",
+    "callers_choice",
     "computed",
     "contents",
     "conv_defaults",
     "fits_in_numpy",
+    "reach",
     "replaced",
     "result_span",
     "slice_bounds",

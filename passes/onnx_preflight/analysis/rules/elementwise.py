@@ -54,7 +54,6 @@ _SAME_SHAPE = [
     "ReverseSequence",
     "Round",
     "Scatter",
-    "ScatterND",
     "Selu",
     "Shrink",
     "Sigmoid",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis.call import MICROSOFT, Call, register_rule
-from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, Fact, Need, Span
+from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, Certainty, Fact, Need, Span
 from onnx_preflight.analysis.rules.layout import replaced
 from onnx_preflight.analysis.rules.slices import slice_bounds
 from onnx_preflight.analysis.rules.spans import column_span, span_of
@@ -16,6 +16,7 @@ from onnx_preflight.analysis.symbolic import (
     Origin,
     Unknown,
     at_least,
+    equal,
     maximum,
     product,
     symbols_of,
@@ -49,23 +50,39 @@ def _gather(call: Call) -> Fact:
 
 
 def _require_rows(
-    call: Call, axis: int, indices: Span | None, only_if: Sequence[Int], table: int = 0
+    call: Call,
+    axis: int,
+    indices: Span | None,
+    only_if: Sequence[Int],
+    table: int = 0,
+    source: int = 1,
 ) -> None:
-    """An axis of the input `table` must reach every index that is known to occur."""
-    if indices is None or not indices.attained:
+    """An axis of the input `table` must reach every index of `source` that is known to occur."""
+    for_report, dim = call.context.for_report, call.shape(table)[axis]
+    if indices is None and for_report:
+        indices = span_of(Fact(call.dtype(source)))
+    if indices is None or not (indices.attained or for_report):
         return
     ends = [indices.least, indices.most]
-    if any(symbol.origin is Origin.VALUE for symbol in symbols_of(ends)):
+    if not for_report and any(symbol.origin is Origin.VALUE for symbol in symbols_of(ends)):
         return  # that would constrain data, and requirements are about sizes
-    if indices.wrapped:
-        if table:  # the indices are not input 1 then
-            return
-        ends = [wrap(end, *INTEGER_RANGES[call.dtype(1)]) for end in ends]
+    if indices.wrapped and indices.attained:
+        ends = [wrap(end, *INTEGER_RANGES[call.dtype(source)]) for end in ends]
     least, most = ends
-    dim = call.shape(table)[axis]
     needed = most + 1 if at_least(least, 0) else maximum(most + 1, -least)
     if not at_least(dim, needed):
-        call.require(Need.AT_LEAST, dim, needed, (table, axis), only_if=only_if)
+        certainty = _certainty(indices, dim)
+        operands = (table, axis), None if certainty is Certainty.ALWAYS else (source, None)
+        call.require(Need.AT_LEAST, dim, needed, *operands, only_if=only_if, certainty=certainty)
+
+
+def _certainty(indices: Span, rows: Int) -> Certainty:
+    if not indices.attained:
+        return Certainty.AT_MOST
+    if not indices.by_caller:
+        return Certainty.ALWAYS
+    # `x[sum(mask)]` fails for a full mask at every size, so the model is meant for others.
+    return Certainty.SOME_VALUES if isinstance(rows, int) else Certainty.AT_MOST
 
 
 @register_rule("GatherBlockQuantized", domain=MICROSOFT)
@@ -98,6 +115,21 @@ def _scatter_elements(call: Call) -> Fact:
     return call.result(dims)
 
 
+@register_rule("ScatterND")
+def _scatter_nd(call: Call) -> Fact:
+    dims, indices, updates = (call.fact(index).dims for index in range(3))
+    depth = indices[-1] if indices else None
+    if dims and indices and updates is not None and isinstance(depth, int) and depth <= len(dims):
+        expected = (*indices[:-1], *dims[depth:])
+        for axis, size in enumerate(updates if len(updates) == len(expected) else ()):
+            source = (1, axis) if axis < len(indices) - 1 else (0, axis - len(updates) + len(dims))
+            if not equal(size, expected[axis]):
+                call.require(Need.EQUAL, expected[axis], size, source, (2, axis), only_if=dims)
+        for column in range(depth):
+            _require_rows(call, column, column_span(call.fact(1), column, depth), (*dims, *updates))
+    return call.result(dims)
+
+
 @register_rule("RotaryEmbedding")
 @register_rule("RotaryEmbedding", domain=MICROSOFT)
 def _rotary(call: Call) -> Fact:
@@ -105,7 +137,7 @@ def _rotary(call: Call) -> Fact:
     cosines, positions = (2, 1) if call.node.domain else (1, 3)
     dims, table, indices = (call.fact(index).dims for index in (0, cosines, positions))
     if dims and table and indices and len(table) == len(indices) == 2:
-        _require_rows(call, 0, span_of(call.fact(positions)), (*dims, *indices), cosines)
+        _require_rows(call, 0, span_of(call.fact(positions)), (*dims, *indices), cosines, positions)
     return call.result(dims)
 
 
@@ -150,7 +182,15 @@ def _top_k(call: Call) -> list[Fact]:
 def _non_zero(call: Call) -> Fact:
     dims = call.shape()
     # For a scalar, the spec says 0 rows and ONNX Runtime gives 1.
-    return Fact(INT64, (len(dims) or None, call.unknown_length(*dims)))
+    span = call.fact().span if call.context.for_report else None
+    count: Int
+    if span is not None and not span.wrapped and span.least == span.most == 1:
+        count = product(dims)
+    elif call.context.for_report and (elements := call.fact().constant) is not None:
+        count = sum(map(bool, elements))
+    else:
+        count = call.unknown_length(*dims)
+    return Fact(INT64, (len(dims) or None, count))
 
 
 @register_rule("Compress")

@@ -90,7 +90,11 @@ def _einsum(call: Call) -> Fact:
 def _recurrent(call: Call) -> list[Fact]:
     hidden = call.int_attr("hidden_size", 0) or call.shape(2, rank=3)[2]
     ways = 2 if call.str_attr("direction", "forward") == "bidirectional" else 1
-    first, second, _ = call.shape(rank=3)
+    first, second, width = call.shape(rank=3)
+    if not call.node.domain and call.rank(1) == 3:
+        call.same(width, call.shape(1)[2], (0, 2), (1, 2))
+    if not call.flag("layout") and call.rank(5) == 3:
+        call.same(second, call.shape(5)[1], (0, 1), (5, 1))
     steps: tuple[Int, ...]
     state: tuple[Int, ...]
     if call.flag("layout"):

@@ -127,7 +127,12 @@ def _pooled(w: Window, ceil: bool) -> Int:
     else:
         room = w.size + w.before + w.after - w.reach
     # Division is toward zero, so an input shorter than the window can still give one.
-    size = (ceildiv if ceil else truncdiv)(room, w.stride) + 1
+    if ceil:
+        size = ceildiv(room, w.stride) + 1
+    elif at_least(room, -w.stride):  # as a max, since that stays small through many pools
+        size = maximum(room // w.stride + 1, minimum(room + w.stride, 1))
+    else:
+        size = truncdiv(room, w.stride) + 1
     dropped: Int = 0  # a window that would start in the padding
     if ceil and not w.same and not at_least(w.reach - w.after, w.stride):
         last_start = (size - 1) * w.stride
@@ -173,11 +178,13 @@ def _resize(call: Call) -> Fact:
     expect(isinstance(given, Sequence))
     expect(len(given) == len(axes) and all(isinstance(x, Element) for x in given))
     scales = dict(zip(axes, given))
-    return call.result([_scaled(dim, scales.get(axis, 1.0)) for axis, dim in enumerate(dims)])
+    return call.result([_scaled(call, dim, scales.get(axis, 1.0)) for axis, dim in enumerate(dims)])
 
 
-def _scaled(dim: Int, scale: Element) -> Int:
+def _scaled(call: Call, dim: Int, scale: Element) -> Int:
     """ONNX Runtime multiplies in float32 even by 1, which turns 2**24 + 1 into 2**24."""
+    if call.context.for_report and isinstance(scale, float) and scale.is_integer() and scale > 0:
+        return dim * int(scale)
     return reals.to_int(reals.apply("Mul", 32, reals.from_int(dim, 32), scale))
 
 

@@ -9,8 +9,18 @@ import onnx_ir as ir
 from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.facts import MAX_DIM, UNKNOWN, Fact, join
 from onnx_preflight.analysis.rules import replaced
+from onnx_preflight.analysis.solver import iterations
 from onnx_preflight.analysis.solver.walk import Handler, Walk, nested
-from onnx_preflight.analysis.symbolic import Int, Origin, Symbol, at_least, maximum, select
+from onnx_preflight.analysis.symbolic import (
+    Int,
+    Origin,
+    Symbol,
+    at_least,
+    maximum,
+    minimum,
+    select,
+    symbols_of,
+)
 from onnx_preflight.ops import expect, normalized
 
 _ATTEMPTS = 4  # at a fixed point of a loop's state, before all but its type is given up
@@ -92,6 +102,22 @@ class _Iteration:
         """`fact` without what differs from one iteration to the next."""
         return self._knowledge.without_symbols_since(fact, self._mark.symbols)
 
+    def counters(self, iteration: Fact, initial: Sequence[Fact]) -> iterations.Counters:
+        """A Loop's own counter, and those among its state."""
+        own = dict.fromkeys((s.name for s in symbols_of(iteration.elements or ())), (0, 1))
+        return own | iterations.counters(initial, self.entering, self.leaving, self._is_invariant)
+
+    def trips(self, counters: iterations.Counters, limit: Int) -> Int | None:
+        """How often a Loop runs if it starts, where its counters decide that."""
+        (condition, *_) = self.outputs[0].elements or (None,)
+        if condition is None or condition == 1:
+            return None if condition is None else limit
+        count = iterations.trips_while(condition, counters, self._is_invariant)
+        return None if count is None else minimum(count, limit)
+
+    def _is_invariant(self, x: Int) -> bool:
+        return self.invariant(Fact(length=x)).length is not None
+
     def final(self, index: int, initial: Fact, trips: Int | None) -> Fact:
         """A state after the last iteration. A dim that grows steadily is multiplied out."""
         state, before, after = self.state[index], self.entering[index], self.leaving[index]
@@ -137,6 +163,8 @@ def _loop(walk: Walk, call: Call) -> list[Fact]:
     # After the first iteration the condition is what the body returned, so it is state too.
     carried = [_as_declared(body.inputs[1], ir.DataType.BOOL), *initial]
 
+    known = len(walk.requirements)
+
     def inputs(state: Sequence[Fact]) -> list[Fact]:
         iteration = walk.knowledge.fresh(str(body.inputs[0].name), 0, MAX_DIM, Origin.VALUE)
         return [_with_element(counter, iteration), _with_element(state[0], 1), *state[1:]]
@@ -146,6 +174,13 @@ def _loop(walk: Walk, call: Call) -> list[Fact]:
     loop = _Iteration(walk, call, carried, inputs, guard=guard, first_input=1)
     never_breaks = loop.outputs[0].elements == (1,)
     trips = most if never_breaks else None
+    bound = limit if call.has(0) else MAX_DIM
+    if walk.knowledge.for_report and starts is not None and bound is not None:
+        steady = loop.counters(walk.fact(body.inputs[0]), carried)
+        if (count := loop.trips(steady, bound)) is not None:
+            runs = {guard: starts} if isinstance(guard, Symbol) and most is None else {}
+            needs = [found.substituted(runs) for found in walk.requirements[known:]]
+            walk.requirements[known:] = iterations.at_both_ends(needs, steady, count)
     has_room = not call.has(0) or (limit is not None and at_least(limit, 1))
     always_runs = starts == 1 and has_room
     scan_outputs = list(zip(body.outputs, loop.outputs))[1 + len(initial) :]

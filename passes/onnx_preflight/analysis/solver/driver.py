@@ -7,20 +7,24 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis.facts import Fact
+from onnx_preflight.analysis.rules import callers_choice
 from onnx_preflight.analysis.solver.control import CONTROL_FLOW
 from onnx_preflight.analysis.solver.functions import analyze_bodies, follow_call
+from onnx_preflight.analysis.solver.knowledge import Knowledge
 from onnx_preflight.analysis.solver.walk import Walk
 from onnx_preflight.dims import DimRange
 
 
-def new_walk(model: ir.Model, ranges: Mapping[str, DimRange]) -> Walk:
-    return Walk(model, ranges, CONTROL_FLOW, follow_call)
+def new_walk(model: ir.Model, ranges: Mapping[str, DimRange], *, for_report: bool = False) -> Walk:
+    return Walk(model, Knowledge(ranges, for_report=for_report), CONTROL_FLOW, follow_call)
 
 
 def solve(walk: Walk, inputs: Sequence[Fact]) -> None:
     """Derive the facts about every value from those about the model's inputs."""
     for fact in inputs:
         walk.knowledge.saw_input(fact.dims or ())
+    if walk.knowledge.for_report:
+        inputs = [fact._replace(span=callers_choice(fact.dtype)) for fact in inputs]
     walk.run(walk.model.graph, inputs, walk.root)
     if walk.model.functions:
         analyze_bodies(walk)

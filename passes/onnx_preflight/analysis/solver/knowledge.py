@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from onnx_preflight.analysis.call import Context
-from onnx_preflight.analysis.facts import MAX_DIM, Fact, Need, Requirement
+from onnx_preflight.analysis.facts import MAX_DIM, Element, Fact, Need, Requirement
 from onnx_preflight.analysis.symbolic import (
     Atom,
     Expr,
@@ -25,14 +25,16 @@ from onnx_preflight.analysis.symbolic import (
     evaluate,
     lower,
     maximum,
+    opaque,
     polynomial,
     product,
+    samples,
     substitute,
     symbol,
     symbols_of,
     upper,
 )
-from onnx_preflight.dims import DimRange
+from onnx_preflight.dims import INT32_MAX, DimRange
 
 MAX_EXPRESSION = 96  # symbols and operators in one expression
 _MAX_MAGNITUDE = 2**320
@@ -57,8 +59,8 @@ class Knowledge(Context):
     need not hold outside, so a symbol is only narrowed in the scope that made it.
     """
 
-    def __init__(self, ranges: Mapping[str, DimRange]) -> None:
-        self._ranges = ranges
+    def __init__(self, ranges: Mapping[str, DimRange], *, for_report: bool = False) -> None:
+        self._ranges, self.for_report = ranges, for_report
         self._order: dict[str, int] = {}  # every name given out, by age
         self._repeats: Counter[str] = Counter()
         self._scope_start = 0
@@ -105,6 +107,8 @@ class Knowledge(Context):
         from_values = any(s.origin is Origin.VALUE for s in dim.symbols)
         if not from_values and not too_large(dim):
             return dim
+        if not from_values and isinstance(small := self.shrunk(dim), Expr):
+            return small
         key = maximum(dim, 0) if from_values else dim
         if key not in self._named:
             lo, hi = (min(max(bound, 0), MAX_DIM) for bound in (lower(dim), upper(dim)))
@@ -113,6 +117,14 @@ class Knowledge(Context):
                 name, lo, hi, Origin.CAPPED if by_inputs else Origin.LENGTH
             )
         return self.current(self._named[key])
+
+    def shrunk(self, x: Element) -> Element | None:
+        """`x` unless it is too large. A report then keeps it as a function of the input dims."""
+        if not isinstance(x, Expr) or not too_large(x):
+            return x
+        by_inputs = self.for_report and all(s.origin is Origin.INPUT for s in x.symbols)
+        small = opaque(x) if by_inputs else None
+        return None if small is None or too_large(small) else small
 
     def current(self, x: Int) -> Int:
         """`x` with its symbols narrowed or replaced, as the requirements so far allow."""
@@ -199,9 +211,17 @@ class Knowledge(Context):
 
         B and N may each reach 2**40, so intervals cannot show that B*N fits in int64. But if a
         tensor of shape [B, N] exists, it does. Likewise B fits in int32 if an input is [B, 2048].
+
+        For a report, what fits in 32 or 64 bits at ordinary sizes is taken to fit at all sizes.
         """
         if super().fits(x, lo, hi):
             return True
+        if (
+            self.for_report
+            and hi >= INT32_MAX
+            and all(lo <= usual <= hi for usual in samples(x)[1:2])
+        ):
+            return bool(samples(x))
         if isinstance(x, Expr) and x in self._widths:
             return lo <= 0 and MAX_DIM // self._widths[x] <= hi
         if not isinstance(x, Expr) or len(x.terms[0][0]) < 2:

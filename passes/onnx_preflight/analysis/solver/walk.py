@@ -14,14 +14,15 @@ from onnx_preflight.analysis.call import RULES, Call, Frame, Rule, output_name
 from onnx_preflight.analysis.facts import (
     INTEGER_RANGES,
     UNKNOWN,
+    Certainty,
     Fact,
     Requirement,
+    Span,
 )
-from onnx_preflight.analysis.rules import contents, result_span, tensor_fact
+from onnx_preflight.analysis.rules import contents, reach, result_span, tensor_fact
 from onnx_preflight.analysis.solver.fallback import infer_with_onnx
 from onnx_preflight.analysis.solver.knowledge import Knowledge, too_large
-from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown
-from onnx_preflight.dims import DimRange
+from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown, symbols_of
 from onnx_preflight.graph import is_fixed_initializer, live_nodes, opset_versions, subgraphs
 
 MAX_RANK = 64
@@ -68,13 +69,13 @@ class Walk:
     def __init__(
         self,
         model: ir.Model,
-        ranges: Mapping[str, DimRange],
+        knowledge: Knowledge,
         control_flow: Mapping[tuple[str, str], Handler],
         follow_call: Handler,
     ) -> None:
         self.model = model
         self.root = Frame(opset_versions(model.graph))
-        self.knowledge = Knowledge(ranges)
+        self.knowledge = knowledge
         self.facts: dict[ir.Value, Fact] = {}
         self.frames: dict[ir.Graph, Frame] = {}
         self.visits: list[Visit] = []
@@ -135,7 +136,8 @@ class Walk:
         inputs = [None if value is None else self.fact(value) for value in node.inputs]
         call = Call(node, inputs, frame, self.knowledge, self._note_requirement)
         outputs = self._infer(call)
-        clashes = any(each.constant_verdict is False for each in call.requirements)
+        certain = (each for each in call.requirements if each.certainty is Certainty.ALWAYS)
+        clashes = any(each.constant_verdict is False for each in certain)
         self.visits.append(Visit(node, inputs, outputs, frame, clashes))
         for index, value in enumerate(node.outputs):
             fact = outputs[index] if index < len(outputs) else UNKNOWN
@@ -169,6 +171,8 @@ class Walk:
             return
         if 0 not in requirement.guards:
             self.requirements.append(requirement)
+        if requirement.certainty is not Certainty.ALWAYS:
+            return
         if requirement.constant_verdict is None:
             self.knowledge.learn(requirement, only_if)
         elif not only_if and node.graph is not None:
@@ -198,6 +202,9 @@ class Walk:
         if fact.elements is not None:
             if not any(isinstance(x, Expr) and too_large(x) for x in fact.elements):
                 return fact
+            shrunk = tuple(map(self.knowledge.shrunk, fact.elements))
+            if None not in shrunk:
+                return fact._replace(elements=shrunk)
             fact = fact._replace(elements=None)
         count = fact.count if len(dims) <= 1 and fact.dtype in INTEGER_RANGES else None
         if count is None or count > _NAMED_ELEMENTS:
@@ -208,6 +215,7 @@ class Walk:
             fact.dtype,
             fact.dims,
             tuple(self.knowledge.fresh(n, lo, hi, Origin.VALUE) for n in names),
+            span=fact.span if self.knowledge.for_report else None,
         )
 
     def _lengths(self, dims: tuple[Int | None, ...], name: str) -> tuple[Int, ...]:
@@ -235,8 +243,13 @@ def apply_rule(rule: Rule, call: Call) -> tuple[Sequence[Fact], tuple[Int, ...] 
             return (found,), None
         elements, unwrapped = contents(call, found)
         if elements is not None:
-            return (Fact(found.dtype, found.dims, elements),), unwrapped
-        span = result_span(call, found)
+            found = Fact(found.dtype, found.dims, elements)
+            # For a report, a few elements that depend on data have both symbols and a span.
+            if not call.context.for_report or not _has_values(elements):
+                return (found,), unwrapped
+        span = (reach if call.context.for_report else result_span)(call, found)
+        if call.context.for_report and elements is None and (listed := _listed(span, found.count)):
+            return (found._replace(elements=listed),), unwrapped
         span = span and span.mapped(lambda x: None if isinstance(x, Expr) and too_large(x) else x)
         return (found if span is None else found._replace(span=span),), unwrapped
     if isinstance(found, Sequence) and all(isinstance(fact, Fact) for fact in found):
@@ -245,6 +258,18 @@ def apply_rule(rule: Rule, call: Call) -> tuple[Sequence[Fact], tuple[Int, ...] 
         f"the rule for {call.node.op_type} returned {found!r}; "
         "return `call.result(dims)`, or a list with one for each output"
     )
+
+
+def _listed(span: Span | None, count: int | None) -> tuple[Int, ...] | None:
+    """The elements of a short run that rises evenly, such as `arange(N)[-2:]`."""
+    if span is None or span.step is None or span.wrapped or not span.attained:
+        return None
+    is_short = count is not None and count <= _NAMED_ELEMENTS
+    return tuple(span.least + i * span.step for i in range(count or 0)) if is_short else None
+
+
+def _has_values(elements: Sequence[object]) -> bool:
+    return any(symbol.origin is Origin.VALUE for symbol in symbols_of(elements))
 
 
 def nested(outer: Frame, *guards: Int) -> Frame:

@@ -26,10 +26,12 @@ from onnx_preflight.analysis.symbolic.expr import (
     complexity,
     evaluate,
     polynomial,
+    samples,
     substitute,
     symbol,
     symbols_of,
 )
+from onnx_preflight.analysis.symbolic.opaque import opaque, opaque_depth
 from onnx_preflight.errors import Unknown
 
 __all__ = [
@@ -53,9 +55,12 @@ __all__ = [
     "lower",
     "maximum",
     "minimum",
+    "opaque",
+    "opaque_depth",
     "polynomial",
     "product",
     "reals",
+    "samples",
     "select",
     "substitute",
     "symbol",

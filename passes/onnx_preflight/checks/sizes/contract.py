@@ -14,6 +14,7 @@ from onnx_preflight.analysis import (
     Need,
     Symbol,
     at_least,
+    opaque_depth,
     substitute,
     symbol,
     symbols_of,
@@ -25,11 +26,13 @@ from onnx_preflight.sizes import (
     Constraint,
     WorkingSizes,
     cases_of,
+    find_sizes,
     working_sizes,
 )
 
 _NOT_EMPTY = "at least 1"
 _LONGEST_FORMULA = 60  # characters, with one for each name
+_ROOMY = 128  # a size at which small-size exceptions are over
 _NAME = re.compile(r"[A-Za-z_][\w.:]*")
 
 
@@ -46,21 +49,63 @@ def contract_of(model: ir.Model, facts: Analysis) -> list[str]:
 
 def _lines(case: Case, facts: Analysis) -> list[str]:
     constraints = [_for_nonempty_operands(constraint, facts) for constraint in case.on_inputs]
+    by_dim = {name: [c for c in constraints if c.names == {name}] for name in facts.input_dims}
+    stated = {name: sizes for name, own in by_dim.items() if own and (sizes := working_sizes(own))}
+    shared = [c for c in constraints if len(c.names) > 1 and not _follows_from(stated, c)]
+    if apart := _dim_by_dim(shared, constraints, stated):
+        stated = apart
+        shared = [c for c in shared if not _follows_from(stated, c)]
     lines = []
-    stated: dict[str, WorkingSizes] = {}
-    for name in facts.input_dims:
-        own = [constraint for constraint in constraints if constraint.names == {name}]
-        if own and (sizes := working_sizes(own)):
-            stated[name] = sizes
+    for name, own in by_dim.items():
+        if sizes := stated.get(name):
             is_one_size = sizes.low == sizes.high
             lines.append(f"only {name} = {sizes.low}" if is_one_size else f"{name}: {sizes}")
         elif own:
             lines.append(f"{name}: no size was found to work")
         elif name in case.nonempty:
             lines.append(f"{name}: {_NOT_EMPTY}")
-    shared = [c for c in constraints if len(c.names) > 1 and not _follows_from(stated, c)]
-    lines += _relations(shared, constraints, facts)
+    lines += _relations(shared, constraints, stated, facts)
     return list(dict.fromkeys(lines))
+
+
+def _dim_by_dim(
+    shared: Sequence[Constraint],
+    constraints: Sequence[Constraint],
+    stated: Mapping[str, WorkingSizes],
+) -> dict[str, WorkingSizes] | None:
+    """Rules for single dims that make equations between several hold, if there are such rules.
+
+    Windows of 4 by 4 need `16*ceil(H/4)*ceil(W/4) = H*W`, which says that both are multiples of 4.
+    """
+    equations = [c for c in shared if c.simple.need is not Need.AT_LEAST and not c.is_relation]
+    names = sorted({name for equation in equations for name in equation.names})
+    related = [c for c in constraints if c.names.issubset(names)]
+    related = [c for c in related if len(c.names) == 1 or c in equations]
+    example = _example(names, related, stated, _ROOMY) if names else None
+    if example is None:
+        return None
+    found = dict(stated)
+    for name in names:
+        others = {other: size for other, size in example.items() if other != name}
+        own = [c.at(others) for c in related if name in c.names]
+        own = [c for c in own if c.names and c.can_fail]
+        sizes = working_sizes(own) if own else None
+        if sizes and (sizes.examples or (sizes.high is not None and sizes != stated.get(name))):
+            return None  # that holds only beside the example
+        found |= {name: sizes} if sizes else {}
+    return found if all(_follows_from(found, equation) for equation in equations) else None
+
+
+def _example(
+    names: Sequence[str],
+    constraints: Sequence[Constraint],
+    stated: Mapping[str, WorkingSizes],
+    near: int,
+) -> dict[str, int] | None:
+    """Sizes of these dims that meet the constraints, and the rules that are stated for them."""
+    free = {name: stated.get(name, WorkingSizes(2, None)).sizes() for name in names}
+    needs = [constraint.without_broadcast for constraint in constraints]
+    return find_sizes(needs, dict.fromkeys(names, near), free)
 
 
 def _for_nonempty_operands(constraint: Constraint, facts: Analysis) -> Constraint:
@@ -84,20 +129,32 @@ def _follows_from(stated: Mapping[str, WorkingSizes], constraint: Constraint) ->
     )
 
 
-def _by_example(constraint: Constraint, constraints: Sequence[Constraint]) -> str | None:
+def _by_example(
+    constraint: Constraint, constraints: Sequence[Constraint], stated: Mapping[str, WorkingSizes]
+) -> str | None:
     """One set of sizes that works, to show in place of a formula that is too long to read."""
+    names = sorted(constraint.names)
     related = [other for other in constraints if other.names <= constraint.names]
-    for sizes in constraint.trials():
-        if min(sizes.values()) > 1 and all(
-            other.holds_without_broadcast(sizes) for other in related
-        ):
-            example = ", ".join(f"{name} = {sizes[name]}" for name in sorted(sizes))
-            return f"{', '.join(sorted(sizes))}: some sizes only, such as {example}"
-    return None
+    square = (
+        sizes
+        for sizes in constraint.trials()
+        if all(
+            n > 1 and (name not in stated or n in stated[name].sizes()) for name, n in sizes.items()
+        )
+        and all(other.holds_without_broadcast(sizes) for other in related)
+    )
+    sizes = next(square, None) or _example(names, related, stated, 2)
+    if sizes is None:
+        return None
+    example = ", ".join(f"{name} = {sizes[name]}" for name in names)
+    return f"{', '.join(names)}: some sizes only, such as {example}"
 
 
 def _relations(
-    constraints: Sequence[Constraint], everything: Sequence[Constraint], facts: Analysis
+    constraints: Sequence[Constraint],
+    everything: Sequence[Constraint],
+    stated: Mapping[str, WorkingSizes],
+    facts: Analysis,
 ) -> Iterator[str]:
     """Equal dims are chained, as `a = b = c`. Of several limits on one sum, the lowest is given."""
     chains: list[list[str]] = []
@@ -118,8 +175,9 @@ def _relations(
                 limits[relation.right] = relation
         else:
             formula = relation.formula() + clause
-            is_long = len(_NAME.sub("x", formula)) > _LONGEST_FORMULA
-            yield (is_long and _by_example(constraint, everything)) or formula
+            is_opaque = any(map(opaque_depth, constraint.expressions))
+            is_long = is_opaque or len(_NAME.sub("x", formula)) > _LONGEST_FORMULA
+            yield (is_long and _by_example(constraint, everything, stated)) or formula
     yield from (relation.formula() for relation in limits.values())
     yield from (" = ".join(chain) for chain in chains)
 

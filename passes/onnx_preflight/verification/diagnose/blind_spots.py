@@ -185,7 +185,7 @@ class BlindSpotSearch:
         allowed = {}
         for name in base:
             bounds = self._ranges.get(name, DimRange())
-            allowed[name] = range(bounds.low, (MAX_DIM if bounds.high is None else bounds.high) + 1)
+            allowed[name] = range(bounds.low, bounds.at_most(MAX_DIM) + 1, bounds.step)
         symbols = [each for each in symbols_of(itertools.chain(*pairs)) if each.name in base]
         for power, symbol in itertools.product(range(_LARGEST_SIZE.bit_length()), symbols):
             size = min(2**power, allowed[symbol.name][-1], symbol.hi)

@@ -58,17 +58,13 @@ def _generated(
     for draw, (factor, more) in enumerate([(2, 0), (3, 1)], 1):
         sizes = {name: factor * size + more for name, size in first.sizes.items()}
         for grown in (sizes, *({name: size} for name, size in list(sizes.items())[-4:])):
-            within = {n: _within(size, ranges.get(n, DimRange())) for n, size in grown.items()}
+            within = {n: ranges.get(n, DimRange()).at_most(size) for n, size in grown.items()}
             recipe = replace(first.at(within), draw=draw)
             sample = Sample(recipe.sizes, partial(generator.feed, recipe))
             with contextlib.suppress(RunError):
                 attempt(sample, None)
                 yield sample
                 break
-
-
-def _within(size: int, bounds: DimRange) -> int:
-    return size if bounds.high is None else min(size, bounds.high)
 
 
 def make_draws_constant(model: ir.Model) -> None:

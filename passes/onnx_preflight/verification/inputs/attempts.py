@@ -154,6 +154,7 @@ class Attempts:
 
     def moves(self, base: Recipe, change: Sizes, *, or_above: bool = False) -> Iterator[Recipe]:
         space, known = self._space, self._generator.symbols(base.picks)
+        change = space.on_steps(change)
         wanted = base.sizes | change
         if not space.allows(change):
             return

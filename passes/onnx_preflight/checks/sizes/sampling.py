@@ -1,0 +1,149 @@
+"""Real runs at sizes from the ranges, for limits that the analysis does not know."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_preflight.analysis import Analysis, Certainty
+from onnx_preflight.checks.findings import MODEL, Entry, Kind, Section, finding, show_sizes, warning
+from onnx_preflight.dims import DimRange, axis_ranges, show_ranges
+from onnx_preflight.errors import InputError
+from onnx_preflight.graph import label
+from onnx_preflight.runtime import RunError, Settings
+from onnx_preflight.sizes import (
+    CostModel,
+    InputConstraints,
+    Sizes,
+    distinct_requirements,
+    find_sizes,
+    scattered,
+)
+from onnx_preflight.verification import Probe
+
+_MOST_RUNS = 24
+_SECONDS = 3.0  # for all runs, as the cost model estimates them
+_LIVE_BYTES = 2**29
+_WEIGHT_BYTES = 2**26  # a larger model is run only if the analysis leaves its sizes undecided
+_WEIGHT_BYTES_IF_UNDECIDED = 2**30
+_UNBOUNDED = 1024  # sizes that are sampled from a range with no upper end
+_FAILING_NODE = re.compile(r"Name:'(.+?)' Status Message: (.*)", re.DOTALL)
+
+
+class Sampled(NamedTuple):
+    """The sizes at which the model ran, and a finding if it failed at others."""
+
+    ran: list[Sizes]
+    entries: list[Entry]
+
+
+def run_samples(
+    model: ir.Model,
+    facts: Analysis,
+    ranges: Mapping[str, DimRange],
+    so_far: Sequence[Entry],
+    settings: Settings | None,
+) -> Sampled:
+    """Run the model at the ends of the ranges and at sizes between, as far as that is cheap.
+
+    Args:
+        so_far: What the analysis has made of the ranges.
+        settings: None if the model must not be loaded.
+    """
+    by_label = axis_ranges(facts.input_axes, ranges)
+    given = {a.dim: r for a in facts.input_axes if (r := by_label.get(a.label)) and r.is_bounded}
+    sections = {entry.section for entry in so_far if entry.finding.kind == Kind.SIZE_CONFLICT.key}
+    sampled = Sampled([], [])
+    if not given or Section.FINDINGS in sections:
+        return sampled
+    is_undecided = Section.UNPROVEN in sections
+    most_bytes = _WEIGHT_BYTES_IF_UNDECIDED if is_undecided else _WEIGHT_BYTES
+    if settings is not None and _weight_bytes(model) <= most_bytes:
+        sampled = _run(model, facts, given, settings)
+    if is_undecided and not sampled.ran and not sampled.entries:
+        message = f"whether it works at {show_ranges(given)} is not known, and it was not run"
+        fix = "Try those sizes with `onnx-preflight verify MODEL MODEL --dim ...`."
+        return Sampled([], [warning(MODEL, Kind.UNDECIDED_RANGE, message, fix)])
+    return sampled
+
+
+def _run(
+    model: ir.Model, facts: Analysis, given: Mapping[str, DimRange], settings: Settings
+) -> Sampled:
+    ran: list[Sizes] = []
+    failed: list[tuple[Sizes, str]] = []
+    try:
+        with Probe(model, settings) as probe:
+            for sizes in _affordable(model, facts, given):
+                if (error := probe.error_at(sizes)) is None:
+                    ran.append(sizes)
+                    continue
+                if not ran and not failed and probe.error_at({}) is not None:
+                    break  # the generated values are at fault, and not the sizes
+                failed.append((sizes, error))
+                if ran and not _is_too_small(sizes, ran, given):
+                    break
+    except (RunError, InputError):  # it does not load, or it reached a limit of time or memory
+        pass
+    faults = [(sizes, error) for sizes, error in failed if not _is_too_small(sizes, ran, given)]
+    return Sampled(ran, [_failure(model, *fault, given) for fault in faults[:1]])
+
+
+def _weight_bytes(model: ir.Model) -> int:
+    stored = [
+        value.const_value for graph in model.graphs() for value in graph.initializers.values()
+    ]
+    attributes = (attr for node in model.graph.all_nodes() for attr in node.attributes.values())
+    stored += [attr.value for attr in attributes if attr.type is ir.AttributeType.TENSOR]
+    return sum(t.nbytes for t in stored if t is not None and t.dtype != ir.DataType.STRING)
+
+
+def _affordable(model: ir.Model, facts: Analysis, given: Mapping[str, DimRange]) -> list[Sizes]:
+    """Sizes of the given dims that meet the known requirements, from the cheapest up."""
+    costs = CostModel(InputConstraints(model))
+    chosen: dict[tuple[int, ...], tuple[float, Sizes]] = {}
+    seconds = 0.0
+    for sizes in _meeting_requirements(facts, given):
+        cost, key = costs.at(sizes), tuple(sizes[name] for name in given)
+        # No one run takes most of the time, unless it is the only one.
+        room = (_SECONDS - seconds) / (3 if chosen else 1)
+        if key not in chosen and cost.seconds <= room and cost.live_bytes <= _LIVE_BYTES:
+            chosen[key] = cost.seconds, dict(zip(given, key))
+            seconds += cost.seconds
+        if len(chosen) == _MOST_RUNS:
+            break
+    return [sizes for _, sizes in sorted(chosen.values(), key=lambda pair: pair[0])]
+
+
+def _meeting_requirements(facts: Analysis, given: Mapping[str, DimRange]) -> Iterator[Sizes]:
+    allowed = {name: _sizes_of(bounds) for name, bounds in given.items()}
+    free = dict.fromkeys(facts.input_dims, range(1, 2**24)) | allowed
+    known = [r for r in facts.possible_requirements if r.certainty is not Certainty.AT_MOST]
+    known = distinct_requirements(known)
+    for wanted in scattered(allowed, 2 * _MOST_RUNS):
+        if sizes := find_sizes(known, dict.fromkeys(free, 1) | wanted, free):
+            yield sizes
+
+
+def _sizes_of(bounds: DimRange) -> range:
+    low = bounds.at_least(1)
+    high = low + _UNBOUNDED * bounds.step if bounds.high is None else min(bounds.high, 2**62)
+    return range(low, max(high, low) + 1, bounds.step)
+
+
+def _is_too_small(sizes: Sizes, ran: list[Sizes], given: Mapping[str, DimRange]) -> bool:
+    """A range that starts at 0 or 1 means "from the smallest that works"."""
+    open_ended = (name for name, bounds in given.items() if bounds.low <= 1 and not bounds.pinned)
+    return bool(ran) and any(all(sizes[name] < each[name] for each in ran) for name in open_ended)
+
+
+def _failure(model: ir.Model, sizes: Sizes, error: str, given: Mapping[str, DimRange]) -> Entry:
+    match = _FAILING_NODE.search(error)
+    nodes = (node for node in model.graph.all_nodes() if match and node.name == match[1])
+    where = next(map(label, nodes), MODEL)
+    message = f"at {show_sizes(sizes, given)}, a run fails: {match[2] if match else error}"
+    fix = "Keep the inputs to sizes that work, and narrow --dim to them."
+    return finding(where, Kind.SIZE_CONFLICT, message, fix, sizes)

@@ -1,0 +1,191 @@
+"""A range that passes, runs: limits set by values, failures set by data, and what is left open."""
+
+import numpy as np
+import pytest
+
+import onnx_preflight as pf
+from onnx_preflight.cli import main
+from rule_support import QUIET, REFUSALS
+from support import ROOT, parse, session, static_check
+
+GRAPHS = ROOT / "tests" / "graphs" / "check"
+CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] last = {-1},
+    int64[1] front = {0}, int64[1] second = {1},
+    int64[4] pads = {0, 0, 0, 3}, float f0 = {0}, float f1 = {1}, float half = {0.5}, bool yes = {1},
+    float[8] table = {0, 1, 2, 3, 4, 5, 6, 7}>"""
+LOOK_UP = "y = Gather(table, p)"
+COUNT = "c = Cast<to=7>(real) p = CumSum(c, one)"
+FLOATS = "n = Cast<to=1>(t) r = Range(f0, n, f1)"
+
+
+def body(text):
+    return f"body = b (int64 i, bool go, int64 k) => (bool on, int64 next, float row) {{ {text} }}"
+
+
+# Each reads a table of 8 rows.
+LIMITED = {
+    "positions from a mask": f"c = CumSum(mask, one) p = Sub(c, one) {LOOK_UP}",
+    "times the mask": f"c = CumSum(mask, one) m = Mul(c, mask) p = Add(m, one) {LOOK_UP}",
+    "filled where padded": "c = CumSum(mask, one) d = Sub(c, one) pad = Equal(mask, zero) "
+    f"p = Where(pad, one, d) {LOOK_UP}",
+    "the end of the counts": f"c = CumSum(mask, one) e = Shape<start=1>(c) p = Slice(c, last, e, second) {LOOK_UP}",
+    "exclusive": f"p = CumSum<exclusive=1>(mask, one) {LOOK_UP}",
+    "lengths": f"p = ReduceSum(mask, second) {LOOK_UP}",
+    "in int32": "m = Cast<to=6>(mask) c = CumSum(m, one) k = Mul(c, m) p = Cast<to=7>(k) "
+    + LOOK_UP,
+    "in floats": "b = Cast<to=9>(mask) m = Cast<to=1>(b) c = CumSum(m, one) p = Cast<to=7>(c) "
+    + LOOK_UP,
+    "tokens": f"real = Greater(mask, zero) {COUNT} {LOOK_UP}",
+    "padded tokens": "w = Pad(mask, pads, two) pad = Equal(w, two) real = Not(pad) "
+    f"{COUNT} {LOOK_UP}",
+    "a float range": f"{FLOATS} p = Cast<to=7>(r) {LOOK_UP}",
+    "a scaled float range": f"{FLOATS} a = Add(r, half) m = Mul(a, half) f = Floor(m) "
+    f"p = Cast<to=7>(f) {LOOK_UP}",
+    "distances": "r = Range(zero, t, one) u = Unsqueeze(r, last) d = Sub(u, r) p = Abs(d) "
+    + LOOK_UP,
+    "NonZero of ones": "v = Unsqueeze(t, front) o = ConstantOfShape<value=int64[1] {1}>(v) "
+    f"p = NonZero(o) {LOOK_UP}",
+    "a for loop": "n, y = Loop(t, yes, zero) <"
+    + body("on = Identity(go) next = Identity(k) row = Gather(table, i)")
+    + ">",
+    "a loop's own counter": "n, y = Loop(t, yes, one) <"
+    + body("on = Identity(go) next = Add(k, two) row = Gather(table, k)")
+    + ">",
+    "a while loop": "n, y = Loop(, yes, zero) <"
+    + body("next = Add(k, one) on = Less(next, t) row = Gather(table, k)")
+    + ">",
+}
+UNLIMITED = {
+    "the last token": "n = ReduceSum(mask, second) p = Sub(n, one) y = GatherElements<axis=1>(mask, p)",
+    "clipped": f"c = CumSum(mask, one) p = Clip(c, zero, two) {LOOK_UP}",
+    "wrapped around": f"r = Range(zero, t, one) p = Mod(r, two) {LOOK_UP}",
+    "token ids": f"p = Mul(mask, two) {LOOK_UP}",
+}
+
+
+def model_of(text, length="T"):
+    return parse(f"""g (int64[B,{length}] mask) => (y) {CONSTANTS}
+        {{ dims = Shape(mask) t = Gather(dims, one) {text} }}""")
+
+
+def runs(model, feed):
+    try:
+        session(model).run(None, feed, QUIET)
+    except REFUSALS:
+        return False
+    return True
+
+
+def ones(length):
+    return {"mask": np.ones((2, length), np.int64)}
+
+
+@pytest.mark.parametrize("name", LIMITED)
+def test_a_limit_set_by_values_is_exact(name):
+    model = model_of(LIMITED[name])
+    limit = max(length for length in range(1, 20) if runs(model, ones(length)))
+    within = static_check(model, dims=[f"T=1..{limit}"])
+    assert within.contract[-1] == f"T: 1..{limit}"
+    assert within.findings == within.warnings == [] and within.sizes_decided
+    (found,) = static_check(model, dims=[f"T=1..{limit + 1}"]).findings
+    assert found.dims["T"] == limit + 1
+
+
+@pytest.mark.parametrize("name", UNLIMITED)
+def test_indices_that_stay_in_their_table_set_no_limit(name):
+    model = model_of(UNLIMITED[name])
+    report = static_check(model, dims=["T=1..100"])
+    assert runs(model, ones(100))
+    assert report.findings == report.warnings == [] and report.sizes_decided
+
+
+def test_a_rewrite_does_not_assume_a_full_mask():
+    model = model_of(LIMITED["positions from a mask"])
+    assert runs(model, {"mask": np.zeros((2, 100), np.int64)})
+    facts = pf.analyze(model)
+    assert facts.requirements == [] and facts.range(facts.input_dims["T"]) == (0, None)
+
+
+def test_a_fixed_length_that_works_only_with_padding_is_a_warning():
+    report = static_check(model_of(LIMITED["positions from a mask"], length=9))
+    assert report.findings == [] and [w.kind for w in report.warnings] == ["data-dependent"]
+
+
+def test_multiples_are_a_requirement_too():
+    report = static_check(GRAPHS / "unet_groupnorm.onnxtxt")
+    assert "H works at multiples of 8" in [entry.message for entry in report.requirements]
+    assert static_check(GRAPHS / "unet_groupnorm.onnxtxt", dims=["H=..64:8", "W=..64:8"]).ok
+
+
+def test_a_product_of_dims_is_not_taken_for_data():
+    report = static_check(GRAPHS / "dynamo_flatten.onnxtxt")
+    assert report.sizes_decided and "values" not in str(report.unproven)
+
+
+def test_sizes_with_long_formulas_are_decided():
+    """Each step rounds in floats, so no formula gets shorter."""
+    step = "x{1} = Resize(x{0}, , up) "
+    chain = "".join(step.format(i, i + 1) for i in range(40))
+    model = parse(f"""g (float[N] x0) => (y) <float[1] up = {{1.03}}, int64[1] k = {{100}}>
+        {{ {chain} y, i = TopK(x40, k) }}""")
+    least = next(n for n in range(1, 200) if runs(model, {"x0": np.ones(n, "f")}))
+    report = static_check(model)
+    assert report.contract == [f"N: at least {least}"] and report.sizes_decided
+
+
+def test_whole_windows_are_stated_for_each_dim():
+    model = parse("""g (float[H,W] x) => (y) <int64 k = {4}, int64[1] four = {4}> {
+        s = Shape(x)  q = Div(s, k)  t = Concat<axis=0>(q, four, four)  y = Reshape(x, t) }""")
+    assert static_check(model).contract == ["H: multiples of 4", "W: multiples of 4"]
+
+
+FILTER = "keep = Greater(x, f0) left = Compress(x, keep) "
+SOME_DATA = {
+    "top k": (FILTER + "k = Add(second, second) y, i = TopK(left, k)", True),
+    "the first": (FILTER + "y = Gather(left, zero)", True),
+    "pairs": (
+        FILTER + "k = Add(second, second) s = Concat<axis=0>(last, k) y = Reshape(left, s)",
+        True,
+    ),
+    "as many as pass": (FILTER + "n = Shape(left) k = Min(n, second) y, i = TopK(left, k)", False),
+    "elementwise": (FILTER + "y = Add(left, f1)", False),
+}
+
+
+@pytest.mark.parametrize("name", SOME_DATA)
+def test_a_warning_says_whether_some_data_fails(name):
+    text, fails = SOME_DATA[name]
+    model = parse(f"g (float[N] x) => (y) {CONSTANTS} {{ {text} }}")
+    feeds = [{"x": np.float32(np.arange(6) < passing)} for passing in range(7)]
+    assert fails != all(runs(model, feed) for feed in feeds)
+    assert [w.kind for w in static_check(model).warnings] == ["data-dependent"] * fails
+
+
+# The analysis does not follow Sqrt. The table ends at T = 64.
+UNDECIDED = f"{FLOATS} s = Sqrt(r) p = Cast<to=7>(s) {LOOK_UP}"
+
+
+def test_an_undecided_range_is_run():
+    model = model_of(UNDECIDED)
+    passed = pf.check(model, dims=["T=1..64"])
+    assert passed.ok and not passed.sizes_decided and {"T": 64} in passed.ran_at
+    (found,) = pf.check(model, dims=["T=8..80:8"]).findings
+    assert found.dims == {"T": 72} and not runs(model, ones(72))
+
+
+def test_an_undecided_range_that_is_not_run_fails_a_strict_check():
+    report = static_check(model_of(UNDECIDED), dims=["T=1..64"], strict=True)
+    assert not report.ok and [w.kind for w in report.warnings] == ["undecided-range"]
+
+
+def test_the_last_line_says_that_sizes_are_undecided(tmp_path, capsys):
+    pf.save(model_of(UNDECIDED), tmp_path / "m.onnx")
+    assert main(["check", str(tmp_path / "m.onnx"), "--ignore", "load,spec"]) == 0
+    assert "no findings, but which sizes work is not fully decided" in capsys.readouterr().out
+
+
+def test_a_run_finds_a_limit_that_no_rule_states():
+    model = parse("""g (float[1,C,4] x) => (y) <float[3] w = {1, 1, 1}>
+        { y = InstanceNormalization(x, w, w) }""")
+    (found,) = pf.check(model, dims=["C=3..4"]).findings
+    assert found.dims == {"C": 4}
