@@ -13,6 +13,7 @@ from .comparison import compare as compare
 from .errors import InputError as InputError
 from .errors import PreflightError as PreflightError
 from .folders import FolderReport as FolderReport
+from .in_memory import simplify as simplify
 from .memory import Plan as Plan
 from .planning import plan as plan
 from .presets import pipeline as pipeline

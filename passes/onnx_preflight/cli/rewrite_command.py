@@ -163,7 +163,11 @@ def _print(report: RewriteReport, args: argparse.Namespace) -> None:
     if args.json:
         output.print_json(report.to_json())
         return
-    output.table([Row(name, _tally(report, name)) for name in report.passes], indent=0)
+    busy = {remark.pass_name for remark in report.remarks}
+    shown = [name for name in report.passes if args.verbose or name in busy]
+    output.table([Row(name, _tally(report, name)) for name in shown], indent=0)
+    if not shown:
+        output.say("no pass had anything to do")
     _print_remarks(report.remarks, args.verbose)
     for finding in report.findings if report.files else ():  # or else the error names it
         output.say(f"finding: {finding.node}: {finding.message}. {finding.fix}", hang=2)
