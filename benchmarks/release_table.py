@@ -12,14 +12,21 @@ from pathlib import Path
 OLDEST = 16
 TABLE = Path(__file__).parent.parent / "passes/onnx_preflight/targets/releases/table.json"
 NO_END = 2**31 - 1  # the last opset of a kernel that is for one version of its op
-DOMAINS_WITH_OPS = ("", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")
+DOMAINS_WITH_OPS = ("", "ai.onnx.ml", "ai.onnx.preview", "com.microsoft", "com.microsoft.nchwc")
 OTHER_DOMAINS = (  # which a model that ONNX Runtime has saved imports
-    "ai.onnx.preview",
     "ai.onnx.preview.training",
     "ai.onnx.training",
     "com.microsoft.experimental",
     "com.ms.internal.nhwc",
     "org.pytorch.aten",
+)
+# Attribute values that only later releases take. No registry tells of those, so each is tried.
+MATMUL_N_BITS = """(float[1,32] x, uint8[8,1,?] w, float[8] scales) => (y)
+    { y = com.microsoft.MatMulNBits<K=32, N=8, block_size=32, SETTING>(x, w, scales) }"""
+SETTINGS = (
+    ("DFT", {"inverse": 1, "onesided": 1}, "(float[1,5,2] x) => (y) { y = DFT<SETTING>(x) }"),
+    ("MatMulNBits", {"bits": 2}, MATMUL_N_BITS),
+    ("MatMulNBits", {"bits": 8}, MATMUL_N_BITS),
 )
 
 
@@ -31,9 +38,9 @@ def describe_release():
     registry = onnxruntime.capi.onnxruntime_pybind11_state
     onnxruntime.set_default_logger_severity(4)
 
-    def loads(ir_version=8, imports=None):
-        opsets = json.dumps({"": 13, **(imports or {})}).strip("{}")
-        text = f"<ir_version: {ir_version}, opset_import: [{opsets}]> g (float x) => (float x) {{}}"
+    def loads(ir_version=8, imports=None, graph="(float x) => (float x) {}"):
+        opsets = json.dumps({"": 17, "com.microsoft": 1, **(imports or {})}).strip("{}")
+        text = f"<ir_version: {ir_version}, opset_import: [{opsets}]> g {graph}"
         model = onnx.parser.parse_model(text).SerializeToString()
         try:
             onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
@@ -45,6 +52,11 @@ def describe_release():
         return next(v for v in itertools.count(1) if not loads(imports={domain: v + 1}))
 
     limited = [d for d in (*DOMAINS_WITH_OPS, *OTHER_DOMAINS) if not loads(imports={d: 999})]
+    refused = defaultdict(list)
+    for op, setting, graph in SETTINGS:
+        attributes = ", ".join(f"{name}={value}" for name, value in setting.items())
+        if not loads(graph=graph.replace("SETTING", attributes)):
+            refused[op].append(setting)
     kernels = defaultdict(list)
     for kernel in registry.get_all_opkernel_def():
         if kernel.provider == "CPUExecutionProvider":
@@ -57,7 +69,7 @@ def describe_release():
         },
         "ops": {
             f"{schema.domain}.{schema.name} {schema.since_version}".lstrip("."): describe_op(
-                schema, kernels[schema.domain, schema.name]
+                schema, kernels[schema.domain, schema.name], refused[schema.name]
             )
             for schema in registry.get_all_operator_schema()
             if schema.domain in DOMAINS_WITH_OPS
@@ -65,7 +77,7 @@ def describe_release():
     }
 
 
-def describe_op(schema, kernels):
+def describe_op(schema, kernels, refused):
     """One version of an op. A kernel maps operands, as `i0` or `o1`, to the types that it takes."""
     if schema.deprecated:
         return {"deprecated": True}
@@ -84,6 +96,7 @@ def describe_op(schema, kernels):
         "deprecated": False,
         "attributes": " ".join(sorted(schema.attributes)),
         "most": [schema.max_input, schema.max_output],
+        "refused": refused,
         "kernels": merged(found),
     }
 
@@ -115,7 +128,7 @@ def history(by_release):
         for field in ("attributes", "most")
         if len({str(op[field]) for op in by_release.values() if field in op}) == 1
     ]
-    changes, state = {}, {"deprecated": False}
+    changes, state = {}, {"deprecated": False, "refused": []}
     for release, op in by_release.items():
         if new := {k: v for k, v in op.items() if k not in fixed and state.get(k) != v}:
             changes[release] = new
@@ -132,6 +145,11 @@ def main(newest):
     for name, release in described.items():
         for key, op in release["ops"].items():
             ops[key][name] = op
+    for by_release in ops.values():  # 1.16 loads any `bits`, only because it does not look
+        later = []
+        for op in reversed(by_release.values()):
+            if "refused" in op:
+                op["refused"] = later = [*later, *(s for s in op["refused"] if s not in later)]
     for key, by_release in ops.items():  # an op that was taken out counts as deprecated
         for name in names[names.index(next(reversed(by_release))) + 1 :]:
             ops[key][name] = {"deprecated": True}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import onnx
@@ -14,7 +14,7 @@ from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import all_nodes, is_op, opset_versions
 from onnx_preflight.targets.releases.operand_types import NodeTypes, Types
 from onnx_preflight.targets.releases.spellings import Spelling, fits_types, schema_of
-from onnx_preflight.targets.releases.table import OpSupport, Release
+from onnx_preflight.targets.releases.table import NEWEST, OpSupport, Release
 
 
 class Need(NamedTuple):
@@ -57,7 +57,7 @@ def unmet_at(
     types = NodeTypes.of(node, facts)
     if dtype := types.newer_than(release.ir_version):
         return f"the type {dtype.name.lower()}"
-    if spelling.domain not in release.opsets or is_op(node, "Constant"):
+    if spelling.domain not in NEWEST.opsets or is_op(node, "Constant"):
         return None
     types = types._replace(inputs=types.inputs[: spelling.input_count])
     op = f"{spelling.domain}.{spelling.op_type}".lstrip(".")
@@ -65,15 +65,29 @@ def unmet_at(
     support = release.support(op, opset)
     if support is None or support.deprecated:
         return f"the op {op}"
-    if support.attributes is not None:
-        for name in sorted(spelling.attributes.keys() - support.attributes.split()):
-            return f"the attribute {name} of {op}"
+    if setting := _refused_setting(spelling, support):
+        return f"{op} with {setting}"
     if support.most is not None:
         if spelling.input_count > support.most[0] or len(node.outputs) > support.most[1]:
             return f"{op} with {spelling.input_count} inputs and {len(node.outputs)} outputs"
     if _has_kernel(support, types) or _runs_as_function(node, spelling, facts, opset, release):
         return None
     return f"a kernel for {op}({types})"
+
+
+def _refused_setting(spelling: Spelling, support: OpSupport) -> str | None:
+    given = {name: attr.value for name, attr in spelling.attributes.items()}
+    known: Iterable[str] = given
+    if support.attributes is not None:
+        known = support.attributes.split()
+    elif schema := schema_of(spelling.domain, spelling.op_type, support.since):
+        known = schema.attributes
+    if unknown := given.keys() - known:
+        return f"the attribute {min(unknown)}"
+    for setting in support.refused:
+        if all(given.get(name) == value for name, value in setting.items()):
+            return " and ".join(f"{name} = {value}" for name, value in setting.items())
+    return None
 
 
 def _has_kernel(support: OpSupport, types: NodeTypes) -> bool:

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, Call, Unknown
 from onnx_preflight.ops import expect, normalized
 from onnx_preflight.targets.releases.operand_types import NodeTypes
-from onnx_preflight.targets.releases.table import RELEASES
+from onnx_preflight.targets.releases.table import NEWEST
 
 # The opsets whose changes were read for `_CHANGES`. No node is lowered across any other change.
 REVIEWED_OPSETS = range(20, 30)
@@ -26,7 +26,6 @@ STAND_INS = {
     ("com.microsoft", "FastGelu"),
     ("", "SimplifiedLayerNormalization"),
 }
-_NEWEST = list(RELEASES.values())[-1]
 _FLOAT = ir.DataType.FLOAT
 
 
@@ -79,7 +78,7 @@ def spelled_for(node: ir.Node, facts: Analysis, opset: int, older: int) -> Spell
 def is_same_version(node: ir.Node, opset: int, older: int) -> bool:
     """Whether two opsets have the same version of a node's op. ONNX Runtime's own have but one."""
     if not onnx.defs.has(node.op_type, node.domain):
-        return node.domain == "" and _NEWEST.support(node.op_type, older) is not None
+        return node.domain == "" and NEWEST.support(node.op_type, older) is not None
     schema = schema_of(node.domain, node.op_type, opset)
     return schema is not None and schema.since_version <= older and _is_known(node.domain, opset)
 
@@ -227,6 +226,8 @@ _CHANGES: dict[tuple[str, int], Callable[[Call, Spelling], Spelling]] = {
     ("Attention", 25): _other_meaning,
     ("BitShift", 28): _other_meaning,  # a shift by the whole width became defined
     ("Mod", 28): _mod,
+    ("ReduceLogSum", 28): _other_meaning,  # it runs as a function, which rounds otherwise
+    ("ReduceLogSumExp", 28): _other_meaning,
     ("CausalConvWithState", 29): _other_meaning,
     ("Gemm", 29): _gemm,
     ("HammingWindow", 29): _other_meaning,  # other coefficients

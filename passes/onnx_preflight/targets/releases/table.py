@@ -21,15 +21,19 @@ class OpSupport:
     """One version of an op in one release.
 
     Attributes:
+        since: The opset that brought this version.
         kernels: Each maps operands, as `i0` for the first input or `o1` for the second output,
             to the names of the types that it takes there.
         attributes: The names that it knows. None if all releases know the same.
         most: How many inputs and outputs it takes. None if all releases take as many.
+        refused: Values of attributes that it does not take together.
     """
 
+    since: int
     kernels: Sequence[Mapping[str, str]] = ()
     attributes: str | None = None
     most: Sequence[int] | None = None
+    refused: Sequence[Mapping[str, int]] = ()
     deprecated: bool = False
 
 
@@ -55,7 +59,7 @@ class Release:
                 if _minor(name) <= _minor(self.name):
                     fields |= change
             if fields and since <= opset:
-                return OpSupport(**fields)
+                return OpSupport(since, **fields)
         return None
 
 
@@ -64,6 +68,7 @@ RELEASES = {
     name: Release(name, limits["ir_version"], limits["opsets"])
     for name, limits in _TABLE["releases"].items()
 }
+NEWEST = list(RELEASES.values())[-1]
 
 
 @functools.cache
