@@ -12,8 +12,8 @@ from onnx_preflight.copies import inlined
 from onnx_preflight.graph import label
 from onnx_preflight.targets import (
     RELEASES,
-    Need,
     Release,
+    Shortfall,
     Target,
     installed_release,
     lowering_for,
@@ -35,7 +35,7 @@ def oldest_runtime(model: ir.Model, facts: Analysis, *, is_refused: bool) -> Old
     installed = installed_release() if is_refused else None
     if is_refused and not (installed and any(unmet_needs(model, facts, installed))):
         return OldestRuntime(None, "it does not load as it is")
-    lacked: Need | None = None
+    lacked: Shortfall | None = None
     for name, release in RELEASES.items():
         need = next(unmet_needs(model, facts, release), None)
         if need is None:
@@ -69,13 +69,13 @@ def release_refusals(model: ir.Model, facts: Analysis, target: Target) -> Iterat
         yield finding(need.node or MODEL, Kind.TARGET, message, fix)
 
 
-def _limit(need: Need, release: Release) -> str:
+def _limit(need: Shortfall, release: Release) -> str:
     if need.node is not None:
         return ""
     return f": it takes up to IR version {release.ir_version} and opset {release.opsets['']}"
 
 
-def _stated(release: str | None, lacked: Need | None) -> OldestRuntime:
+def _stated(release: str | None, lacked: Shortfall | None) -> OldestRuntime:
     if lacked is None:
         return OldestRuntime(release, "no older release is on record")
     node = None if lacked.node is None else label(lacked.node)

@@ -6,7 +6,12 @@ from onnx_preflight.targets.releases.installed import (
     installed_release,
 )
 from onnx_preflight.targets.releases.lowering import Lowering, lowering_for
-from onnx_preflight.targets.releases.refusals import Need, opset_name, unmet_needs, unmet_versions
+from onnx_preflight.targets.releases.refusals import (
+    Shortfall,
+    opset_name,
+    unmet_needs,
+    unmet_versions,
+)
 from onnx_preflight.targets.releases.spellings import (
     STAND_INS,
     Spelling,
@@ -19,8 +24,8 @@ __all__ = [
     "RELEASES",
     "STAND_INS",
     "Lowering",
-    "Need",
     "Release",
+    "Shortfall",
     "Spelling",
     "find_release",
     "install_arguments",

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import all_nodes, opset_versions
 from onnx_preflight.targets.releases.operand_types import NodeTypes
-from onnx_preflight.targets.releases.refusals import Need, opset_name, unmet_at
+from onnx_preflight.targets.releases.refusals import Shortfall, opset_name, unmet_at
 from onnx_preflight.targets.releases.spellings import REVIEWED_OPSETS, Spelling, spelled_for
 from onnx_preflight.targets.releases.table import Release
 
@@ -27,8 +27,8 @@ class Lowering:
     ir_version: int
     opsets: dict[str, int]
     spellings: dict[ir.Node, Spelling] = field(default_factory=dict)
-    in_the_way: list[Need] = field(default_factory=list)
-    lacking: list[Need] = field(default_factory=list)
+    in_the_way: list[Shortfall] = field(default_factory=list)
+    lacking: list[Shortfall] = field(default_factory=list)
 
     def changes(self, model: ir.Model) -> bool:
         return (self.ir_version, self.opsets) != (model.ir_version, opset_versions(model.graph))
@@ -57,22 +57,26 @@ def _lowered(
     imported = opset_versions(model.graph)
     lowering = Lowering(min(model.ir_version, release.ir_version), dict(opsets))
     if model.functions and lowering.changes(model):
-        lowering.in_the_way.append(Need("the versions of its functions, which cannot be inlined"))
+        lowering.in_the_way.append(
+            Shortfall("the versions of its functions, which cannot be inlined")
+        )
     for node in all_nodes(model):
         opset, older = imported.get(node.domain, 1), opsets.get(node.domain, 1)
         spelling = spelled_for(node, facts, opset, older)
         types = NodeTypes.of(node, facts)
         if dtype := types.newer_than(release.ir_version):
-            lowering.in_the_way.append(Need(f"the type {dtype.name.lower()}", node))
+            lowering.in_the_way.append(Shortfall(f"the type {dtype.name.lower()}", node))
         elif spelling is None:
             version = opset_name(node.domain, _oldest_opset(node, facts, opset, older))
-            lowering.in_the_way.append(Need(f"{version} for this {node.op_type}({types})", node))
+            lowering.in_the_way.append(
+                Shortfall(f"{version} for this {node.op_type}({types})", node)
+            )
         else:
             if spelling != Spelling.of(node):
                 lowering.spellings[node] = spelling
                 lowering.opsets.setdefault(spelling.domain, 1)
             if what := unmet_at(node, spelling, facts, opsets, release):
-                lowering.lacking.append(Need(what, node))
+                lowering.lacking.append(Shortfall(what, node))
     return lowering
 
 

@@ -17,7 +17,7 @@ from onnx_preflight.targets.releases.spellings import Spelling, fits_types, sche
 from onnx_preflight.targets.releases.table import NEWEST, OpSupport, Release
 
 
-class Need(NamedTuple):
+class Shortfall(NamedTuple):
     """Something that a model needs and a release lacks.
 
     Attributes:
@@ -29,21 +29,21 @@ class Need(NamedTuple):
     node: ir.Node | None = None
 
 
-def unmet_needs(model: ir.Model, facts: Analysis, release: Release) -> Iterator[Need]:
+def unmet_needs(model: ir.Model, facts: Analysis, release: Release) -> Iterator[Shortfall]:
     """All that keeps a release from loading a model whose functions are inlined."""
     yield from unmet_versions(model, release)
     opsets = opset_versions(model.graph)
     for node in all_nodes(model):
         if what := unmet_at(node, Spelling.of(node), facts, opsets, release):
-            yield Need(what, node)
+            yield Shortfall(what, node)
 
 
-def unmet_versions(model: ir.Model, release: Release) -> Iterator[Need]:
+def unmet_versions(model: ir.Model, release: Release) -> Iterator[Shortfall]:
     if model.ir_version > release.ir_version:
-        yield Need(f"IR version {model.ir_version}")
+        yield Shortfall(f"IR version {model.ir_version}")
     for domain, opset in opset_versions(model.graph).items():
         if opset > release.opsets.get(domain, opset):
-            yield Need(opset_name(domain, opset))
+            yield Shortfall(opset_name(domain, opset))
 
 
 def opset_name(domain: str, opset: int) -> str:
