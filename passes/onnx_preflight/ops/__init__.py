@@ -5,6 +5,7 @@ Each reading is tested against the kernel over all small operands, in `tests/ops
 
 from onnx_preflight.ops.building import (
     AttributeValue,
+    alone,
     for_opset,
     identity_takes_containers,
     integer_extreme,
@@ -34,6 +35,7 @@ __all__ = [
     "REDUCTIONS",
     "AttributeValue",
     "Operands",
+    "alone",
     "expect",
     "for_opset",
     "identity_takes_containers",

@@ -12,6 +12,8 @@ from onnx_preflight.ops.operands import NAMED_INPUTS
 
 AttributeValue = int | float | str | Sequence[int] | ir.TensorProtocol
 
+_IR_VERSION = 8  # any that every runtime reads will do for one node
+
 
 def for_opset(
     op_type: str,
@@ -55,3 +57,12 @@ def integer_extreme(
     if takes_type(op_type, opset, ir.DataType.INT64):
         return make(op_type, a, b)
     return make("Where", make("Less" if op_type == "Min" else "Greater", a, b), a, b)
+
+
+def alone(node: ir.Node, inputs: Sequence[ir.Value | None], opsets: Mapping[str, int]) -> bytes:
+    """A serialized model of only this node, which reads the given values as its inputs."""
+    results = [ir.val(f"y{index}") for index in range(len(node.outputs))]
+    copy = ir.Node(node.domain, node.op_type, inputs, node.attributes.values(), outputs=results)
+    fed = list(filter(None, inputs))
+    graph = ir.Graph(fed, results, nodes=[copy], opset_imports=dict(opsets), name="node")
+    return ir.to_proto(ir.Model(graph, ir_version=_IR_VERSION)).SerializeToString()

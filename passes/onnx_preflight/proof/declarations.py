@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Expr, Fact, Origin
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import is_fixed_initializer, is_op, subgraphs
+from onnx_preflight.graph import callable_inputs, is_op, subgraphs
 from onnx_preflight.proof.table import Table
 from onnx_preflight.proof.terms import Term
 
@@ -26,7 +26,7 @@ class _Claim(NamedTuple):
 
 def input_obstacles(a: ir.Model, b: ir.Model, terms: _Terms, table: Table) -> Iterator[str]:
     """Why B may refuse a feed that A takes, or fill in another default. `terms` are A's."""
-    ours, theirs = _callable_inputs(a), _callable_inputs(b)
+    ours, theirs = ({str(value.name): value for value in callable_inputs(m)} for m in (a, b))
     for name in sorted(ours.keys() ^ theirs.keys()):
         yield f"only one of the models has the input {name}"
     for name in (name for name in ours if name in theirs):
@@ -122,11 +122,6 @@ def _claims(value: ir.Value, term: Term, table: Table) -> Iterator[_Claim]:
                 stated,
                 table.sizes.canonical(fact.dims[axis]) if known and fact.dims else (term, axis),
             )
-
-
-def _callable_inputs(model: ir.Model) -> dict[str, ir.Value]:
-    inputs = model.graph.inputs
-    return {str(value.name): value for value in inputs if not is_fixed_initializer(value, model)}
 
 
 def _takes(declared: ir.Value, fed: Term) -> bool:

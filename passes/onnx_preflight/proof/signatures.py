@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnx_preflight.ops import alone
 from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.terms import Head
 from onnx_preflight.runtime import has_kernel
 from onnx_preflight.targets import Spelling
 
 _Type = ir.AttributeType
-_IR_VERSION = 10
 _USUAL_TYPES = (ir.DataType.FLOAT, ir.DataType.INT64, ir.DataType.BOOL)
 
 
@@ -57,11 +57,7 @@ def loads(node: ir.Node, opsets: Mapping[str, int], dtypes: Sequence[ir.DataType
         allowed = (each for each in _USUAL_TYPES if f"tensor({each.name.lower()})" in formal.types)
         usual = next(allowed, None)
         operands.append(value and ir.val(f"x{index}", dtype or known.get(formal.type_str, usual)))
-    results = [ir.val(f"y{index}") for index in range(len(node.outputs))]
-    alone = ir.Node(node.domain, node.op_type, operands, node.attributes.values(), outputs=results)
-    inputs = list(filter(None, operands))
-    graph = ir.Graph(inputs, results, nodes=[alone], opset_imports=dict(opsets), name="node")
-    return has_kernel(ir.to_proto(ir.Model(graph, ir_version=_IR_VERSION)).SerializeToString())
+    return has_kernel(alone(node, operands, opsets))
 
 
 @functools.lru_cache(maxsize=1024)

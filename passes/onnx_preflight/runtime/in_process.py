@@ -49,7 +49,7 @@ def run_constant_node(
 ) -> NDArray[np.generic] | None:
     """The result of a model of one standard node, as verification runs it. None if it fails."""
     try:
-        return np.asarray(_node_session(model).run(None, dict(operands))[0])
+        return np.asarray(_session(model, _options()).run(None, dict(operands))[0])
     except Exception:  # ONNX Runtime's errors share no base class
         return None
 
@@ -58,19 +58,10 @@ def run_constant_node(
 def has_kernel(model: bytes) -> bool:
     """Whether a model of one standard node loads: the node is valid, and the CPU can run it."""
     try:
-        _node_session(model)
+        _session(model, _options())
     except Exception:  # ONNX Runtime's errors share no base class
         return False
     return True
-
-
-def _node_session(model: bytes) -> Any:
-    ort = _onnxruntime()
-    options = ort.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = 1
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model, options, _PROVIDERS, enable_fallback=False)
 
 
 def describe_build() -> str:
@@ -103,13 +94,8 @@ def _load_and_save(
     *,
     optimize: bool,
 ) -> None:
-    ort = _onnxruntime()
-    options = ort.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = 1
+    options = _options(optimize=optimize)
     options.optimized_model_filepath = os.fsencode(target)
-    if not optimize:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever its name
     for key, value in config.items():
         options.add_session_config_entry(key, value)
@@ -125,18 +111,28 @@ def _load_and_save(
                 "give one that is built for this runtime and machine"
             ) from None
     try:
-        ort.InferenceSession(_RawPath(model), options, _PROVIDERS, enable_fallback=False)
+        _session(_RawPath(model), options)
     except Exception as error:
         raise SaveError from error
 
 
 @cache
 def _cast_session() -> Any:  # onnxruntime has no type annotations
+    return _session(onnx.parser.parse_model(_CAST_MODEL).SerializeToString(), _options())
+
+
+def _session(model: bytes | _RawPath, options: Any) -> Any:
+    return _onnxruntime().InferenceSession(model, options, _PROVIDERS, enable_fallback=False)
+
+
+def _options(*, optimize: bool = False) -> Any:
     ort = _onnxruntime()
     options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = 1
-    model = onnx.parser.parse_model(_CAST_MODEL)
-    return ort.InferenceSession(model.SerializeToString(), options, _PROVIDERS)
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
 
 
 @cache

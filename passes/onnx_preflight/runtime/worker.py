@@ -22,6 +22,7 @@ import sys
 import threading
 import time
 import zlib
+from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -71,21 +72,8 @@ class Worker:
         self._unsent.clear()
         self._bytes_before_load = _memory().now
         ort.set_seed(seed)
-        options = ort.SessionOptions()
-        options.log_severity_level = 4
-        if mode != "default":
-            options.intra_op_num_threads = 1  # threads may order a sum or a scatter differently
-        if mode in _FILLS:
-            options.enable_cpu_mem_arena = False
-            options.enable_mem_pattern = False
-            options.enable_mem_reuse = False
-        if mode == "plain" or mode in _FILLS:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.add_session_config_entry("session.disable_prepacking", "1")
-        for library in libraries:
-            options.register_custom_ops_library(os.fsencode(library))
         session = ort.InferenceSession(
-            _RawPath(source), options, providers=[provider], enable_fallback=False
+            _RawPath(source), _options(mode, libraries), [provider], enable_fallback=False
         )
         if provider not in session.get_providers():
             raise RuntimeError(f"{provider} could not start")
@@ -190,15 +178,27 @@ class Worker:
         return _memory().peak - self._bytes_before_load, min(seconds)
 
 
-@functools.lru_cache(maxsize=256)
-def _region_session(model: bytes, libraries: tuple[str, ...]) -> Any:
+def _options(mode: str, libraries: Sequence[str]) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if mode != "default":
+        options.intra_op_num_threads = 1  # threads may order a sum or a scatter differently
+    if mode in _FILLS:
+        options.enable_cpu_mem_arena = False
+        options.enable_mem_pattern = False
+        options.enable_mem_reuse = False
+    if mode == "plain" or mode in _FILLS:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
     for library in libraries:
         options.register_custom_ops_library(os.fsencode(library))
+    return options
+
+
+@functools.lru_cache(maxsize=256)
+def _region_session(model: bytes, libraries: tuple[str, ...]) -> Any:
+    options = _options("plain", libraries)
+    options.enable_cpu_mem_arena = False
     return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 

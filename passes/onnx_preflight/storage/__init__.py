@@ -5,7 +5,7 @@ Imports run down this list: `side_files`, `writing`, `loader_configs`, `reading`
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
-from onnx_preflight.storage.protos import bodies_in, is_map_or_opaque, maps_untyped
+from onnx_preflight.storage.protos import bodies_in, is_map_or_opaque, maps_untyped, root_cause
 from onnx_preflight.storage.reading import (
     TEXT_SUFFIXES,
     data_locations,
@@ -23,10 +23,10 @@ from onnx_preflight.storage.tensors import (
     equal_tensors,
     in_pieces,
     is_transpose_of,
-    is_wide,
     same_bytes,
     tensor_slots,
-    transposed_chunks,
+    transposed_stream,
+    transposed_tensor,
 )
 from onnx_preflight.storage.weightless import outline
 from onnx_preflight.storage.writing.copies import (
@@ -78,7 +78,6 @@ __all__ = [
     "is_one_of",
     "is_transpose_of",
     "is_usual_for",
-    "is_wide",
     "load",
     "load_with_size",
     "make_folder",
@@ -89,11 +88,13 @@ __all__ = [
     "outline",
     "prefer_external_data",
     "protecting",
+    "root_cause",
     "same_bytes",
     "save",
     "staged",
     "tensor_slots",
     "to_proto",
-    "transposed_chunks",
+    "transposed_stream",
+    "transposed_tensor",
     "update_count",
 ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import copy
 from collections.abc import Iterable
@@ -17,6 +16,7 @@ from onnx_preflight.dims import DimSpecs
 from onnx_preflight.pass_errors import surfacing_errors
 from onnx_preflight.remarks import collect_remarks
 from onnx_preflight.runtime import Libraries
+from onnx_preflight.sizes import first_where
 from onnx_preflight.value_ranges import RangeSpecs
 from onnx_preflight.verification.checkpoint import Checkpoint
 from onnx_preflight.verification.inputs import Inputs
@@ -134,15 +134,14 @@ def blame(
         options = replace(options, inputs=difference.inputs)
     stages: list[_Stage] = []
     replay = ir.passes.Sequential(*(_recording(step, stages) for step in steps))
-    Context().run(
-        _run_quietly, replay, independent_copy(original)
-    )  # apart from the caller's remarks
+    # In a context of its own, apart from the caller's remarks.
+    Context().run(_run_quietly, replay, independent_copy(original))
 
     def is_broken(stage: _Stage) -> bool:
         return verify_with(original, stage.model, options).verdict == Verdict.DIFFERENT
 
-    index = bisect.bisect_left(stages, True, key=is_broken)
-    difference.pass_name = stages[index].pass_name if index < len(stages) else None
+    broken = first_where(stages, is_broken)
+    difference.pass_name = None if broken is None else broken.pass_name
     return difference.pass_name
 
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from onnx_preflight import runtime
 from onnx_preflight.analysis import FLOAT_BITS, INTEGER_RANGES, Analysis, can_evaluate
 from onnx_preflight.graph import subgraphs
+from onnx_preflight.ops import alone
 from onnx_preflight.rewrites.support import NEVER_SHARED
 
-_IR_VERSION = 8  # any that every runtime reads will do for one node
 # A MatMul or a Conv takes more than linear time, so large tensors go only through these.
 _LINEAR = frozenset(
     {"Atan", "Cos", "Erf", "Exp", "Log", "Pow", "ReduceMean", "ReduceSum"}
@@ -45,9 +45,4 @@ def run_in_runtime(
         for name, array in feed.items()
     }
     operands = [inputs.get(f"x{index}") for index in range(len(arrays))]
-    alone = ir.Node("", node.op_type, operands, node.attributes.values(), outputs=[ir.val("y")])
-    graph = ir.Graph(
-        list(inputs.values()), alone.outputs, nodes=[alone], opset_imports={"": opset}, name="fold"
-    )
-    proto = ir.to_proto(ir.Model(graph, ir_version=_IR_VERSION))
-    return runtime.run_constant_node(proto.SerializeToString(), feed)
+    return runtime.run_constant_node(alone(node, operands, {"": opset}), feed)

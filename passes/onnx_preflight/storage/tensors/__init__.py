@@ -13,7 +13,7 @@ from onnx_preflight.storage.tensors.streams import (
     same_bytes,
     streamed,
 )
-from onnx_preflight.storage.tensors.wide_matrices import is_wide, transposed_chunks
+from onnx_preflight.storage.tensors.transposing import transposed_stream, transposed_tensor
 from onnx_preflight.storage.tensors.widened import WidenedTensor
 
 __all__ = [
@@ -31,10 +31,10 @@ __all__ = [
     "hold_sources",
     "in_pieces",
     "is_transpose_of",
-    "is_wide",
     "restore_sparse",
     "same_bytes",
     "streamed",
     "tensor_slots",
-    "transposed_chunks",
+    "transposed_stream",
+    "transposed_tensor",
 ]

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.storage.tensors.sources import CHUNK
 from onnx_preflight.storage.tensors.sparse import SparseTensor
 from onnx_preflight.storage.tensors.streams import FileTensor, chunks_of, same_bytes, streamed
-from onnx_preflight.storage.tensors.wide_matrices import is_wide, transposed_chunks
+from onnx_preflight.storage.tensors.transposing import transposed_tensor
 from onnx_preflight.storage.tensors.widened import WidenedTensor
 
 Key = TypeVar("Key")
 
 _SAMPLE_BYTES = 64  # at each end of a tensor
-_BLOCK_BYTES = 16 << 20  # how much of a transposed matrix is put together at a time
 _UNREADABLE = (InputError, OSError, ValueError)  # a data file is missing, or too short
 
 
@@ -49,7 +44,7 @@ def is_transpose_of(a: ir.TensorProtocol, b: ir.TensorProtocol) -> bool:
         return False
     try:
         tall, wide = (a, b) if dims[0] > dims[1] else (b, a)
-        blocks = transposed_chunks(wide) if is_wide(wide) else _transposed_blocks(wide)
+        blocks = transposed_tensor(wide, (1, 0))
         return _corners(a) == _corners(b) and same_bytes(chunks_of(tall), blocks)
     except _UNREADABLE:
         return False
@@ -114,30 +109,3 @@ def _digest(tensor: ir.TensorProtocol) -> bytes:
     for chunk in chunks_of(tensor):
         state.update(chunk)
     return state.digest()
-
-
-def _transposed_blocks(matrix: ir.TensorProtocol) -> Iterator[memoryview]:
-    """The bytes of the transpose. Reads the matrix once for each block of columns."""
-    rows, columns = matrix.shape.numpy()
-    width = int(matrix.dtype.itemsize)
-    step = min(columns, max(1, _BLOCK_BYTES // (rows * width)))
-    buffer = np.empty((step, rows), f"u{width}")
-    for first in range(0, columns, step):
-        block, done = buffer[: columns - first], 0
-        for some in _rows(matrix):
-            block[:, done : done + len(some)] = some[:, first : first + step].T
-            done += len(some)
-        yield block.data.cast("B")
-
-
-def _rows(matrix: ir.TensorProtocol) -> Iterator[NDArray[np.generic]]:
-    """A matrix in pieces of whole rows, as unsigned integers."""
-    columns, width = matrix.shape.numpy()[1], int(matrix.dtype.itemsize)
-    row_bytes = columns * width
-    pending = bytearray()
-    for chunk in itertools.chain(chunks_of(matrix), [b""]):
-        pending += chunk
-        if len(pending) >= 4 * CHUNK or not chunk:
-            whole = len(pending) // row_bytes * row_bytes
-            yield np.frombuffer(pending[:whole], f"u{width}").reshape(-1, columns)
-            del pending[:whole]

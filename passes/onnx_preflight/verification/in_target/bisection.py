@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import bisect
-
 import onnx_ir as ir
 
 from onnx_preflight import storage
 from onnx_preflight.analysis import analyze
 from onnx_preflight.runtime import Feed, RunError
+from onnx_preflight.sizes import first_where
 from onnx_preflight.verification.in_target.session import TargetSession
 from onnx_preflight.verification.runs import ModelUnderTest
 from onnx_preflight.verification.tracing import Tracer
@@ -49,10 +48,10 @@ def first_wrong_node(
 
     try:
         tracer = Tracer(b, b.copy())
-        index = bisect.bisect_left(ends, True, key=is_wrong)
+        end = first_where(ends, is_wrong)
     except RunError:
         return None
-    return (nodes[ends[index]], faults[ends[index]]) if index < len(ends) else None
+    return None if end is None else (nodes[end], faults[end])
 
 
 def _live_after(nodes: list[ir.Node]) -> list[str | None]:

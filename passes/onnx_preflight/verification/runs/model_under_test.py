@@ -82,7 +82,9 @@ class ModelUnderTest:
                 model = storage.from_proto(source)
                 model.graph.sort()
             except (ir.serde.SerdeError, ValueError) as error:
-                raise InputError(f"cannot read the ModelProto: {_root_cause(error)}") from None
+                raise InputError(
+                    f"cannot read the ModelProto: {storage.root_cause(error)}"
+                ) from None
             return model
         if not isinstance(source, str | os.PathLike):
             kind = type(source).__name__
@@ -187,7 +189,7 @@ class ModelUnderTest:
                 convert_tensors(model, self._weights.store)
         except (RuntimeError, ValueError) as error:
             raise RunError(
-                f"it is malformed: {_dangling(self.model) or _root_cause(error)}"
+                f"it is malformed: {_dangling(self.model) or storage.root_cause(error)}"
             ) from None
         for graph in all_graphs(model):
             for value in graph.initializers.values():
@@ -213,7 +215,7 @@ class ModelUnderTest:
             proto = storage.to_proto(model) if isinstance(model, ir.Model) else model
             data = proto.SerializeToString()
         except (ir.serde.SerdeError, EncodeError) as error:
-            raise RunError(f"it cannot be saved: {_root_cause(error)}") from None
+            raise RunError(f"it cannot be saved: {storage.root_cause(error)}") from None
         with using_scratch():
             path.write_bytes(data)
         return path
@@ -260,12 +262,6 @@ def _dangling(model: ir.Model) -> str | None:
             if value.graph is None:
                 return f"node {label(node)} reads {value.name}, which nothing defines"
     return None
-
-
-def _root_cause(error: BaseException) -> str:
-    while error.__cause__ is not None:
-        error = error.__cause__
-    return str(error)[:300]
 
 
 def _unreadable_outputs(model: ir.Model) -> dict[str, ir.DataType]:

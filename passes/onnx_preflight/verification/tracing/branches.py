@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from onnx_preflight.analysis import analyze
 from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, opset_version, subgraphs
+from onnx_preflight.ops import for_opset
 from onnx_preflight.runtime import RunError
 from onnx_preflight.verification.inputs import Sample
 from onnx_preflight.verification.runs import ModelUnderTest
@@ -133,7 +134,7 @@ class _Counter:
         inner = [body for body in subgraphs(node) if body in self._inside]
         if is_op(node, "If"):
             taken = self._add(graph, "Cast", [node.inputs[0]], to=ir.DataType.FLOAT)
-            taken = self._add(graph, "Reshape", [taken, self._constant(graph, np.array([1]))])
+            taken = self._add(graph, "Reshape", [taken], shape=[1])
             other = self._add(graph, "Sub", [self._constant(graph, np.ones(1, "f")), taken])
             own = [
                 _Counts(taken, [str(Branch(node, is_then=True))]),
@@ -146,12 +147,7 @@ class _Counter:
             if name in node.attributes:
                 node.attributes[name] = ir.AttrInt64s(name, [*node.attributes[name].as_ints(), 0])
         iterations, names = self._export(node, inner[0])
-        if self._opset < 13:
-            return [
-                _Counts(self._add(graph, "ReduceSum", [iterations], axes=[0], keepdims=0), names)
-            ]
-        axes = self._constant(graph, np.array([0]))
-        return [_Counts(self._add(graph, "ReduceSum", [iterations, axes], keepdims=0), names)]
+        return [_Counts(self._add(graph, "ReduceSum", [iterations], axes=[0], keepdims=0), names)]
 
     def _export(self, node: ir.Node, body: ir.Graph) -> _Counts:
         """Make a body's counts one more output of its node. The other branch gives zeros."""
@@ -176,6 +172,9 @@ class _Counter:
     def _add(
         self, graph: ir.Graph, op: str, inputs: Sequence[ir.Value | None], **attributes: Any
     ) -> ir.Value:
+        inputs, attributes = for_opset(
+            op, self._opset, inputs, attributes, lambda x: self._constant(graph, np.array(x))
+        )
         output = ir.Value(name=self._name())
         graph.append(ir.node(op, inputs, attributes, outputs=[output], name=output.name))
         return output
