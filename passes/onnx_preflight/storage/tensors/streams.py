@@ -126,7 +126,7 @@ def same_bytes(a: Iterable[Chunk], b: Iterable[Chunk]) -> bool:
 
 def in_pieces(chunks: Iterable[Chunk], size: int) -> Iterator[bytes]:
     """The same bytes in pieces of one size, and then the rest."""
-    pending = b""
+    pending = bytearray()
     for chunk in chunks:
         if not pending and len(chunk) == size:
             yield bytes(chunk)
@@ -134,8 +134,8 @@ def in_pieces(chunks: Iterable[Chunk], size: int) -> Iterator[bytes]:
         rest = memoryview(chunk)
         while len(pending) + len(rest) >= size:
             missing = size - len(pending)
-            yield pending + rest[:missing]
-            pending, rest = b"", rest[missing:]
+            yield b"".join((pending, rest[:missing]))
+            pending, rest = bytearray(), rest[missing:]
         pending += rest
     if pending:
-        yield pending
+        yield bytes(pending)
