@@ -43,7 +43,8 @@ def test_no_folder_is_crowded():
     assert {name: size for name, size in sizes.items() if size > 14} == {}
 
 
-def test_no_two_public_classes_share_a_name():
-    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "passes").rglob("*.py"))
-    names = Counter(name for text in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
+def test_no_public_class_shares_its_name_with_a_class_or_an_alias():
+    text = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / "passes").rglob("*.py"))
+    aliases = set(re.findall(r"(?m)^([A-Z][a-z]\w*) = ", text))
+    names = Counter([*re.findall(r"(?m)^class ([A-Z]\w*)", text), *aliases])
     assert [name for name, count in names.items() if count > 1] == []

@@ -6,7 +6,7 @@ import bisect
 from typing import NamedTuple
 
 
-class Chunk(NamedTuple):
+class HeapChunk(NamedTuple):
     start: int
     size: int
 
@@ -27,15 +27,15 @@ class FreeList:
         self._size_by_start: dict[int, int] = {}
         self._start_by_end: dict[int, int] = {}
 
-    def take(self, size: int) -> Chunk | None:
+    def take(self, size: int) -> HeapChunk | None:
         """Remove the smallest chunk that holds `size`, and return all of it."""
         index = bisect.bisect_left(self._sizes_and_starts, (size, 0))
         if index == len(self._sizes_and_starts):
             return None
         _, start = self._sizes_and_starts[index]
-        return Chunk(start, self._remove(start))
+        return HeapChunk(start, self._remove(start))
 
-    def give(self, chunk: Chunk) -> None:
+    def give(self, chunk: HeapChunk) -> None:
         start, size = chunk
         if not size:
             return
@@ -60,20 +60,20 @@ class Heap(FreeList):
 
     top = 0
 
-    def reuse(self, size: int, slack: int = 0) -> Chunk | None:
+    def reuse(self, size: int, slack: int = 0) -> HeapChunk | None:
         """`size` bytes of a free chunk that has `slack` to spare, if there is one."""
         free = self.take(size + slack)
         if free is None:
             return None
-        self.give(Chunk(free.start + size, free.size - size))
-        return Chunk(free.start, size)
+        self.give(HeapChunk(free.start + size, free.size - size))
+        return HeapChunk(free.start, size)
 
-    def grow(self, size: int) -> Chunk:
+    def grow(self, size: int) -> HeapChunk:
         """`size` bytes at the top, starting in the free chunk that ends there, if there is one."""
-        chunk = Chunk(self._start_by_end.get(self.top, self.top), size)
+        chunk = HeapChunk(self._start_by_end.get(self.top, self.top), size)
         if chunk.start < self.top:
             self._remove(chunk.start)
         if chunk.end < self.top:
-            self.give(Chunk(chunk.end, self.top - chunk.end))
+            self.give(HeapChunk(chunk.end, self.top - chunk.end))
         self.top = max(self.top, chunk.end)
         return chunk

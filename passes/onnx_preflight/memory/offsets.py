@@ -7,7 +7,7 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_preflight.memory.heap import Chunk, Heap, round_up
+from onnx_preflight.memory.heap import Heap, HeapChunk, round_up
 
 ALIGNMENT = 64
 _MOST_BY_SIZE = 1000  # placing by size is quadratic, so only the largest buffers get it
@@ -38,22 +38,24 @@ def assign_offsets(requests: Sequence[Request]) -> Layout:
     return Layout(offsets, _end(best))
 
 
-def _end(chunks: dict[int, Chunk]) -> int:
+def _end(chunks: dict[int, HeapChunk]) -> int:
     return max((chunk.end for chunk in chunks.values()), default=0)
 
 
-def _place_largest_first(requests: dict[int, Request]) -> dict[int, Chunk]:
+def _place_largest_first(requests: dict[int, Request]) -> dict[int, HeapChunk]:
     ranked = sorted(requests, key=lambda index: -requests[index].size)
     large = _place_in_lowest_gaps({index: requests[index] for index in ranked[:_MOST_BY_SIZE]})
     small = _place_by_time({index: requests[index] for index in ranked[_MOST_BY_SIZE:]})
     base = _end(large)
-    return large | {index: Chunk(base + chunk.start, chunk.size) for index, chunk in small.items()}
+    return large | {
+        index: HeapChunk(base + chunk.start, chunk.size) for index, chunk in small.items()
+    }
 
 
-def _place_in_lowest_gaps(requests: dict[int, Request]) -> dict[int, Chunk]:
+def _place_in_lowest_gaps(requests: dict[int, Request]) -> dict[int, HeapChunk]:
     """In the order given, each goes in the lowest gap between those alive with it."""
-    chunks: dict[int, Chunk] = {}
-    placed: list[tuple[Chunk, Request]] = []  # by address
+    chunks: dict[int, HeapChunk] = {}
+    placed: list[tuple[HeapChunk, Request]] = []  # by address
     for index, request in requests.items():
         offset = 0
         for chunk, other in placed:
@@ -61,15 +63,15 @@ def _place_in_lowest_gaps(requests: dict[int, Request]) -> dict[int, Chunk]:
                 if offset + request.size <= chunk.start:
                     break
                 offset = max(offset, chunk.end)
-        chunks[index] = Chunk(offset, request.size)
+        chunks[index] = HeapChunk(offset, request.size)
         bisect.insort(placed, (chunks[index], request))
     return chunks
 
 
-def _place_by_time(requests: dict[int, Request]) -> dict[int, Chunk]:
+def _place_by_time(requests: dict[int, Request]) -> dict[int, HeapChunk]:
     """In order of birth, each goes in the smallest free gap."""
     heap = Heap()
-    chunks: dict[int, Chunk] = {}
+    chunks: dict[int, HeapChunk] = {}
     alive: list[tuple[int, int]] = []  # last position and index, the next to die on top
     for index in sorted(requests, key=lambda index: requests[index].first):
         request = requests[index]

@@ -44,7 +44,7 @@ _Held = TypeVar("_Held")
 _Relation = tuple[Need, Int, Int, tuple[Int, ...]]  # the last are its guards
 
 
-class Mark(NamedTuple):
+class Savepoint(NamedTuple):
     """How much was known at some time, in entries of each table."""
 
     symbols: int
@@ -184,10 +184,10 @@ class Knowledge(Context):
 
         return self.refresh(fact).mapped(outer)
 
-    def mark(self) -> Mark:
-        return Mark(len(self._order), len(self._known), len(self._named))
+    def mark(self) -> Savepoint:
+        return Savepoint(len(self._order), len(self._known), len(self._named))
 
-    def rewind(self, mark: Mark) -> None:
+    def rewind(self, mark: Savepoint) -> None:
         """Forget an attempt, so that the next one gets the same names."""
         _truncate(self._order, mark.symbols)
         if len(self._known) > mark.replacements:

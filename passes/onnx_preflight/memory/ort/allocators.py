@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from onnx_preflight.memory.heap import Chunk, FreeList, Heap, round_up
+from onnx_preflight.memory.heap import FreeList, Heap, HeapChunk, round_up
 
 _MAPPED = -1  # the start of a chunk that lies outside the heap
 
@@ -27,20 +27,20 @@ class Arena:
         self._lowest = 0
         self._reserved = 0
 
-    def allocate(self, size: int) -> Chunk:
+    def allocate(self, size: int) -> HeapChunk:
         if not size:
-            return Chunk(0, 0)
+            return HeapChunk(0, 0)
         size = round_up(size, self._UNIT)
         chunk = self._free.take(size) or self._add_region(size)
         spare = chunk.size - size
         # A smaller remainder is not split off, so nothing else can use it.
         if spare >= min(size, self._MOST_WASTE):
-            self._free.give(Chunk(chunk.start + size, spare))
-            chunk = Chunk(chunk.start, size)
+            self._free.give(HeapChunk(chunk.start + size, spare))
+            chunk = HeapChunk(chunk.start, size)
         self._written[chunk.start] = max(self._written.get(chunk.start, 0), size)
         return chunk
 
-    def release(self, chunk: Chunk) -> None:
+    def release(self, chunk: HeapChunk) -> None:
         self._free.give(chunk)
 
     @property
@@ -51,7 +51,7 @@ class Arena:
             counted_up_to = max(counted_up_to, start + size)
         return written + self._reserved // self._UNIT * self._HANDLE
 
-    def _add_region(self, least: int) -> Chunk:
+    def _add_region(self, least: int) -> HeapChunk:
         size = self._next_region_size
         while size < least:
             size *= 2
@@ -61,7 +61,7 @@ class Arena:
             self._next_region_size = min(2 * size, self._LARGEST_STEP)
         # Linux maps each region below the last, so of two equal free chunks the newer is taken.
         self._lowest -= size + self._UNIT  # the gap keeps regions from merging
-        region = Chunk(self._lowest, size)
+        region = HeapChunk(self._lowest, size)
         self._reserved += size
         return region
 
@@ -87,9 +87,9 @@ class Malloc:
     def resident(self) -> int:
         return self._heap.top + self._mapped
 
-    def allocate(self, size: int) -> Chunk:
+    def allocate(self, size: int) -> HeapChunk:
         if not size:
-            return Chunk(0, 0)
+            return HeapChunk(0, 0)
         if chunk := self._heap.reuse(size, slack=self._ALIGNMENT):
             return chunk
         if size >= self._threshold:
@@ -98,15 +98,15 @@ class Malloc:
         self.peak = max(self.peak, self.resident)
         return chunk
 
-    def map(self, size: int) -> Chunk:
+    def map(self, size: int) -> HeapChunk:
         self._mapped += size
         self.peak = max(self.peak, self.resident)
-        return Chunk(_MAPPED, size)
+        return HeapChunk(_MAPPED, size)
 
-    def unmap(self, chunk: Chunk) -> None:
+    def unmap(self, chunk: HeapChunk) -> None:
         self._mapped -= chunk.size
 
-    def release(self, chunk: Chunk) -> None:
+    def release(self, chunk: HeapChunk) -> None:
         if chunk.start != _MAPPED:
             self._heap.give(chunk)
             return
@@ -114,11 +114,11 @@ class Malloc:
         if chunk.size <= self._HIGHEST_THRESHOLD:
             self._threshold = max(self._threshold, chunk.size)
 
-    def release_aligned(self, chunk: Chunk) -> None:
+    def release_aligned(self, chunk: HeapChunk) -> None:
         """Free a block whose padding may hold a small object, which keeps holes from merging.
 
         That is chance: in DINOv2 hardly any merge, and in wav2vec2 all do. So every second does.
         """
         if chunk.start != _MAPPED and chunk.size and not next(self._merges):
-            chunk = Chunk(chunk.start, chunk.size - 1)
+            chunk = HeapChunk(chunk.start, chunk.size - 1)
         self.release(chunk)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_preflight.memory.heap import Chunk
+from onnx_preflight.memory.heap import HeapChunk
 from onnx_preflight.memory.ort.allocators import Malloc
 from onnx_preflight.memory.ort.kernels import packed_weights
 from onnx_preflight.memory.program import Block, Tensor
@@ -59,7 +59,7 @@ class Load:
         prepack: bool,
     ) -> None:
         self._malloc = Malloc()
-        self._chunks: dict[Tensor, Chunk] = {}
+        self._chunks: dict[Tensor, HeapChunk] = {}
         self.copied = CopiedBytes()
         steps = [step for block in program.walk() for step in block.steps]
         self._uses = Counter(tensor for step in steps for tensor in step.inputs)

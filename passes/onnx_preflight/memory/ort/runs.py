@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from onnx_preflight.graph import opset_version
-from onnx_preflight.memory.heap import Chunk, Heap, round_up
+from onnx_preflight.memory.heap import Heap, HeapChunk, round_up
 from onnx_preflight.memory.ort.allocators import Arena
 from onnx_preflight.memory.ort.schedule import ScheduledStep
 from onnx_preflight.memory.ort.scratch import Scratch, scratch_of
@@ -43,7 +43,7 @@ class ArenaRuns:
         has_pattern = block in self._pattern_bytes
         pattern = arena.allocate(self._pattern_bytes.get(block, 0))
         outputs = set(block.outputs)
-        chunks: dict[Tensor, Chunk] = {}
+        chunks: dict[Tensor, HeapChunk] = {}
         for scheduled in self._schedules[block]:
             step = scheduled.step
             for body in filter(sizes.runs, step.bodies):
@@ -77,7 +77,7 @@ def _gets_pattern(inputs: list[Tensor]) -> bool:
 def pattern_bytes(block: Block, steps: list[ScheduledStep], sizes: TensorSizes) -> int:
     """The size of a block's pattern: each buffer but the outputs', in the smallest gap."""
     heap, outputs = Heap(), set(block.outputs)
-    chunks: dict[Tensor, Chunk] = {}
+    chunks: dict[Tensor, HeapChunk] = {}
     for scheduled in steps:
         for tensor in scheduled.allocated_before:
             size = round_up(sizes.bytes(tensor), _ALIGNMENT)

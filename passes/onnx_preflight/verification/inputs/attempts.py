@@ -15,8 +15,8 @@ from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe,
 from onnx_preflight.verification.inputs.samples import Sample
 
 # Runs the original, perhaps with a tighter time limit. Returns the share of outputs with content.
-Attempt = Callable[[Sample, float | None], float]
-Plan = Iterator[object]  # yields after every step, so that it can be stopped or take turns
+TryInput = Callable[[Sample, float | None], float]
+RunPlan = Iterator[object]  # yields after every step, so that it can be stopped or take turns
 
 BUDGET = 3.0  # for each stage of a search without a proof
 PROVEN_BUDGET = 0.5  # for all that follows the essential runs
@@ -43,7 +43,7 @@ class Attempts:
         constraints: InputConstraints,
         space: SizeSpace,
         runtime: Runtime,
-        attempt: Attempt,
+        attempt: TryInput,
     ) -> None:
         self.error: RunError | None = None
         self.recipes: dict[Sample, Recipe] = {}
@@ -99,7 +99,7 @@ class Attempts:
         most = max(self._most_bytes, 1.5 * self._costs.at(base).live_bytes)
         return self._costs.at(sizes).live_bytes <= most
 
-    def spend(self, seconds: float, plan: Plan, runs: int = MOST_RUNS) -> None:
+    def spend(self, seconds: float, plan: RunPlan, runs: int = MOST_RUNS) -> None:
         self._deadline, most = self.spent + seconds, len(self._scores) + runs
         for _ in plan if runs > 0 else ():
             if len(self._scores) >= most or self.spent >= self._deadline:

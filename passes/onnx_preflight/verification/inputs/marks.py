@@ -28,6 +28,7 @@ from onnx_preflight.verification.inputs.roles import (
 _T = TypeVar("_T", bound=Hashable)
 _MOST_MARKS = 2048
 _LARGEST_UNTRACED = 1e6  # a larger constant, far from the inputs, is a mask value
+_MOST_TRIPS = 2**18  # of a Loop; more would only run into the time limit
 _TIES = (0.0, 0.5, 1.0, -1.0, 1.5, 2.5, -0.5)  # where signs and roundings change
 # Where a type stops holding every integer, overflows, and underflows.
 _FLOAT_LIMITS = {
@@ -186,7 +187,8 @@ def _on(value: ir.Value, model: InputConstraints) -> Iterator[_Threshold]:
             # since a sum over all iterations hides a few wrong ones.
             counters = (counter for body in subgraphs(node) for counter in body.inputs[:1])
             inner = [t.mark for counter in counters for t in _on(counter, model)]
-            marks = [n * x + 1 for x in inner if not isinstance(x, str) for n in (1, 2)]
+            near = [x for x in inner if not isinstance(x, str) and x <= _MOST_TRIPS]
+            marks = [n * x + 1 for x in near for n in (1, 2)]
         for mark in marks:
             is_number = not isinstance(mark, str) and math.isfinite(mark)
             yield _Threshold(node.op_type, path.source_of(float(mark)) if is_number else mark)

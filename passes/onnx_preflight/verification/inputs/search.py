@@ -27,9 +27,9 @@ from onnx_preflight.verification.inputs.attempts import (
     BUDGET,
     MOST_RUNS,
     PROVEN_BUDGET,
-    Attempt,
     Attempts,
-    Plan,
+    RunPlan,
+    TryInput,
 )
 from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
 from onnx_preflight.verification.inputs.marks import Marks
@@ -56,7 +56,7 @@ class InputSearch:
         constraints: InputConstraints,
         ranges: Mapping[str, DimRange],
         runtime: Runtime,
-        attempt: Attempt,
+        attempt: TryInput,
     ) -> None:
         self.notes: list[str] = []
         self._generator, self._constraints = generator, constraints
@@ -157,7 +157,7 @@ class InputSearch:
             plans += [vary.basics(start)]
         self._attempts.spend(budget, _in_turns(plans))
 
-    def _at_suspects(self, bases: list[Recipe], suspects: Sequence[Sizes]) -> Plan:
+    def _at_suspects(self, bases: list[Recipe], suspects: Sequence[Sizes]) -> RunPlan:
         for sizes, base in itertools.product(suspects, bases):
             dims = self._constraints.with_twins(base.sizes)
             change = {name: size for name, size in sizes.items() if name in dims}
@@ -180,7 +180,7 @@ class InputSearch:
             base = base or found
             yield found
 
-    def _other_paths(self, paths: Iterator[Recipe | None], bases: list[Recipe]) -> Plan:
+    def _other_paths(self, paths: Iterator[Recipe | None], bases: list[Recipe]) -> RunPlan:
         for found in paths:
             bases += [found] if found else []
             yield found
@@ -257,7 +257,7 @@ class InputSearch:
         return next(iter(reasons), "the given relations rule it out")
 
 
-def _in_turns(plans: Iterable[Plan]) -> Plan:
+def _in_turns(plans: Iterable[RunPlan]) -> RunPlan:
     pending = list(plans)
     while pending:
         plan = pending.pop(0)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from onnx_preflight.dims import InputAxis
 from onnx_preflight.sizes import InputConstraints, Sizes, SizeSpace
 from onnx_preflight.verification.inputs.aim import Edge
-from onnx_preflight.verification.inputs.attempts import BUDGET, PROVEN_BUDGET, Attempts, Plan
+from onnx_preflight.verification.inputs.attempts import BUDGET, PROVEN_BUDGET, Attempts, RunPlan
 from onnx_preflight.verification.inputs.generator import InputGenerator, Recipe, Style
 from onnx_preflight.verification.inputs.marks import Marks
 from onnx_preflight.verification.inputs.roles import Mark
@@ -37,7 +37,7 @@ class Variations:
         self._generator, self._constraints = generator, constraints
         self._space, self._attempts = space, attempts
 
-    def essentials(self, base: Recipe, *, proven: bool = False) -> Plan:
+    def essentials(self, base: Recipe, *, proven: bool = False) -> RunPlan:
         """What always runs: sizes of 1, or for a decoder a step at a long cache and a prefill."""
         space, padded = self._space, _styled(base, Style.LEFT_PADDED, 1)
         if not space.cache:
@@ -52,7 +52,7 @@ class Variations:
         yield grown or self._attempts.move(base, step)
         yield self._attempts.move(padded, dict.fromkeys(space.cache, 0))
 
-    def basics(self, base: Recipe) -> Plan:
+    def basics(self, base: Recipe) -> RunPlan:
         """Long, single and empty inputs, and different sizes for dims that only share a name."""
         space, twins = self._space, list(self._constraints.twins)
         del twins[2:-2]  # a decoder has dozens that are used alike, so keep the first and last two
@@ -74,7 +74,7 @@ class Variations:
         for twin, size in apart.items():
             yield self._attempts.move(base, {twin: size})
 
-    def undeclared(self, base: Recipe) -> Plan:
+    def undeclared(self, base: Recipe) -> RunPlan:
         """Inputs that go against their declarations, in ways that callers really use.
 
         1. One row, or an empty cache of one row, beside a larger batch of the same name.
@@ -87,7 +87,7 @@ class Variations:
         def may_run(change: Sizes) -> bool:
             return self._space.allows(change) and constraints.may_run(usual | change)
 
-        def tried(changes: Iterable[Sizes]) -> Plan:
+        def tried(changes: Iterable[Sizes]) -> RunPlan:
             for change in sorted(changes, key=lambda change: not may_run(change)):
                 is_new = any(usual[name] != size for name, size in change.items())
                 if is_new and self._space.allows(change):
@@ -126,14 +126,14 @@ class Variations:
             return self._attempts.run(first.at(self._constraints.with_twins(first.sizes) | apart))
         return False
 
-    def overrides(self, base: Recipe) -> Plan:
+    def overrides(self, base: Recipe) -> RunPlan:
         every, steering = self._generator.overridable, self._generator.steering()
         for names in filter(None, ([name for name in every if name not in steering], every)):
             yield self._attempts.run(replace(base, overrides=tuple(names)))
         for (draw, style), name in itertools.product(enumerate(Style), steering[:16]):
             yield self._attempts.run(replace(base, overrides=(name,), style=style, draw=draw))
 
-    def edges(self, base: Recipe, edges: Iterable[Edge]) -> Plan:
+    def edges(self, base: Recipe, edges: Iterable[Edge]) -> RunPlan:
         for edge in edges:
             names = [edge.name] if edge.name else self._space.long[:4]
             for name, size in itertools.product(names, (edge.size + 1, edge.size, edge.size - 1)):
@@ -141,7 +141,7 @@ class Variations:
                     start = self.lean(replace(base, draw=size), {name: size})
                     yield self._attempts.move(start, {name: size}, or_above=size > edge.size)
 
-    def marks(self, marks: Marks, base: Recipe) -> Plan:
+    def marks(self, marks: Marks, base: Recipe) -> RunPlan:
         """Values at and around the marks: among ordinary ones, mixed, and one at a time."""
         generator, names = self._generator, self._constraints.axes
         if not any(map(marks.every, names)) and not any(map(marks.changed, names)):
@@ -191,7 +191,7 @@ class Variations:
             for draw in range(_SWEEPS):
                 yield replace(base, marks=between, density=1, draw=base.draw + draw)
 
-    def extremes(self, base: Recipe, scales: Iterable[float]) -> Plan:
+    def extremes(self, base: Recipe, scales: Iterable[float]) -> RunPlan:
         """Very large values, a wholly masked row, and float data of these magnitudes."""
         yield self._attempts.run(replace(base, style=Style.LARGE))
         yield self._attempts.run(replace(base, style=Style.EMPTY_ROW))
@@ -203,13 +203,13 @@ class Variations:
             for scale, style in itertools.product(scales, (Style.WIDE, Style.POSITIVE)):
                 yield self._attempts.run(replace(_styled(base, style, 3), scale=scale))
 
-    def values(self, base: Recipe, rounds: int = 1) -> Plan:
+    def values(self, base: Recipe, rounds: int = 1) -> RunPlan:
         roomy = self._roomy(base, 2 * self._attempts.seconds(base.sizes)) or base
         for draw, start in enumerate([roomy, base] * rounds, base.draw + 4):
             for style in (*_VARIED_STYLES, Style.POSITIVE, Style.PLAIN):
                 yield self._attempts.run(replace(start, style=style, draw=draw))
 
-    def growth(self, base: Recipe) -> Plan:
+    def growth(self, base: Recipe) -> RunPlan:
         space = self._space
         for size, name in itertools.product(_GROWTH, space.long[:4]):
             start = self.lean(replace(base, draw=base.draw + size), {name: size})
