@@ -22,11 +22,11 @@ from onnx_preflight.proof.op_forms import (
     sequence_forms,
     value_forms,
 )
-from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
+from onnx_preflight.proof.steps import Application, NormalForm, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 # To let the proof see through another exact rewrite, give its op a form here.
-_FORMS: dict[str, Callable[[ProofStep], Form | None]] = {
+_FORMS: dict[str, Callable[[ProofStep], NormalForm | None]] = {
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), layout_forms.arithmetic),
     **dict.fromkeys(REDUCTIONS, layer_forms.reduction),
     "Cast": value_forms.cast,
@@ -61,17 +61,17 @@ _FORMS: dict[str, Callable[[ProofStep], Form | None]] = {
 _ELEMENTWISE = frozenset({"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "Greater", "Where"})
 
 
-def form_of(step: ProofStep) -> Form:
+def form_of(step: ProofStep) -> NormalForm:
     """The normal form of a node's first output."""
     node = step.node
     as_written = Application(step.head, step.operands)
     if node.domain != "" or step.operand(0) is None:
-        return Form(as_written, Safety.UNPROVEN)
+        return NormalForm(as_written, Safety.UNPROVEN)
     rule = _FORMS.get(node.op_type)
-    form = (rule and rule(step)) or Form(as_written, Safety.UNPROVEN)
+    form = (rule and rule(step)) or NormalForm(as_written, Safety.UNPROVEN)
     if isinstance(form.value, Application) and (array := _evaluated(step)) is not None:
         contents = step.table.computed.as_constant(array)
-        return Form(contents or form.value, runs_if(not step.inference.requirements))
+        return NormalForm(contents or form.value, runs_if(not step.inference.requirements))
     if form.runs is not Safety.ALWAYS and _cannot_fail(step):
         return form._replace(runs=Safety.ALWAYS)
     return form

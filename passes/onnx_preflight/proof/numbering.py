@@ -25,7 +25,7 @@ from onnx_preflight.proof.forms import form_of, later_output
 from onnx_preflight.proof.op_forms import retyped_forms
 from onnx_preflight.proof.op_forms.layout_forms import RESHAPE
 from onnx_preflight.proof.signatures import head_of, loads
-from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety
+from onnx_preflight.proof.steps import Application, NormalForm, ProofStep, Safety
 from onnx_preflight.proof.table import Table
 from onnx_preflight.proof.terms import Head, Scope, Term
 from onnx_preflight.targets import STAND_INS, spelled_for
@@ -161,7 +161,7 @@ class Numbering(abc.ABC):
         ]
         return first, *others
 
-    def _form(self, step: ProofStep) -> Form:
+    def _form(self, step: ProofStep) -> NormalForm:
         return form_of(step)
 
     def _place(self, new: Application, fact: Fact, scope: Scope) -> Term:
@@ -314,7 +314,7 @@ class RewriteNumbering(Numbering):
             self._table.kernels.add((step.head, step.dtypes))
         return True
 
-    def _form(self, step: ProofStep) -> Form:
+    def _form(self, step: ProofStep) -> NormalForm:
         """The step's own form. If A lacks that, the form of the same step in int64 is tried."""
         form = form_of(step)
         if not isinstance(form.value, Application) or step.scope.find(form.value[:2]):

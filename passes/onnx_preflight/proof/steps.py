@@ -122,7 +122,7 @@ class Application(NamedTuple):
     fact: Fact | None = None  # where it is not the node's own result
 
 
-class Form(NamedTuple):
+class NormalForm(NamedTuple):
     """A node's result in normal form, which is the same for equal ways to compute it."""
 
     value: Term | Contents | Application

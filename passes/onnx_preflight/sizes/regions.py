@@ -21,7 +21,7 @@ from onnx_preflight.analysis import (
     symbols_of,
 )
 from onnx_preflight.sizes.crossings import inner_pairs, sizes_across
-from onnx_preflight.sizes.input_constraints import Sizes
+from onnx_preflight.sizes.input_constraints import Sizes, size_at
 from onnx_preflight.sizes.nearest import distinct_requirements, find_sizes
 from onnx_preflight.sizes.trials import all_near
 
@@ -42,6 +42,7 @@ class RegionSizes:
         self._sums = analysis.expression_names
         found = distinct_requirements(analysis.requirements)
         self._requirements = {each: frozenset(each.symbols) for each in found}
+        self._names_in = {each: _names(each.symbols) for each in found}
         self._solved: dict[tuple[Any, ...], Sizes | None] = {}
 
     def across(
@@ -99,12 +100,17 @@ class RegionSizes:
         node = but_for and but_for.node
         requirements = [each for each in self._requirements if each.node is not node]
         free = {dim.name: _range(dim) for dim in others}
-        # Starting from what the names say spares a decoder's many dims a repair each.
-        by_name = dict.fromkeys(self._names.values(), _SMALL_SIZES[0])
-        by_name |= {self._names.get(dim, dim): size for dim, size in sizes.items()}
-        by_name |= {name: evaluate(total, by_name) for name, total in self._sums.items()}
-        start = {dim: by_name.get(self._names.get(dim, dim), _SMALL_SIZES[0]) for dim in free}
-        return find_sizes(requirements, start | sizes, free)
+        return find_sizes(requirements, self._as_named(symbols_of(others), sizes) | sizes, free)
+
+    def _as_named(self, dims: Sequence[Symbol], given: Sizes) -> Sizes:
+        """Small sizes that agree with the dims' names, which spares the search most repairs."""
+        names = {dim.name: self._names.get(dim.name, dim.name) for dim in dims}
+        by_name = dict(zip(dict.fromkeys(names.values()), itertools.cycle(_SMALL_SIZES)))
+        by_name |= {self._names.get(dim, dim): size for dim, size in given.items()}
+        for name, total in self._sums.items():
+            if (size := size_at([total], by_name)) is not None:
+                by_name[name] = size
+        return {dim.name: min(max(by_name[names[dim.name]], dim.lo), dim.hi) for dim in dims}
 
     def _solve(
         self, dims: tuple[Symbol, ...], change: tuple[Symbol, int] | None, guards: tuple[Any, ...]
@@ -113,8 +119,8 @@ class RegionSizes:
         key = dims, change, guards
         if key not in self._solved:
             dims = tuple(symbols_of([*dims, *guards]))
-            wanted, free = _small(dims), {dim.name: _range(dim) for dim in dims}
-            needs = [each for each, own in self._requirements.items() if _names(own) <= {*wanted}]
+            wanted, free = self._as_named(dims, {}), {dim.name: _range(dim) for dim in dims}
+            needs = [each for each, own in self._names_in.items() if own <= wanted.keys()]
             needs += [Requirement(_GUARD, Need.AT_LEAST, select(g, 1, 0), 1) for g in guards]
             if change is not None and change[0].name in wanted:
                 name, size = change[0].name, change[1]

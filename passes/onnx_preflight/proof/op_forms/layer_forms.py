@@ -12,12 +12,12 @@ from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.op_forms.layout_forms import CONCAT, reshaped
 from onnx_preflight.proof.op_forms.selection_forms import SPARE_CHANNEL
 from onnx_preflight.proof.signatures import Signature
-from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety
+from onnx_preflight.proof.steps import Application, NormalForm, ProofStep, Safety
 from onnx_preflight.proof.terms import Head, Term
 from onnx_preflight.storage import Chunk
 
 
-def conv(step: ProofStep) -> Form | None:
+def conv(step: ProofStep) -> NormalForm | None:
     """A Conv is the same whether or not it states its defaults, and the shape of its weights.
 
     With one filter more than a Conv that A has, it is that Conv's result and one channel more.
@@ -28,9 +28,9 @@ def conv(step: ProofStep) -> Form | None:
     defaults = conv_defaults(weights.fact.dims, step.node.attributes.get_string("auto_pad"))
     head = _without(step, {(name, (ir.AttributeType.INTS, x)) for name, x in defaults.items()})
     if not step.scope.get((head, step.operands)) and (known := _with_a_filter_less(step, head)):
-        return Form(Application(Head(SPARE_CHANNEL), (known, *step.operands[1:])))
+        return NormalForm(Application(Head(SPARE_CHANNEL), (known, *step.operands[1:])))
     step.scope.put((head, step.data), step.data)
-    return Form(Application(head, step.operands), Safety.IF_A_COMPUTES_IT)
+    return NormalForm(Application(head, step.operands), Safety.IF_A_COMPUTES_IT)
 
 
 def _with_a_filter_less(step: ProofStep, head: Head) -> Term | None:
@@ -60,8 +60,8 @@ def _without_last_row(step: ProofStep, term: Term | None) -> Term | None:
     return step.table.constant(Contents(whole.dtype, dims, chunks))
 
 
-def lstm(step: ProofStep) -> Form:
-    return Form(Application(lstm_head(step), step.operands), Safety.IF_A_COMPUTES_IT)
+def lstm(step: ProofStep) -> NormalForm:
+    return NormalForm(Application(lstm_head(step), step.operands), Safety.IF_A_COMPUTES_IT)
 
 
 def lstm_head(step: ProofStep) -> Head:
@@ -69,15 +69,15 @@ def lstm_head(step: ProofStep) -> Head:
     return Head(step.head.kind, _signature(step)._replace(outputs=()))
 
 
-def reduction(step: ProofStep) -> Form | None:
+def reduction(step: ProofStep) -> NormalForm | None:
     """`noop_with_empty_axes` means nothing where there are axes."""
     if not step.vector(1):
         return None
     head = _without(step, {("noop_with_empty_axes", (ir.AttributeType.INT, x)) for x in (0, 1)})
-    return Form(Application(head, step.operands), Safety.IF_A_COMPUTES_IT)
+    return NormalForm(Application(head, step.operands), Safety.IF_A_COMPUTES_IT)
 
 
-def softmax(step: ProofStep) -> Form | None:
+def softmax(step: ProofStep) -> NormalForm | None:
     """Before opset 13, it is that of the rows of the matrix into which the axis cuts the data."""
     dims, axis = step.data.fact.dims, step.read(lambda call: call.axis(len(call.shape()), 1))
     if _signature(step).version >= 13 or dims is None or axis is None:
@@ -86,8 +86,8 @@ def softmax(step: ProofStep) -> Form | None:
     fact = Fact(step.data.fact.dtype, flat)
     rows = Application(Head("softmax of rows"), (step.term(reshaped(step, step.data, flat), fact),))
     if flat == dims:
-        return Form(rows, Safety.IF_A_COMPUTES_IT)
-    return Form(reshaped(step, step.term(rows, fact), dims), Safety.IF_A_COMPUTES_IT)
+        return NormalForm(rows, Safety.IF_A_COMPUTES_IT)
+    return NormalForm(reshaped(step, step.term(rows, fact), dims), Safety.IF_A_COMPUTES_IT)
 
 
 def _signature(step: ProofStep) -> Signature:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from onnx_preflight.analysis import INTEGER_RANGES, Int, at_least, equal, target_dims
 from onnx_preflight.ops import permutation, reshape_operands
 from onnx_preflight.proof.contents import Contents
-from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
+from onnx_preflight.proof.steps import Application, NormalForm, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 RESHAPE, TRANSPOSE, CONCAT = "reshape", "transpose", "concat"
@@ -16,7 +16,7 @@ _FITS = "fits"  # a key for what a Reshape that ran has shown
 _MOST_RESHAPES = 16  # of one tensor, that a Reshape is held against
 
 
-def reshape(step: ProofStep) -> Form | None:
+def reshape(step: ProofStep) -> NormalForm | None:
     """A Reshape is its source in the dims that it gives, whatever its target says.
 
     If the source is known to fit dims that agree with the target everywhere but at its -1, those
@@ -35,16 +35,16 @@ def reshape(step: ProofStep) -> Form | None:
     if wanted is not None:
         for known in (root, *step.scope.get((RESHAPE, root))[-_MOST_RESHAPES:]):
             if _agrees(wanted, known.fact.dims):
-                return Form(known)
+                return NormalForm(known)
     return _in_result_dims(step, runs_if(wanted is not None and step.is_determined))
 
 
-def regroup(step: ProofStep) -> Form | None:
+def regroup(step: ProofStep) -> NormalForm | None:
     """Flatten, Squeeze and Unsqueeze are Reshapes."""
     return _in_result_dims(step, runs_if(step.is_determined))
 
 
-def expand(step: ProofStep) -> Form | None:
+def expand(step: ProofStep) -> NormalForm | None:
     """An Expand is its source in the dims that it gives."""
     before, after, target = step.data.fact.dims, step.result.dims, step.vector(1)
     if before is None or after is None:
@@ -57,17 +57,17 @@ def expand(step: ProofStep) -> Form | None:
         return _in_result_dims(step, runs_if(harmless))
     head = Head("expand", step.sizes.all_canonical(after))
     runs = runs_if(step.is_determined, Safety.IF_A_COMPUTES_IT) if harmless else Safety.UNPROVEN
-    return Form(Application(head, (step.data,)), runs)
+    return NormalForm(Application(head, (step.data,)), runs)
 
 
-def tile(step: ProofStep) -> Form | None:
+def tile(step: ProofStep) -> NormalForm | None:
     before, after = step.data.fact.dims, step.result.dims
     if before is None or not _agrees(before, after):
         return None
-    return Form(step.data, runs_if(step.vector(1) == (1,) * len(before)))
+    return NormalForm(step.data, runs_if(step.vector(1) == (1,) * len(before)))
 
 
-def arithmetic(step: ProofStep) -> Form | None:
+def arithmetic(step: ProofStep) -> NormalForm | None:
     """A first operand of one element is a scalar, unless it gives the result its rank.
 
     An integer plus a scalar zero is that integer.
@@ -75,7 +75,7 @@ def arithmetic(step: ProofStep) -> Form | None:
     first, second = step.data, step.operand(1)
     if step.node.op_type == "Add" and second is not None and second.fact.dims == ():
         if second.fact.dtype in INTEGER_RANGES and second.fact.constant == (0,):
-            return Form(first)
+            return NormalForm(first)
     if second is None or first.fact.count != 1 or not first.fact.dims:
         return None
     if not 2 <= len(first.fact.dims) <= len(second.fact.dims or ()):
@@ -84,10 +84,10 @@ def arithmetic(step: ProofStep) -> Form | None:
     if isinstance(flat, Application):
         return None
     scalar = step.table.constant(flat) if isinstance(flat, Contents) else flat
-    return Form(Application(step.head, (scalar, second)), Safety.IF_A_COMPUTES_IT)
+    return NormalForm(Application(step.head, (scalar, second)), Safety.IF_A_COMPUTES_IT)
 
 
-def stft(step: ProofStep) -> Form | None:
+def stft(step: ProofStep) -> NormalForm | None:
     """A real signal is the same with or without a last axis of 1."""
     dims = step.data.fact.dims
     if dims is None or len(dims) != 3 or dims[2] != 1:
@@ -95,10 +95,10 @@ def stft(step: ProofStep) -> Form | None:
     flat = reshaped(step, step.data, dims[:2])
     signal = step.scope.find(flat[:2]) if isinstance(flat, Application) else flat
     known = signal and step.scope.find((step.head, (signal, *step.operands[1:])))
-    return Form(known) if isinstance(known, Term) else None
+    return NormalForm(known) if isinstance(known, Term) else None
 
 
-def transpose(step: ProofStep) -> Form | None:
+def transpose(step: ProofStep) -> NormalForm | None:
     dims, perm = step.data.fact.dims, step.read(permutation)
     if perm is None:
         return None
@@ -106,26 +106,26 @@ def transpose(step: ProofStep) -> Form | None:
     return transposed(step, step.data, perm)._replace(runs=runs)
 
 
-def transposed(step: ProofStep, source: Term, perm: tuple[int, ...]) -> Form:
+def transposed(step: ProofStep, source: Term, perm: tuple[int, ...]) -> NormalForm:
     """Two Transposes are one, and one that moves only dims of 1 is a Reshape."""
     inner, inner_perm = source.source_of(TRANSPOSE), source.head.details
     if inner is not None and isinstance(inner_perm, tuple) and len(inner_perm) == len(perm):
         source, perm = inner, tuple(inner_perm[axis] for axis in perm)
     if list(perm) == sorted(perm):
-        return Form(source)
+        return NormalForm(source)
     if dims := source.fact.dims:
         moved = [axis for axis in perm if dims[axis] != 1]
         if moved == sorted(moved):
-            return Form(reshaped(step, source, tuple(dims[axis] for axis in perm)))
+            return NormalForm(reshaped(step, source, tuple(dims[axis] for axis in perm)))
     if source.contents is not None and source.contents.is_array:
-        return Form(source.contents.transposed(perm))
-    return Form(Application(Head(TRANSPOSE, perm), (source,)))
+        return NormalForm(source.contents.transposed(perm))
+    return NormalForm(Application(Head(TRANSPOSE, perm), (source,)))
 
 
-def concat(step: ProofStep) -> Form | None:
+def concat(step: ProofStep) -> NormalForm | None:
     """A Concat is the list of its parts, with nested ones spliced in and empty ones left out."""
     if len(step.operands) == 1:
-        return Form(step.data, runs_if(step.is_determined))
+        return NormalForm(step.data, runs_if(step.is_determined))
     dims, axis = step.result.dims, step.node.attributes.get_int("axis")
     if not dims or axis is None or not -len(dims) <= axis < len(dims):
         return None
@@ -140,8 +140,8 @@ def concat(step: ProofStep) -> Form | None:
         if part.fact.dims[axis] != 0:
             parts += part.operands if part.head == head else [part]
     if len(parts) == 1 and parts[0] is not None:
-        return Form(parts[0])
-    return Form(Application(head, tuple(parts))) if parts else None
+        return NormalForm(parts[0])
+    return NormalForm(Application(head, tuple(parts))) if parts else None
 
 
 def _divides_safely(wanted: Sequence[Int | None]) -> bool:
@@ -150,9 +150,9 @@ def _divides_safely(wanted: Sequence[Int | None]) -> bool:
     return len(given) == len(wanted) or all(at_least(dim, 1) for dim in given)
 
 
-def _in_result_dims(step: ProofStep, runs: Safety) -> Form | None:
+def _in_result_dims(step: ProofStep, runs: Safety) -> NormalForm | None:
     dims = step.result.dims
-    return None if dims is None else Form(reshaped(step, step.data, dims), runs)
+    return None if dims is None else NormalForm(reshaped(step, step.data, dims), runs)
 
 
 def reshaped(step: ProofStep, source: Term, dims: tuple[Int, ...]) -> Term | Contents | Application:

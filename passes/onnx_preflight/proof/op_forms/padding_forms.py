@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from onnx_preflight.analysis import Int, at_least
-from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
+from onnx_preflight.proof.steps import Application, NormalForm, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 PAD = "pad"
@@ -28,7 +28,7 @@ class _Window(NamedTuple):
     lengths: tuple[Int, ...]
 
 
-def padded(step: ProofStep, pads: list[tuple[Int, Int]]) -> Form | None:
+def padded(step: ProofStep, pads: list[tuple[Int, Int]]) -> NormalForm | None:
     dims, value = step.data.fact.dims or (), step.operand(2)
     mode = step.node.attributes.get_string("mode", "constant")
     if not all(_is_window(mode, dim, *pair) for dim, pair in zip(dims, pads)):
@@ -41,10 +41,12 @@ def padded(step: ProofStep, pads: list[tuple[Int, Int]]) -> Form | None:
     )
     runs = runs_if(only_adds and has_enough and (value is None or value.fact.count == 1))
     filling = _Filling(mode, struct.pack("d", step.node.attributes.get_float("value", 0.0)))
-    return Form(_windowed(step, filling, firsts, lengths, (step.data, value)), runs)
+    return NormalForm(_windowed(step, filling, firsts, lengths, (step.data, value)), runs)
 
 
-def narrowed(step: ProofStep, source: Term, parts: Mapping[int, tuple[Int, Int]]) -> Form | None:
+def narrowed(
+    step: ProofStep, source: Term, parts: Mapping[int, tuple[Int, Int]]
+) -> NormalForm | None:
     """A part of a Pad's result, given as first index and length by axis, is another Pad's."""
     window = source.head.details
     if not isinstance(window, _Window):
@@ -53,7 +55,9 @@ def narrowed(step: ProofStep, source: Term, parts: Mapping[int, tuple[Int, Int]]
     for axis, (first, length) in parts.items():
         firsts[axis] += first
         lengths[axis] = length
-    return Form(_windowed(step, window.filling, firsts, lengths, source.operands), Safety.ALWAYS)
+    return NormalForm(
+        _windowed(step, window.filling, firsts, lengths, source.operands), Safety.ALWAYS
+    )
 
 
 def _windowed(

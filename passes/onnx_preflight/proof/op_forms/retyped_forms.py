@@ -14,7 +14,7 @@ from onnx_preflight.analysis import (
     number_operands,
 )
 from onnx_preflight.proof.op_forms.value_forms import CAST
-from onnx_preflight.proof.steps import Application, Form, ProofStep
+from onnx_preflight.proof.steps import Application, NormalForm, ProofStep
 from onnx_preflight.proof.terms import Head, Term
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
@@ -29,17 +29,19 @@ def other_operands(step: ProofStep) -> Iterator[tuple[Term | None, ...]]:
             yield tuple(wide.get(index, term) for index, term in enumerate(step.operands))
 
 
-def from_twin(step: ProofStep, twin: ProofStep, result: Term) -> Form | None:
+def from_twin(step: ProofStep, twin: ProofStep, result: Term) -> NormalForm | None:
     """The form of a step whose twin on `other_operands` is known to run, and to give `result`."""
     changed = [i for i in number_operands(step.node) if step.operand(i) is not twin.operand(i)]
     if not changed or step.node.op_type == "Cast":  # a number is the same from either type
-        return Form(result)
+        return NormalForm(result)
     operands = [term.fact for index in changed if (term := twin.operand(index))]
     if not is_same_in_int32(step.node, operands, result.fact):
         return None
     if result.fact.dtype != _INT64:
-        return Form(result)
-    return Form(Application(Head(CAST, _INT32), (result,), result.fact._replace(dtype=_INT32)))
+        return NormalForm(result)
+    return NormalForm(
+        Application(Head(CAST, _INT32), (result,), result.fact._replace(dtype=_INT32))
+    )
 
 
 def _in_int64(step: ProofStep, term: Term | None) -> Term | None:

@@ -13,7 +13,7 @@ from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.op_forms import padding_forms
 from onnx_preflight.proof.op_forms.layout_forms import transposed
 from onnx_preflight.proof.signatures import Signature
-from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
+from onnx_preflight.proof.steps import Application, NormalForm, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 SLICE, GATHER = "slice", "gather"
@@ -22,13 +22,13 @@ SPARE_CHANNEL = "spare channel"  # its first operand, followed on axis 1 by one 
 HAS_AXIS, IN_RANGE = "has axis", "in range"
 
 
-def slice_(step: ProofStep) -> Form | None:
+def slice_(step: ProofStep) -> NormalForm | None:
     """A Slice is the first index, the length and the step on each axis that it changes."""
     axes = step.read(slice_axes)
     return None if axes is None else sliced_by(step, step.data, map(SliceBound._make, axes))
 
 
-def sliced_by(step: ProofStep, data: Term, bounds: Iterable[SliceBound]) -> Form:
+def sliced_by(step: ProofStep, data: Term, bounds: Iterable[SliceBound]) -> NormalForm:
     windows: dict[int, Hashable] = {}
     unbroken: dict[int, tuple[Int, Int]] = {}  # the first index and the length, where the step is 1
     runs = Safety.ALWAYS
@@ -50,23 +50,23 @@ def sliced_by(step: ProofStep, data: Term, bounds: Iterable[SliceBound]) -> Form
         windows[bound.axis] = "as written", step.sizes.all_canonical(bound[1:])
         runs = Safety.IF_A_COMPUTES_IT if runs is Safety.ALWAYS else runs
     if not windows:
-        return Form(data, runs)
+        return NormalForm(data, runs)
     if (wanted := data.source_of(SPARE_CHANNEL)) and wanted.fact.dims is not None:
         if windows == {1: _window(step, 0, wanted.fact.dims[1], 1)}:
-            return Form(wanted, runs)
+            return NormalForm(wanted, runs)
     if len(unbroken) == len(windows) and (form := padding_forms.narrowed(step, data, unbroken)):
         return form
-    return Form(_sliced(data, windows), runs)
+    return NormalForm(_sliced(data, windows), runs)
 
 
-def pad(step: ProofStep) -> Form | None:
+def pad(step: ProofStep) -> NormalForm | None:
     """A Pad that adds nothing is its data, or a Slice of it."""
     given, value, dims = step.read(pad_amounts), step.operand(2), step.data.fact.dims
     if given is None or step.read(pad_mode) is None:
         return None
     if all(pair == (0, 0) for pair in given.values()):
         is_valid = value is None or value.fact.count == 1
-        return Form(step.data, runs_if(is_valid and step.is_determined))
+        return NormalForm(step.data, runs_if(is_valid and step.is_determined))
     if dims is None:
         return None
     pads = [given.get(axis, (0, 0)) for axis in range(len(dims))]
@@ -77,20 +77,20 @@ def pad(step: ProofStep) -> Form | None:
         for axis, (before, after) in enumerate(pads)
         if (before, after) != (0, 0)
     }
-    return Form(_sliced(step.data, windows), Safety.UNPROVEN)
+    return NormalForm(_sliced(step.data, windows), Safety.UNPROVEN)
 
 
-def gather(step: ProofStep) -> Form | None:
+def gather(step: ProofStep) -> NormalForm | None:
     indices = step.operand(1)
     if indices is None:
         return None
     has_one_row = (step.data.fact.dims or (0,))[0] == 1 and not step.node.attributes.get_int("axis")
     if has_one_row and indices.fact.dims == (1,) and indices.fact.constant == (0,):
-        return Form(step.data)
+        return NormalForm(step.data)
     return _dim_of_unranked(step, indices) or _strided(step, indices) or _lookup(step, indices)
 
 
-def _lookup(step: ProofStep, indices: Term) -> Form | None:
+def _lookup(step: ProofStep, indices: Term) -> NormalForm | None:
     """Indices that fit one table fit any other of as many rows, such as its 16-bit original."""
     dims, axis = step.data.fact.dims, step.node.attributes.get_int("axis", 0)
     if not dims or not -len(dims) <= axis < len(dims):
@@ -100,7 +100,7 @@ def _lookup(step: ProofStep, indices: Term) -> Form | None:
     step.scope.put(key, indices)
     as_written = Application(Head(GATHER, axis % len(dims)), (step.data, indices))
     by_columns = len(dims) == 2 and axis % 2 == 1
-    return Form((by_columns and _as_rows(step, indices)) or as_written, runs)
+    return NormalForm((by_columns and _as_rows(step, indices)) or as_written, runs)
 
 
 def _as_rows(step: ProofStep, indices: Term) -> Term | Contents | Application | None:
@@ -114,7 +114,7 @@ def _as_rows(step: ProofStep, indices: Term) -> Term | Contents | Application | 
     return transposed(step, rows, (len(picked), *range(len(picked)))).value
 
 
-def _dim_of_unranked(step: ProofStep, indices: Term) -> Form | None:
+def _dim_of_unranked(step: ProofStep, indices: Term) -> NormalForm | None:
     """One entry of the Shape of a tensor of unknown rank, as after a custom op."""
     measured, wanted = step.data.source_of("Shape"), indices.fact.constant
     if measured is None or measured.fact.dims is not None or wanted is None or len(wanted) != 1:
@@ -123,7 +123,7 @@ def _dim_of_unranked(step: ProofStep, indices: Term) -> Form | None:
         return None
     fact = Fact(ir.DataType.INT64, indices.fact.dims, (_dim(measured, wanted[0]),))
     runs = runs_if(bool(step.scope.get((HAS_AXIS, measured, wanted[0]))))
-    return Form(Application(Head("dim", (wanted, fact.dims)), (measured,), fact), runs)
+    return NormalForm(Application(Head("dim", (wanted, fact.dims)), (measured,), fact), runs)
 
 
 def _is_whole_shape(shape: Term) -> bool:
@@ -131,7 +131,7 @@ def _is_whole_shape(shape: Term) -> bool:
     return all(name == "start" and key == (ir.AttributeType.INT, 0) for name, key in attributes)
 
 
-def _strided(step: ProofStep, indices: Term) -> Form | None:
+def _strided(step: ProofStep, indices: Term) -> NormalForm | None:
     """A Gather of evenly spaced indices is a Slice, if a Slice has taken them from such a dim."""
     dims, axis = step.data.fact.dims, step.node.attributes.get_int("axis", 0)
     if not dims or not -len(dims) <= axis < len(dims) or len(indices.fact.dims or ()) != 1:
@@ -142,7 +142,7 @@ def _strided(step: ProofStep, indices: Term) -> Form | None:
     window = _window(step, spacing[0], indices.fact.dims[0], spacing[1])
     if not step.scope.get((IN_RANGE, window, step.sizes.canonical(dims[axis]))):
         return None
-    return Form(_sliced(step.data, {axis % len(dims): window}))
+    return NormalForm(_sliced(step.data, {axis % len(dims): window}))
 
 
 def _spacing(vector: Term) -> tuple[Int, Int] | None:

@@ -11,13 +11,13 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact, Int, SliceBound
 from onnx_preflight.proof.op_forms import layout_forms, selection_forms
-from onnx_preflight.proof.steps import Application, Form, ProofStep, Safety, runs_if
+from onnx_preflight.proof.steps import Application, NormalForm, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
 
 _LIST, _CHUNKS, _ROWS = "list", "chunks", "rows"
 
 
-def split(step: ProofStep) -> Form | None:
+def split(step: ProofStep) -> NormalForm | None:
     """The first part. A Split runs if A has cut the same tensor into parts of these lengths."""
     cut = _axis_and_lengths(step, step.inference.outputs)
     if cut is None:
@@ -27,7 +27,7 @@ def split(step: ProofStep) -> Form | None:
     key = _cut_key(step, *cut)
     runs = runs_if(is_stated and bool(step.scope.get(key)))
     step.scope.put(key, step.data)
-    return Form(_part(step, *cut, 0), runs)
+    return NormalForm(_part(step, *cut, 0), runs)
 
 
 def split_part(step: ProofStep, index: int) -> Term | Application | None:
@@ -35,7 +35,7 @@ def split_part(step: ProofStep, index: int) -> Term | Application | None:
     return None if cut is None else _part(step, *cut, index)
 
 
-def split_to_sequence(step: ProofStep) -> Form | None:
+def split_to_sequence(step: ProofStep) -> NormalForm | None:
     """The list of its parts. If their number varies, a term from which `item` can make each."""
     items, dims = step.result.items, step.data.fact.dims
     axis = step.read(lambda call: call.axis(len(call.shape())))
@@ -62,18 +62,18 @@ def split_to_sequence(step: ProofStep) -> Form | None:
     return _unproven(Head(_LIST), parts)
 
 
-def construct(step: ProofStep) -> Form | None:
+def construct(step: ProofStep) -> NormalForm | None:
     return _unproven(Head(_LIST), step.operands)
 
 
-def insert(step: ProofStep) -> Form | None:
+def insert(step: ProofStep) -> NormalForm | None:
     items = _items(step.data)
     if items is None or (place := _place(step, 2, len(items))) is None:
         return None
     return _unproven(Head(_LIST), [*items[:place], step.operand(1), *items[place:]])
 
 
-def erase(step: ProofStep) -> Form | None:
+def erase(step: ProofStep) -> NormalForm | None:
     items, place = _items(step.data), _place(step, 1, -1)
     if items is None or place is None or not -len(items) <= place < len(items):
         return None
@@ -81,19 +81,19 @@ def erase(step: ProofStep) -> Form | None:
     return _unproven(Head(_LIST), items)
 
 
-def item(step: ProofStep) -> Form | None:
+def item(step: ProofStep) -> NormalForm | None:
     """SequenceAt."""
     sequence, place = step.data, _place(step, 1, 0)
     if place is None:
         return None
     if items := _items(sequence):
         found = items[place] if -len(items) <= place < len(items) else None
-        return None if found is None else Form(found, Safety.UNPROVEN)
+        return None if found is None else NormalForm(found, Safety.UNPROVEN)
     data, details = sequence.source_of(_ROWS) or sequence.source_of(_CHUNKS), sequence.head.details
     if data is None or place < 0:
         return None
     if isinstance(details, int):
-        return Form(_row(step, data, details, place), Safety.UNPROVEN)
+        return NormalForm(_row(step, data, details, place), Safety.UNPROVEN)
     assert isinstance(details, tuple)
     axis, chunk = details
     bound = SliceBound(axis, place * chunk, (place + 1) * chunk, 1)
@@ -101,10 +101,10 @@ def item(step: ProofStep) -> Form | None:
     if isinstance(part, Application) and (length := bound.length(dims[axis])) is not None:
         dims[axis] = length  # which the analysis does not know
         part = part._replace(fact=Fact(data.fact.dtype, tuple(dims)))
-    return Form(part, Safety.UNPROVEN)
+    return NormalForm(part, Safety.UNPROVEN)
 
 
-def concat(step: ProofStep) -> Form | None:
+def concat(step: ProofStep) -> NormalForm | None:
     """ConcatFromSequence is a Concat, and with `new_axis` one of items that have that axis."""
     items, dims = _items(step.data), step.result.dims
     is_stack = step.read(lambda call: call.flag("new_axis"))
@@ -119,9 +119,9 @@ def concat(step: ProofStep) -> Form | None:
     return form and form._replace(runs=Safety.UNPROVEN)
 
 
-def _unproven(head: Head, operands: Sequence[Term | None]) -> Form | None:
+def _unproven(head: Head, operands: Sequence[Term | None]) -> NormalForm | None:
     """No rewrite adds a sequence op, so only one that A has too is known to run."""
-    return Form(Application(head, tuple(operands)), Safety.UNPROVEN) if operands else None
+    return NormalForm(Application(head, tuple(operands)), Safety.UNPROVEN) if operands else None
 
 
 def _items(sequence: Term) -> list[Term | None] | None:
