@@ -354,5 +354,6 @@ def test_a_probe_says_whether_sizes_run():
 def test_a_probe_measures_the_peak():
     model = parse("g (float[N] x) => (float[N] y) { y = Neg(x) }")
     with Probe(model) as probe:
-        large, small = (probe.measure({"N": size}).peak_bytes for size in (2**23, 1))
-    assert large - small == pytest.approx(2 * 4 * 2**23, rel=0.15)
+        large, small = (probe.measure({"N": size}) for size in (2**23, 1))
+    assert large.peak_bytes - small.peak_bytes == pytest.approx(4 * 2**23, rel=0.15)
+    assert large.input_bytes == 4 * 2**23

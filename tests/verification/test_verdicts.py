@@ -275,5 +275,6 @@ def test_a_difference_in_the_last_of_many_large_outputs():
     text = """g (float[600000] x) => (float[600000] p, float[600000] q, float[600000] r)
         { p = Neg(x)  q = Abs(x)  r = %s(x) }"""
     a, b = parse(text % "Relu"), parse(text % "Abs")
-    assert verify(a, a).verdict == "identical"
-    assert verify(a, b).first_difference.value == "r"
+    sample = {"x": np.linspace(-1, 1, 600_000, dtype=np.float32)}
+    assert verify(a, a, inputs=sample).verdict == "identical"
+    assert verify(a, b, inputs=sample).first_difference.value == "r"

@@ -243,8 +243,15 @@ class Observer:
             rejected=self._comparison.rejected,
             sizes=tuple(sizes[key] for key in sorted(sizes) if key),
             worst=max((each.gap.grade for each in outcomes), default=None),
-            max_error=max((each.gap.error for each in outcomes if not each.failure), default=None),
+            max_error=self._max_error(),
         )
+
+    def _max_error(self) -> float | None:
+        """The rounding of very large values would dwarf the rest, so it counts only if alone."""
+        ran = [each for each in self._comparison.outcomes if not each.failure]
+        telling = [o for o in ran if self._comparison.fails(o) or not o.trial.sample.is_extreme]
+        largest = max((each.gap.error for each in telling), default=None)
+        return largest or max((each.gap.error for each in ran), default=None)
 
     def _diagnose(self, seen: Observations) -> Observations:
         """Add A's own noise if any bits differ, and the cause if a run did not pass."""

@@ -142,6 +142,8 @@ class Attempts:
         """If these sizes ran before, blame the values: a speaking rate can make a run long."""
         if recipe.style is not Style.PLAIN and recipe.sizes in self._ran_at:
             self._stalling_styles.add(recipe.style)
+            if recipe.style is Style.WIDE:  # still larger values would do no better
+                self._stalling_styles.add(Style.LARGE)
         else:
             self.stalls += 1
 
@@ -168,7 +170,8 @@ class Attempts:
 
     def _sample(self, recipe: Recipe) -> Sample:
         feed, resized = partial(self._generator.feed, recipe), partial(self._shrunk, recipe)
-        sample = Sample(recipe.sizes, feed, resized=resized, cost=self.seconds(recipe.sizes))
+        cost, is_extreme = self.seconds(recipe.sizes), recipe.style is Style.LARGE
+        sample = Sample(recipe.sizes, feed, resized=resized, cost=cost, is_extreme=is_extreme)
         self.recipes[sample] = recipe
         return sample
 

@@ -41,6 +41,7 @@ class Sample:
     resized: Callable[[dict[str, int]], Sample] | None = None  # set for generated ones
     cost: float = 0.0  # the seconds that the original takes on it, as estimated without a clock
     unused: tuple[str, ...] = ()  # the user's arrays that are no input
+    is_extreme: bool = False  # whether its values were made very large, to provoke an overflow
 
     def agrees_with(self, sizes: Mapping[str, int]) -> bool:
         """Whether those of these dims that the sample has are of these sizes."""
