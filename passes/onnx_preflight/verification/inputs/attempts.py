@@ -113,7 +113,7 @@ class Attempts:
             return key in self._scores
         if self.stalls >= 2 or self._crashes >= 6 or self.spent + cost.seconds > self._deadline:
             return False
-        if recipe.style in self._stalling_styles:
+        if _style_of(recipe) in self._stalling_styles:
             return False
         try:
             if cost.input_bytes * _COPIES > self._runtime.memory_limit:
@@ -140,9 +140,10 @@ class Attempts:
 
     def _note_stall(self, recipe: Recipe) -> None:
         """If these sizes ran before, blame the values: a speaking rate can make a run long."""
-        if recipe.style is not Style.PLAIN and recipe.sizes in self._ran_at:
-            self._stalling_styles.add(recipe.style)
-            if recipe.style is Style.WIDE:  # still larger values would do no better
+        style = _style_of(recipe)
+        if style is not Style.PLAIN and recipe.sizes in self._ran_at:
+            self._stalling_styles.add(style)
+            if style is Style.WIDE:  # still larger values would do no better
                 self._stalling_styles.add(Style.LARGE)
         else:
             self.stalls += 1
@@ -170,7 +171,10 @@ class Attempts:
 
     def _sample(self, recipe: Recipe) -> Sample:
         feed, resized = partial(self._generator.feed, recipe), partial(self._shrunk, recipe)
-        cost, is_extreme = self.seconds(recipe.sizes), recipe.style is Style.LARGE
+        cost, is_extreme = (
+            self.seconds(recipe.sizes),
+            recipe.style is Style.LARGE or recipe.scale > 1,
+        )
         sample = Sample(recipe.sizes, feed, resized=resized, cost=cost, is_extreme=is_extreme)
         self.recipes[sample] = recipe
         return sample
@@ -182,3 +186,9 @@ class Attempts:
             if all(size <= recipe.sizes[name] for name, size in moved.sizes.items()):
                 return self._sample(moved)
         return self._sample(recipe)
+
+
+def _style_of(recipe: Recipe) -> Style:
+    """Marks and scaled values reach beyond the usual ones, as wide values do."""
+    is_beyond = bool(recipe.marks) or recipe.scale > 1
+    return Style.WIDE if is_beyond and recipe.style is not Style.LARGE else recipe.style
