@@ -88,16 +88,16 @@ def main(arguments):
     paths = [p for p in sorted(FOLDER.glob("*.onnx")) if not names or p.name.split(".")[0] in names]
     if not paths:
         sys.exit(f"there are no exports in {FOLDER}; run export_architectures.py first")
-    total, every_miss = Counter(), []
+    total, missed = Counter(), False
     print_row("Export", *COLUMNS, header=True)
     for path in paths:
         counts, misses = judge(path, ignore)
+        print(*misses, sep="\n", end="\n" * bool(misses), file=sys.stderr, flush=True)
         print_row(path.stem, *(counts[column] for column in COLUMNS))
         total += counts
-        every_miss += misses
+        missed |= bool(misses)
     print_row(f"All {len(paths)}", *(total[column] for column in COLUMNS))
-    print("", *every_miss, sep="\n")
-    return int(bool(every_miss))
+    return int(missed)
 
 
 if __name__ == "__main__":

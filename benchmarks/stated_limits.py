@@ -5,6 +5,7 @@ exports, and feeds them ones.
 """
 
 import itertools
+import multiprocessing
 import re
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ from onnx_preflight.dims import DimSum, dynamic_axes
 BASE_SIZE = 3  # one less is still no size that broadcasts
 OTHER_VALUES = {"sr": 8000}  # for `sr != 16000`
 OVERRIDES = {"kokoro": {"speed": [100.0]}}  # the shortest audio for each token
-_MULTIPLES = r"(.+): multiples of (\d+)(?: plus (\d+))?(?: from (\d+))?(?: up to (\d+))?"
+_MULTIPLES = r"(.+): multiples of (\d+)(?: plus (\d+))?(?: to (\d+))?(?: from (\d+))?(?: up to (\d+))?"
 _SUM = r"([\w:.]+) >?= ([^/(]+)"
 
 
@@ -52,11 +53,17 @@ class Runner:
             shapes[axis.input][axis.axis] = sizes.get(axis.label, sizes.get(axis.declared))
         feed = {name: np.resize(array, shapes[name]) for name, array in self.sample.items()}
         feed |= {name: np.full_like(feed[name], value) for name, value in values.items()}
+        # Some sizes crash the runtime, so a child process runs them.
+        child = multiprocessing.get_context("fork").Process(target=self._run, args=(feed,))
+        child.start()
+        child.join()
+        return child.exitcode == 0
+
+    def _run(self, feed):
         try:
             self.session.run(None, feed)
         except Exception:  # the runtime's errors share no base class
-            return False
-        return True
+            sys.exit(1)
 
 
 def along_formula(rule, runner):
@@ -89,10 +96,11 @@ def trials(rule, runner):
             ({name: low}, {name: low - 1} if low > 1 else None),
         ]
     if match := re.fullmatch(_MULTIPLES, rule):
-        name, (step, offset, low, high) = match[1], (int(n or 0) for n in match.groups()[1:])
+        name, (step, offset, last, low, high) = match[1], (int(n or 0) for n in match.groups()[1:])
         sizes = range(low or offset or step, (high or 2**20) + 1, step)
         chosen = [*sizes[:2], *sizes[4:5], *([high] if high else [])]
-        return [({name: size}, {name: size + 1}) for size in chosen]
+        slack = max(last - offset, 0)
+        return [({name: n + at}, {name: n + slack + 1}) for n in chosen for at in {0, slack}]
     if match := re.fullmatch(r"only (.+) = (\d+)", rule):
         return [({match[1]: int(match[2])}, {match[1]: int(match[2]) + d}) for d in (-1, 1)]
     if match := re.fullmatch(r"([\w:. +]+) <= (\d+)", rule):

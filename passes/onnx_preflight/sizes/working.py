@@ -24,6 +24,7 @@ class WorkingSizes:
     """The sizes from `low` to `high` that leave `offset` when divided by `step`.
 
     Attributes:
+        slack: This many sizes after each of them work too, as when a convolution drops them.
         examples: Some sizes that work, if the working sizes follow no such rule.
     """
 
@@ -31,6 +32,7 @@ class WorkingSizes:
     high: int | None
     step: int = 1
     offset: int = 0
+    slack: int = 0
     examples: tuple[int, ...] = ()
 
     @property
@@ -53,7 +55,9 @@ class WorkingSizes:
             return f"some sizes only, such as {', '.join(map(str, self.examples))}"
         if self.is_range:
             return f"at least {self.low}" if self.high is None else f"{self.low}..{self.high}"
-        text = f"multiples of {self.step}" + (f" plus {self.offset}" if self.offset else "")
+        text = f"multiples of {self.step}"
+        if self.offset or self.slack:
+            text += f" plus {self.offset}" + (f" to {self.offset + self.slack}" * bool(self.slack))
         if self.low > self.step:
             text += f" from {self.low}"
         return text if self.high is None else f"{text} up to {self.high}"
@@ -122,8 +126,14 @@ def _described(
             within = sizes if high is None else sizes[: sizes.index(high) + 1]
             covers = high is None or high + step > good[-1]
             if covers and len(within) > 1 and all(map(works, within[:64])):
-                return WorkingSizes(sizes[0], high, step, offset)
+                return WorkingSizes(sizes[0], high, step, offset, _slack(within[:8], works))
     return WorkingSizes(good[0], None, examples=tuple(good[:_EXAMPLES]))
+
+
+def _slack(sizes: range, works: Callable[[int], bool]) -> int:
+    """How many of the next sizes work, after each of these."""
+    gaps = (more for more in range(1, sizes.step) if not all(works(n + more) for n in sizes))
+    return next(gaps, 1) - 1
 
 
 def _last(sizes: range, works: Callable[[int], bool]) -> int:
