@@ -20,7 +20,9 @@ from onnx_preflight.dims import DimSum, dynamic_axes
 BASE_SIZE = 3  # one less is still no size that broadcasts
 OTHER_VALUES = {"sr": 8000}  # for `sr != 16000`
 OVERRIDES = {"kokoro": {"speed": [100.0]}}  # the shortest audio for each token
-_MULTIPLES = r"(.+): multiples of (\d+)(?: plus (\d+))?(?: to (\d+))?(?: from (\d+))?(?: up to (\d+))?"
+_MULTIPLES = (
+    r"(.+): multiples of (\d+)(?: plus (\d+))?(?: to (\d+))?(?: from (\d+))?(?: up to (\d+))?"
+)
 _SUM = r"([\w:.]+) >?= ([^/(]+)"
 
 

@@ -6,7 +6,7 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight.cli import main
 from rule_support import QUIET, REFUSALS
-from support import ROOT, parse, session, static_check
+from support import ROOT, feeds_at, parse, session, static_check
 
 GRAPHS = ROOT / "tests" / "graphs" / "check"
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] last = {-1},
@@ -185,7 +185,44 @@ def test_the_last_line_says_that_sizes_are_undecided(tmp_path, capsys):
 
 
 def test_a_run_finds_a_limit_that_no_rule_states():
-    model = parse("""g (float[1,C,4] x) => (y) <float[3] w = {1, 1, 1}>
-        { y = InstanceNormalization(x, w, w) }""")
-    (found,) = pf.check(model, dims=["C=3..4"]).findings
-    assert found.dims == {"C": 4}
+    model = parse("g (float[N,3] x) => (y) { y = Det(x) }")
+    (found,) = pf.check(model, dims=["N=3..4"]).findings
+    assert found.dims == {"N": 4}
+
+
+def test_a_batch_of_one_is_meant():
+    model = parse("""g (float[B,T] x) => (y) <int64 one = {1}, int64[1] k = {5}>
+        { row = Gather(x, one)  y, i = TopK(row, k) }""")
+    assert static_check(model, dims=["B=2..8", "T=1..8"]).ok
+    (found,) = static_check(model, dims=["B=1..8", "T=1..8"]).findings
+    assert found.dims["B"] == 1
+
+
+# Each works at some sizes of N only.
+KERNELS = {
+    "BatchNormalization": ("[2,N,2]", "(x, w, w, w, w)"),
+    "Col2Im": ("[1,2,N]", "(x, image, block)"),
+    "ConvTranspose": ("[1,N,2]", "(x, cube)"),
+    "DepthToSpace": ("[1,N,2,2]", "<blocksize = 2>(x)"),
+    "Gemm": ("[3,N]", "<transA = 1>(x, column, column)"),
+    "GridSample": ("[N,1,2,2]", "(x, grid)"),
+    "InstanceNormalization": ("[2,N,2]", "(x, w, w)"),
+    "LayerNormalization": ("[2,N]", "(x, w)"),
+    "LSTM": ("[2,1,N]", "<hidden_size = 1>(x, gates, back)"),
+    "ScatterElements": ("[N]", "(w, image, x)"),
+    "ScatterND": ("[N]", "(w, places, x)"),
+    "SplitToSequence": ("[N]", "(x, image)"),
+}
+
+
+@pytest.mark.parametrize("op", KERNELS)
+def test_a_size_passes_just_where_the_kernel_runs(op):
+    shape, call = KERNELS[op]
+    model = parse(f"""g (float{shape} x) => (y) <float[3] w = {{1, 1, 1}}, int64[2] image = {{2, 2}},
+        int64[2] block = {{1, 2}}, float[3,1,1] cube = {{1, 1, 1}}, float[3,1] column = {{1, 1, 1}},
+        float[2,1,1,2] grid = {{0, 0, 0, 0}}, float[1,4,2] gates = {{1, 1, 1, 1, 1, 1, 1, 1}},
+        float[1,4,1] back = {{1, 1, 1, 1}}, int64[2,1] places = {{0, 2}}> {{ y = {op}{call} }}""")
+    sizes = range(1, 6)
+    ran = [runs(model, feed) for feed in feeds_at(model, sizes)]
+    assert True in ran and False in ran
+    assert [static_check(model, dims={"N": size}).ok for size in sizes] == ran

@@ -16,7 +16,7 @@ from onnx_preflight.sizes.constraints import (
     constraints_of,
 )
 from onnx_preflight.sizes.cost import CostModel
-from onnx_preflight.sizes.faults import FaultReason, FaultSearch
+from onnx_preflight.sizes.faults import FaultReason, FaultSearch, starting_from_smallest
 from onnx_preflight.sizes.input_constraints import InputConstraints, Sizes, size_at
 from onnx_preflight.sizes.nearest import Direction, distinct_requirements, find_sizes, is_met
 from onnx_preflight.sizes.origins import Origins
@@ -67,6 +67,7 @@ __all__ = [
     "searched_range",
     "size_at",
     "sizes_in",
+    "starting_from_smallest",
     "trial_assignments",
     "trial_sizes",
     "working_sizes",

@@ -74,6 +74,7 @@ class FaultSearch:
             if parts and name not in parts:
                 self._derived.append((facts.input_dims[name], given))
                 self._given = dict.fromkeys(parts, DimRange()) | self._given
+        self._from_smallest = starting_from_smallest(facts, self._given)
 
     def fault(self, constraint: Constraint) -> tuple[FaultReason, Sizes] | None:
         """Why the constraint is a fault, and sizes of all dims at which it is the first to fail."""
@@ -166,13 +167,16 @@ class FaultSearch:
     def _fails_within_ranges(self, constraint: Constraint, sizes: Sizes) -> bool:
         """Whether the dims with a range fail at these sizes, whatever the other dims are.
 
-        A range that starts at 0 or 1 means "from the smallest", so a least length is no fault.
+        Where the ranges start from the smallest that works, a least length is no fault.
         """
         free = {}
+        may_grow = constraint.names & self._from_smallest
+        if any(self._given[name].low > 1 for name in constraint.names & self._given.keys()):
+            may_grow = frozenset()
         for dim in constraint.symbols:
             if dim.name not in self._given:
                 free[dim.name] = self._allowed(dim)
-            elif constraint.simple.need is Need.AT_LEAST and self._given[dim.name].low <= 1:
+            elif constraint.simple.need is Need.AT_LEAST and dim.name in may_grow:
                 free[dim.name] = range(sizes[dim.name], dim.hi + 1)
         return find_sizes(self._requirements_of(constraint), sizes, free) is None
 
@@ -201,6 +205,17 @@ class FaultSearch:
                 sizes.setdefault(dim.name, self._on_steps(dim.name, searched_range(dim))[0])
             sizes.setdefault(name, evaluate(size, sizes))
         return {name: sizes[name] for name in self._facts.input_dims}
+
+
+def starting_from_smallest(facts: Analysis, given: Mapping[str, DimRange]) -> set[str]:
+    """The dims whose range means "from the smallest that works", as one from 0 or 1 does.
+
+    A batch is no such dim: whoever gives `B=1..8` does send one row.
+    """
+    others = {axis.dim for axis in facts.input_axes if axis.axis > 0}
+    wide_inputs = {axis.input for axis in facts.input_axes if axis.axis > 0}
+    batches = {a.dim for a in facts.input_axes if a.input in wide_inputs} - others
+    return {name for name, r in given.items() if r.low <= 1 and not r.pinned} - batches
 
 
 def _sweeps(symbols: Sequence[Symbol], constraints: Sequence[Constraint]) -> Iterator[list[Sizes]]:

@@ -10,6 +10,7 @@ from onnx_preflight.analysis.rules import (  # noqa: F401
     sequences,
     windows,
 )
+from onnx_preflight.analysis.rules.further_needs import state_further_needs
 from onnx_preflight.analysis.rules.kernels import (
     ARITHMETIC,
     MOVES,
@@ -42,6 +43,7 @@ __all__ = [
     "result_span",
     "slice_bounds",
     "span_of",
+    "state_further_needs",
     "target_dims",
     "tensor_fact",
 ]

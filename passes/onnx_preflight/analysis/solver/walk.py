@@ -19,7 +19,13 @@ from onnx_preflight.analysis.facts import (
     Requirement,
     Span,
 )
-from onnx_preflight.analysis.rules import contents, reach, result_span, tensor_fact
+from onnx_preflight.analysis.rules import (
+    contents,
+    reach,
+    result_span,
+    state_further_needs,
+    tensor_fact,
+)
 from onnx_preflight.analysis.solver.fallback import infer_with_onnx
 from onnx_preflight.analysis.solver.knowledge import Knowledge, too_large
 from onnx_preflight.analysis.symbolic import Expr, Int, Origin, Unknown, symbols_of
@@ -136,6 +142,8 @@ class Walk:
         inputs = [None if value is None else self.fact(value) for value in node.inputs]
         call = Call(node, inputs, frame, self.knowledge, self._note_requirement)
         outputs = self._infer(call)
+        if self.knowledge.for_report:
+            state_further_needs(call)
         certain = (each for each in call.requirements if each.certainty is Certainty.ALWAYS)
         clashes = any(each.constant_verdict is False for each in certain)
         self.visits.append(Visit(node, inputs, outputs, frame, clashes))

@@ -9,6 +9,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
+    MAX_DIM,
     Analysis,
     Int,
     Need,
@@ -52,7 +53,12 @@ def _lines(case: Case, facts: Analysis) -> list[str]:
     by_dim = {name: [c for c in constraints if c.names == {name}] for name in facts.input_dims}
     stated = {name: sizes for name, own in by_dim.items() if own and (sizes := working_sizes(own))}
     shared = [c for c in constraints if len(c.names) > 1 and not _follows_from(stated, c)]
-    if apart := _dim_by_dim(shared, constraints, stated):
+    joint = [c for c in shared if not c.is_relation]
+    equations = [c for c in joint if c.simple.need is not Need.AT_LEAST]
+    apart = _dim_by_dim(joint, constraints, stated)
+    if apart is None and equations != joint:
+        apart = _dim_by_dim(equations, constraints, stated)
+    if apart:
         stated = apart
         shared = [c for c in shared if not _follows_from(stated, c)]
     lines = []
@@ -73,14 +79,13 @@ def _dim_by_dim(
     constraints: Sequence[Constraint],
     stated: Mapping[str, WorkingSizes],
 ) -> dict[str, WorkingSizes] | None:
-    """Rules for single dims that make equations between several hold, if there are such rules.
+    """Rules for single dims that make constraints on several hold, if there are such rules.
 
     Windows of 4 by 4 need `16*ceil(H/4)*ceil(W/4) = H*W`, which says that both are multiples of 4.
     """
-    equations = [c for c in shared if c.simple.need is not Need.AT_LEAST and not c.is_relation]
-    names = sorted({name for equation in equations for name in equation.names})
+    names = sorted({name for constraint in shared for name in constraint.names})
     related = [c for c in constraints if c.names.issubset(names)]
-    related = [c for c in related if len(c.names) == 1 or c in equations]
+    related = [c for c in related if len(c.names) == 1 or c in shared]
     example = _example(names, related, stated, _ROOMY) if names else None
     if example is None:
         return None
@@ -90,10 +95,14 @@ def _dim_by_dim(
         own = [c.at(others) for c in related if name in c.names]
         own = [c for c in own if c.names and c.can_fail]
         sizes = working_sizes(own) if own else None
-        if sizes and (sizes.examples or (sizes.high is not None and sizes != stated.get(name))):
+        highest = stated[name].high if name in stated else None
+        is_lowered = (
+            sizes and sizes.high is not None and sizes.high + sizes.step <= (highest or MAX_DIM)
+        )
+        if sizes and (sizes.examples or is_lowered):
             return None  # that holds only beside the example
         found |= {name: sizes} if sizes else {}
-    return found if all(_follows_from(found, equation) for equation in equations) else None
+    return found if all(_follows_from(found, constraint) for constraint in shared) else None
 
 
 def _example(

@@ -21,6 +21,7 @@ from onnx_preflight.sizes import (
     distinct_requirements,
     find_sizes,
     scattered,
+    starting_from_smallest,
 )
 from onnx_preflight.verification import Probe
 
@@ -73,6 +74,7 @@ def run_samples(
 def _run(
     model: ir.Model, facts: Analysis, given: Mapping[str, DimRange], settings: Settings
 ) -> Sampled:
+    from_smallest = starting_from_smallest(facts, given)
     ran: list[Sizes] = []
     failed: list[tuple[Sizes, str]] = []
     try:
@@ -84,11 +86,13 @@ def _run(
                 if not ran and not failed and probe.error_at({}) is not None:
                     break  # the generated values are at fault, and not the sizes
                 failed.append((sizes, error))
-                if ran and not _is_too_small(sizes, ran, given):
+                if ran and not _is_too_small(sizes, ran, from_smallest):
                     break
     except (RunError, InputError):  # it does not load, or it reached a limit of time or memory
         pass
-    faults = [(sizes, error) for sizes, error in failed if not _is_too_small(sizes, ran, given)]
+    faults = [
+        (sizes, error) for sizes, error in failed if not _is_too_small(sizes, ran, from_smallest)
+    ]
     return Sampled(ran, [_failure(model, *fault, given) for fault in faults[:1]])
 
 
@@ -134,10 +138,9 @@ def _sizes_of(bounds: DimRange) -> range:
     return range(low, max(high, low) + 1, bounds.step)
 
 
-def _is_too_small(sizes: Sizes, ran: list[Sizes], given: Mapping[str, DimRange]) -> bool:
-    """A range that starts at 0 or 1 means "from the smallest that works"."""
-    open_ended = (name for name, bounds in given.items() if bounds.low <= 1 and not bounds.pinned)
-    return bool(ran) and any(all(sizes[name] < each[name] for each in ran) for name in open_ended)
+def _is_too_small(sizes: Sizes, ran: list[Sizes], from_smallest: set[str]) -> bool:
+    """Whether it lies below the smallest size that works, in a range that starts from that."""
+    return bool(ran) and any(all(sizes[n] < each[n] for each in ran) for n in from_smallest)
 
 
 def _failure(model: ir.Model, sizes: Sizes, error: str, given: Mapping[str, DimRange]) -> Entry:
