@@ -54,7 +54,7 @@ def converted(tmp_path):
         elif kind == "dynamic":  # 7 bits, which saturate on no processor
             options |= {"op_types_to_quantize": ["MatMul", "Conv"], "reduce_range": True}
         onnx.save(model, tmp_path / "a.onnx")
-        options["per_channel"] = False
+        options.setdefault("per_channel", False)
         return onnx.load(convert(tmp_path / "a.onnx", tmp_path / "b.onnx", kind, feeds, **options))
 
     return make
@@ -90,6 +90,15 @@ def test_a_scale_that_is_wrong_by_200_comes_first(converted, text, kind, tensor,
     assert {"first", "last"} <= {layer.node for layer in others}
     assert max(layer.error for layer in others) < 0.15  # none inherits the fault
     assert "key" in report.keep_fp32 and "first" not in report.keep_fp32
+
+
+@pytest.mark.parametrize("factor", [200, 1 / 200])
+def test_one_wrong_scale_among_those_of_all_channels_comes_first(converted, factor):
+    b = converted(build(MLP), "static", samples(MLP), per_channel=True)
+    multiply(b, "w2_scale", np.r_[1, 1, factor, np.ones(29)])
+    multiply(b, "w1_scale", 1.6)  # more error in all, but no channel is lost
+    first, second, *_ = pf.compare(build(MLP), b, inputs=samples(MLP)).layers
+    assert (first.node, second.node) == ("key", "query") and "channel 2 of axis 1" in first.why
 
 
 def test_a_fused_layer_is_named_after_its_main_node():

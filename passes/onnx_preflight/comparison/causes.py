@@ -61,8 +61,8 @@ def seen_in_result(
             why = f"{share:.0%} of its results saturate where A's would fit; {advice}"
             return Explanation("scale", why, error)
     for channel in sums.outliers():
-        if channel.energy.difference > whole.difference / 2 and channel.share < 0.5:
-            why = f"most of the error is in {channel}, {_times(channel.energy.gain)}; {advice}"
+        if not 1 / _ODD_GAIN < channel.energy.gain < _ODD_GAIN:
+            why = f"{channel} is {_times(channel.energy.gain)}; {advice}"
             return Explanation("scale", why, error)
     if not 1 / _ODD_GAIN < whole.gain < _ODD_GAIN:
         return Explanation("scale", f"its result is {_times(whole.gain)}; {advice}", error)

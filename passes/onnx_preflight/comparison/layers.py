@@ -264,20 +264,18 @@ class LayerMeter:
             if data is not None and is_float(data):
                 real, own = widened(data), [self.forms[source]]
                 for node in region.nodes:
-                    if (
-                        node.inputs
-                        and node.inputs[0]
-                        and source in behind_conversions(node.inputs[0])
-                    ):
-                        if "DynamicQuantize" in node.op_type and np.isfinite(real).all():
-                            own.append(dynamic_grid(real))
-                        elif is_conversion(node):
-                            own.append(self.forms.get(node.outputs[0]))
+                    if source not in behind_conversions(operands(node)[0]):
+                        continue
+                    if "DynamicQuantize" in node.op_type and np.isfinite(real).all():
+                        own.append(dynamic_grid(real))
+                    elif is_conversion(node):
+                        own.append(self.forms.get(node.outputs[0]))
                 axes = self._axes.of_channels(partner, real.shape)
                 if loss := misfit(real, filter(None, own), axes, "its input"):
                     yield loss
-        for _, loss in self.misfit_constants(layer, forms):
-            yield loss
+        # A fused op may hold a constant, such as an epsilon, in an fp32 attribute.
+        if len(self.nodes_of(layer)) <= len(self.b.own.intersection(region.nodes)):
+            yield from (loss for _, loss in self.misfit_constants(layer, forms))
 
     def misfit_constants(
         self, layer: Layer, forms: list[Form] | None = None

@@ -19,9 +19,9 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_preflight.comparison.forms import behind_conversions, is_conversion
+from onnx_preflight.comparison.forms import behind_conversions, is_conversion, is_quantized
 from onnx_preflight.comparison.sums import Array, ErrorSums, widened
-from onnx_preflight.graph import all_nodes, is_op
+from onnx_preflight.graph import all_graphs, all_nodes, is_op
 from onnx_preflight.verification import is_float, operands
 
 _Partners = Mapping[ir.Value, ir.Value]  # A's value for each of some of B's
@@ -41,7 +41,7 @@ class LayerNodes(NamedTuple):
 
 
 class Flow:
-    """What is known of one model before it runs.
+    """What is known of a copy of one model before it runs. It puts the nodes in the order to run.
 
     Attributes:
         own: The nodes that the original has too, and so are not there only to round fp16.
@@ -52,13 +52,29 @@ class Flow:
     def __init__(self, model: ir.Model, original: ir.Model) -> None:
         self.model = model
         self.varying = {value for value in model.graph.inputs if not value.is_initializer()}
-        self.positions = {node: n for n, node in enumerate(model.graph.all_nodes())}
-        for node in self.positions:
+        for node in model.graph.all_nodes():
             if any(value in self.varying for value in operands(node)):
                 self.varying.update(node.outputs)
+        for graph in all_graphs(model):
+            self._delay_constants(graph)
+        self.positions = {node: n for n, node in enumerate(model.graph.all_nodes())}
         names = {value.name for node in all_nodes(original) for value in node.outputs}
         self.own = {node for node in self.positions if node.outputs[0].name in names}
         self.results = {value for value in self.varying if _ends_a_layer(value)}
+
+    def _delay_constants(self, graph: ir.Graph) -> None:
+        """Decode each weight just before its first use. A quantizer puts them all at the start."""
+        order = {node: n for n, node in enumerate(graph)}
+        waiting = {node for node in order if self.varying.isdisjoint(node.outputs)}
+        for node in [node for node in order if node not in waiting]:
+            needed, pending = [], operands(node)
+            while pending:
+                if (producer := pending.pop().producer()) and producer in waiting:
+                    waiting.remove(producer)
+                    needed.append(producer)
+                    pending += operands(producer)
+            graph.insert_before(node, sorted(needed, key=order.__getitem__))
+        graph.extend(sorted(waiting, key=order.__getitem__))
 
     def region(self, value: ir.Value, matched: Container[ir.Value]) -> LayerNodes:
         nodes: dict[ir.Node, None] = {}
@@ -118,7 +134,7 @@ class Matcher:
             if nearest is not None and distances[nearest] < min(_NEAR, distance / 4):
                 partner = nearest
             elif partner is None:
-                partner = self._by_structure(region, candidates, seen)
+                partner = self._by_structure(value, region, candidates, seen)
         if partner is not None:
             self.partners[value] = partner
             self.matched.add(partner)
@@ -164,34 +180,38 @@ class Matcher:
         )
 
     def _by_structure(
-        self, region: LayerNodes, candidates: list[ir.Value], seen: _Glimpse
+        self, value: ir.Value, region: LayerNodes, candidates: list[ir.Value], seen: _Glimpse
     ) -> ir.Value | None:
-        ops = [node.op_type for node in region.nodes if not is_conversion(node)]
+        nodes = [node for node in region.nodes if not is_conversion(node)]
+        # A runtime's own op, such as SkipLayerNormalization, may stand for any nodes.
+        is_fused = any(node.domain and not is_quantized(node) for node in nodes[:1])
         sources = set(self._floats(self.partners[source] for source in region.sources))
+        readers = {reader.op_type for reader in value.consumers()}
 
-        def is_same_layer(value: ir.Value) -> bool:
-            theirs = self._a.region(value, self.matched)
-            computing = [
-                n for n in theirs.nodes if not is_conversion(n) and self._floats(n.outputs)
-            ]
-            # `MatMulNBits` holds a MatMul, and a quantizer's range does the work of a Relu.
-            needed = [node.op_type for node in computing if not is_op(node, "Relu", "Clip")]
-            needed = needed or [node.op_type for node in computing]
-            return (
-                set(self._floats(theirs.sources)) == sources
-                and 0 < len(needed) <= len(ops)
-                and all(any(_family(op) in _family(own) for own in ops) for op in needed)
-            )
+        def is_same_layer(other: ir.Value) -> bool:
+            theirs = self._a.region(other, self.matched)
+            computing = [n for n in theirs.nodes if self._floats(n.outputs)]
+            has_same_inputs = set(self._floats(theirs.sources)) == sources
+            return has_same_inputs and (is_fused or _does_the_work(nodes, computing))
 
-        def likeness(value: ir.Value) -> tuple[float, bool]:
-            cosine = ErrorSums.of(self._glimpses[value].elements, seen.elements).whole.cosine
-            return round(abs(cosine), 3), value not in self.matched
+        def likeness(other: ir.Value) -> tuple[bool, float, bool]:
+            is_read_alike = any(reader.op_type in readers for reader in other.consumers())
+            cosine = ErrorSums.of(self._glimpses[other].elements, seen.elements).whole.cosine
+            return is_fused and is_read_alike, round(abs(cosine), 3), other not in self.matched
 
         return max(filter(is_same_layer, candidates), key=likeness, default=None)
 
 
-def _family(op_type: str) -> str:
-    return op_type.replace("Gemm", "MatMul")
+def _does_the_work(in_b: list[ir.Node], in_a: list[ir.Node]) -> bool:
+    """`MatMulNBits` does that of a MatMul, and a quantizer's range that of a Relu after it."""
+    in_a = [node for node in in_a if not is_conversion(node)]
+    needed = [node for node in in_a if not is_op(node, "Relu", "Clip")] or in_a
+    done = " ".join(map(_family, in_b))
+    return 0 < len(needed) <= len(in_b) and all(_family(node) in done for node in needed)
+
+
+def _family(node: ir.Node) -> str:
+    return node.op_type.replace("Gemm", "MatMul")
 
 
 def _ends_a_layer(value: ir.Value) -> bool:

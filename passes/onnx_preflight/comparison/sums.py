@@ -22,6 +22,7 @@ _LEAST_BAND_ELEMENTS = 4
 _LEAST_BAND_SHARE = 0.02
 _DEAD = 1e-5  # the magnitude of a channel that carries nothing
 _OUTLIER_RATIO = 8
+_WHOLLY_WRONG = 0.95
 
 
 class Energy(NamedTuple):
@@ -130,14 +131,15 @@ class ErrorSums:
 
     @property
     def error(self) -> float:
-        """The relative error, or more if small channels are lost beside large ones."""
+        """The relative error, or more if one channel is wholly wrong or small ones are lost."""
         if self.nonfinite:
             return math.inf
         by_axis: dict[int, float] = {}
         for band in self.bands():
             part = band.share * min(band.energy.error, 1) ** 2
             by_axis[band.axis] = by_axis.get(band.axis, 0) + part
-        return max([self.whole.error, *map(math.sqrt, by_axis.values())])
+        wrong = [1.0 for channel in self.outliers() if channel.energy.error >= _WHOLLY_WRONG]
+        return max([self.whole.error, *wrong, *map(math.sqrt, by_axis.values())])
 
     def bands(self) -> Iterator[Channels]:
         """Groups of channels of like magnitude, where there are several: boxes, and scores.
@@ -163,16 +165,20 @@ class ErrorSums:
                     yield Channels(axis, np.sort(band), share, _energy(sums, band))
 
     def outliers(self) -> Iterator[Channels]:
-        """Along each axis, the one channel of usual size whose error is far above that of most."""
-        for axis, sums in self._by_axis.items():
+        """Along each axis, the one channel whose error is far above that of most, if there is one.
+
+        A small channel is measured against the usual size, since it gets the usual noise.
+        """
+        for axis, (a, b, difference) in self._by_axis.items():
             # A class that wins in a few places only may lose them by a hair.
-            least = 2 * _MANY if self._are_probabilities else np.median(sums[0]) / 4
-            usual = np.flatnonzero((sums[0] >= least) & (sums[0] > 0))
-            if usual.size and self.count >= 2 * _MANY * sums.shape[1]:
-                errors = np.sqrt(sums[2, usual] / sums[0, usual])
-                if errors.max() > _OUTLIER_RATIO * np.quantile(errors, 0.5, method="lower"):
-                    worst = usual[[errors.argmax()]]
-                    yield Channels(axis, worst, 1 / sums.shape[1], _energy(sums, worst))
+            usual = 2 * _MANY if self._are_probabilities else np.median(a) / 4
+            if usual and self.count >= _MANY * a.size:
+                errors = np.sqrt(difference / np.maximum(a, usual))
+                typical = np.quantile(errors, 0.5, method="lower")
+                worst = int(np.argmax(errors * (np.maximum(a, b) >= usual)))
+                if max(a[worst], b[worst]) >= usual and errors[worst] > _OUTLIER_RATIO * typical:
+                    energy = Energy(*map(float, (a[worst], b[worst], difference[worst])))
+                    yield Channels(axis, np.array([worst]), 1 / a.size, energy)
 
 
 def widened(data: Array) -> Array:

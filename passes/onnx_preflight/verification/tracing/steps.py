@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_preflight.graph import is_op, subgraphs
+from onnx_preflight.graph import is_op, stored_tensor, subgraphs
 from onnx_preflight.runtime import Feed, RunError
 from onnx_preflight.verification.tracing.tracer import Tracer, operands
 
@@ -57,10 +57,9 @@ class StepwiseRun:
 
     def constant(self, value: ir.Value) -> ir.TensorProtocol | None:
         """The tensor of a Constant node, or of an initializer that the feed does not override."""
-        producer = value.producer()
-        if producer is None:
+        if value.producer() is None:
             return value.const_value if value.is_initializer() and value not in self.fed else None
-        return producer.attributes.get_tensor("value") if is_op(producer, "Constant") else None
+        return stored_tensor(value, self._tracer.model)
 
     def _data(self, value: ir.Value) -> Any:
         tensor = self.constant(value)
