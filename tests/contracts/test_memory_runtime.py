@@ -26,8 +26,9 @@ def test_what_a_session_and_a_node_cost():
 
 
 @pytest.mark.parametrize(("zero", "is_folded"), [("Add(size, minus)", False), ("Abs(z)", True)])
-def test_the_optimizer_does_not_fold_the_zero_that_hides_sizes(zero, is_folded, tmp_path):
-    model = parse(f"""g (float[6] x) => (y) <int64[2] dims = {{2, 3}}, int64 z = {{0}}> {{
+@pytest.mark.parametrize("x", ["float[6]", "float[N]", "int64[6]"])
+def test_the_optimizer_does_not_fold_the_zero_that_hides_sizes(x, zero, is_folded, tmp_path):
+    model = parse(f"""g ({x} x) => (y) <int64[2] dims = {{2, 3}}, int64 z = {{0}}> {{
         size = Size(x)  minus = Neg(size)  zero = {zero}
         target = Add(dims, zero)  y = Reshape(x, target) }}""")
     options = ort.SessionOptions()

@@ -52,7 +52,7 @@ BROKEN = [
     ("pool-dilations", f"{IMAGE} {{ y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x) }}", [1, 1, 5, 5]),
     ("no-indices", f"{CHOSEN}  u = GatherND(x, i)  y = ScatterND(x, i, u) }}", [2, 3]),
     ("shared-shader", f"{MATRIX} <int64[1,2] i = {{0,1}}, int64[2,1] j = {{1,0}}> {{ a = GatherND(x, i)  b = GatherND(x, j)  y = Add(a, b) }}", [2, 3]),
-    ("permuted-axes", f"{MATRIX} <int64[2] s = {{0,1}}, int64[2] e = {{3,MAX}}, int64[2] a = {{0,1}}> {{ t = Transpose(x)  u = Slice(t, s, e, a)  y = Transpose(u) }}", [4, 5]),
+    ("permuted-axes", "g (float[1,4,N] x) => (float[1,3,?] y) <int64[2] s = {0,1}, int64[2] e = {3,MAX}, int64[2] a = {1,2}> { t = Transpose<perm=[0,2,1]>(x)  u = Slice(t, s, e, a)  y = Transpose<perm=[0,2,1]>(u) }", [1, 4, 9]),
     ("wide-split", f"g (float[8,B] x) => (float[1,B] y) {{ {PARTS} = Split<num_outputs=8>(x)  y = Sum({PARTS}) }}", [8, 2]),
     ("split-by-count", f"{MATRIX} {{ a, b = Split<axis=1, num_outputs=2>(x)  y = Concat<axis=1>(b, a) }}", [2, 5]),
     ("split-by-count", "g (float[A,4] x) => (float[A,2] y) { a, b = Split<axis=-1, num_outputs=2>(x)  y = Mul(a, b) }", [2, 4]),

@@ -33,13 +33,13 @@ _MISSING_OPS = """
     AffineGrid Bernoulli BitCast CausalConvWithState CenterCropPad Col2Im CumProd DeformConv
     DequantizePacked Det Expm1 GeGLU GroupedMatMul ImageDecoder LinearAttention Log1p
     LogCumSumExp Loop LpPool MaxUnpool NegativeLogLikelihoodLoss Optional OptionalGetElement
-    OptionalHasElement Pack RegexFullMatch ReverseSequence RoiAlign SequenceMap
+    OptionalHasElement Pack RegexFullMatch ReverseSequence RoiAlign
     SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit SwiGLU TensorScatter
     TfIdfVectorizer Unique Unpack Upsample
 """
 _SEQUENCE_OPS = """
     ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
-    SequenceLength SplitToSequence
+    SequenceLength SequenceMap SplitToSequence
 """
 _CLASSICAL_OPS = """
     ArrayFeatureExtractor CategoryMapper LinearClassifier LinearRegressor Normalizer
