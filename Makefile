@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get -q
 
-.PHONY: demo test test-targets browser lint node-tests real-models
+.PHONY: demo test test-targets browser old-runtimes lint node-tests real-models
 
 demo: $(VENV)/.installed
 	$(BIN)/onnx-preflight rewrite models/streaming_encoder.onnxtxt -o build/streaming_encoder.onnx
@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 test: lint
 	$(BIN)/pytest -q -n 2
 
-test-targets: $(VENV)/.installed-dev $(VENV)/.installed-openvino $(VENV)/.installed-tract $(VENV)/.installed-mnn browser
+test-targets: $(VENV)/.installed-dev $(VENV)/.installed-openvino $(VENV)/.installed-tract $(VENV)/.installed-mnn browser old-runtimes
 	$(BIN)/pytest -q -n 2 tests/targets
 
 browser:
@@ -20,6 +20,9 @@ browser:
 		|| ($(APT) update && $(APT) install -y chromium)
 	test -d node_modules/onnxruntime-web \
 		|| npm install --prefix . --no-save --no-package-lock --ignore-scripts --no-audit --no-fund onnxruntime-web
+
+old-runtimes: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/old_runtimes.py 1.16 1.20
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -58,12 +58,15 @@ def release_refusals(model: ir.Model, facts: Analysis, target: Target) -> Iterat
             yield finding(need.node or MODEL, Kind.TARGET, message, _WAY_AROUND)
     if lowering.in_the_way:
         return
-    # With no versions to lower, it is an older opset's kernels that would serve.
-    reported = {need.node for need in left}
-    mended = list(unmet_versions(model, release)) or [
-        need for need in unmet_needs(model, facts, release) if need.node not in reported
-    ]
-    for need in mended:
+    versions = list(unmet_versions(model, release))
+    if versions:  # its nodes are judged in the lowered opset, where only these need more
+        mended = [
+            need for need in unmet_needs(model, facts, release) if need.node in lowering.carriers
+        ]
+    else:
+        reported = {need.node for need in left}
+        mended = [need for need in unmet_needs(model, facts, release) if need.node not in reported]
+    for need in (*versions, *mended):
         message = f"it needs {need.what}, which {target.title} lacks{_limit(need, release)}"
         fix = f"Run `onnx-preflight rewrite --target {target.name}`."
         yield finding(need.node or MODEL, Kind.TARGET, message, fix)

@@ -315,10 +315,12 @@ class RewriteNumbering(Numbering):
         return True
 
     def _form(self, step: ProofStep) -> NormalForm:
-        """The step's own form. If A lacks that, the form of the same step in int64 is tried."""
+        """The step's own form. If A lacks that, the same step in another integer type is tried."""
         form = form_of(step)
         if not isinstance(form.value, Application) or step.scope.find(form.value[:2]):
             return form
+        if carried := retyped_forms.widened(step):
+            return carried
         for operands in retyped_forms.other_operands(step):
             twin = replace(step, operands=operands, infer=partial(self._infer, step.node, operands))
             if result := self._sure_result(twin):

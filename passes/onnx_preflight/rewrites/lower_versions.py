@@ -8,7 +8,15 @@ from onnx_preflight.analysis import Analysis
 from onnx_preflight.copies import inline_functions, inlined
 from onnx_preflight.graph import opset_versions
 from onnx_preflight.rewrites.support import PassContext, RewritePass
-from onnx_preflight.targets import Lowering, Release, Spelling, lowering_for, opset_name
+from onnx_preflight.targets import (
+    Carrier,
+    Lowering,
+    Release,
+    Spelling,
+    carried_operands,
+    lowering_for,
+    opset_name,
+)
 
 _MODEL = "the model"
 
@@ -19,6 +27,7 @@ class LowerVersionsPass(RewritePass):
     1. A node has no form with the same meaning in them: change nothing, and name the node.
     2. The model has functions, which have opsets of their own: inline them first.
     3. Else lower the versions, and respell what the older opset writes otherwise.
+    4. The release has a node's kernel only for wider integers: cast to those and back.
     """
 
     name = "lower-versions"
@@ -50,6 +59,8 @@ def _lower(context: PassContext, lowering: Lowering) -> None:
     model = context.model
     for node, spelling in lowering.spellings.items():
         _respell(context, node, spelling)
+    for node, carrier in lowering.carriers.items():
+        _carry(context, node, carrier)
     if lowering.ir_version != model.ir_version:
         context.applied(_MODEL, f"lowered IR version {model.ir_version} to {lowering.ir_version}")
         model.ir_version = lowering.ir_version
@@ -77,3 +88,17 @@ def _respell(context: PassContext, node: ir.Node, spelling: Spelling) -> None:
     node.domain, node.op_type = spelling.domain, spelling.op_type
     node.attributes.clear()
     node.attributes.update(spelling.attributes)
+
+
+def _carry(context: PassContext, node: ir.Node, carrier: Carrier) -> None:
+    edit = context.edit
+    context.applied(node, f"computed it in {carrier.wide.name.lower()}, which has a kernel")
+    inputs = list(node.inputs)
+    for index in carried_operands(node):
+        inputs[index] = edit.insert(node, "Cast", [inputs[index]], to=carrier.wide)
+    if carrier.result is None:
+        edit.become(node, node.op_type, inputs)
+    else:
+        attributes = {name: attr.value for name, attr in node.attributes.items()}
+        wide = edit.insert(node, node.op_type, inputs, **attributes)
+        edit.become(node, "Cast", [wide], to=carrier.result)

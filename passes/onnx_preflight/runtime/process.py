@@ -13,7 +13,9 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
 
 from onnx_preflight.runtime.failures import FailureKind, MachineError, RunError, using_scratch
@@ -35,6 +37,15 @@ _BOOT = (
     "import runpy; runpy.run_path(path, run_name='__main__')"
 )
 _numbers = itertools.count()
+
+
+class _Unpickler(pickle.Unpickler):
+    """The worker of an old release has NumPy 1, whose module names NumPy 2 warns of."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if not np.__version__.startswith("1."):
+            module = module.replace("numpy.core", "numpy._core")
+        return super().find_class(module, name)
 
 
 class WorkerProcess:
@@ -121,7 +132,7 @@ class WorkerProcess:
         assert stream is not None
         with stream, contextlib.suppress(Exception):  # a cut-off pickle may raise anything
             while True:
-                self._replies.put(Reply(*pickle.load(stream)))
+                self._replies.put(Reply(*_Unpickler(stream).load()))
         self._replies.put(None)
 
     def _processor_seconds(self) -> Iterator[tuple[int, float]]:

@@ -1,4 +1,4 @@
-"""See through work that B does in int32, where A does it in int64."""
+"""See through work that B does in another integer type than A."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
+    INTEGER_RANGES,
     Fact,
     fits_int32,
+    holds_exactly,
     index_operands,
     is_same_in_int32,
     number_operands,
@@ -16,6 +18,7 @@ from onnx_preflight.analysis import (
 from onnx_preflight.proof.op_forms.value_forms import CAST
 from onnx_preflight.proof.steps import Application, NormalForm, ProofStep
 from onnx_preflight.proof.terms import Head, Term
+from onnx_preflight.targets import carried_operands
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
 
@@ -42,6 +45,38 @@ def from_twin(step: ProofStep, twin: ProofStep, result: Term) -> NormalForm | No
     return NormalForm(
         Application(Head(CAST, _INT32), (result,), result.fact._replace(dtype=_INT32))
     )
+
+
+def widened(step: ProofStep) -> NormalForm | None:
+    """The form of a step that compares or picks integers, which A has in a narrower type."""
+    carried = {index: step.operand(index) for index in carried_operands(step.node)}
+    sources = (term.source_of(CAST) for term in carried.values() if term is not None)
+    narrow = next((source.fact.dtype for source in sources if source is not None), None)
+    if narrow is None or narrow not in INTEGER_RANGES:
+        return None
+    narrowed = {index: term and _narrowed(step, term, narrow) for index, term in carried.items()}
+    operands = tuple(narrowed.get(index, term) for index, term in enumerate(step.operands))
+    result = step.scope.find(("node", step.head, operands)) if all(narrowed.values()) else None
+    if result is None:
+        return None
+    wide = step.result.dtype
+    if result.fact.dtype == wide:
+        return NormalForm(result)
+    return NormalForm(Application(Head(CAST, wide), (result,), result.fact._replace(dtype=wide)))
+
+
+def _narrowed(step: ProofStep, term: Term, narrow: ir.DataType) -> Term | None:
+    """The term that has the same numbers in a narrower type."""
+    if term.fact.dtype not in INTEGER_RANGES or not holds_exactly(term.fact.dtype, narrow):
+        return None
+    source = term.source_of(CAST)
+    if source is not None and source.fact.dtype == narrow:
+        return source
+    low, high = INTEGER_RANGES[narrow]
+    numbers = term.fact.constant
+    if numbers is None or term.fact.dims is None or not all(low <= x <= high for x in numbers):
+        return None
+    return step.table.made(Head(CAST, narrow), (term,), Fact(narrow, term.fact.dims, numbers))
 
 
 def _in_int64(step: ProofStep, term: Term | None) -> Term | None:

@@ -1,5 +1,6 @@
 """The releases of ONNX Runtime: what each loads, and how to write a model for an older one."""
 
+from onnx_preflight.targets.releases.carriers import Carrier, carried_operands
 from onnx_preflight.targets.releases.installed import (
     find_release,
     install_arguments,
@@ -23,10 +24,12 @@ from onnx_preflight.targets.releases.table import RELEASES, Release
 __all__ = [
     "RELEASES",
     "STAND_INS",
+    "Carrier",
     "Lowering",
     "Release",
     "Shortfall",
     "Spelling",
+    "carried_operands",
     "find_release",
     "install_arguments",
     "installed_release",

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import all_nodes, opset_versions
+from onnx_preflight.targets.releases.carriers import Carrier
 from onnx_preflight.targets.releases.operand_types import NodeTypes
-from onnx_preflight.targets.releases.refusals import Shortfall, opset_name, unmet_at
+from onnx_preflight.targets.releases.refusals import Shortfall, carrier_for, opset_name, unmet_at
 from onnx_preflight.targets.releases.spellings import REVIEWED_OPSETS, Spelling, spelled_for
 from onnx_preflight.targets.releases.table import Release
 
@@ -20,6 +21,7 @@ class Lowering:
 
     Attributes:
         spellings: The nodes that must be written otherwise.
+        carriers: The nodes that have a kernel only in a wider type, and that type.
         in_the_way: The nodes that these versions cannot express.
         lacking: The nodes that the release refuses in these versions too.
     """
@@ -27,11 +29,13 @@ class Lowering:
     ir_version: int
     opsets: dict[str, int]
     spellings: dict[ir.Node, Spelling] = field(default_factory=dict)
+    carriers: dict[ir.Node, Carrier] = field(default_factory=dict)
     in_the_way: list[Shortfall] = field(default_factory=list)
     lacking: list[Shortfall] = field(default_factory=list)
 
     def changes(self, model: ir.Model) -> bool:
-        return (self.ir_version, self.opsets) != (model.ir_version, opset_versions(model.graph))
+        versions = model.ir_version, opset_versions(model.graph)
+        return bool(self.carriers) or (self.ir_version, self.opsets) != versions
 
 
 def lowering_for(model: ir.Model, facts: Analysis, release: Release) -> Lowering:
@@ -56,10 +60,6 @@ def _lowered(
 ) -> Lowering:
     imported = opset_versions(model.graph)
     lowering = Lowering(min(model.ir_version, release.ir_version), dict(opsets))
-    if model.functions and lowering.changes(model):
-        lowering.in_the_way.append(
-            Shortfall("the versions of its functions, which cannot be inlined")
-        )
     for node in all_nodes(model):
         opset, older = imported.get(node.domain, 1), opsets.get(node.domain, 1)
         spelling = spelled_for(node, facts, opset, older)
@@ -75,8 +75,15 @@ def _lowered(
             if spelling != Spelling.of(node):
                 lowering.spellings[node] = spelling
                 lowering.opsets.setdefault(spelling.domain, 1)
-            if what := unmet_at(node, spelling, facts, opsets, release):
+            what = unmet_at(node, spelling, facts, opsets, release)
+            if what and (carrier := carrier_for(node, facts, older, release)):
+                lowering.carriers[node] = carrier
+            elif what:
                 lowering.lacking.append(Shortfall(what, node))
+    if model.functions and lowering.changes(model):
+        lowering.in_the_way.append(
+            Shortfall("the versions of its functions, which cannot be inlined")
+        )
     return lowering
 
 

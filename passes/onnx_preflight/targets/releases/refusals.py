@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import all_nodes, is_op, opset_versions
+from onnx_preflight.targets.releases.carriers import Carrier, carriers
 from onnx_preflight.targets.releases.operand_types import NodeTypes, Types
 from onnx_preflight.targets.releases.spellings import Spelling, fits_types, schema_of
 from onnx_preflight.targets.releases.table import NEWEST, OpSupport, Release
@@ -73,6 +74,15 @@ def unmet_at(
     if _has_kernel(support, types) or _runs_as_function(node, spelling, facts, opset, release):
         return None
     return f"a kernel for {op}({types})"
+
+
+def carrier_for(node: ir.Node, facts: Analysis, opset: int, release: Release) -> Carrier | None:
+    """A type in which a release has a kernel for the node, with the same results."""
+    for carrier, types in carriers(node, NodeTypes.of(node, facts)):
+        support = release.support(node.op_type, opset)
+        if support is not None and _has_kernel(support, types):
+            return carrier
+    return None
 
 
 def _refused_setting(spelling: Spelling, support: OpSupport) -> str | None:
