@@ -154,7 +154,7 @@ def _pattern(
     term: Term, count: int, sizes: Mapping[str, int], seed: int | None
 ) -> Sequence[Any] | NDArray[Any]:
     fact, span = term.fact, term.fact.span
-    if term.contents is not None and (may_decide_shapes if seed is None else is_read)(term):
+    if term.contents is not None and is_read(term):
         return term.contents.array()
     if fact.elements is not None:
         return [evaluate(element, sizes) for element in fact.elements]
