@@ -95,6 +95,11 @@ def test_old_opsets(opset):
     assert_is_part(text, specialized(text, ["y[-1]"])[0], "-1", [{"x": (2, 5, 3)}])
 
 
+def test_a_part_that_is_a_constant():
+    text = "g (float[N,4] x) => (int64[2] y) { y = Shape(x) }"
+    assert_is_part(text, specialized(text, ["y[1:]"])[0], "1:", [{"x": (3, 4)}])
+
+
 def test_a_cut_in_the_wrong_place_is_not_proven():
     right, _ = specialized(HEAD, ["y[:, -1:]", "mixed"])
 

@@ -60,7 +60,8 @@ class HoistSlicesPass(RewritePass):
 
     def rewrite(self, context: PassContext) -> None:
         for node in list(context.model.graph):
-            if parts := node.meta.pop(TO_HOIST, None):
+            parts = node.meta.pop(TO_HOIST, None)
+            if parts and is_op(node, "Slice"):  # it may have been folded
                 with Runtime(Settings()) as runtime:
                     rounding = CutRounding(context.model, context.facts, runtime)
                     _hoist(context, node, parts, rounding)
