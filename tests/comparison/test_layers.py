@@ -101,6 +101,21 @@ def test_one_wrong_scale_among_those_of_all_channels_comes_first(converted, fact
     assert (first.node, second.node) == ("key", "query") and "channel 2 of axis 1" in first.why
 
 
+def test_the_default_limit_lets_no_wrong_scale_through(converted):
+    b = converted(build(MLP), "dynamic")
+    multiply(b, "w2_scale", 1 / 200)
+    report = pf.compare(build(MLP), b, inputs=samples(MLP))
+    assert report.outputs[0].cosine > report.min_cosine
+    assert not report.ok and report.keep_fp32 == ["key"]
+    assert pf.compare(build(MLP), b, inputs=samples(MLP), min_cosine=report.min_cosine).ok
+
+
+def test_a_factor_that_moved_to_the_next_layer_is_no_fault(converted):
+    b = converted(build(MLP, w1=50, w3=1 / 50), "4 bits")
+    report = pf.compare(build(MLP), b, inputs=samples(MLP))
+    assert report.ok and report.outputs[0].cosine < 0.999
+
+
 def test_a_fused_layer_is_named_after_its_main_node():
     b = build(CNN, w1=200)
     del b.graph.node[:]

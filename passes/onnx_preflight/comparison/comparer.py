@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from onnx_preflight import storage
 from onnx_preflight.analysis import ModelSource
@@ -14,7 +15,7 @@ from onnx_preflight.comparison.mending import Mender, Mending
 from onnx_preflight.comparison.outputs import Gate, OutputMeter, OutputRuns, Progress
 from onnx_preflight.comparison.page import render_page
 from onnx_preflight.comparison.pair import ModelPair
-from onnx_preflight.comparison.report import CompareReport
+from onnx_preflight.comparison.report import CompareReport, LayerError
 from onnx_preflight.dims import DimSpecs, dim_labels
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_nodes, label
@@ -78,8 +79,11 @@ def compare(
         if not pair.a.opaque and not pair.b.opaque:
             layers = LayerMeter(pair, progress)
             traced = _trace(layers, measured.samples, accumulate=html is not None)
+            mender = Mender(pair, layers, meter, progress)
             if not measured.passes:
-                mending = Mender(pair, layers, meter, progress).find(traced, measured.samples)
+                mending = mender.find(traced, measured.samples)
+            elif min_cosine is None and (mending := mender.of_wrong_scale(measured)):
+                measured = _failed_for(layers.errors()[0], measured)
     report = CompareReport(
         outputs=measured.outputs,
         layers=layers.errors() if layers else (),
@@ -102,6 +106,13 @@ def _default_cosine(pair: ModelPair) -> float:
     """A .ort file does not show its nodes, so it gets the lower limit."""
     is_coarse = pair.b.opaque or any(map(is_quantized, all_nodes(pair.b.model)))
     return MIN_COSINE_QUANTIZED if is_coarse else MIN_COSINE
+
+
+def _failed_for(layer: LayerError, measured: OutputRuns) -> OutputRuns:
+    """The default limit leaves room for rounding, which must not let a broken layer through."""
+    worst = min(measured.outputs, key=lambda each: 1 if each.cosine is None else each.cosine)
+    failed = replace(worst, failure=f"a wrong scale in {layer.node} spoils it")
+    return replace(measured, outputs=tuple(failed if o is worst else o for o in measured.outputs))
 
 
 def _trace(layers: LayerMeter, samples: Sequence[Sample], *, accumulate: bool) -> list[Sample]:

@@ -16,12 +16,15 @@ from onnx_preflight.comparison.forms import Grid, behind_conversions
 from onnx_preflight.comparison.layers import Layer, LayerMeter
 from onnx_preflight.comparison.outputs import OutputMeter, OutputRuns, Progress
 from onnx_preflight.comparison.pair import ModelPair
+from onnx_preflight.comparison.sums import WHOLLY_WRONG
 from onnx_preflight.copies import snapshot
 from onnx_preflight.graph import all_nodes, is_op, subgraphs
 from onnx_preflight.runtime import RunError
 from onnx_preflight.verification import Sample, Tracer
 
 _BROKEN = 0.5  # an error that no rounding makes
+_HARMLESS_LOSS = 1e-3
+_CLEARLY_LESS = 0.8
 _MOST_SUSPECTS = 64
 _MOST_DROPS = 24  # runs to make a set smaller that passes
 
@@ -62,6 +65,20 @@ class Mender:
                 for layers in (self._fewer(chosen, traced, tried), chosen):
                     if confirmed := self._passing(layers, samples):
                         return Mending(self._nodes(layers), confirmed, self._leaves_fp16(layers))
+        return None
+
+    def of_wrong_scale(self, measured: OutputRuns) -> Mending | None:
+        """The worst layer, if it is off by a factor and the outputs are clearly better without it.
+
+        That takes a run, since a quantizer may move a factor from one layer to the next.
+        """
+        worst = self._ranked[:1]
+        for layer in worst:
+            is_scaled = layer.explanation is not None and layer.explanation.cause == "scale"
+            if is_scaled and layer.sums.error >= WHOLLY_WRONG and measured.loss > _HARMLESS_LOSS:
+                tried = self._passing(worst, measured.samples)
+                if tried and tried.loss < _CLEARLY_LESS * measured.loss:
+                    return Mending(self._nodes(worst), tried, passes_wide_values=False)
         return None
 
     def _fewer(

@@ -14,6 +14,7 @@ from onnx_preflight.verification import magnitudes
 
 Array = NDArray[Any]
 
+WHOLLY_WRONG = 0.95  # a relative error
 _MASK = -9000.0  # -1e4, with a score added
 _SURE_MASK = -1e8  # no activation is this large by chance
 _BAND_RATIO = 16
@@ -22,7 +23,6 @@ _LEAST_BAND_ELEMENTS = 4
 _LEAST_BAND_SHARE = 0.02
 _DEAD = 1e-5  # the magnitude of a channel that carries nothing
 _OUTLIER_RATIO = 8
-_WHOLLY_WRONG = 0.95
 
 
 class Energy(NamedTuple):
@@ -138,7 +138,12 @@ class ErrorSums:
         for band in self.bands():
             part = band.share * min(band.energy.error, 1) ** 2
             by_axis[band.axis] = by_axis.get(band.axis, 0) + part
-        wrong = [1.0 for channel in self.outliers() if channel.energy.error >= _WHOLLY_WRONG]
+        wrong = [
+            1.0
+            for channel in self.outliers()
+            if channel.energy.error >= WHOLLY_WRONG
+            if max(channel.energy[:2]) >= self.whole.a * channel.share / _BAND_RATIO
+        ]
         return max([self.whole.error, *wrong, *map(math.sqrt, by_axis.values())])
 
     def bands(self) -> Iterator[Channels]:
