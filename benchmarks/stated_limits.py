@@ -68,16 +68,23 @@ class Runner:
             sys.exit(1)
 
 
+def holds(formula, sizes):
+    functions = {"__builtins__": {}, "min": min, "max": max, "int": int, "float32": np.float32}
+    return eval(formula.replace(" = ", " == "), functions | sizes)
+
+
+def is_formula(rule):
+    return ": " not in rule and "//" in rule
+
+
 def along_formula(rule, runner):
     """For a formula over several dims: where it stops holding, as each moves from the sample."""
     steps = dict(re.findall(r"(\S+): multiples of (\d+)", "\n".join(runner.contract)))
-    formula = compile(rule.replace(" = ", " == "), "the contract", "eval")
-    functions = {"__builtins__": {}, "min": min, "max": max, "int": int, "float32": np.float32}
     pairs = []
-    for name, direction in itertools.product(set(formula.co_names) & set(runner.base), (-1, 1)):
+    for name, direction in itertools.product(runner.base, (-1, 1)):
         step = direction * int(steps.get(name, 1))
         for size in range(runner.base[name], 1024 if step > 0 else -step, step):
-            if not eval(formula, functions | runner.base | {name: size + step}):
+            if not holds(rule, runner.base | {name: size + step}):
                 pairs.append(({name: size}, {name: size + step}))
                 break
     return pairs
@@ -128,6 +135,8 @@ def confirmed(line, runner):
     """Whether the model runs at the limit that a line states, and whether it fails past it."""
     rule, _, condition = line.partition(" (if ")
     values, pairs = switch_values(condition), trials(rule, runner)
+    for formula in filter(is_formula, runner.contract):  # all lines hold together
+        pairs = [(at, past) for at, past in pairs if holds(formula, runner.sizes(at))]
     works = all(runner.runs(at, values) for at, _ in pairs)
     return works, not any(runner.runs(past, values) for _, past in pairs if past)
 

@@ -148,6 +148,11 @@ SOME_DATA = {
         True,
     ),
     "as many as pass": (FILTER + "n = Shape(left) k = Min(n, second) y, i = TopK(left, k)", False),
+    "a test of constants": (
+        FILTER + "n = Shape(left) k = Add(n, second) o = ConstantOfShape<value=float[1] {1}>(k) "
+        "s = Sqrt(o) all = NonZero(s) y = Gather<axis=1>(all, zero)",
+        False,
+    ),
     "elementwise": (FILTER + "y = Add(left, f1)", False),
 }
 
@@ -163,6 +168,22 @@ def test_a_warning_says_whether_some_data_fails(name):
 
 # The analysis does not follow Sqrt. The table ends at T = 64.
 UNDECIDED = f"{FLOATS} s = Sqrt(r) p = Cast<to=7>(s) {LOOK_UP}"
+
+
+def test_a_loop_that_data_may_end_is_undecided():
+    steps = body("next = Identity(k) row = Gather(table, i) on = Less(row, bar)")
+    model = model_of(
+        f"s = ReduceSum<keepdims=0>(mask) bar = Cast<to=1>(s) n, y = Loop(t, yes, zero) <{steps}>"
+    )
+    assert not runs(model, ones(9))
+    assert not static_check(model, dims=["T=1..9"]).sizes_decided
+
+
+def test_a_float_mask_sets_a_limit():
+    model = parse(f"""g (float[B,T] mask) => (y) {CONSTANTS}
+        {{ c = CumSum(mask, one) p = Cast<to=7>(c) {LOOK_UP} }}""")
+    assert [runs(model, {"mask": np.ones((1, n), "f")}) for n in (7, 8)] == [True, False]
+    assert static_check(model).contract == ["T: 1..7"]
 
 
 def test_an_undecided_range_is_run():

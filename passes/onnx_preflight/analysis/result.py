@@ -184,7 +184,7 @@ class Analysis:
 
         1. No size overflows its type. Another check looks for that. Resize by a whole number
            does not round either.
-        2. A size whose formula is too large stays a function of the input dims.
+        2. A size whose formula is too large stays a function of the dims, taken as not 0.
         3. Values are followed through masks, sums, float ranges and Loop counters.
         """
         axes, sums = self._as_named(apart) if equal_names else (self.input_axes, self._sums)

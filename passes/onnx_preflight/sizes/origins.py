@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from onnx_preflight.analysis import MOVES, Analysis, Origin, Visit, symbols_of
@@ -10,6 +12,8 @@ from onnx_preflight.graph import is_op, subgraphs
 # Ops that keep the elements which pass some test, each with the input that the test is on.
 _FILTERS = {"Compress": 1, "NonMaxSuppression": 1, "NonZero": 0, "Unique": 0}
 _COUNTING = ("CumSum", "Range", "ReduceSum", "Shape", "Size")
+_FROM_SIZES = ("ConstantOfShape", "Range", "Shape", "Size")
+_REARRANGING = ("Pad", *MOVES.keys() - {"Concat", "Gather"})
 _FINDING_INDICES = ("ArgMax", "ArgMin", "TopK", *_FILTERS)
 
 
@@ -17,55 +21,67 @@ class Origins:
     """Where the values of an analyzed model come from.
 
     Attributes:
-        counted: The values that are computed from sizes, such as positions.
+        data: The values that depend on the inputs' values, if only through a length.
+        counted: The values that are computed from dynamic sizes, such as positions.
         by_data: The names of the symbols that the inputs' values decide.
         filters: For each of those that counts what passes a test, the node that tests.
     """
 
     def __init__(self, model: ir.Model, facts: Analysis) -> None:
+        self.data: set[ir.Value | None] = set(model.graph.inputs)
         self.counted: set[ir.Value | None] = set()
         self.by_data: set[str] = set()
         self.filters: dict[str, ir.Node] = {}
         self._facts = facts
-        self._data: set[ir.Value | None] = set(model.graph.inputs)
         self._seen: set[str] = set()
-        for graph in facts.graphs():
-            if graph is not model.graph:  # what a Loop or a call hands in may be anything
-                self._data.update(graph.inputs)
-                self.counted.update(graph.inputs)
         for value in model.graph.inputs:
             self.by_data.update(self._new_symbols(value))
+        # What a Loop or a call hands in may be data, and may be a counter.
+        inner = [v for graph in facts.graphs() if graph is not model.graph for v in graph.inputs]
+        self.data.update(inner)
+        self.counted.update(inner)
+        self._contents = set(self.data)  # those that depend on data through more than a length
+        for value in inner:
+            self._new_symbols(value)
         for visit in facts.visits:
-            self._follow(visit)
+            node = visit.node
+            operands = [*node.inputs, *(v for graph in subgraphs(node) for v in graph.outputs)]
+            self._follow_values(visit, operands)
+            self._name_symbols(visit, operands)
 
-    def _follow(self, visit: Visit) -> None:
-        node = visit.node
-        inner = [value for graph in subgraphs(node) for value in graph.outputs]
-        operands = [*node.inputs, *inner]
+    def _follow_values(self, visit: Visit, operands: Sequence[ir.Value | None]) -> None:
+        node, facts = visit.node, [fact for fact in visit.inputs if fact is not None]
+        is_data = not self.data.isdisjoint(operands)
         if is_op(node, "Shape", "Size"):
-            lengths = symbols_of(self._facts[node.inputs[0]].dims or ()) if node.inputs else ()
+            lengths = symbols_of(dim for fact in facts for dim in fact.dims or ())
             is_data = any(length.name in self.by_data for length in lengths)
-        else:
-            is_data = not self._data.isdisjoint(operands)
         if is_data:
-            self._data.update(node.outputs)
+            self.data.update(node.outputs)
 
-        moved = operands[:1] if is_op(node, "Pad", *MOVES.keys() - {"Concat"}) else operands
-        is_counted = is_op(node, *_COUNTING) or not self.counted.isdisjoint(moved)
+        sources = operands[:1] if is_op(node, *_REARRANGING) else operands
+        if not is_op(node, *_FROM_SIZES) and not self._contents.isdisjoint(sources):
+            self._contents.update(node.outputs)
+
+        sizes = (x for fact in facts for x in (*(fact.dims or ()), *(fact.elements or ())))
+        starts_counting = is_op(node, *_COUNTING) and bool(symbols_of(sizes))
+        is_counted = starts_counting or not self.counted.isdisjoint(sources)
         if is_counted and not is_op(node, *_FINDING_INDICES):
             self.counted.update(node.outputs)
 
-        if is_op(node, *_FILTERS) and not self._data.isdisjoint(operands[_FILTERS[node.op_type] :]):
-            for length in symbols_of(x for fact in visit.outputs for x in fact.dims or ()):
+    def _name_symbols(self, visit: Visit, operands: Sequence[ir.Value | None]) -> None:
+        node = visit.node
+        tested = operands[_FILTERS[node.op_type] :] if is_op(node, *_FILTERS) else []
+        if not self._contents.isdisjoint(tested):
+            for length in symbols_of(dim for fact in visit.outputs for dim in fact.dims or ()):
                 if length.origin is Origin.LENGTH and length.name not in self._seen:
                     self.filters[length.name] = node
                     self.by_data.add(length.name)
         # The first of several operands is what a node rearranges, which sets none of its sizes.
         sets_sizes = operands if is_op(node, "Range") else operands[1:] or operands
         for value in node.outputs:
-            is_length = bool(symbols_of(self._facts[value].dims or ()))
             new = self._new_symbols(value)
-            if new and is_data and not (is_length and self._data.isdisjoint(sets_sizes)):
+            is_length = bool(new and symbols_of(self._facts[value].dims or ()))
+            if value in self.data and not (is_length and self.data.isdisjoint(sets_sizes)):
                 self.by_data.update(new)
 
     def _new_symbols(self, value: ir.Value) -> set[str]:

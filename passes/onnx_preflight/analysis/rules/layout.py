@@ -19,6 +19,7 @@ from onnx_preflight.analysis.symbolic import (
     floordiv,
     maximum,
     product,
+    samples,
     select,
     total,
 )
@@ -53,6 +54,8 @@ def _reshape(call: Call) -> Fact:
     for axis, entry in enumerate(target):
         if entry != -1 and -1 in target:
             entry = call.at_least(entry, 0)  # only one entry may be -1
+        if call.context.for_report and min(samples(entry), default=-1) >= 0:
+            entry = maximum(entry, 0)  # no interval shows that `2*T*T - T` is never -1
         dim = _target_dim(entry, (dims or ())[axis:], zero_copies)
         if dim is None and dims is not None and at_least(entry, 0):  # a 0 has no dim to copy
             dim = call.at_least(entry, 1)

@@ -20,6 +20,7 @@ from onnx_preflight.analysis.symbolic import (
     Int,
     Origin,
     Symbol,
+    Unknown,
     at_least,
     differ,
     evaluate,
@@ -123,8 +124,12 @@ class Knowledge(Context):
         if not isinstance(x, Expr) or not too_large(x):
             return x
         by_inputs = self.for_report and all(s.origin is Origin.INPUT for s in x.symbols)
-        small = opaque(x) if by_inputs else None
-        return None if small is None or too_large(small) else small
+        if not by_inputs or max(-x.lo, x.hi, x.widest) > _MAX_MAGNITUDE:
+            return None
+        small = _where_not_empty(x)
+        if isinstance(small, Expr) and too_large(small):
+            return opaque(small)
+        return small
 
     def current(self, x: Int) -> Int:
         """`x` with its symbols narrowed or replaced, as the requirements so far allow."""
@@ -340,6 +345,17 @@ def _nonzero_parts(factors: Sequence[Expr]) -> Sequence[Int]:
     if isinstance(first, Atom) and first.op.name == "floordiv" and len(first.symbols) > 1:
         return first.args
     return ()
+
+
+def _where_not_empty(x: Expr) -> Element:
+    """`x` as it is for inputs that are not empty. The cases for those are often most of it."""
+    filled: dict[Expr, Int] = {s: symbol(s.name, 1, s.hi, s.origin) for s in x.symbols if s.lo == 0}
+    back = {new: old for old, new in filled.items() if isinstance(new, Expr)}
+    try:
+        found: Element = substitute(substitute(x, filled), back)
+    except Unknown:
+        return x
+    return found
 
 
 def too_large(x: Expr) -> bool:

@@ -70,6 +70,7 @@ def _lines(case: Case, facts: Analysis) -> list[str]:
             lines.append(f"{name}: no size was found to work")
         elif name in case.nonempty:
             lines.append(f"{name}: {_NOT_EMPTY}")
+    shared = [_at_multiples(constraint, stated) for constraint in shared]
     lines += _relations(shared, constraints, stated, facts)
     return list(dict.fromkeys(lines))
 
@@ -103,6 +104,13 @@ def _dim_by_dim(
             return None  # that holds only beside the example
         found |= {name: sizes} if sizes else {}
     return found if all(_follows_from(found, constraint) for constraint in shared) else None
+
+
+def _at_multiples(constraint: Constraint, stated: Mapping[str, WorkingSizes]) -> Constraint:
+    """A sum over strides of 8, 16 and 32 is one term, once the dims are multiples of 32."""
+    rules = {s: stated[s.name] for s in constraint.symbols if s.name in stated}
+    whole = {s: r.step * (s // r.step) for s, r in rules.items() if not r.offset and not r.slack}
+    return Constraint(constraint.exact, constraint.simple.substituted(whole))
 
 
 def _example(

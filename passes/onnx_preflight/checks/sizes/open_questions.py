@@ -127,17 +127,16 @@ def _unknown_sizes(constraint: Constraint, origins: Origins) -> Iterator[Entry]:
 
 
 def _open_indices(facts: Analysis, origins: Origins) -> Iterator[Entry]:
-    bounds = [
-        found
-        for found in facts.possible_requirements
-        if found.certainty is Certainty.AT_MOST
-        and (indices := found.operands[1]) is not None
-        and indices.value in origins.counted
-        and facts[indices.value].count is None
-    ]
+    def depends_on_sizes(bound: Requirement) -> bool:
+        indices = bound.operands[1] and bound.operands[1].value
+        is_stored = indices not in origins.data and bool(symbols_of([bound.left]))
+        return is_stored or indices in origins.counted
+
+    possible = facts.possible_requirements
+    bounds = [r for r in possible if r.certainty is Certainty.AT_MOST and depends_on_sizes(r)]
     for constraint in constraints_of(bounds):
         if not constraint.is_about_inputs or constraint.can_fail:
-            message = "its indices are computed from sizes, and may lie outside the table"
+            message = "at some sizes, its indices may lie outside the table"
             yield unproven(constraint.exact.node, Kind.SIZE_CONFLICT, message)
 
 

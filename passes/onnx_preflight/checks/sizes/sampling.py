@@ -25,13 +25,19 @@ from onnx_preflight.sizes import (
 )
 from onnx_preflight.verification import Probe
 
-_MOST_RUNS = 24
-_SECONDS = 3.0  # for all runs, as the cost model estimates them
 _LIVE_BYTES = 2**29
-_WEIGHT_BYTES = 2**26  # a larger model is run only if the analysis leaves its sizes undecided
-_WEIGHT_BYTES_IF_UNDECIDED = 2**30
 _UNBOUNDED = 1024  # sizes that are sampled from a range with no upper end
 _FAILING_NODE = re.compile(r"Name:'(.+?)' Status Message: (.*)", re.DOTALL)
+
+
+class _Budget(NamedTuple):
+    runs: int
+    seconds: float  # for all runs, as the cost model estimates them
+    weight_bytes: int  # a larger model is not run
+
+
+_IF_DECIDED = _Budget(8, 0.25, 2**26)
+_IF_UNDECIDED = _Budget(24, 3.0, 2**30)
 
 
 class Sampled(NamedTuple):
@@ -61,9 +67,10 @@ def run_samples(
     if not given or Section.FINDINGS in sections:
         return sampled
     is_undecided = Section.UNPROVEN in sections
-    most_bytes = _WEIGHT_BYTES_IF_UNDECIDED if is_undecided else _WEIGHT_BYTES
-    if settings is not None and _weight_bytes(model) <= most_bytes:
-        sampled = _run(model, facts, given, settings)
+    budget = _IF_UNDECIDED if is_undecided else _IF_DECIDED
+    if settings is not None and _weight_bytes(model) <= budget.weight_bytes:
+        if chosen := _affordable(model, facts, given, budget):
+            sampled = _run(model, facts, given, chosen, settings)
     if is_undecided and not sampled.ran and not sampled.entries:
         message = f"whether it works at {show_ranges(given)} is not known, and it was not run"
         fix = "Try those sizes with `onnx-preflight verify MODEL MODEL --dim ...`."
@@ -72,14 +79,18 @@ def run_samples(
 
 
 def _run(
-    model: ir.Model, facts: Analysis, given: Mapping[str, DimRange], settings: Settings
+    model: ir.Model,
+    facts: Analysis,
+    given: Mapping[str, DimRange],
+    chosen: Sequence[Sizes],
+    settings: Settings,
 ) -> Sampled:
     from_smallest = starting_from_smallest(facts, given)
     ran: list[Sizes] = []
     failed: list[tuple[Sizes, str]] = []
     try:
         with Probe(model, settings) as probe:
-            for sizes in _affordable(model, facts, given):
+            for sizes in chosen:
                 if (error := probe.error_at(sizes)) is None:
                     ran.append(sizes)
                     continue
@@ -105,29 +116,33 @@ def _weight_bytes(model: ir.Model) -> int:
     return sum(t.nbytes for t in stored if t is not None and t.dtype != ir.DataType.STRING)
 
 
-def _affordable(model: ir.Model, facts: Analysis, given: Mapping[str, DimRange]) -> list[Sizes]:
+def _affordable(
+    model: ir.Model, facts: Analysis, given: Mapping[str, DimRange], budget: _Budget
+) -> list[Sizes]:
     """Sizes of the given dims that meet the known requirements, from the cheapest up."""
     costs = CostModel(InputConstraints(model))
     chosen: dict[tuple[int, ...], tuple[float, Sizes]] = {}
     seconds = 0.0
-    for sizes in _meeting_requirements(facts, given):
+    for sizes in _meeting_requirements(facts, given, 3 * budget.runs):
         cost, key = costs.at(sizes), tuple(sizes[name] for name in given)
         # No one run takes most of the time, unless it is the only one.
-        room = (_SECONDS - seconds) / (3 if chosen else 1)
+        room = (budget.seconds - seconds) / (3 if chosen else 1)
         if key not in chosen and cost.seconds <= room and cost.live_bytes <= _LIVE_BYTES:
             chosen[key] = cost.seconds, dict(zip(given, key))
             seconds += cost.seconds
-        if len(chosen) == _MOST_RUNS:
+        if len(chosen) == budget.runs:
             break
     return [sizes for _, sizes in sorted(chosen.values(), key=lambda pair: pair[0])]
 
 
-def _meeting_requirements(facts: Analysis, given: Mapping[str, DimRange]) -> Iterator[Sizes]:
+def _meeting_requirements(
+    facts: Analysis, given: Mapping[str, DimRange], count: int
+) -> Iterator[Sizes]:
     allowed = {name: _sizes_of(bounds) for name, bounds in given.items()}
     free = dict.fromkeys(facts.input_dims, range(1, 2**24)) | allowed
     known = [r for r in facts.possible_requirements if r.certainty is not Certainty.AT_MOST]
     known = distinct_requirements(known)
-    for wanted in scattered(allowed, 2 * _MOST_RUNS):
+    for wanted in scattered(allowed, count):
         if sizes := find_sizes(known, dict.fromkeys(free, 1) | wanted, free):
             yield sizes
 

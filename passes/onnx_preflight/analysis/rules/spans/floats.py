@@ -16,7 +16,8 @@ from onnx_preflight.analysis.symbolic import Expr, Unknown, reals
 from onnx_preflight.ops import expect, normalized
 
 _FINEST_STEP = 256  # a Range in multiples of one over this adds up without rounding
-_SOURCES = ("ConstantOfShape", "Range")
+_SOURCES = ("ConstantOfShape", "CumSum", "Range")
+_MASK = Span(0.0, 1.0, attained=True, by_caller=True)  # type: ignore[arg-type]
 
 
 def float_span(call: Call, result: Fact) -> Span | None:
@@ -28,6 +29,12 @@ def float_span(call: Call, result: Fact) -> Span | None:
         return _SPANS[op](call, FLOAT_BITS[result.dtype], result)
     except Unknown:
         return None
+
+
+def is_model_input(call: Call) -> bool:
+    """Whether the first operand comes straight from the caller."""
+    source = call.node.inputs[0] if call.node.inputs else None
+    return source is not None and source.is_graph_input() and call.frame.depth == 0
 
 
 def truncated(call: Call) -> Span:
@@ -79,12 +86,13 @@ def _filled(call: Call, bits: int, result: Fact) -> Span:
 
 def _running_sum(call: Call, bits: int, result: Fact) -> Span:
     """A count along ones, or along a mask."""
-    span, dims, axis = _operand(call), call.shape(min_rank=1), call.size(1)
+    span = _MASK if is_model_input(call) else _operand(call)
+    dims, axis = call.shape(min_rank=1), call.size(1)
     is_count = span.most == 1 and (span.least == 1 or (span.least == 0 and span.by_caller))
     if not is_count or not isinstance(axis, int) or call.flag("exclusive"):
         raise Unknown
     length = reals.from_int(dims[normalized(axis, len(dims))], bits)
-    return _between(span.least, length, span.attained)
+    return _between(span.least, length, span.attained)._replace(by_caller=span.by_caller)
 
 
 def _mapped(call: Call, bits: int, result: Fact) -> Span:

@@ -17,7 +17,7 @@ from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.facts import FLOAT_BITS, INTEGER_RANGES, Fact, Span
 from onnx_preflight.analysis.rules.kernels import MOVES
 from onnx_preflight.analysis.rules.slices import slice_bounds
-from onnx_preflight.analysis.rules.spans.floats import float_span, truncated
+from onnx_preflight.analysis.rules.spans.floats import float_span, is_model_input, truncated
 from onnx_preflight.analysis.rules.spans.proven import result_span, span_of
 from onnx_preflight.analysis.symbolic import (
     Int,
@@ -156,9 +156,8 @@ def _where(call: Call, result: Fact) -> Span:
 
 
 def _cast(call: Call, result: Fact) -> Span | None:
-    source = call.node.inputs[0]
     if call.dtype() in FLOAT_BITS:
-        if source is not None and source.is_graph_input() and call.frame.depth == 0:
+        if is_model_input(call):
             return callers_choice(result.dtype)
         expect(result.dtype != BOOL)
         return truncated(call)
