@@ -52,8 +52,9 @@ def test_a_node_in_the_way_is_named_and_nothing_is_lowered(opset, graph, need):
     with pf.collect_remarks() as remarks:
         assert not pf.pipeline(passes=["lower-versions"], target="ort-1.16")(model).modified
     assert [(remark.node, need in remark.message) for remark in remarks] == [("it", True)]
-    (finding,) = static_check(model, target="ort-1.16").findings
-    assert finding.node == "it" and need in finding.message and "rewrite" not in finding.fix
+    findings = static_check(model, target="ort-1.16").findings
+    assert [finding.node for finding in findings] == ["it", "the model", "the model"]
+    assert need in findings[0].message and not any("rewrite" in finding.fix for finding in findings)
 
 
 def test_a_finding_that_is_left_is_status_1(tmp_path, capsys):

@@ -12,7 +12,6 @@ from onnx_preflight.copies import inlined
 from onnx_preflight.graph import label
 from onnx_preflight.targets import (
     RELEASES,
-    Release,
     Shortfall,
     Target,
     installed_release,
@@ -22,7 +21,7 @@ from onnx_preflight.targets import (
     unmet_versions,
 )
 
-_WAY_AROUND = "Ship a newer release, or export the model with another op or type in this place."
+_WAY_AROUND = "Ship a newer release, or export the model without the nodes in the way."
 
 
 def oldest_runtime(model: ir.Model, facts: Analysis, *, is_refused: bool) -> OldestRuntime:
@@ -51,31 +50,33 @@ def release_refusals(model: ir.Model, facts: Analysis, target: Target) -> Iterat
         return
     model, facts = _inlined(model, facts)
     lowering = lowering_for(model, facts, release)
-    left = [*lowering.in_the_way, *lowering.lacking]
-    for need in left:
-        if need.node is None or op_name(need.node) not in target.own_ops:
-            message = f"it needs {need.what}, which {target.title} lacks"
-            yield finding(need.node or MODEL, Kind.TARGET, message, _WAY_AROUND)
-    if lowering.in_the_way:
-        return
     versions = list(unmet_versions(model, release))
-    if versions:  # its nodes are judged in the lowered opset, where only these need more
-        mended = [
-            need for need in unmet_needs(model, facts, release) if need.node in lowering.carriers
-        ]
+    left = [
+        *lowering.in_the_way,
+        *(
+            each
+            for each in lowering.lacking
+            if each.node and op_name(each.node) not in target.own_ops
+        ),
+    ]
+    if lowering.in_the_way:
+        left, mended = left + versions, []
     else:
-        reported = {need.node for need in left}
-        mended = [need for need in unmet_needs(model, facts, release) if need.node not in reported]
-    for need in (*versions, *mended):
-        message = f"it needs {need.what}, which {target.title} lacks{_limit(need, release)}"
-        fix = f"Run `onnx-preflight rewrite --target {target.name}`."
-        yield finding(need.node or MODEL, Kind.TARGET, message, fix)
-
-
-def _limit(need: Shortfall, release: Release) -> str:
-    if need.node is not None:
-        return ""
-    return f": it takes up to IR version {release.ir_version} and opset {release.opsets['']}"
+        # A node of an opset that is too new is judged in the lowered one.
+        at_nodes = unmet_needs(model, facts, release)
+        reported = {each.node for each in lowering.lacking}
+        mended = versions + [
+            each
+            for each in at_nodes
+            if each.node in lowering.carriers or not (versions or each.node in reported)
+        ]
+    run_rewrite = f"Run `onnx-preflight rewrite --target {target.name}`."
+    for shortfalls, fix in ((left, _WAY_AROUND), (mended, run_rewrite)):
+        for each in shortfalls:
+            message = f"it needs {each.what}, which {target.title} lacks"
+            if each.newest is not None:
+                message += f": it takes up to {each.newest}"
+            yield finding(each.node or MODEL, Kind.TARGET, message, fix)
 
 
 def _stated(release: str | None, lacked: Shortfall | None) -> OldestRuntime:

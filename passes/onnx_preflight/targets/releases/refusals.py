@@ -24,10 +24,12 @@ class Shortfall(NamedTuple):
     Attributes:
         what: Such as `IR version 10` or `a kernel for Trilu(bool)`.
         node: None if it is about the whole model.
+        newest: For a version, the newest that the release takes.
     """
 
     what: str
     node: ir.Node | None = None
+    newest: int | None = None
 
 
 def unmet_needs(model: ir.Model, facts: Analysis, release: Release) -> Iterator[Shortfall]:
@@ -41,10 +43,10 @@ def unmet_needs(model: ir.Model, facts: Analysis, release: Release) -> Iterator[
 
 def unmet_versions(model: ir.Model, release: Release) -> Iterator[Shortfall]:
     if model.ir_version > release.ir_version:
-        yield Shortfall(f"IR version {model.ir_version}")
+        yield Shortfall(f"IR version {model.ir_version}", newest=release.ir_version)
     for domain, opset in opset_versions(model.graph).items():
         if opset > release.opsets.get(domain, opset):
-            yield Shortfall(opset_name(domain, opset))
+            yield Shortfall(opset_name(domain, opset), newest=release.opsets[domain])
 
 
 def opset_name(domain: str, opset: int) -> str:
@@ -100,6 +102,7 @@ def _refused_setting(spelling: Spelling, support: OpSupport) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=4096)
 def _has_kernel(support: OpSupport, types: NodeTypes) -> bool:
     """Where float16 has no kernel, the runtime casts to float and back."""
 

@@ -16,7 +16,7 @@ from typing import Any
 _TABLE = json.loads(Path(__file__).with_name("table.json").read_bytes())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OpSupport:
     """One version of an op in one release.
 
@@ -53,14 +53,7 @@ class Release:
 
     def support(self, op: str, opset: int) -> OpSupport | None:
         """What it has for an op, named as `Slice` or `com.microsoft.Gelu`, in an opset."""
-        for since, changes in _versions().get(op, ()):
-            fields: dict[str, Any] = {}
-            for name, change in changes.items():
-                if _minor(name) <= _minor(self.name):
-                    fields |= change
-            if fields and since <= opset:
-                return OpSupport(since, **fields)
-        return None
+        return _support(self.name, op, opset)
 
 
 # From the oldest to the newest.
@@ -69,6 +62,18 @@ RELEASES = {
     for name, limits in _TABLE["releases"].items()
 }
 NEWEST = list(RELEASES.values())[-1]
+
+
+@functools.lru_cache(maxsize=4096)
+def _support(release: str, op: str, opset: int) -> OpSupport | None:
+    for since, changes in _versions().get(op, ()):
+        fields: dict[str, Any] = {}
+        for name, change in changes.items():
+            if _minor(name) <= _minor(release):
+                fields |= change
+        if fields and since <= opset:
+            return OpSupport(since, **fields)
+    return None
 
 
 @functools.cache
