@@ -22,7 +22,7 @@ from onnx_preflight.analysis import (
     symbols_of,
 )
 from onnx_preflight.dims import real_name
-from onnx_preflight.graph import is_op, subgraphs, upstream
+from onnx_preflight.graph import is_op, producer_of, subgraphs, upstream
 from onnx_preflight.targets import common_hazards, spotting
 from onnx_preflight.targets.target import DRIVERS, Hazard, Target, needs_module
 
@@ -158,6 +158,26 @@ def _multiplies_sums(call: Call) -> bool:
     return len(dynamic) > 2 and any(substitute(dim, zeros) != 0 for dim in dynamic)
 
 
+def _fits_some_sizes_only(node: ir.Node, facts: Analysis) -> bool:
+    needs = (Need.EQUAL, Need.MULTIPLE)
+    return any(needed.node is node and needed.need in needs for needed in facts.requirements)
+
+
+def _reads_a_cast_to_int64(node: ir.Node, facts: Analysis) -> bool:
+    """tract keeps the result of such a Cast, and what is computed from it, as symbolic sizes."""
+    pending, seen = [node.inputs[0]], set()
+    while pending:
+        value = pending.pop()
+        maker = producer_of(value)
+        if maker is None or maker in seen or facts[value].dtype != ir.DataType.INT64:
+            continue
+        if is_op(maker, "Cast"):
+            return True
+        seen.add(maker)
+        pending += () if is_op(maker, "ConstantOfShape") else maker.inputs
+    return False
+
+
 def _rounds_a_dim_down(call: Call) -> bool:
     """Whether a Conv always has the same leftover, as a stride of 2 has on `2*N + 1` elements."""
     with contextlib.suppress(Unknown):
@@ -259,6 +279,22 @@ _HAZARDS = (
         message="tract may refuse to reshape three dynamic dims if one is a sum, such as H - 2",
         certain=False,
         fix="Pin the batch size with --dim.",
+    ),
+    Hazard(
+        name="unlike-counts",
+        ops=("Reshape",),
+        confirm=_fits_some_sizes_only,
+        message="tract may refuse a Reshape that fits at some sizes only",
+        certain=False,
+        fix="Pin the dims with --dim.",
+    ),
+    Hazard(
+        name="summed-cast",
+        ops=("CumSum",),
+        confirm=_reads_a_cast_to_int64,
+        message="tract takes what is cast to int64 for sizes, and fails on a CumSum of them",
+        certain=False,
+        fix="Export the sum in int32.",
     ),
     Hazard(
         name="shape-from-data",
