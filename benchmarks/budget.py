@@ -54,7 +54,8 @@ def run_case(name, folder, verify):
         seconds = time.perf_counter() - began
         after = measure(result, feed_file)
         same_bits = measure(result, feed_file, "plain")["bits"] == plain_before["bits"]
-        slowdown = after["seconds"] / before["seconds"]
+        # The original is timed again, since the machine's speed drifts during a long rewrite.
+        slowdown = after["seconds"] / measure(source, feed_file)["seconds"]
         cells += [f"{after['peak'] / MIB:,.0f}", f"{slowdown:.2f}", same_bits, f"{seconds:.0f}"]
         print_row(*cells, report.verification and report.verification.verdict)
         passed |= after["peak"] > MOST_EXCESS * budget or not same_bits

@@ -18,8 +18,8 @@ from support import ROOT, parse
 
 MODELS = ROOT / "models"
 RUN = "seed provider custom_ops time_limit memory_limit"
-CLASSES = """Analysis Call CheckReport Fact Finding FolderReport InputError Plan PreflightError Remark
-    RewriteReport Verification VerificationError"""
+CLASSES = """Analysis BudgetError BudgetReport Call CheckReport CompareReport Fact Finding
+    FolderReport InputError Plan PreflightError Remark RewriteReport Verification VerificationError"""
 # Positional parameters in their order, then `*` and the keywords.
 SIGNATURES = {
     "FreezeDefaultsPass": "",
@@ -44,18 +44,20 @@ SIGNATURES = {
     "analyze": "model dims",
     "check": "model * dims int32 ignore",
     "collect_remarks": "",
+    "compare": "a b * inputs range min_cosine min_top1 html dims",
     "load": "path",
     "pipeline": "* passes skip weights dims",
     "plan": "model * dims budget fit measure plot",
     "register_rule": "* domain",
-    "rewrite": "source output * passes skip weights single_file dims inputs verify progress",
+    "rewrite": "source output * passes skip weights single_file dims inputs verify progress budget range",
     "save": "model path * single_file prepacked",
-    "verify": f"a b * dims inputs rtol atol exact {RUN}",
+    "simplify": "model",
+    "verify": f"a b * dims inputs range rtol atol exact {RUN}",
 }
 RUN_FLAGS = "--inputs --seed --provider --custom-ops --time-limit --memory-limit --save-input"
 FLAGS = {
-    "rewrite": f"-o --output --passes --skip --weights --single-file --no-verify -v --verbose {RUN_FLAGS}",
-    "verify": f"--rtol --atol --exact {RUN_FLAGS}",
+    "rewrite": f"-o --output --passes --skip --weights --single-file --no-verify -v --verbose --budget --range {RUN_FLAGS}",
+    "verify": f"--rtol --atol --exact --range {RUN_FLAGS}",
     "check": "--int32 --ignore -v --verbose",
     "plan": "--budget --fit --measure --plot",
 }
