@@ -155,6 +155,8 @@ def test_no_damage_makes_the_analysis_raise(protos_by_op):
     for seed in range(runs):
         model = damaged(random.Random(seed), protos_by_op)
         known += ask_everything(model)[model.graph.outputs[0]].dims is not None
+        if seed % 4 == 0:
+            pf.analyze(model).for_report()
     assert runs * 0.2 < known < runs * 0.9  # the damage reaches the rules, and stops some
 
 
