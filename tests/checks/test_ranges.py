@@ -211,6 +211,14 @@ def test_a_run_finds_a_limit_that_no_rule_states():
     assert found.dims == {"N": 4}
 
 
+def test_inputs_that_must_agree_are_no_finding():
+    model = parse("g (float[4,B] x, int64[K] n) => (y) { y = ReverseSequence(x, n) }")
+    report = pf.check(model, dims=["B=2..3", "K=2..3"])
+    assert report.ok and [w.kind for w in report.warnings] == ["undecided-range"]
+    related = pf.check(model, dims=["B=2..9", "K=B", "K=..3"])
+    assert related.ok and not related.warnings and {"B": 3, "K": 3} in related.ran_at
+
+
 def test_a_batch_of_one_is_meant():
     model = parse("""g (float[B,T] x) => (y) <int64 one = {1}, int64[1] k = {5}>
         { row = Gather(x, one)  y, i = TopK(row, k) }""")

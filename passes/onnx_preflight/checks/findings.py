@@ -33,7 +33,7 @@ class Kind(enum.Enum):
     TARGET = "target", "What the target refuses or gets wrong"
     SPEC = "spec", "What the ONNX spec forbids"
     DATA_DEPENDENT = "data-dependent", "Nodes that fail for some values of the inputs"
-    UNDECIDED_RANGE = "undecided-range", "Ranges that were neither decided nor tried"
+    UNDECIDED_RANGE = "undecided-range", "Ranges that could not be decided"
     FLOAT16 = "float16", "Numbers that float16 cannot hold"
     MIXED_BATCH = "mixed-batch", "Nodes that mix the rows of a batch"
     INT8_SATURATION = "int8-saturation", "Products that saturate on x86 without VNNI"

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Analysis, Certainty
-from onnx_preflight.checks.findings import MODEL, Entry, Kind, Section, finding, show_sizes, warning
+from onnx_preflight.analysis import Analysis, Certainty, evaluate
+from onnx_preflight.checks.findings import (
+    MODEL,
+    Entry,
+    Kind,
+    Section,
+    finding,
+    show_sizes,
+    warning,
+)
 from onnx_preflight.dims import DimRange, axis_ranges, show_ranges
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import label
@@ -88,23 +98,35 @@ def _run(
     from_smallest = starting_from_smallest(facts, given)
     ran: list[Sizes] = []
     failed: list[tuple[Sizes, str]] = []
-    try:
-        with Probe(model, settings) as probe:
-            for sizes in chosen:
-                if (error := probe.error_at(sizes)) is None:
-                    ran.append(sizes)
-                    continue
-                if not ran and not failed and probe.error_at({}) is not None:
-                    break  # the generated values are at fault, and not the sizes
+    # It may not load, or reach a limit of time or memory. What ran until then still counts.
+    with contextlib.suppress(RunError, InputError), Probe(model, settings) as probe:
+        for sizes in chosen:
+            if (error := probe.error_at(sizes)) is None:
+                ran.append(sizes)
+            elif not ran and not failed and probe.error_at({}) is not None:
+                break  # the generated values are at fault, and not the sizes
+            else:
                 failed.append((sizes, error))
                 if ran and not _is_too_small(sizes, ran, from_smallest):
                     break
-    except (RunError, InputError):  # it does not load, or it reached a limit of time or memory
-        pass
-    faults = [
-        (sizes, error) for sizes, error in failed if not _is_too_small(sizes, ran, from_smallest)
-    ]
+    faults = [fault for fault in failed if not _is_too_small(fault[0], ran, from_smallest)]
+    if faults and _may_have_to_agree(facts, given):
+        message = f"a run fails at {show_sizes(faults[0][0], given)}; perhaps these must agree"
+        fix = "If so, give a relation such as --dim S=P+T."
+        return Sampled(ran, [warning(MODEL, Kind.UNDECIDED_RANGE, message, fix)])
     return Sampled(ran, [_failure(model, *fault, given) for fault in faults[:1]])
+
+
+def _may_have_to_agree(facts: Analysis, given: Mapping[str, DimRange]) -> bool:
+    """Whether two dims vary that are in no one input, and that no known relation ties."""
+    inputs = {
+        name: {axis.input for axis in facts.input_axes if axis.dim == name}
+        for name, bounds in given.items()
+        if bounds.low != bounds.high and not bounds.equals
+    }
+    groups = facts.linked_dims()
+    pairs = itertools.combinations(inputs, 2)
+    return any(inputs[a].isdisjoint(inputs[b]) and groups[a] != groups[b] for a, b in pairs)
 
 
 def _weight_bytes(model: ir.Model) -> int:
@@ -142,9 +164,12 @@ def _meeting_requirements(
     free = dict.fromkeys(facts.input_dims, range(1, 2**24)) | allowed
     known = [r for r in facts.possible_requirements if r.certainty is not Certainty.AT_MOST]
     known = distinct_requirements(known)
+    related = {name: facts.input_dims[name] for name, bounds in given.items() if bounds.equals}
     for wanted in scattered(allowed, count):
         if sizes := find_sizes(known, dict.fromkeys(free, 1) | wanted, free):
-            yield sizes
+            sizes |= {name: evaluate(size, sizes) for name, size in related.items()}
+            if all(sizes[name] in bounds for name, bounds in given.items()):
+                yield sizes
 
 
 def _sizes_of(bounds: DimRange) -> range:
