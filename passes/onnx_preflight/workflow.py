@@ -15,6 +15,7 @@ import onnx_ir as ir
 from onnx_preflight import storage
 from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import (
+    DimRange,
     DimSpecs,
     dim_labels,
     dim_names,
@@ -221,9 +222,10 @@ def rewrite(
         merge_tied=merge_tied,
     )
 
-    def with_narrow_weights() -> ir.Model:
-        store_dims(again := storage.load(source), ranges)
-        return pipeline_for(weights=Weights.KEEP.value)(again).model
+    def rewritten(bounds: dict[str, DimRange], keeps_casts: bool) -> ir.Model:
+        store_dims(again := storage.load(source), bounds)
+        chosen = Weights.KEEP if keeps_casts else strategy
+        return pipeline_for(dims=bounds, weights=chosen.value)(again).model
 
     manager = pipeline_for(weights=strategy.value)
     report = RewriteReport(
@@ -262,8 +264,16 @@ def rewrite(
             notify("fitting the budget", 0, 0)
             may_be_lazy = _has_cast_weights(remarks) and weights in (None, Weights.LAZY.value)
             settings = Settings(provider, custom_ops, time_limit, memory_limit, seed)
-            remake = with_narrow_weights if may_be_lazy else None
-            limits = Limits(budget_bytes, ranges, of_data, settings, runtime, remake, value_ranges)
+            limits = Limits(
+                budget_bytes,
+                ranges,
+                of_data,
+                settings,
+                runtime,
+                rewritten,
+                may_be_lazy,
+                value_ranges,
+            )
             fitted, report.budget = fit(Attempt(model, layout), limits)
             model, layout = fitted.model, fitted.layout
             _note_budget(report, is_lazy=fitted.is_lazy)

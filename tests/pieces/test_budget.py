@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
 
 import onnx_preflight as pf
@@ -109,6 +110,35 @@ def test_a_model_that_cannot_fit_is_not_written_and_the_size_that_would_does(tmp
     fitting = str(raised.value).rpartition("N up to ")[2].rstrip(".").replace(",", "")
     pf.rewrite(source, result, dims=f"N=1..{fitting}", budget="40MiB", verify=False)
     assert peak_at(result, {"N": int(fitting)}) <= 1.05 * 40 * MIB
+
+
+@pytest.mark.parametrize("dim", ["T=..20000", "T=20000"])
+def test_the_size_that_would_fit_is_near_the_largest_though_it_needs_other_blocks(tmp_path, dim):
+    text = """g (float[T,16] x, float[16,512] up, float[512,128] down) => (float[T,128] y) {
+        wide = MatMul(x, up) active = Tanh(wide) y = MatMul(active, down) }"""
+    source, result = saved(tmp_path, text, up=(16, 512), down=(512, 128)), tmp_path / "out.onnx"
+    with pytest.raises(pf.BudgetError) as raised:
+        pf.rewrite(source, result, dims=dim, budget="22MiB")
+    assert "pf_" not in str(raised.value)
+    size = int(str(raised.value).split()[-1].rstrip(".").replace(",", ""))
+    assert size > 4000  # the output alone would pass the budget at 22,000, and it exists thrice
+    pf.rewrite(source, result, dims=dim.replace("20000", str(size)), budget="22MiB", verify=False)
+    assert peak_at(result, {"T": size}) <= 1.05 * 22 * MIB
+
+
+def test_an_empty_batch_runs_with_the_runtimes_optimizer_on(tmp_path):
+    text = """g (float[B,T,16] x, float[16,1024] up, float[1024,16] down) => (float[B,T,16] y) {
+        wide = MatMul(x, up) active = Tanh(wide) y = MatMul(active, down) }"""
+    source, result = saved(tmp_path, text, up=(16, 1024), down=(1024, 16)), tmp_path / "out.onnx"
+    pf.rewrite(source, result, dims=["B=..1", "T=..4000"], budget="24MiB", verify=False)
+    assert piece_loops(pf.load(result))
+    (y,) = ort.InferenceSession(result).run(None, random_feed(source, {"B": 0, "T": 3000}))
+    assert y.shape == (0, 3000, 16)
+
+
+def test_the_scores_inside_an_attention_node_count(tmp_path):
+    text = "g (float[1,2,T,8] q, float[1,2,T,8] k) => (float[1,2,T,8] y) { y = Attention(q, k, k) }"
+    assert_fits(saved(tmp_path, text, opset=23), {"T": 2048}, 24, [{"T": 1}, {"T": 301}])
 
 
 def test_a_target_without_loops_gets_none(tmp_path):

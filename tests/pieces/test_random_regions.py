@@ -46,7 +46,7 @@ def step(rng, x, y):
             f"{weight} {y} = Conv<{window}, {pads}, dilations=[{dilation}]>({x}, {y}w)",
             f'{weight} {y} = Conv<{window}, auto_pad="SAME_UPPER">({x}, {y}w)',
             f"{weight} {y} = ConvTranspose<{window}, {pads}, output_padding=[{stride - 1}]>({x}, {y}w)",
-            f"{y} = MaxPool<{window}, {pads}>({x})",
+            f"{y} = MaxPool<{window}, {pads}, ceil_mode={(front + kernel) % 2}>({x})",
             f'{y}p = {ints(0, 0, front, 0, 0, back)} {y} = Pad<mode="{mode}">({x}, {y}p)',
             f"{y}s = {ints(front)} {y}e = {ints(-1 - back)} {y}a = {ints(2)} {y} = Slice({x}, {y}s, {y}e, {y}a)",
             f"{y}r = Constant<value = float[0] {{}}>() {y}s = Constant<value = float[3] {{1, 1, 2}}>() {y} = Resize<{resize}>({x}, {y}r, {y}s)",
@@ -150,6 +150,37 @@ def test_empty_inputs_and_one_row_beside_many(axis, opset):
     shapes = list(itertools.product([0, 1, 2, 5], repeat=3))
     feeds = [{"x": data(*a), "m": data(*b)} for a in shapes for b in (a, (1, 1, 1), (5, 1, 5))]
     assert agree(model, in_pieces(model, axis, extra=1), feeds) > 128
+
+
+FILLED = "g (float[A,B] x, int64[2] s) => (float[?,?] y) <float one = {1}, int64 k = {-2}>"
+ATTENDING = "g (float[1,6,A,2] x, float[1,3,B,2] s) => (float[?,?,?,?] y)"
+RECURRENT = """g (float[A,B,2] x, float[1,B,1] s) => (float[?,?,?,?] y)
+    <float[1,3,2] w = {1,0,1,1,0,1}, float[1,3,1] r = {1,0,1}>"""
+
+
+@pytest.mark.parametrize(
+    ("header", "nodes", "axes"),
+    [
+        (FILLED, "e = Expand(one, s) t = Trilu(e, k) y = Add(x, t)", [0, 1]),
+        (FILLED, "e = ConstantOfShape<value=float[1]{3}>(s) t = Trilu<upper=0>(e) y = Mul(t, x)", [0, 1]),
+        (ATTENDING, "y = Attention<is_causal=1>(x, s, s)", [1]),
+        (RECURRENT, "y = GRU<hidden_size=1>(x, w, r, , , s)", [2]),
+        ("g (float[1,A,B] x) => (float[?,?,?] y)", "y = AveragePool<kernel_shape=[4], strides=[2], pads=[1,1], ceil_mode=1>(x)", [2]),
+    ],
+)  # fmt: skip
+def test_masks_heads_states_and_rounded_up_pools(header, nodes, axes):
+    model, feeds = parse(f"{header} {{ {nodes} }}", opset=23), []
+    for a, b in itertools.product([1, 7, 20], [1, 8, 21]):
+        dims = {
+            v.name: [{"A": a, "B": b}.get(str(d), d) for d in v.shape] for v in model.graph.inputs
+        }
+        feed = {name: data(*shape) for name, shape in dims.items()}
+        shapes = [[a, b], [1, b], [a, 1], [5, 9]] if header == FILLED else []
+        feeds += [feed | {"s": np.array(shape)} for shape in shapes] or [feed]
+    for axis in axes:
+        looped = in_pieces(model, axis, extra=1)
+        assert agree(model, looped, feeds) >= 8
+        assert pf.verify(model, looped, prove_only=True).ok
 
 
 def changed_constants(looped):

@@ -13,7 +13,6 @@ from onnx_preflight.pieces import Band, Region, ceil_div
 
 _LEAST_PIECE_BYTES = 256 << 10  # below this, the Loop's own work would show in the run time
 _LEAST_ROWS = 8  # of a matrix. Kernels for fewer are slower, and add in another order.
-_BLOCK_TO_MARGIN = 4  # so that at most a quarter more is computed
 _VECTOR = 16  # elements. A kernel may compute what is left over after whole vectors differently.
 _WORTHWHILE = 0.9  # of the memory without the region
 
@@ -42,13 +41,21 @@ class Cut:
         return ceil_div(self.units, self.block)
 
 
-def choose_cuts(live: Liveness, level: int, least_lengths: LeastLengths) -> list[Cut]:
-    """Go through the nodes that are over the level, from the one with the largest tensors down."""
-    return _Chooser(live, level, least_lengths).choose()
+def choose_cuts(
+    live: Liveness, level: int, least_lengths: LeastLengths, block_to_margin: int
+) -> list[Cut]:
+    """Go through the nodes that are over the level, from the one with the largest tensors down.
+
+    A block is at least `block_to_margin` times as long as its overlap.
+    """
+    return _Chooser(live, level, least_lengths, block_to_margin).choose()
 
 
 class _Chooser:
-    def __init__(self, live: Liveness, level: int, least_lengths: LeastLengths) -> None:
+    def __init__(
+        self, live: Liveness, level: int, least_lengths: LeastLengths, block_to_margin: int
+    ) -> None:
+        self._block_to_margin = block_to_margin
         self._live, self._level, self._least_lengths = live, level, least_lengths
         self._taken: set[ir.Node] = set()
         self._gone: set[ir.Value] = set()  # the tensors that no longer exist whole
@@ -58,13 +65,12 @@ class _Chooser:
         live, cuts = self._live, []
 
         def own_bytes(node: ir.Node) -> int:
-            return sum(
-                map(live.bytes, {live.buffer(v) for v in [*live.reads(node), *node.outputs]})
-            )
+            buffers = {live.buffer(value) for value in [*live.reads(node), *node.outputs]}
+            return sum(map(live.bytes, buffers)) + live.scratch_bytes(node)
 
         for seed in sorted(live.nodes, key=own_bytes, reverse=True):
             alive = [value for value in live.alive_at(seed) if value not in self._gone]
-            memory = sum(map(live.bytes, alive))
+            memory = sum(map(live.bytes, alive)) + live.scratch_bytes(seed)
             can_help = own_bytes(seed) > (1 - _WORTHWHILE) * memory
             if seed in self._taken or memory <= self._level or not can_help:
                 continue
@@ -121,7 +127,7 @@ class _Chooser:
         return self._live.bytes(band.value) * (2 if is_last else 1)
 
     def _least_block(self, region: Region) -> int:
-        least = max(region.least_block, _BLOCK_TO_MARGIN * sum(region.margin))
+        least = max(region.least_block, self._block_to_margin * sum(region.margin))
         for node, axis in region.axes.items():
             band = region.results[node.outputs[0]]
             is_matrix_axis = axis >= len(self._live.shapes[band.value]) - 2
@@ -148,7 +154,7 @@ def _peak_inside(region: Region, live: Liveness) -> int:
     cut_inputs = {band.value for band in region.inputs}
     for node in region.axes:
         now += sum(map(live.bytes, node.outputs))
-        peak = max(peak, now)
+        peak = max(peak, now + live.scratch_bytes(node))
         done = [v for v in live.reads(node) if last_reader[v] is node and v not in kept]
         now -= sum(live.bytes(v) for v in done if v in region.results or v in cut_inputs)
     return peak

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
@@ -13,8 +14,9 @@ from onnx_preflight.budget.choice import Cut
 from onnx_preflight.budget.limits import Limits
 from onnx_preflight.budget.report import BudgetError, BudgetReport, cut_remark, too_large
 from onnx_preflight.budget.search import Finish, PieceSearch
+from onnx_preflight.budget.smaller import Reached, largest_fitting
 from onnx_preflight.copies import inlined
-from onnx_preflight.dims import dynamic_axes
+from onnx_preflight.dims import DimRange, dynamic_axes
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import opset_version
 from onnx_preflight.memory import Plan, Planner
@@ -29,6 +31,7 @@ _MOST_OVERESTIMATE = 1.3  # so a model whose estimate is further over the budget
 _WORTH_A_FILE = 0.02  # of the budget
 _CORRECTIONS = 4  # searches for pieces, each aimed by the measurement of the one before
 _SAFETY = 0.97
+_LOWERED_DIMS = 2  # the largest ones, in the search for a size that would fit
 _IN_BRANCH = Remark(
     "budget",
     "graph",
@@ -73,36 +76,42 @@ def fit(start: Attempt, limits: Limits) -> tuple[Attempt, BudgetReport]:
         BudgetError: No attempt is.
     """
     with Runtime(limits.settings) as runtime:
-        return _Fitter(limits, runtime).fit(start)
+        return _Fitter(limits, start.layout, runtime).fit(start.model)
 
 
 class _Fitter:
-    def __init__(self, limits: Limits, runtime: Runtime) -> None:
-        self._limits, self._runtime = limits, runtime
+    def __init__(self, limits: Limits, layout: storage.OutputLayout, runtime: Runtime) -> None:
+        self._limits, self._layout, self._runtime = limits, layout, runtime
         self._failure: RunError | None = None
 
-    def fit(self, start: Attempt) -> tuple[Attempt, BudgetReport]:
+    def fit(self, model: ir.Model) -> tuple[Attempt, BudgetReport]:
         budget = self._limits.budget
-        first = least = self._try(start, always_measure=True)
-        for outcome in self._outcomes(first):
-            if outcome.measured is not None and outcome.peak_bytes <= budget:
-                steps = [*outcome.attempt.steps, *map(cut_remark, outcome.attempt.cuts)]
-                return outcome.attempt, BudgetReport(
-                    budget, first.measured, outcome.measured, steps
-                )
-            least = min(least, outcome, key=lambda each: each.peak_bytes)
-        if least.peak_bytes <= budget:
+        first = self._try(Attempt(model, self._layout), always_measure=True)
+        best = self._best(first)
+        if best.peak_bytes > budget:
+            raise BudgetError(self._too_large(best))
+        if best.measured is None:
             raise BudgetError(f"cannot confirm the peak, so nothing was written: {self._failure}")
-        if least.measured is None:
-            least = self._try(least.attempt, always_measure=True)
-        raise BudgetError(self._too_large(least))
+        steps = [*best.attempt.steps, *map(cut_remark, best.attempt.cuts)]
+        return best.attempt, BudgetReport(budget, first.measured, best.measured, steps)
+
+    def _best(self, first: _Outcome) -> _Outcome:
+        """The first outcome that is measured to be within the budget, or else the least."""
+        least = first
+        for outcome in self._outcomes(first):
+            if outcome.measured is not None and outcome.peak_bytes <= self._limits.budget:
+                return outcome
+            least = min(least, outcome, key=lambda each: each.peak_bytes)
+        if least.measured is None and least.peak_bytes > self._limits.budget:
+            return self._try(least.attempt, always_measure=True)
+        return least
 
     def _outcomes(self, first: _Outcome) -> Iterator[_Outcome]:
         yield first
         yield from self._lowered(first, finish=())
-        if (make := self._limits.with_narrow_weights) is not None:
+        if self._limits.may_be_lazy:
             with own_remarks():
-                narrow = make()
+                narrow = self._limits.rewritten(self._limits.ranges, True)
             step = _step("weights", "each 16-bit weight is cast just before its use")
             start = Attempt(narrow, first.attempt.layout, (step,), is_lazy=True)
             lazy = self._try(_finished(start, (_make_lazy,)))
@@ -123,7 +132,10 @@ class _Fitter:
         yield from self._in_pieces(search, base, last.plan, finish)
         if can_branch(whole):
             base = dataclasses.replace(base, steps=(*base.steps, _IN_BRANCH))
-            yield from self._in_pieces(search, base, last.plan, (*finish, put_in_branch))
+            finish = (*finish, put_in_branch)
+            yield from self._in_pieces(search, base, last.plan, finish)
+        if search.allow_more_overlap():
+            yield from self._in_pieces(search, base, last.plan, finish)
 
     def _why_no_loops(self, model: ir.Model) -> str | None:
         target = self._limits.target
@@ -158,8 +170,7 @@ class _Fitter:
     def _in_pieces(
         self, search: PieceSearch, base: Attempt, plan: Plan, finish: Finish
     ) -> Iterator[_Outcome]:
-        rest = plan.ort.run_peak_bytes - plan.ort.run_bytes  # the weights, mostly
-        room = self._limits.budget - rest
+        room = self._limits.budget - _fixed_bytes(plan)
         least_tried = plan.ort.run_bytes
         for _ in range(_CORRECTIONS):
             found = search.within(min(room, int(_SAFETY * least_tried)), finish)
@@ -193,16 +204,58 @@ class _Fitter:
                 return _Outcome(attempt, plan, None)
 
     def _too_large(self, least: _Outcome) -> str:
-        """The sizes that would fit are planned with the estimate set right by the measurement."""
-        budget, planner = self._limits.budget, Planner(least.attempt.model, self._limits.dims)
-        estimate = planner.ort_memory()
-        rest = min(estimate.run_peak_bytes - estimate.run_bytes, budget)
-        ratio = (estimate.peak_bytes - rest) / max(least.peak_bytes - rest, 1)
-        fitting = planner.plan(rest + int(_SAFETY * ratio * (budget - rest)))
-        message = too_large(budget, least.peak_bytes, least.plan, fitting.fit)
+        message = too_large(self._limits.budget, least.peak_bytes, least.plan, self._way_out(least))
         if reason := self._why_no_loops(least.attempt.model):
             message += f" Nothing is computed in pieces, since {reason}."
         return message
+
+    def _way_out(self, least: _Outcome) -> str:
+        limits, plan = self._limits, least.plan
+        pins = {name: each.low for name, each in limits.ranges.items() if each.pinned}
+        bounds, sizes = plan.bounds | limits.ranges, plan.sizes | pins
+        names = [n for n in sizes if n in bounds and sizes[n] > 1 and not bounds[n].equals]
+        if not sizes:
+            return "Its sizes are fixed, so export it for smaller inputs, or raise the budget"
+        if max(_fixed_bytes(plan), plan.ort.load_peak_bytes) >= limits.budget:
+            return "No size is small enough, so raise the budget"
+        exponents = {each.dim: each.exponent for each in plan.growth}
+        for name in sorted(names, key=lambda each: -sizes[each])[:_LOWERED_DIMS]:
+            size = largest_fitting(
+                partial(self._reach, least, name, bounds[name]),
+                Reached(sizes[name], least.peak_bytes - _fixed_bytes(plan)),
+                limits.budget - _fixed_bytes(plan),
+                max(exponents.get(name, 1), 1),
+            )
+            if size is not None:
+                relation = "=" if name in pins else "up to"
+                return f"It would fit with {plan.label(name)} {relation} {bounds[name].show(size)}"
+        return "Lowering one dim alone did not make it fit; lower several, or raise the budget"
+
+    def _reach(self, least: _Outcome, name: str, bounds: DimRange, size: int) -> Reached | None:
+        """What `rewrite` would reach with one dim lowered to about this size."""
+        if size < bounds.low:
+            bounds = dataclasses.replace(bounds, low=1, step=1)
+        lowered = dataclasses.replace(bounds, high=bounds.at_most(size), pinned=False)
+        limits = self._limits.with_range(name, lowered)
+        try:
+            with own_remarks():
+                model = limits.rewritten(limits.ranges, False)
+                size = Planner(model, limits.dims).peaks().sizes.get(name, size)
+                if bounds.pinned:
+                    limits = limits.with_range(name, DimRange(size, size, pinned=True))
+                    model = limits.rewritten(limits.ranges, False)
+                fitter = _Fitter(limits, self._layout, self._runtime)
+                best = fitter._best(fitter._try(Attempt(model, self._layout)))
+        except InputError:  # it runs at no such size
+            return None
+        if best.measured is None and best.peak_bytes <= limits.budget:
+            return None
+        return Reached(size, best.peak_bytes - _fixed_bytes(least.plan))
+
+
+def _fixed_bytes(plan: Plan) -> int:
+    """What a run takes at any size: the weights, mostly."""
+    return plan.ort.run_peak_bytes - plan.ort.run_bytes
 
 
 def _finished(attempt: Attempt, finish: Finish) -> Attempt:

@@ -37,8 +37,9 @@ class Grower:
                 in_order = {node: axes[node] for node in sorted(axes, key=live.nodes.__getitem__)}
                 if (region := region_of(in_order, outputs, live.facts)) is None:
                     return
-                fewest = crossing
-                yield region
+                if region.inputs:  # else it only fills a tensor, which is needed whole anyway
+                    fewest = crossing
+                    yield region
             border = sorted([*outputs, *inputs], key=live.bytes, reverse=True)
             neighbours = (self._neighbour(axes, value) for value in border if live.bytes(value))
             if (joining := next(filter(None, neighbours), None)) is None:

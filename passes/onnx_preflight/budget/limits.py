@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -23,8 +23,9 @@ class Limits:
     Attributes:
         ranges: The pins and ranges of the input dims.
         data_bounds: The ranges of lengths that depend on data.
-        with_narrow_weights: Makes the model anew with its 16-bit weights still behind their Casts.
-            None if it has none, or if the user has chosen how to store them.
+        rewritten: Makes the model anew for some ranges. With True, its 16-bit weights stay behind
+            their Casts.
+        may_be_lazy: False if it has no such weights, or if the user has chosen how to store them.
         value_ranges: For the inputs that it is measured on.
     """
 
@@ -33,7 +34,8 @@ class Limits:
     data_bounds: _Given
     settings: Settings
     target: Target | None
-    with_narrow_weights: Callable[[], ir.Model] | None
+    rewritten: Callable[[dict[str, DimRange], bool], ir.Model]
+    may_be_lazy: bool
     value_ranges: dict[str, ValueRange]
 
     @property
@@ -46,6 +48,11 @@ class Limits:
             if pinned.isdisjoint([name, *(bounds.equals.names if bounds.equals else ())])
         ]
         return [*still_open, *self.data_bounds]
+
+    def with_range(self, name: str, bounds: DimRange) -> Limits:
+        if name in dict(self.data_bounds):
+            return replace(self, data_bounds=[*(dict(self.data_bounds) | {name: bounds}).items()])
+        return replace(self, ranges=self.ranges | {name: bounds})
 
 
 def data_bounds(model: ir.Model, given: _Given) -> _Given:

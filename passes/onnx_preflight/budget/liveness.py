@@ -56,6 +56,19 @@ class Liveness:
             return 0
         return math.prod(self.shapes[value]) * fact.dtype.bitwidth // 8
 
+    def scratch_bytes(self, node: ir.Node) -> int:
+        """What a kernel takes while it runs. Only the scores of an Attention dwarf its operands."""
+        if not is_op(node, "Attention"):
+            return 0
+        query, key = (self.shapes.get(value, ()) if value else () for value in node.inputs[:2])
+        if min(len(query), len(key)) < 3:
+            return 0
+        heads = 1 if len(query) == 4 else node.attributes.get_int("q_num_heads", 1)
+        return math.prod(query[:-1]) * heads * key[-2] * ir.DataType.FLOAT.bitwidth // 8
+
+    def bytes_at(self, node: ir.Node) -> int:
+        return sum(map(self.bytes, self.alive_at(node))) + self.scratch_bytes(node)
+
     def buffer(self, value: ir.Value) -> ir.Value:
         """The value that owns the memory of this one, which may be a view."""
         return self._buffer.get(value, value)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from onnx_preflight.budget.choice import Cut
 from onnx_preflight.errors import PreflightError
 from onnx_preflight.graph import label
-from onnx_preflight.memory import Plan
+from onnx_preflight.memory import LiveTensor, Plan
 from onnx_preflight.remarks import Remark
 from onnx_preflight.units import show_bytes
 from onnx_preflight.verification import Measurement
 
 _NAMED_TENSORS = 2
+_ADDED_SUFFIX = re.compile(r"_(piece|inner)_\d+")
+_UNEXPLAINED = 4  # times the live tensors. The runtime's arena alone does not take so much.
 
 
 class BudgetError(PreflightError):
@@ -61,23 +64,28 @@ def cut_remark(cut: Cut) -> Remark:
     return Remark("budget", label(first), True, message)
 
 
-def too_large(budget: int, least: int, plan: Plan, fitting: Mapping[str, int]) -> str:
-    """The least that can be reached, what holds it there, and the sizes that would fit."""
+def too_large(budget: int, least: int, plan: Plan, way_out: str) -> str:
+    """The least that can be reached, what holds it there, and the way out."""
     ort = plan.ort
     causes = [f"the weights and the runtime take {show_bytes(ort.run_peak_bytes - ort.run_bytes)}"]
     if ort.load_peak_bytes > ort.run_peak_bytes:
         causes = [f"loading the weights takes {show_bytes(ort.load_peak_bytes)}"]
     if tensors := plan.peak_tensors[:_NAMED_TENSORS]:
-        whole = " and ".join(f"{tensor.name} ({show_bytes(tensor.bytes)})" for tensor in tensors)
-        causes.append(f"node {plan.peak_node} needs {whole} whole")
-    sizes = (f"{plan.labels.get(dim, dim)} up to {plan.show(dim, n)}" for dim, n in fitting.items())
-    if fitting:
-        way_out = f"It would fit with {', or '.join(sizes)}"
-    elif plan.sizes:
-        way_out = "Lowering one dim alone is not enough; lower several, or raise the budget"
-    else:
-        way_out = "Its sizes are fixed, so export it for smaller inputs, or raise the budget"
+        causes.append(_held_by(str(plan.peak_node), tensors))
+        if ort.run_bytes > _UNEXPLAINED * plan.live_peak_bytes:
+            causes.append("the kernels take much more than that while they run")
     return (
         f"the model does not fit in {show_bytes(budget)}, so nothing was written. The least that "
         f"can be reached is {show_bytes(least)}: {', and '.join(causes)}. {way_out}."
     )
+
+
+def _held_by(node: str, tensors: Sequence[LiveTensor]) -> str:
+    """In the user's names, and not in those of the Loop and the If that were never written."""
+    if any(tensor.name.startswith("pf_") for tensor in tensors):
+        size = show_bytes(tensors[0].bytes)
+        return f"a tensor of {size} is needed whole, and beside it its pieces"
+    names = " and ".join(f"{each.name} ({show_bytes(each.bytes)})" for each in tensors)
+    is_piece = "_piece" in tensors[0].name
+    needs = f"a piece of {names}" if is_piece else f"{names} whole"
+    return _ADDED_SUFFIX.sub("", f"node {node} needs {needs}")

@@ -20,6 +20,7 @@ from onnx_preflight.runtime import Runtime
 _STEP = 0.8  # from one level to the next
 _FUTILE_STEPS = 4  # in a row, before lower levels are given up
 _PROGRESS = 0.98
+_BLOCK_TO_MARGIN = 4  # so that at most a quarter more is computed
 _ODD_SHARE = 0.37  # of each open dim, for a second look at rounding
 
 # What is done to each candidate after its Loops are in.
@@ -47,10 +48,9 @@ class PieceSearch:
         trials = [self._planned] if odd.shapes == self._planned.shapes else [odd, self._planned]
         self._rounding = RoundingCheck(model, trials, runtime)
         self._least_lengths: dict[tuple[ir.Node, int], int] = {}
+        self._block_to_margin = _BLOCK_TO_MARGIN
         self._candidates: dict[object, Candidate] = {}
-        peaks = (
-            sum(map(live.bytes, live.alive_at(n))) for live in self._graphs() for n in live.nodes
-        )
+        peaks = (live.bytes_at(node) for live in self._graphs() for node in live.nodes)
         self._live_peak = max(peaks, default=0)
 
     def within(self, run_bytes: int, finish: Finish) -> Candidate:
@@ -65,12 +65,20 @@ class PieceSearch:
                 length = window * cut.region.results[node.outputs[0]].scale
                 self._least_lengths[node, cut.region.axes[node]] = 4 * length
 
+    def allow_more_overlap(self) -> bool:
+        """Let a block be as short as its overlap, which doubles the work. False if none has one."""
+        self._block_to_margin = 1
+        cuts = (cut for candidate in self._candidates.values() for cut in candidate.cuts)
+        return any(sum(cut.region.margin) for cut in cuts)
+
     def _first_within(self, run_bytes: int, finish: Finish) -> Candidate:
         best, futile = self._candidate([], finish), 0
         level = int(self._live_peak * min(run_bytes / max(best.run_bytes, 1) / _STEP, _STEP))
         while best.run_bytes > run_bytes and futile < _FUTILE_STEPS:
             cuts = [
-                c for live in self._graphs() for c in choose_cuts(live, level, self._least_lengths)
+                c
+                for live in self._graphs()
+                for c in choose_cuts(live, level, self._least_lengths, self._block_to_margin)
             ]
             candidate = self._candidate(cuts, finish)
             futile = 0 if candidate.run_bytes < _PROGRESS * best.run_bytes else futile + 1

@@ -24,6 +24,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Int, equal
+from onnx_preflight.pieces.axis_rules import Follow
 from onnx_preflight.pieces.node_list import NodeList, Size
 from onnx_preflight.pieces.region import Band, Region
 
@@ -32,6 +33,7 @@ LEAST_OPSET = 11  # for Range, and for negative indices
 BLOCK_KEY = "onnx_preflight.block"  # on the Loop: the units in a block
 AXIS_KEY = "onnx_preflight.axis"  # on each node of the region: the axis of its results
 LOWERED_KEY = "onnx_preflight.lowered"  # on a node that makes a length fit a piece
+ADDED_KEY = "onnx_preflight.added"  # on a node that makes an operand which the whole left out
 RESULT_KEY = "onnx_preflight.result"  # on the last node of each output: its place among the Loop's
 
 
@@ -90,14 +92,32 @@ class _Builder:
             dim = self._dim(band)
             self._lengths[band] = dim if isinstance(dim, int) else outer.dim(band.value, band.axis)
         for node, bands in region.bands.items():
+            if not bands:
+                self._lengths[region.results[node.outputs[0]]] = self._spelled_length(node)
+                continue
+            follows = region.dependences[node].follows
             (index, first), *others = bands.items()
-            for other in (band for _, band in others):
-                if not equal(self._dim(first), self._dim(other)):
-                    self._must_agree.append((self._lengths[first], self._lengths[other]))
-            follow = region.dependences[node].follows[index]
-            stretched = outer.add(outer.mul(self._lengths[first], follow.up), follow.grow)
-            length = outer.div(stretched, follow.down)
+            length = self._result_length(first, follows[index])
+            for at, other in others:
+                is_as_long = equal(self._dim(first), self._dim(other))
+                if not is_as_long or follows[at].up != follows[index].up:
+                    self._must_agree.append((length, self._result_length(other, follows[at])))
             self._lengths |= {region.results[v]: length for v in node.outputs if v.name}
+
+    def _result_length(self, operand: Band, follow: Follow) -> Size:
+        outer = self._outer
+        stretched = outer.add(outer.mul(self._lengths[operand], follow.up), follow.grow)
+        return outer.div(stretched, follow.down)
+
+    def _spelled_length(self, node: ir.Node) -> Size:
+        """Of a result that is the same all along its axis."""
+        if isinstance(dim := self._dim(self._region.results[node.outputs[0]]), int):
+            return dim
+        length_at = self._region.dependences[node].length_at
+        assert length_at is not None
+        operand = node.inputs[length_at[0]]
+        assert operand is not None
+        return self._outer.op("Gather", operand, length_at[1])
 
     def _dim(self, band: Band) -> Int:
         dims: tuple[Int, ...] = self._facts[band.value].dims or ()
@@ -129,7 +149,7 @@ class _Builder:
         start = body.min(body.max(body.sub(first, region.margin.front), 0), self._spare)
         pieces = {band: self._cut(band, start) for band in region.inputs}
         for node in region.axes:
-            pieces |= self._copy(node, pieces)
+            pieces |= self._copy(node, pieces, start)
         skipped = body.sub(first, start)
         kept = [self._keep_block(pieces[band], band, skipped) for band in region.outputs]
         name = self._fresh("pf_one_piece")
@@ -141,12 +161,16 @@ class _Builder:
         begin = body.mul(start, band.scale)
         return body.band(band.value, band.axis, begin, body.add(begin, length))
 
-    def _copy(self, node: ir.Node, pieces: dict[Band, ir.Value]) -> dict[Band, ir.Value]:
+    def _copy(
+        self, node: ir.Node, pieces: dict[Band, ir.Value], start: Size
+    ) -> dict[Band, ir.Value]:
         region, inputs = self._region, list(node.inputs)
         for index, band in region.bands[node].items():
             inputs[index] = pieces[band]
         if (length_at := region.dependences[node].length_at) is not None:
             inputs[length_at[0]] = self._lowered(node, *length_at)
+        if region.dependences[node].diagonal:
+            inputs[1:] = [self._moved_diagonal(node, start)]
         outputs = [ir.Value(name=v.name and self._fresh(f"{v.name}_piece")) for v in node.outputs]
         attributes = list(node.attributes.values())
         copy = ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs)
@@ -168,6 +192,16 @@ class _Builder:
         lowered = outer.op("Sub", operand, amounts)
         outer.nodes[-1].metadata_props[LOWERED_KEY] = str(position)
         return lowered
+
+    def _moved_diagonal(self, node: ir.Node, start: Size) -> ir.Value:
+        body, region = self._body, self._region
+        per_unit = region.dependences[node].diagonal * region.results[node.outputs[0]].scale
+        shift = body.mul(start, per_unit)
+        if len(node.inputs) > 1 and node.inputs[1] is not None:
+            return body.op("Add", node.inputs[1], shift)
+        moved = body.op("Identity", shift)
+        body.nodes[-1].metadata_props[ADDED_KEY] = "k"
+        return moved
 
     def _keep_block(self, piece: ir.Value, band: Band, skipped: Size) -> ir.Value:
         body, rows = self._body, self._block * band.scale
@@ -199,7 +233,7 @@ class _Builder:
         if any(dim != 1 for dim in dims[:axis]):
             perm = [*range(1, axis + 1), 0, *range(axis + 1, len(dims) + 1)]
             stack, leading = outer.op("Transpose", stack, perm=perm), [0] * axis
-        target = outer.vector([*leading, 1, total, *[0] * len(dims[axis + 1 :])])
+        target = outer.vector_with([*leading, 1, 0, *[0] * len(dims[axis + 1 :])], axis + 1, total)
         joined = outer.op("Squeeze", outer.op("Reshape", stack, target), axes=[axis])
         has_single_rows = self._block * band.scale == 1 and len(self._region.outputs) == 1
         if total == length or has_single_rows:

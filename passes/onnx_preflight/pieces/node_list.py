@@ -48,6 +48,17 @@ class NodeList:
         ]
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=0)
 
+    def vector_with(self, numbers: Sequence[int], position: int, size: Size) -> ir.Value:
+        """The numbers, with a size in place of the 0 at one position.
+
+        A Concat would not do for a Reshape's target. ONNX Runtime's optimizer turns its one unknown
+        size into -1, which fails on an empty tensor.
+        """
+        chosen = [int(at == position) for at in range(len(numbers))]
+        if isinstance(size, int):
+            return self.constant([x + size * is_chosen for x, is_chosen in zip(numbers, chosen)])
+        return self.op("Add", self.op("Mul", size, self.constant(chosen)), self.constant(numbers))
+
     def dim(self, tensor: ir.Value, axis: int) -> ir.Value:
         return self.op("Gather", self.op("Shape", tensor), axis)
 

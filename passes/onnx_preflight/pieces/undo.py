@@ -16,6 +16,7 @@ from onnx_preflight.analysis import Analysis
 from onnx_preflight.graph import all_nodes, is_op, opset_version, producer_of, subgraphs
 from onnx_preflight.pieces.branch import move_weights, take_out_of_branch
 from onnx_preflight.pieces.loop import (
+    ADDED_KEY,
     AXIS_KEY,
     BLOCK_KEY,
     LEAST_OPSET,
@@ -80,7 +81,10 @@ def _write_out(loop: ir.Node, untouched: ir.Node) -> _WrittenOut:
     for node in axes:
         del node.metadata_props[AXIS_KEY]
         for index, value in enumerate(node.inputs):
-            if value is not None and (value.producer() in scaffold or _is_lowered(value)):
+            if _has_key(value, ADDED_KEY):
+                node.resize_inputs(index)
+                break
+            if value is not None and (value.producer() in scaffold or _has_key(value, LOWERED_KEY)):
                 node.replace_input_with(index, _first_operand(value))
                 released.append(value)
     body.remove(axes)
@@ -102,9 +106,9 @@ def _first_operand(value: ir.Value) -> ir.Value:
     return node.inputs[0]
 
 
-def _is_lowered(value: ir.Value) -> bool:
-    node = value.producer()
-    return node is not None and LOWERED_KEY in node.metadata_props
+def _has_key(value: ir.Value | None, key: str) -> bool:
+    node = producer_of(value)
+    return node is not None and key in node.metadata_props
 
 
 def _joined(stack: ir.Value) -> ir.Value:

@@ -24,6 +24,7 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.dims import InputAxis, dim_names, dynamic_axes, input_axes
 from onnx_preflight.graph import callable_inputs, is_op, label, live_nodes, stored_tensor
+from onnx_preflight.ops import pad_amounts, pad_mode
 from onnx_preflight.sizes.nearest import distinct_requirements
 
 Sizes = dict[str, int]
@@ -135,23 +136,41 @@ class InputConstraints:
         """Why a result would have unwritten elements at these sizes, with no runtime error."""
         sizes = self.with_twins(sizes)
         for pad in self.requirements:
-            if is_op(pad.node, "Pad") and not _holds(pad, sizes):
+            if (
+                is_op(pad.node, "Pad")
+                and not _holds(pad, sizes)
+                and self._overruns(pad.node, sizes)
+            ):
                 return f"{label(pad.node)} would reflect or crop more than its input has"
         for node in self._checked_concats:
             if self._leaves_gap(node, sizes):
                 return f"{label(node)} would leave part of its output unwritten"
         return None
 
+    def _overruns(self, pad: ir.Node, sizes: Sizes) -> bool:
+        """By its operands. If its own rule decided, a wrong one could bar the run that shows it."""
+        try:
+            call = self.call(pad)
+            for axis, amounts in pad_amounts(call).items():
+                length, front, back = (evaluate(x, sizes) for x in (call.shape()[axis], *amounts))
+                reach = max(front, back, 0) if pad_mode(call) == "reflect" else 0
+                if length + front + back < 0 or (reach and length <= reach):
+                    return True
+        except (Unknown, KeyError, ArithmeticError, ValueError):
+            return True
+        return False
+
     def _leaves_gap(self, concat: ir.Node, sizes: Sizes) -> bool:
         """No dim of an empty operand is checked: [2,5] and [2,0] on axis 0 give [4,5]."""
-        counts = []
-        for value in (*concat.inputs, *concat.outputs):
-            dims = self.dims(value)
-            if dims is None or (count := size_at(dims, sizes)) is None:
-                return False
-            counts.append(count)
-        *operands, result = counts
-        return 0 in operands and sum(operands) < result
+        try:
+            call = self.call(concat)
+            indices = range(len(concat.inputs))
+            shapes = [[evaluate(dim, sizes) for dim in call.shape(index)] for index in indices]
+            axis = call.axis(min(map(len, shapes)))
+        except (Unknown, KeyError, TypeError, ValueError, ArithmeticError):
+            return False
+        empty = [shape for shape in shapes if 0 in shape]
+        return len(empty) < len(shapes) and any(shape[axis] > 0 for shape in empty)
 
     @cached_property
     def _checked_concats(self) -> list[ir.Node]:

@@ -15,6 +15,7 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onnx_preflight.analysis import Atom, Expr, Int, Need, Requirement, evaluate, symbols_of
 from onnx_preflight.sizes.bisection import first_nearby
@@ -45,6 +46,23 @@ def find_sizes(
         free: The dims that may change, each with the sizes that it may take. The rest are fixed.
         prefer: The way that dims should move. To rule the other way out, narrow their ranges.
     """
+    return search_sizes(requirements, wanted, free, prefer).sizes
+
+
+class Found(NamedTuple):
+    """Without sizes, the search either tried all its moves, or it `gave_up` at a limit."""
+
+    sizes: dict[str, int] | None
+    gave_up: bool = False
+
+
+def search_sizes(
+    requirements: Iterable[Requirement],
+    wanted: Mapping[str, int],
+    free: Mapping[str, range],
+    prefer: Direction = Direction.UP,
+) -> Found:
+    """As `find_sizes`, and with the reason where it finds none."""
     ranges = {name: sizes for name, sizes in free.items() if name in wanted}
     start = dict(wanted) | {name: _clamp(wanted[name], sizes) for name, sizes in ranges.items()}
     decidable = [
@@ -59,7 +77,7 @@ def find_sizes(
         nearest = heapq.heappop(queue)
         broken = [r for r in decidable if not is_met(r, nearest.sizes)]
         if not broken:
-            return nearest.sizes
+            return Found(nearest.sizes)
         repairs += 1
         if repairs > _MOST_REPAIRS:
             continue  # repair no more, but a candidate in the queue may need no repair
@@ -69,7 +87,7 @@ def find_sizes(
             if tuple(sizes.values()) not in seen:
                 seen.add(tuple(sizes.values()))
                 heapq.heappush(queue, _Candidate(_distance(start, sizes, prefer), sizes, narrowed))
-    return None
+    return Found(None, gave_up=repairs > _MOST_REPAIRS or next(tries, None) is None)
 
 
 def distinct_requirements(requirements: Iterable[Requirement]) -> list[Requirement]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
@@ -22,7 +23,7 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.sizes.crossings import inner_pairs, sizes_across
 from onnx_preflight.sizes.input_constraints import Sizes, size_at
-from onnx_preflight.sizes.nearest import distinct_requirements, find_sizes
+from onnx_preflight.sizes.nearest import Found, distinct_requirements, find_sizes, search_sizes
 from onnx_preflight.sizes.trials import all_near
 
 _SMALL_SIZES = (2, 3, 5, 4)
@@ -94,13 +95,28 @@ class RegionSizes:
         return [sizes for sizes in broken if _fits(facts, sizes, _MOST_ELEMENTS)][:_FEW]
 
     def completed(self, sizes: Sizes, but_for: Requirement | None = None) -> Sizes | None:
-        """These sizes, with those of all other dims. None if the model is said to rule them out."""
+        """These sizes, with those of all other dims. None if the model is said to rule them out.
+
+        A search that gives up, or that fails whatever these sizes are, rules nothing out. The other
+        dims then get sizes at which the model may not run.
+        """
+        wanted, found = self._search_others(sizes, but_for)
+        if found.sizes is None and (found.gave_up or not self._finds_any_sizes):
+            return wanted
+        return found.sizes
+
+    @cached_property
+    def _finds_any_sizes(self) -> bool:
+        return self._search_others({}, None)[1].sizes is not None
+
+    def _search_others(self, sizes: Sizes, but_for: Requirement | None) -> tuple[Sizes, Found]:
         others = {dim for dims in self._requirements.values() for dim in dims}
         others = {dim for dim in others if dim.name not in sizes}
         node = but_for and but_for.node
         requirements = [each for each in self._requirements if each.node is not node]
         free = {dim.name: _range(dim) for dim in others}
-        return find_sizes(requirements, self._as_named(symbols_of(others), sizes) | sizes, free)
+        wanted = self._as_named(symbols_of(others), sizes) | sizes
+        return wanted, search_sizes(requirements, wanted, free)
 
     def _as_named(self, dims: Sequence[Symbol], given: Sizes) -> Sizes:
         """Small sizes that agree with the dims' names, which spares the search most repairs."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import Call
+from onnx_preflight.analysis import Call, Unknown
 from onnx_preflight.ops import (
     expect,
     normalized,
@@ -169,12 +169,27 @@ def _einsum(call: Call, result: Dims, axis: int) -> Dependence:
     return Dependence({i: Follow(at) for i, at in places.items() if call.shape(i)[at] != 1})
 
 
+@rule("GRU LSTM RNN")
+def _recurrent(call: Call, result: Dims, axis: int) -> Dependence:
+    """By batch, with the lengths and the first states."""
+    expect(axis == 2 and not call.flag("layout"))
+    batch_axes = {0: 1, 4: 0, 5: 1, 6: 1}
+    return Dependence({index: Follow(at) for index, at in batch_axes.items() if call.has(index)})
+
+
 @rule("Attention")
 def _attention(call: Call, result: Dims, axis: int) -> Dependence:
-    """By batch, or by query row where no row's position counts."""
+    """By batch, by head, or by query row where no row's position counts."""
     expect(len(call.inputs) <= 4)
     if axis == 0:
         return Dependence(dict.fromkeys((0, 1, 2), Follow(0)) | broadcast(call, [3], 4))
+    if axis == 1 and len(result) == 4:
+        heads, shared = call.shape(0)[1], call.shape(1)[1]
+        if not isinstance(heads, int) or not isinstance(shared, int) or shared < 1:
+            raise Unknown
+        expect(not call.has_attr("q_num_heads") and not call.has_attr("kv_num_heads"))
+        keys = dict.fromkeys((1, 2), Follow(1, up=heads // shared))
+        return Dependence({0: Follow(1)} | keys | broadcast(call, [3], 3))
     only_scales = set(call.node.attributes) <= {"scale", "softcap", "q_num_heads", "kv_num_heads"}
     expect(axis == len(result) - 2 and only_scales)
     return Dependence({0: Follow(axis)} | broadcast(call, [3], 2))

@@ -66,8 +66,14 @@ def _expand(call: Call, result: Dims, axis: int) -> Dependence:
     follows = broadcast(call, [0], from_end)
     if len(target) < from_end or target[-from_end] == 1:
         return Dependence(follows)
-    expect(bool(follows) and equal(target[-from_end], call.shape()[-from_end]))
+    expect(not follows or equal(target[-from_end], call.shape()[-from_end]))
     return Dependence(follows, (1, len(target) - from_end))
+
+
+@rule("ConstantOfShape")
+def _fill(call: Call, result: Dims, axis: int) -> Dependence:
+    expect(len(call.sizes(0)) == len(result))
+    return Dependence({}, (0, axis))
 
 
 @rule("Tile")
@@ -78,8 +84,12 @@ def _tile(call: Call, result: Dims, axis: int) -> Dependence:
 
 @rule("Trilu")
 def _triangle(call: Call, result: Dims, axis: int) -> Dependence:
-    expect(axis < len(result) - 2)
-    return first(axis)
+    """The diagonal is where `column - row = k`."""
+    if axis < len(result) - 2:
+        return first(axis)
+    k = call.size(1) if call.has(1) else 0
+    expect(at_least(k, -(2**62)) and at_least(2**62, k))  # so that moving it cannot overflow
+    return Dependence({0: Follow(axis)}, diagonal=1 if axis == len(result) - 2 else -1)
 
 
 @rule("Concat Split")

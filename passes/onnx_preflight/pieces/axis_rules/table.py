@@ -46,11 +46,14 @@ class Dependence:
     Attributes:
         follows: By the operand's index. Any other operand is read whole.
         length_at: The operand, and the position in it, that spells out where the axis ends, as a
-            Reshape's target does. For a shorter result it must be lowered by as much.
+            Reshape's target does. For a shorter result it must be lowered by as much. If no
+            operand follows, the result is the same all along the axis, and has that length.
+        diagonal: For a Trilu, what is added to its `k` for each element that is cut off in front.
     """
 
     follows: dict[int, Follow]
     length_at: tuple[int, int] | None = None
+    diagonal: int = 0
 
 
 _Rule = Callable[[Call, Dims, int], Dependence]
@@ -74,7 +77,7 @@ def dependence(node: ir.Node, axis: int, facts: Analysis) -> Dependence | None:
         found = rule(facts.call(node), dims, axis)
     except Unknown:
         return None
-    return found if found.follows else None
+    return found if found.follows or found.length_at else None
 
 
 def rule(ops: str) -> Callable[[_Rule], _Rule]:

@@ -30,8 +30,11 @@ def _sliding_window(call: Call, result: Dims, axis: int) -> Dependence:
         expect(axis == 0 or is_pool)
         return first(axis)
     span, stride, front, back = _window(call, axis - 2, len(result) - 2)
-    expect(stride == 1 or not call.flag("ceil_mode"))
     padding = call.str_attr("auto_pad", "NOTSET")
+    if stride > 1 and call.flag("ceil_mode"):
+        # It is as if there were more padding. Runtimes disagree on a window that lies wholly in it.
+        back += stride - 1
+        expect(padding == "NOTSET" and back < span)
     if padding.startswith("SAME"):  # how it divides the padding is the same for every band
         expect(stride <= span and set(call.ints_attr("dilations")) <= {1})
         return Dependence({0: Follow(axis, 1, stride, stride - 1, span - 1, span - 1)})

@@ -48,7 +48,7 @@ def operands_to_cut(
     None if the node cannot be run so wherever it runs whole.
     """
     found = dependence(node, axis, facts)
-    if found is None or found.length_at is not None or any(v.name for v in node.outputs[1:]):
+    if found is None or found.length_at or found.diagonal or any(v.name for v in node.outputs[1:]):
         return None
     if not all(follow.is_one_to_one for follow in found.follows.values()):
         return None

@@ -447,11 +447,16 @@ def _sprinkled(
     data: Any, numbers: Sequence[Mark] | None, rng: np.random.Generator, density: float = 0.2
 ) -> Any:
     """Put the numbers in this share of the elements, or in up to half if there are many."""
+    if numbers and data.dtype.kind in "iu":
+        limits = np.iinfo(data.dtype)
+        numbers = [x for x in numbers if not isinstance(x, str) and limits.min <= x <= limits.max]
     if numbers and (np.size(data) > 1 or density == 1):
         needed = min(len(numbers), data.size // 2)
         count = max(math.ceil(density * data.size), needed)
         places = rng.choice(data.size, count, replace=False)
-        data.flat[places] = np.resize(rng.permutation(numbers), count)
+        shuffled = [numbers[index] for index in rng.permutation(len(numbers))]
+        kind = data.dtype if data.dtype.kind in "iu" else None  # a float rounds large integers
+        data.flat[places] = np.resize(np.array(shuffled, kind), count)
     return data
 
 
