@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from onnx_preflight.budget.choice import Cut
 from onnx_preflight.errors import PreflightError
 from onnx_preflight.graph import label
-from onnx_preflight.memory import LiveTensor, Plan
+from onnx_preflight.memory import Plan
 from onnx_preflight.remarks import Remark
 from onnx_preflight.units import show_bytes
 from onnx_preflight.verification import Measurement
@@ -70,8 +69,8 @@ def too_large(budget: int, least: int, plan: Plan, way_out: str) -> str:
     causes = [f"the weights and the runtime take {show_bytes(ort.run_peak_bytes - ort.run_bytes)}"]
     if ort.load_peak_bytes > ort.run_peak_bytes:
         causes = [f"loading the weights takes {show_bytes(ort.load_peak_bytes)}"]
-    if tensors := plan.peak_tensors[:_NAMED_TENSORS]:
-        causes.append(_held_by(str(plan.peak_node), tensors))
+    if plan.peak_tensors:
+        causes.append(_held_by(plan))
         if ort.run_bytes > _UNEXPLAINED * plan.live_peak_bytes:
             causes.append("the kernels take much more than that while they run")
     return (
@@ -80,8 +79,9 @@ def too_large(budget: int, least: int, plan: Plan, way_out: str) -> str:
     )
 
 
-def _held_by(node: str, tensors: Sequence[LiveTensor]) -> str:
+def _held_by(plan: Plan) -> str:
     """In the user's names, and not in those of the Loop and the If that were never written."""
+    node, tensors = plan.peak_node, plan.peak_tensors[:_NAMED_TENSORS]
     if any(tensor.name.startswith("pf_") for tensor in tensors):
         size = show_bytes(tensors[0].bytes)
         return f"a tensor of {size} is needed whole, and beside it its pieces"

@@ -68,7 +68,7 @@ def dependence(node: ir.Node, axis: int, facts: Analysis) -> Dependence | None:
     """What this axis of the node's results depends on, or None if it cannot be cut into bands."""
     rule = rule_of(node)
     dims = facts[node.outputs[0]].dims if node.outputs else None
-    has_one_result = not any(value.name for value in node.outputs[1:])
+    has_one_result = not any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
     if rule is None or dims is None or axis >= len(dims):
         return None
     if not has_one_result and node.op_type not in ("Split", "TopK"):
