@@ -204,6 +204,7 @@ def rewrite(
     given, of_data = parse_dims(dims), []
     if budget is not None:
         from onnx_preflight.budget import Attempt, Limits, data_bounds, fit
+        from onnx_preflight.pieces import without_pieces
 
         of_data = data_bounds(model, given)
     ranges = resolve_dims(model, [spec for spec in given if spec not in of_data])
@@ -223,7 +224,9 @@ def rewrite(
     )
 
     def rewritten(bounds: dict[str, DimRange], keeps_casts: bool) -> ir.Model:
-        store_dims(again := storage.load(source), bounds)
+        # The pieces of an earlier budget are undone first, since the passes change their form.
+        again = storage.load(source)
+        store_dims(again := without_pieces(again) or again, bounds)
         chosen = Weights.KEEP if keeps_casts else strategy
         return pipeline_for(dims=bounds, weights=chosen.value)(again).model
 

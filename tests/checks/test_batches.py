@@ -25,6 +25,7 @@ def warned(model, **options):
         "r = Reshape(x, one_text) [n] m = ReduceMean(r, one) z = Sub(r, m)",
         "[n] r = Reshape(x, channels) z = Softmax<axis=1>(r)",
         "[n] z = Softmax<axis=0>(x)",
+        "axis = Constant<value_int=0>() [n] z = CumSum(x, axis)",
         "r = Reshape(x, one_row) u = Unsqueeze(r, one) [n] z = Conv<pads=[1,1]>(u, taps)",
         """r = Reshape(x, one_text) t = Transpose<perm=[0,2,1]>(r) s = MatMul(r, t)
            [n] z = MatMul(s, r)""",

@@ -136,6 +136,14 @@ def test_an_empty_batch_runs_with_the_runtimes_optimizer_on(tmp_path):
     assert y.shape == (0, 3000, 16)
 
 
+def test_a_lower_budget_cuts_the_result_of_a_higher_one_anew(tmp_path):
+    source, first = saved(tmp_path, ATTENTION), tmp_path / "first.onnx"
+    pf.rewrite(source, first, dims=["B=1", "T=..2048"], budget="40MiB", verify=False)
+    assert piece_loops(pf.load(first))
+    assert pf.rewrite(first, tmp_path / "out.onnx", budget="15MiB", prove_only=True).files
+    assert peak_at(tmp_path / "out.onnx", {"T": 2048}) <= 1.05 * 15 * MIB
+
+
 def test_the_scores_inside_an_attention_node_count(tmp_path):
     text = "g (float[1,2,T,8] q, float[1,2,T,8] k) => (float[1,2,T,8] y) { y = Attention(q, k, k) }"
     assert_fits(saved(tmp_path, text, opset=23), {"T": 2048}, 24, [{"T": 1}, {"T": 301}])

@@ -5,13 +5,15 @@ import pytest
 
 import onnx_preflight as pf
 from common import same_bits
+from onnx_preflight.analysis import Need
 from onnx_preflight.analysis.call import RULES
 from onnx_preflight.analysis.symbolic import minimum
+from onnx_preflight.sizes import RegionSizes
 from support import make_feed, parse, run
 
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] crop = {48000},
     int64[1] rate = {16000}, int64[1] three = {3}, int64[1] top = {MAX}, int64[1] last = {-48000},
-    int64[2] none = {0, 0}, int64 z = {0}, int64 o = {1}>"""
+    int64[2] none = {0, 0}, int64[2] shift = {1, -1}, int64 z = {0}, int64 o = {1}>"""
 MEASURED = "n = Shape(c)  f = Cast<to=1>(n)  y = Div(x, f)"
 
 
@@ -31,6 +33,11 @@ def is_zero(call):
     return call.fact(0)._replace(elements=(0,))
 
 
+def refuses_long_inputs(call):
+    call.require(Need.AT_LEAST, 48000, call.shape(0)[0])
+    return call.result(call.shape(0))
+
+
 # The op, its wrong rule, and a graph on which the rule is right up to 48,000 samples.
 CASES = {
     "a crop": ("Slice", keeps_its_shape, "c = Slice(x, zero, crop)  n = Shape(c)  y = Slice(x, zero, n)"),
@@ -42,6 +49,7 @@ CASES = {
     "a remainder": ("Mod", is_its_first_operand, "n = Shape(x)  e = Mod(n, crop)  y = Slice(x, zero, e)"),
     "a count of chunks": ("Div", is_zero, "n = Shape(x)  s = Div(n, crop)  y = Slice(x, s, top)"),
     "a Pad that crops": ("Pad", keeps_its_shape, f"s = Shape(x)  d = Sub(crop, s)  m = Min(d, zero)  p = Concat<axis=0>(zero, m)  c = Pad(x, p)  {MEASURED}"),
+    "a Pad that is said to fail": ("Pad", refuses_long_inputs, "p = Pad(x, shift)  c = Slice(x, zero, crop)  y = Concat<axis=0>(p, c)"),
     "a branch on a length": ("Greater", lambda call: pf.Fact(ir.DataType.BOOL, (1,), (0,)), "n = Shape(x)  c = Greater(n, crop)  y = If(c) <then_branch = p () => (float[] u) { u = Neg(x) }, else_branch = q () => (float[] v) { v = Abs(x) }>"),
 }  # fmt: skip
 
@@ -73,3 +81,12 @@ def test_the_right_rule_is_not_contradicted(name, tmp_path):
     a, b = saved(tmp_path, CASES[name][2])
     assert pf.rewrite(a, b).verification.proven
     assert agree(a, b)
+
+
+def test_only_a_search_that_ends_rules_out_the_sizes_of_a_contradiction():
+    text = """g (float[N] x, float[M] m) => (float[?,?] a, float[?,?] b)
+        <int64[2] s = {-1, 1031}, int64[2] t = {-1, 1033}> { a = Reshape(m, s) b = Reshape(m, t) }"""
+    sizes = RegionSizes(pf.analyze(parse(text)))
+    assert sizes.completed({"N": 7})["N"] == 7  # it never gets to M = 1031 * 1033
+    sizes = RegionSizes(pf.analyze(parse(text.replace("1033", "1"))))
+    assert sizes.completed({"M": 7}) is None

@@ -7,6 +7,7 @@ from onnx_preflight.copies import inlined
 from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.verification import Probe, RunError, verify
 from onnx_preflight.verification.inputs import InputGenerator, Recipe, Style
+from onnx_preflight.verification.inputs.generator import _sprinkled
 from support import CASES, parse
 
 
@@ -357,3 +358,10 @@ def test_a_probe_measures_the_peak():
         large, small = (probe.measure({"N": size}) for size in (2**23, 1))
     assert large.peak_bytes - small.peak_bytes == pytest.approx(4 * 2**23, rel=0.15)
     assert large.input_bytes == 4 * 2**23
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_integer_input_gets_only_numbers_that_its_type_holds():
+    numbers = [2**63 - 1, 3.0, -3.4e38, float("nan")]
+    data = _sprinkled(np.zeros(20, np.int64), numbers, np.random.default_rng(0))
+    assert set(data.tolist()) == {0, 3, 2**63 - 1}

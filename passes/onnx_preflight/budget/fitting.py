@@ -20,7 +20,13 @@ from onnx_preflight.dims import DimRange, dynamic_axes
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import opset_version
 from onnx_preflight.memory import Plan, Planner
-from onnx_preflight.pieces import LEAST_OPSET, can_branch, put_in_branch, without_pieces
+from onnx_preflight.pieces import (
+    LEAST_OPSET,
+    can_branch,
+    piece_loops,
+    put_in_branch,
+    without_pieces,
+)
 from onnx_preflight.remarks import Remark, own_remarks
 from onnx_preflight.rewrites import HideSizesPass, LazyWeightsPass
 from onnx_preflight.runtime import RunError, Runtime
@@ -108,6 +114,10 @@ class _Fitter:
 
     def _outcomes(self, first: _Outcome) -> Iterator[_Outcome]:
         yield first
+        if piece_loops(first.attempt.model):  # of an earlier budget
+            with own_remarks():
+                whole = self._limits.rewritten(self._limits.ranges, False)
+            yield (first := self._try(Attempt(whole, self._layout)))
         yield from self._lowered(first, finish=())
         if self._limits.may_be_lazy:
             with own_remarks():

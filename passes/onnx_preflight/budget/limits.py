@@ -23,8 +23,8 @@ class Limits:
     Attributes:
         ranges: The pins and ranges of the input dims.
         data_bounds: The ranges of lengths that depend on data.
-        rewritten: Makes the model anew for some ranges. With True, its 16-bit weights stay behind
-            their Casts.
+        rewritten: Makes the model anew for some ranges, with no steps of an earlier budget. With
+            True, its 16-bit weights stay behind their Casts.
         may_be_lazy: False if it has no such weights, or if the user has chosen how to store them.
         value_ranges: For the inputs that it is measured on.
     """

@@ -177,6 +177,8 @@ def _works_along(node: ir.Node, index: int, rows: _Rows, facts: Analysis) -> boo
         # One number for the whole tensor is the author's choice, as Whisper's loudest bin is.
         is_total = len(reduced) == len(facts[node.inputs[0]].dims or ()) and not rows.joined_by
         return rows.axis in reduced and not is_total
+    if is_op(node, "CumSum"):
+        return facts[node.inputs[1]].constant is not None
     has_one_result = is_op(node, "TopK") or not any(value.name for value in node.outputs[1:])
     return node.op_type in _ALONG_AXES and has_one_result
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from onnx_preflight.dims import DimRange, stored_dims
-from onnx_preflight.pieces import without_cuts, without_pieces
+from onnx_preflight.pieces import piece_loops, without_cuts, without_pieces
 from onnx_preflight.proof import Proof, prove
 from onnx_preflight.verification.runs import ModelUnderTest
 
@@ -44,6 +44,8 @@ def _prove(a: ir.Model, b: ir.Model, ranges: Mapping[str, DimRange] | None) -> P
     """Where B computes regions in pieces or in part, the proof is about the whole regions."""
     if (whole := without_pieces(b)) is not None:
         a, b = without_pieces(a) or a, whole
+    elif not piece_loops(b):
+        a = without_pieces(a) or a
     if (uncut := without_cuts(b)) is not None:
         if (proof := prove(without_cuts(a) or a, uncut, ranges)).proven:
             return proof
