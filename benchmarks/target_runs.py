@@ -9,6 +9,7 @@ from onnx_preflight.runtime import DrivenRuntime, RunError, Settings
 from onnx_preflight.targets import TARGETS
 
 RTOL = 1e-3  # of an output's largest value
+TIME_LIMIT = 900  # seconds for a run: WebGPU in software is slow
 # Each target and driver, by a name such as `tract`, or `webgpu-native` where there are several.
 BACKENDS = {
     f"{name}-{backend.lower()}" if len(target.backends) > 1 else name: (name, driver)
@@ -19,7 +20,7 @@ BACKENDS = {
 
 @contextmanager
 def started(driver):
-    with DrivenRuntime(Settings(), driver) as runtime:
+    with DrivenRuntime(Settings(time_limit=TIME_LIMIT), driver) as runtime:
         yield runtime
 
 
