@@ -5,7 +5,7 @@ import pytest
 
 import onnx_preflight as pf
 from common import same_bits
-from onnx_preflight.analysis import Need
+from onnx_preflight.analysis import Need, evaluate
 from onnx_preflight.analysis.call import RULES
 from onnx_preflight.analysis.symbolic import minimum
 from onnx_preflight.sizes import RegionSizes
@@ -90,3 +90,18 @@ def test_only_a_search_that_ends_rules_out_the_sizes_of_a_contradiction():
     assert sizes.completed({"N": 7})["N"] == 7  # it never gets to M = 1031 * 1033
     sizes = RegionSizes(pf.analyze(parse(text.replace("1033", "1"))))
     assert sizes.completed({"M": 7}) is None
+
+
+def test_a_rule_is_not_held_to_what_a_later_node_shows():
+    """The size for -1 is too long to write down, and only the MatMul says that it is 4."""
+    names = [f"x{index}" for index in range(40)]
+    inputs = ", ".join(f"float[N{name}] {name}" for name in names)
+    model = parse(f"""g ({inputs}, float[M] m, float[4,1] w) => (float[?,1] y)
+        <int64[1] rest = {{-1}}> {{
+        joined = Concat<axis=0>({", ".join(names)})  rows = Shape(m)
+        target = Concat<axis=0>(rows, rest)  r = Reshape<allowzero=1>(joined, target)
+        y = MatMul(r, w) }}""")
+    facts, reshape = pf.analyze(model), model.graph[-2]
+    found = facts.overlay().infer(reshape, [facts[x] for x in reshape.inputs], {"": 18})
+    assert found.outputs[0].dims[1] == 4
+    assert evaluate(found.stated[0].dims[1], {"M": 2} | {f"N{name}": 1 for name in names}) == 20

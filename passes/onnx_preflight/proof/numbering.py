@@ -279,7 +279,8 @@ class OriginalNumbering(Numbering):
         # Forms compare the operands with terms, whose facts have the merged symbols.
         is_renamed = any(self._fact(v) != self._facts[v] for v in node.inputs if v is not None)
         call = self._apply_rule(node, operands).call if is_renamed else self._facts.call(node)
-        return Inference([self._fact(value) for value in node.outputs], [], call)
+        facts = [self._fact(value) for value in node.outputs]
+        return Inference(facts, facts, [], call)
 
     def _fact(self, value: ir.Value) -> Fact:
         return self._table.sizes.merged(self._facts[value])

@@ -16,9 +16,15 @@ from onnx_preflight.analysis.symbolic import Unknown
 
 
 class Inference(NamedTuple):
-    """What holds for a node's outputs wherever it runs, and what its rule says that it needs."""
+    """What holds for a node's outputs wherever it runs, and what its rule says that it needs.
+
+    Attributes:
+        stated: The outputs as the rule gave them. In `outputs`, a size that is too long to write
+            down is a symbol, or what a later node has shown that symbol to equal.
+    """
 
     outputs: list[Fact]
+    stated: list[Fact]
     requirements: list[Requirement]
     call: Call
 
@@ -29,13 +35,10 @@ def infer(
     """Apply a node's rule. The walk only remembers the new symbols' names, to keep them unique."""
     call = Call(node, inputs, Frame(opsets), walk.knowledge)
     with walk.knowledge.scope():
-        found = _apply(call)
-        outputs = [
-            walk.finish(found[index] if index < len(found) else UNKNOWN, value)
-            for index, value in enumerate(node.outputs)
-        ]
+        stated = [*_apply(call), *[UNKNOWN] * len(node.outputs)][: len(node.outputs)]
+        outputs = list(map(walk.finish, stated, node.outputs))
     requirements = [each for each in call.requirements if 0 not in each.guards]
-    return Inference(outputs, requirements, Call(node, inputs, call.frame))
+    return Inference(outputs, stated, requirements, Call(node, inputs, call.frame))
 
 
 def _apply(call: Call) -> Sequence[Fact]:

@@ -178,7 +178,7 @@ class _Checker:
     def _by_rule(self, region: Cutout) -> list[Fact]:
         (node,), source = region.nodes, region.source
         operands = [source.terms[value].fact if value else None for value in node.inputs]
-        facts = self._overlay.infer(node, operands, opset_versions(source.model.graph)).outputs
+        facts = self._overlay.infer(node, operands, opset_versions(source.model.graph)).stated
         return [fact for fact, value in zip(facts, node.outputs) if value.name]
 
 
@@ -204,7 +204,7 @@ def _mistake(claims: Sequence[Fact], results: Sequence[Summary], sizes: Sizes) -
 
     def at(x: Any, otherwise: Any) -> Any:
         try:
-            return evaluate(x, sizes)
+            return otherwise if x is None else evaluate(x, sizes)
         except (KeyError, ArithmeticError):
             return otherwise
 
@@ -212,7 +212,8 @@ def _mistake(claims: Sequence[Fact], results: Sequence[Summary], sizes: Sizes) -
         if result.dims is None:
             continue
         if fact.dims is not None:
-            said = [at(dim, real) for dim, real in itertools.zip_longest(fact.dims, result.dims)]
+            pairs = itertools.zip_longest(fact.dims, result.dims, fillvalue=0)
+            said = [max(at(dim, real), 0) for dim, real in pairs]
             if len(fact.dims) != len(result.dims) or said != list(result.dims):
                 return f"gives the shape {list(result.dims)}, and not {said[: len(fact.dims)]}"
         if fact.elements is not None and result.elements is not None:
