@@ -15,7 +15,7 @@ import numpy as np
 import onnx_preflight as pf
 import real_models
 from common import exact_session, print_row
-from onnx_preflight.dims import DimSum, dynamic_axes
+from onnx_preflight.dims import DimSum, dim_labels, dynamic_axes
 
 BASE_SIZE = 3  # one less is still no size that broadcasts
 OTHER_VALUES = {"sr": 8000}  # for `sr != 16000`
@@ -31,7 +31,12 @@ class Runner:
 
     def __init__(self, path, contract, sample=None):
         model = pf.load(path)
-        self.session, self.axes, self.contract = exact_session(path), dynamic_axes(model), contract
+        self.session, self.contract = exact_session(path), contract
+        labels = dim_labels(model)  # what the contract calls a dim such as `s16`
+        self.axes = [
+            axis._replace(declared=labels.get(axis.declared, axis.declared))
+            for axis in dynamic_axes(model)
+        ]
         self.sample = sample or {
             v.name: np.ones(
                 [d if isinstance(d, int) else BASE_SIZE for d in v.shape], v.dtype.numpy()
