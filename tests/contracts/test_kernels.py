@@ -4,7 +4,8 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from support import needs_new_runtime, parse, run
+from onnx_preflight.targets.ort.elementwise import _APPROXIMATED, _ONE_ANSWER
+from support import needs_new_runtime, parse, run, session
 
 I32, I64 = 2**31 - 1, 2**63 - 1
 
@@ -81,3 +82,28 @@ def test_a_large_integer_sum_is_inexact():
 def test_onnx_ir_calls_an_overridable_initializer_constant():
     model = parse("g (float[1] w) => (y) <float[1] w = {1}> { y = Neg(w) }")
     assert ir.convenience.get_const_tensor(model.graph.inputs[0]) is not None
+
+
+@needs_new_runtime("has other kernels")
+@pytest.mark.parametrize("op", sorted(_ONE_ANSWER | _APPROXIMATED))
+def test_an_element_gets_the_same_bits_in_every_place(op):
+    operands = {"Clip": "x, low, high"} | dict.fromkeys(("Add", "Div", "Mul", "PRelu", "Sub"), "x, high")  # fmt: skip
+    loaded = session(
+        parse(
+            f"""g (float[N] x) => (float[N] y) <float low = {{0}}, float high = {{6}}>
+            {{ y = {op}({operands.get(op, "x")}) }}""",
+            opset=20,
+        )
+    )
+    count = 48 if op in _APPROXIMATED else 37
+    for value in (0.0, -0.0, *np.random.default_rng(0).normal(0, 3, 100)):
+        (y,) = loaded.run(None, {"x": np.full(count, value, np.float32)})
+        assert len(set(y[~np.isnan(y)].view(np.uint32))) <= 1, value
+
+
+@needs_new_runtime("has other kernels")
+def test_where_keeps_the_sign_of_a_zero_on_one_side_only():
+    """So `Where(Not(c), a, b)` is not `Where(c, b, a)`."""
+    model = parse("g (bool[2] c, float[2] x) => (float[2] y) { y = Where(c, x, x) }")
+    (y,) = run(model, {"c": np.array([True, False]), "x": np.full(2, -0.0, np.float32)})
+    assert np.signbit(y).tolist() == [False, True]

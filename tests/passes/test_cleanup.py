@@ -71,6 +71,46 @@ BODIES = {
 }  # fmt: skip
 
 
+SWAP = "Transpose<perm=[0,2,1]>"
+LAST, FIRST = "Transpose<perm=[1,2,0]>", "Transpose<perm=[2,0,1]>"
+ELEMENTWISE = {
+    f"a = {LAST}(x)  b = Relu(a)  y = {FIRST}(b)": "Relu",
+    f"a = {LAST}(x)  b = Relu(a)  y = {LAST}(b)": "Transpose Relu Transpose",
+    f"a = {SWAP}(x)  b = Add(a, pair)  c = Clip(b, , half)  d = Div(half, c)  y = {SWAP}(d)": "Add Clip Div",
+    f"a = {SWAP}(x)  b = PRelu(a, pair)  y = {SWAP}(b)": "PRelu",
+    # A residual block, whose sum is read in both layouts.
+    f"a = {LAST}(x)  b = Relu(a)  c = {FIRST}(b)  d = Softmax(c)  e = {LAST}(d)  f = Add(b, e)  y = {FIRST}(f)": "Relu Softmax Add",
+    f"m = ReduceSum(x, a1)  a = {SWAP}(m)  b = {SWAP}(x)  c = Mul(a, b)  y = {SWAP}(c)": "ReduceSum Mul",
+    f"a = {SWAP}(x)  b = Abs(a)  c = {SWAP}(b)  d = Softmax(b)  y = MatMul(c, d)": "Transpose Abs Transpose Softmax MatMul",
+    f"a = {SWAP}(x)  s = MatMul(a, x)  t = {SWAP}(s)  b = Abs(t)  c = {SWAP}(b)  d = Sub(b, c)  y = {SWAP}(d)": "Transpose MatMul Transpose Abs Transpose Sub Transpose",
+    # Six elements a row leave some after the last vector, which an Elu rounds differently.
+    f"a = {LAST}(x)  b = Elu(a)  y = {FIRST}(b)": "Transpose Elu Transpose",
+    "a = Mul(ones, x)  b = Div(a, one)  c = Sub(b, zero)  d = Add(minus_zero, c)  y = Neg(d)": "Neg",
+    "a = Neg(x)  y = Add(a, zero)": "Neg Add",
+    "a = Div(one, x)  y = Sub(zero, a)": "Div Sub",
+    "a = ReduceSum(x, a2)  y = Mul(a, ones)": "ReduceSum Mul",
+    "a = Abs(x)  b = Div(x, a)  y = Mul(b, ones)": "Abs Div Mul",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("body", ELEMENTWISE)
+def test_elementwise_nodes_left(body):
+    constants = """<float[2] pair = {2, -3}, float half = {0.5}, float[3] ones = {1, 1, 1},
+        float one = {1}, float zero = {0}, float minus_zero = {-0.0}, int64[1] a1 = {1}, int64[1] a2 = {2}>"""
+    values = np.array([-0.0, 0.3, -1.7, 2, 0, -0.01, 5], np.float32)
+    feeds = [{"x": np.resize(values, (size, 2, 3))} for size in (0, 1, 2, 5)]
+    after = cleaned(f"g (float[N,2,3] x) => (float[] y) {constants} {{ {body} }}", feeds=feeds)
+    assert op_types(after) == ELEMENTWISE[body].split()
+
+
+def test_an_activation_keeps_its_name_when_its_transposes_go():
+    text = f"""g (float[N,2,16] x) => (float[N,2,16] y)
+        {{ a = {SWAP}(x)  [act] b = Elu(a)  y = {SWAP}(b) }}"""
+    values = np.random.default_rng(0).normal(size=(3, 2, 16)).astype(np.float32)
+    after = cleaned(text, feeds=[{"x": values[:size]} for size in (0, 1, 3)])
+    assert [node.name for node in after.graph] == ["act"]
+
+
 @pytest.mark.parametrize("body", BODIES)
 def test_nodes_left(body):
     assert op_types(cleaned(graph(body))) == BODIES[body].split()

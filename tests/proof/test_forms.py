@@ -125,6 +125,18 @@ def arithmetic():
             yield f"{integers}  t@ = {op}(i@, k@)  y@ = Cast<to=1>(t@)"
 
 
+def elementwise():
+    """Before or after a Transpose, and with operands that may change nothing."""
+    flip, row = "Transpose<perm=[1,0]>", "k@ = Constant<value=float[2] {2, 3}>()"
+    for op in ("Relu({})", "Elu({})", "Sub({}, k@)", "Div(k@, {})", "Sub({}, x)", "Mul({0}, {0})"):
+        yield f"{row}  y@ = {op.format('x')}"
+        yield f"{row}  t@ = {flip}(x)  e@ = {op.format('t@')}  y@ = {flip}(e@)"
+    yield "k@ = Constant<value=float[2,1] {2, 3}>()  y@ = Sub(x, k@)"
+    constants = ("{1}", "{0}", "{-0.0}", "[1,1,1] {1}", "[2] {1, 1}")
+    for op, constant, order in product(("Add", "Sub", "Mul", "Div"), constants, ("x, k@", "k@, x")):
+        yield f"k@ = Constant<value=float{constant}>()  y@ = {op}({order})"
+
+
 def layers():
     signal = f"{ints('a', 1)}u@ = Unsqueeze(x, a@)  w@ = Constant<value=float[1,1,2] {{1, 2}}>()"
     stated = ("group=1", "strides=[1]", "strides=[2]", "pads=[0,0]", "pads=[1,0]", "dilations=[1]")
@@ -179,7 +191,7 @@ def lists():
         yield f"{made}  {wider}  y@ = Concat<axis={axis}>({'u@, v@' if new else 'x, g@'})"
 
 
-FAMILIES = [parts, lists, slices, pads, regroupings, repeats, transposes, concats, casts, tables, arithmetic, layers]  # fmt: skip
+FAMILIES = [parts, lists, slices, pads, regroupings, repeats, transposes, concats, casts, tables, arithmetic, elementwise, layers]  # fmt: skip
 
 
 def model(*bodies):

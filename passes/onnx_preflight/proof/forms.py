@@ -16,6 +16,7 @@ from onnx_preflight.analysis import (
 from onnx_preflight.graph import is_op
 from onnx_preflight.ops import REDUCTIONS, is_given
 from onnx_preflight.proof.op_forms import (
+    elementwise_forms,
     layer_forms,
     layout_forms,
     selection_forms,
@@ -24,6 +25,7 @@ from onnx_preflight.proof.op_forms import (
 )
 from onnx_preflight.proof.steps import Application, NormalForm, ProofStep, Safety, runs_if
 from onnx_preflight.proof.terms import Head, Term
+from onnx_preflight.targets import ignores_order
 
 # To let the proof see through another exact rewrite, give its op a form here.
 _FORMS: dict[str, Callable[[ProofStep], NormalForm | None]] = {
@@ -72,6 +74,10 @@ def form_of(step: ProofStep) -> NormalForm:
     if isinstance(form.value, Application) and (array := _evaluated(step)) is not None:
         contents = step.table.computed.as_constant(array)
         return NormalForm(contents or form.value, runs_if(not step.inference.requirements))
+    if isinstance(form.value, Application) and ignores_order(node, step.result):
+        form = elementwise_forms.unchanged(step) or elementwise_forms.before_transpose(
+            step, form.value
+        )
     if form.runs is not Safety.ALWAYS and _cannot_fail(step):
         return form._replace(runs=Safety.ALWAYS)
     return form

@@ -16,6 +16,13 @@ from onnx_preflight.targets.ort.buffer_reuse import (
     slice_annotations,
     unannotated_values,
 )
+from onnx_preflight.targets.ort.elementwise import (
+    MAX_OPERAND_ELEMENTS,
+    ignores_order,
+    is_neutral,
+    may_be_neutral,
+    may_be_normalized,
+)
 from onnx_preflight.targets.ort.empty_loops import scan_outputs, unstated_rows
 from onnx_preflight.targets.ort.float16 import may_round
 from onnx_preflight.targets.ort.fusion import fused_by_name, may_gain_minus_one, unfused_residuals
@@ -73,6 +80,7 @@ def target_named(name: str) -> Target:
 __all__ = [
     "HIDDEN_DIM",
     "MAX_OPERANDS",
+    "MAX_OPERAND_ELEMENTS",
     "QUANTIZERS",
     "RELEASES",
     "SIZE_TYPES",
@@ -95,14 +103,18 @@ __all__ = [
     "fused_by_name",
     "hidden_values",
     "hidden_zeros",
+    "ignores_order",
     "inferable_reversal",
     "install_arguments",
     "installed_release",
     "is_changed_in_place",
     "is_fused_embedding",
+    "is_neutral",
     "is_same_version",
     "is_transposed_in_place",
     "lowering_for",
+    "may_be_neutral",
+    "may_be_normalized",
     "may_gain_minus_one",
     "may_round",
     "may_start_before_the_axis",

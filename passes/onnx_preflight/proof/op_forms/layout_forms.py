@@ -34,7 +34,7 @@ def reshape(step: ProofStep) -> NormalForm | None:
         return _in_result_dims(step, runs_if(has_run))
     if wanted is not None:
         for known in (root, *step.scope.get((RESHAPE, root))[-_MOST_RESHAPES:]):
-            if _agrees(wanted, known.fact.dims):
+            if agrees(wanted, known.fact.dims):
                 return NormalForm(known)
     return _in_result_dims(step, runs_if(wanted is not None and step.is_determined))
 
@@ -53,7 +53,7 @@ def expand(step: ProofStep) -> NormalForm | None:
     harmless = target is not None and all(
         entry == 1 or equal(entry, dim) for entry, dim in zip(reversed(target), reversed(after))
     )
-    if _agrees((1,) * (len(after) - len(before)) + before, after):
+    if agrees((1,) * (len(after) - len(before)) + before, after):
         return _in_result_dims(step, runs_if(harmless))
     head = Head("expand", step.sizes.all_canonical(after))
     runs = runs_if(step.is_determined, Safety.IF_A_COMPUTES_IT) if harmless else Safety.UNPROVEN
@@ -62,7 +62,7 @@ def expand(step: ProofStep) -> NormalForm | None:
 
 def tile(step: ProofStep) -> NormalForm | None:
     before, after = step.data.fact.dims, step.result.dims
-    if before is None or not _agrees(before, after):
+    if before is None or not agrees(before, after):
         return None
     return NormalForm(step.data, runs_if(step.vector(1) == (1,) * len(before)))
 
@@ -135,7 +135,7 @@ def concat(step: ProofStep) -> NormalForm | None:
     parts: list[Term | None] = []
     for part in step.operands:
         # With empty operands of other dims, ONNX Runtime's result depends on the grouping.
-        if part is None or part.fact.dims is None or not _agrees(off_axis, part.fact.dims):
+        if part is None or part.fact.dims is None or not agrees(off_axis, part.fact.dims):
             return None
         if part.fact.dims[axis] != 0:
             parts += part.operands if part.head == head else [part]
@@ -157,7 +157,7 @@ def _in_result_dims(step: ProofStep, runs: Safety) -> NormalForm | None:
 
 def reshaped(step: ProofStep, source: Term, dims: tuple[Int, ...]) -> Term | Contents | Application:
     root = _unreshaped(source)
-    if _agrees(dims, root.fact.dims):
+    if agrees(dims, root.fact.dims):
         return root
     static = [dim for dim in dims if isinstance(dim, int)]
     if root.contents is not None and len(static) == len(dims):
@@ -170,7 +170,7 @@ def _unreshaped(term: Term) -> Term:
     return term.source_of(RESHAPE) or term
 
 
-def _agrees(wanted: Sequence[Int | None], dims: Sequence[Int] | None) -> bool:
+def agrees(wanted: Sequence[Int | None], dims: Sequence[Int] | None) -> bool:
     """Whether the dims are the wanted ones, where None is any."""
     if dims is None or len(wanted) != len(dims):
         return False

@@ -14,8 +14,8 @@ from onnx_preflight.analysis import (
     target_dims,
 )
 from onnx_preflight.graph import is_op, producer_of
-from onnx_preflight.ops import permutation
-from onnx_preflight.rewrites.support import PassContext, reshape_target
+from onnx_preflight.rewrites.cleanup.transposes import TransposedGroups, only_moves_ones, perm_of
+from onnx_preflight.rewrites.support import PassContext, reshape_target, same_dims
 from onnx_preflight.targets import MAX_OPERANDS, may_round, spreads_mask
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
@@ -33,6 +33,7 @@ class Chains:
         self._context = context
         self._edit, self._facts = context.edit, context.facts
         self._shared: set[ir.Value] = set()
+        self._groups = TransposedGroups(context)
 
     def shorten(self, node: ir.Node) -> None:
         if node.op_type not in _LINKS or not _is_plain(node):
@@ -89,17 +90,14 @@ class Chains:
 
     # Transposes
 
-    def _perm(self, transpose: ir.Node) -> tuple[int, ...] | None:
-        try:
-            return permutation(self._facts.call(transpose))
-        except Unknown:
-            return None
-
     def _join_transposes(self, node: ir.Node) -> None:
         inner = self._inner(node.inputs[0])
-        if inner is None or not is_op(inner, "Transpose"):
+        if inner is None:
             return
-        first, second = self._perm(inner), self._perm(node)
+        if not is_op(inner, "Transpose"):
+            self._groups.cancel(node)
+            return
+        first, second = perm_of(inner, self._facts), perm_of(node, self._facts)
         if first is None or second is None or len(first) != len(second):
             return
         perm = [first[axis] for axis in second]
@@ -115,11 +113,8 @@ class Chains:
     def _keeps_order(self, node: ir.Node) -> bool:
         if not is_op(node, "Transpose"):
             return is_op(node, *_RESHAPES)
-        dims, perm = self._facts[node.inputs[0]].dims, self._perm(node)
-        if dims is None or perm is None:
-            return False
-        moved = [axis for axis in perm if dims[axis] != 1]
-        return moved == sorted(moved)
+        dims, perm = self._facts[node.inputs[0]].dims, perm_of(node, self._facts)
+        return dims is not None and perm is not None and only_moves_ones(perm, dims)
 
     def _join_reshapes(self, node: ir.Node) -> None:
         chain = [node]
@@ -130,7 +125,7 @@ class Chains:
             chain.append(inner)
         after = self._facts[node.outputs[0]].dims
         for link in reversed(chain):
-            if _same(self._facts[link.inputs[0]].dims, after):
+            if same_dims(self._facts[link.inputs[0]].dims, after):
                 self._bypass(node, link.inputs[0], "removed reshaping that ends where it began")
                 return
         if len(chain) > 1 and self._has_one_user(chain[1]) and not spreads_mask(chain[1], node):
@@ -154,7 +149,7 @@ class Chains:
             old, new = (target_dims(call, x.dims or ()) for x in (call.fact(), self._facts[source]))
         except Unknown:
             return False
-        return _same([x for x in old if x is not None], [x for x in new if x is not None])
+        return same_dims([x for x in old if x is not None], [x for x in new if x is not None])
 
     def _reshape_directly(self, node: ir.Node, source: ir.Value) -> bool:
         """Have the node make its result from `source`, if one op with constant operands can."""
@@ -189,7 +184,7 @@ class Chains:
             own = self._facts[value].dims
             if own is None or len(own) != len(dims):
                 return None
-            if not _same(own[:index] + own[index + 1 :], dims[:index] + dims[index + 1 :]):
+            if not same_dims(own[:index] + own[index + 1 :], dims[:index] + dims[index + 1 :]):
                 return None
         return index
 
@@ -233,10 +228,6 @@ def _is_plain(node: ir.Node) -> bool:
     if len(node.outputs) != 1 or not node.inputs or node.inputs[0] is None:
         return False
     return not any(attr.is_ref() for attr in node.attributes.data.values())
-
-
-def _same(a: _Dims | None, b: _Dims | None) -> bool:
-    return a is not None and b is not None and len(a) == len(b) and all(map(equal, a, b))
 
 
 def _added_ones(short: _Dims, long: _Dims) -> list[int] | None:

@@ -5,9 +5,16 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Fact
-from onnx_preflight.graph import is_op
-from onnx_preflight.rewrites.support import PassContext
-from onnx_preflight.targets import may_round, shields_weight
+from onnx_preflight.graph import is_op, stored_tensor
+from onnx_preflight.rewrites.support import PassContext, same_dims
+from onnx_preflight.targets import (
+    feeds_quantizer,
+    is_neutral,
+    may_be_neutral,
+    may_be_normalized,
+    may_round,
+    shields_weight,
+)
 
 
 def remove_copy(context: PassContext, node: ir.Node) -> None:
@@ -32,6 +39,25 @@ def remove_copy(context: PassContext, node: ir.Node) -> None:
         edit.replace_output(output, source)
         edit.remove(node)
         context.applied(node, "removed an Identity; its input is now the output")
+
+
+def remove_neutral(context: PassContext, node: ir.Node) -> None:
+    """Remove arithmetic whose constant operand changes neither the bits nor the dims."""
+    facts = context.facts
+    if len(node.inputs) != 2 or len(node.outputs) != 1:
+        return
+    for index, (constant, source) in enumerate(zip(node.inputs, node.inputs[::-1])):
+        tensor = stored_tensor(constant, context.model)
+        if tensor is None or source is None or not may_be_neutral(node, index, facts[constant]):
+            continue
+        keeps_dims = same_dims(facts[source].dims, facts[node.outputs[0]].dims)
+        if not keeps_dims or not is_neutral(node, index, tensor.numpy()):
+            continue
+        if may_be_normalized(source) or feeds_quantizer(node):
+            context.left(node, "it does nothing, but runtimes may fuse it with its neighbours")
+        elif context.edit.bypass(node, source):
+            context.applied(node, f"removed a {node.op_type} that does nothing")
+        return
 
 
 def _is_copy(context: PassContext, dropout: ir.Node) -> bool:

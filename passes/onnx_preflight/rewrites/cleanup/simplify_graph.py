@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, root_graphs, subgraphs
 from onnx_preflight.rewrites.cleanup.chains import Chains
-from onnx_preflight.rewrites.cleanup.copies import remove_copy
+from onnx_preflight.rewrites.cleanup.copies import remove_copy, remove_neutral
 from onnx_preflight.rewrites.support import (
     NEVER_SHARED,
     PassContext,
@@ -22,9 +22,10 @@ from onnx_preflight.targets import feeds_quantizer
 class SimplifyGraphPass(RewritePass):
     """Remove nodes that pass a value on, shorten chains, and share repeated nodes.
 
-    1. An Identity, or a Dropout that is not training, goes.
+    1. An Identity, a Dropout that is not training, or float math such as `x * 1` goes.
     2. A chain of Transposes, of reshaping ops or of Concats becomes one node or none, and so does
-       a Cast to a wider type and back. A Concat loses its empty operands.
+       a Cast to a wider type and back. A Concat loses its empty operands. Transposes that undo
+       each other across elementwise ops go.
     3. Of two equal nodes on the same operands, the second goes.
 
     Left alone: random ops, quantizers and what they match, custom ops, float16 math, the nodes
@@ -73,6 +74,8 @@ class _GraphSimplifier:
         self._chains.shorten(node)  # case 2
         if node.graph is not None and node.op_type not in NEVER_SHARED:  # case 3
             self._share(node)
+        if node.graph is not None and is_op(node, "Add", "Div", "Mul", "Sub"):  # case 1
+            remove_neutral(self._context, node)
         if node.graph is not None and is_op(node, "Identity", "Dropout"):  # case 1
             remove_copy(self._context, node)
 

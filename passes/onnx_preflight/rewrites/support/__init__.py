@@ -8,6 +8,7 @@ from onnx_preflight.rewrites.support.no_ops import (
     does_nothing,
     make_target_constant,
     reshape_target,
+    same_dims,
 )
 from onnx_preflight.rewrites.support.node_keys import (
     NEVER_SHARED,
@@ -35,4 +36,5 @@ __all__ = [
     "oversized_constants",
     "reshape_target",
     "run_passes",
+    "same_dims",
 ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from onnx_preflight.analysis import (
@@ -34,9 +36,7 @@ def does_nothing(node: ir.Node, facts: Analysis) -> bool:
     if op == "Concat":
         return len(node.inputs) == 1
     if op in _BY_SHAPE:
-        if before.dims is None or after.dims is None or len(before.dims) != len(after.dims):
-            return False
-        return all(map(equal, before.dims, after.dims))
+        return same_dims(before.dims, after.dims)
     call = facts.call(node)
     try:
         if op == "Pad":
@@ -44,6 +44,10 @@ def does_nothing(node: ir.Node, facts: Analysis) -> bool:
         return all(bound.takes_all(axis_length(call, bound.axis)) for bound in slice_bounds(call))
     except Unknown:
         return False
+
+
+def same_dims(a: Sequence[Int] | None, b: Sequence[Int] | None) -> bool:
+    return a is not None and b is not None and len(a) == len(b) and all(map(equal, a, b))
 
 
 def make_target_constant(context: PassContext, node: ir.Node) -> None:
