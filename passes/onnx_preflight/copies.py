@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -66,11 +67,37 @@ def inline_functions(model: ir.Model) -> None:
             "too many; work on a part of the model"
         )
     try:
-        InlinePass()(model)
+        InlinePass(criteria=_CallNumbering())(model)
     except (ValueError, RuntimeError) as error:
         raise InputError(
             f"cannot inline the model's functions ({error}); export it without functions"
         ) from None
+
+
+class _CallNumbering:
+    """Accepts each function for inlining, and gives its nodes and values the next free suffix.
+
+    onnx-ir would try `x_2`, `x_3` and so on anew at every call, which takes quadratic time.
+    """
+
+    def __init__(self) -> None:
+        self._stems: dict[ir.Node | ir.Value, str] = {}
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def __call__(self, function: ir.Function) -> bool:
+        for graph in nested_graphs(function.graph):
+            for node in graph:
+                self._number(node, "node")
+                for value in node.outputs:
+                    if value.name:
+                        self._number(value, "value")
+        return True
+
+    def _number(self, item: ir.Node | ir.Value, kind: str) -> None:
+        stem = self._stems.setdefault(item, item.name or kind)
+        self._counts[kind, stem] += 1
+        count = self._counts[kind, stem]
+        item.name = stem if count == 1 else f"{stem}_{count}"
 
 
 def without_functions(model: ir.Model) -> ir.Model:

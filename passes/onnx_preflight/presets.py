@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 
 import onnx_ir as ir
 
@@ -40,6 +41,7 @@ from onnx_preflight.rewrites import (
     SplitSequencesPass,
     StripPass,
     TargetPass,
+    grouped_operands,
     run_passes,
 )
 from onnx_preflight.targets import Target, target_named
@@ -98,7 +100,9 @@ _WEIGHTS_PASS: dict[Weights, type[RewritePass]] = {
 
 class _Pipeline(ir.passes.PassManager):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        with surfacing_errors():
+        # A target may limit a Concat's operands, which ungrouping would undo.
+        has_target = any(isinstance(step, TargetPass) for step in self.passes)
+        with surfacing_errors(), nullcontext() if has_target else grouped_operands(model):
             context = PassContext(model)
             if any(isinstance(step, HideSizesPass) for step in self.passes):
                 flat = inlined(model)  # the runtime plans its memory after inlining

@@ -268,3 +268,16 @@ def test_a_tied_table_stays_where_its_lookup_can_be_fused():
         { a = Gather(table, ids)  b = Gather(places, at)  h = Add(a, b)  y = MatMul(h, head) }"""
     after = cleaned(with_weights(text, table=TABLE, head=TABLE.T, places=-TABLE), merging_tied)
     assert len(weights(after)) == 3
+
+
+def test_a_concat_of_very_many_operands_is_cleaned_and_stays_one_node():
+    count = 1100
+    copies = "  ".join(f"c{i} = Identity({'x' if i % 50 else 'n'})" for i in range(count))
+    joined = ", ".join(f"c{i}" for i in range(count))
+    body = f"n = Neg(x)  {copies}  [join] y = Concat<axis=1>({joined})"
+    after = cleaned(graph(body), sizes=[0, 2])
+    assert [(node.op_type, len(node.inputs)) for node in after.graph] == [
+        ("Neg", 1),
+        ("Concat", count),
+    ]
+    assert after.graph[1].name == "join" and len(after.graph[0].outputs[0].uses()) == count // 50

@@ -103,17 +103,20 @@ def _rewrite(
 def _copy_others(plan: FolderPlan, folder: Path, target: Path, report: FolderReport[Any]) -> None:
     results = (result.report for result in report.models.values() if result.report is not None)
     written = {file for result in results for file in result.files}
-    for name in sorted([*plan.copies, *plan.separated], key=lambda name: name.endswith(".json")):
-        try:
-            if target / name in written:
-                raise InputError(f"cannot copy {folder / name}: a new data file has its name")
-            if name in plan.separated:
-                storage.save(storage.load(folder / name), target / name)
-            else:
-                storage.copy_file(folder / name, target / name)
-            report.copied.append(name)
-        except InputError as error:
-            report.not_copied[name] = str(error)
+    names = sorted([*plan.copies, *plan.separated], key=lambda name: name.endswith(".json"))
+    with storage.searching_once() as search_again:
+        for name in names:
+            try:
+                if target / name in written:
+                    raise InputError(f"cannot copy {folder / name}: a new data file has its name")
+                if name in plan.separated:
+                    storage.save(storage.load(folder / name), target / name)
+                    search_again()
+                else:
+                    storage.copy_file(folder / name, target / name)
+                report.copied.append(name)
+            except InputError as error:
+                report.not_copied[name] = str(error)
     for name in plan.models if plan.copies else ():
         if (target / name).exists():
             storage.update_count(target / name)  # the copied config counts the input's files

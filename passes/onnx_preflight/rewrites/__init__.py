@@ -18,7 +18,13 @@ from onnx_preflight.rewrites.specializing.outputs.keep_outputs import KeepOutput
 from onnx_preflight.rewrites.specializing.pin_dims import PinDimsPass
 from onnx_preflight.rewrites.specializing.set_inputs import SetInputsPass
 from onnx_preflight.rewrites.specializing.strip import StripPass
-from onnx_preflight.rewrites.support import MAX_ROUNDS, PassContext, RewritePass, run_passes
+from onnx_preflight.rewrites.support import (
+    MAX_ROUNDS,
+    PassContext,
+    RewritePass,
+    grouped_operands,
+    run_passes,
+)
 from onnx_preflight.rewrites.value_info.repair_shapes import RepairShapesPass
 from onnx_preflight.rewrites.weights.lazy_weights import LazyWeightsPass
 from onnx_preflight.rewrites.weights.precast_weights import PrecastWeightsPass
@@ -49,5 +55,6 @@ __all__ = [
     "SplitSequencesPass",
     "StripPass",
     "TargetPass",
+    "grouped_operands",
     "run_passes",
 ]

@@ -44,7 +44,7 @@ from onnx_preflight.storage.writing.destinations import (
     is_one_of,
 )
 from onnx_preflight.storage.writing.layout import MODEL_PLACEHOLDER, OutputFormat, OutputLayout
-from onnx_preflight.storage.writing.neighbours import data_files_of, protecting
+from onnx_preflight.storage.writing.neighbours import data_files_of, protecting, searching_once
 from onnx_preflight.storage.writing.placement import prefer_external_data
 from onnx_preflight.storage.writing.saver import StagedModel, save, staged
 from onnx_preflight.storage.writing.serializer import copy_edited
@@ -91,6 +91,7 @@ __all__ = [
     "root_cause",
     "same_bytes",
     "save",
+    "searching_once",
     "staged",
     "tensor_slots",
     "to_proto",

@@ -17,6 +17,7 @@ from onnx_preflight.rewrites.support.node_keys import (
 )
 from onnx_preflight.rewrites.support.notes import copy_notes
 from onnx_preflight.rewrites.support.oversized import mend_oversized_constants, oversized_constants
+from onnx_preflight.rewrites.support.wide_concats import grouped_operands
 
 __all__ = [
     "MAX_ROUNDS",
@@ -29,6 +30,7 @@ __all__ = [
     "become_concat",
     "copy_notes",
     "does_nothing",
+    "grouped_operands",
     "is_size",
     "make_target_constant",
     "mend_oversized_constants",

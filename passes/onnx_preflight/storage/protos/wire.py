@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Generic, NamedTuple, TypeVar
@@ -53,6 +54,16 @@ _VARINT, _FIXED64, _SIZED, _GROUP, _FIXED32 = 0, 1, 2, 3, 5
 _PAYLOAD_BYTES = {_VARINT: 0, _FIXED64: 8, _FIXED32: 4}  # a varint is read with the key
 _LONGEST_VARINT = 10
 _LONGEST_VARINT32 = 5
+
+# Each item of an attribute's list is a field, and a forest has millions: `floats`, `ints` and
+# short `strings`. This matches a run of them.
+_LONGEST_ITEM = 32  # bytes
+_SHORT_STRING = b"|".join(rb"\x%02x.{%d}" % (length, length) for length in range(_LONGEST_ITEM + 1))
+_LIST_ITEMS = re.compile(
+    rb"(?s)(?:\x3d.{4}|\x40[\x80-\xff]{0,9}[\x00-\x7f]|\x4a(?:%s))*" % _SHORT_STRING
+)
+_LIST_FIELDS = (7, 8, 9)
+_RUN_BYTES = 1 << 12
 
 
 class Malformed(Exception):
@@ -149,7 +160,7 @@ class _Editor(Generic[T]):
         if depth > MAX_NESTING:
             raise TooDeep
 
-        fields: Iterable[_Field] = self._fields(start, end)
+        fields: Iterable[_Field] = self._fields(start, end, kind is _Message.ATTRIBUTE)
         if kind is _Message.TENSOR:
             fields = list(fields)
             # Merging appends `float_data` but replaces `raw_data`, so there the two differ.
@@ -196,7 +207,7 @@ class _Editor(Generic[T]):
         types = [self._read(f.start, f.end) for f in fields if f.number == _DATA_TYPE]
         return types == [bytes([_DATA_TYPE << 3 | _VARINT, onnx.TensorProto.FLOAT])]
 
-    def _fields(self, position: int, end: int) -> Iterator[_Field]:
+    def _fields(self, position: int, end: int, skips_lists: bool) -> Iterator[_Field]:
         while position < end:
             head = self._read(position, position + 2 * _LONGEST_VARINT)
             key, key_end = _decode_varint(head, 0)
@@ -220,6 +231,9 @@ class _Editor(Generic[T]):
                 raise Truncated if end == self._size else Malformed
             yield _Field(number, wire_type, position, payload, field_end)
             position = field_end
+            if skips_lists and number in _LIST_FIELDS and field_end - payload <= _LONGEST_ITEM:
+                run = _LIST_ITEMS.match(self._read(position, min(position + _RUN_BYTES, end)))
+                position += run.end() if run else 0
 
     def _read(self, start: int, end: int) -> bytes:
         self._file.seek(start)

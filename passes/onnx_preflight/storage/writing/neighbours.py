@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -15,6 +15,7 @@ from onnx_preflight.storage.reading import may_be_model, parse
 MAX_LINKS = 64  # more than a system follows
 _QUICK_TO_READ = 1 << 24  # bytes
 _protected_links: ContextVar[tuple[Path, ...]] = ContextVar("protected_links", default=())
+_known_users: ContextVar[dict[Path, list[Path]] | None] = ContextVar("known_users", default=None)
 
 
 @contextmanager
@@ -27,6 +28,30 @@ def protecting(folder: Path) -> Iterator[None]:
         yield
     finally:
         _protected_links.reset(token)
+
+
+@contextmanager
+def searching_once() -> Iterator[Callable[[], None]]:
+    """In the block, each folder is searched once for links and for models with data files.
+
+    Gives a function, to call after adding such a file.
+    """
+    known: dict[Path, list[Path]] = {}
+    token = _known_users.set(known)
+    try:
+        yield known.clear
+    finally:
+        _known_users.reset(token)
+
+
+def _users_in(folder: Path) -> list[Path]:
+    """The files of a folder that may need other files."""
+    known = _known_users.get()
+    if known is None:
+        return list(folder.iterdir())
+    if folder not in known:
+        known[folder] = [p for p in folder.iterdir() if os.path.islink(p) or data_files_of(p)]
+    return known[folder]
 
 
 def data_files_of(path: Path) -> set[str]:
@@ -57,7 +82,7 @@ def used_by_others(names: set[str], output: Path) -> set[str]:
     neighbours = set(_protected_links.get())
     for folder in {own_folder, *own_folder.parents, *output.absolute().parents}:
         with suppress(OSError):
-            neighbours.update(folder.iterdir())
+            neighbours.update(_users_in(folder))
     needed: list[Path] = []
     for neighbour in neighbours:
         if neighbour.name in own_names and neighbour.parent.resolve() == own_folder:

@@ -134,7 +134,8 @@ class Stage:
     def _move_in(self, *, is_pending: bool) -> None:
         try:
             for file in reversed(self.files):  # the model file last
-                _sync_folder(self.output.parent)
+                if self.data:  # each rename must last if the next does
+                    _sync_folder(self.output.parent)
                 os.replace(file, self.destination(file))
             _sync_folder(self.output.parent)
         except OSError as error:
@@ -156,9 +157,11 @@ class Stage:
 
     def _delete_unused_noted_files(self) -> None:
         """Reads the output to see which are unused: an interrupt may have followed a rename."""
-        names = _read_names(self._note) & set(os.listdir(self.output.parent))
-        if names:
-            names -= {self.output.name, *data_files_of(self.output)}
+        names = _read_names(self._note) - {self.output.name}
+        if not names:  # listing a large folder for each file that is copied would be slow
+            return
+        names &= set(os.listdir(self.output.parent))
+        names -= data_files_of(self.output)
         _delete([self.output.with_name(name) for name in names - self._still_needed(names)])
 
     def _check_free(self, names: list[str]) -> None:
