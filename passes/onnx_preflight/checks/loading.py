@@ -40,6 +40,7 @@ from onnx_preflight.targets import (
     installed_release,
     lowering_for,
     may_round,
+    merges_in_vain,
     op_name,
     unmet_versions,
 )
@@ -291,6 +292,8 @@ class _Loader:
         return (fact.dtype or value.dtype or None) if is_tensor else None
 
     def _load_error(self, nodes: Sequence[ir.Node], mode: Mode) -> str | None:
+        if mode is Mode.OPTIMIZED and not self._bypassed and merges_in_vain(self._model):
+            mode = Mode.OPTIMIZED_NO_MERGING
         try:
             self._runtime.load(self._write(nodes, annotated=True), mode)
         except RunError as error:

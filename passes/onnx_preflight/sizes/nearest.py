@@ -13,7 +13,7 @@ from __future__ import annotations
 import enum
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -70,23 +70,31 @@ def search_sizes(
         for requirement in distinct_requirements(requirements)
         if all(symbol.name in wanted for symbol in requirement.symbols)
     ]
-    queue = [_Candidate(0.0, start, ranges)]
+    readers: dict[str, list[int]] = {name: [] for name in wanted}  # as places in `decidable`
+    for place, requirement in enumerate(decidable):
+        for symbol in requirement.symbols:
+            readers[symbol.name].append(place)
+    queue = [_Candidate(0.0, start, ranges, suspects=range(len(decidable)))]
     seen = {tuple(start.values())}
     repairs, tries = 0, iter(range(_MOST_TRIED))
     while queue:
         nearest = heapq.heappop(queue)
-        broken = [r for r in decidable if not is_met(r, nearest.sizes)]
-        if not broken:
+        unmet = (at for at in nearest.suspects if not is_met(decidable[at], nearest.sizes))
+        if (first := next(unmet, None)) is None:
             return Found(nearest.sizes)
         repairs += 1
         if repairs > _MOST_REPAIRS:
             continue  # repair no more, but a candidate in the queue may need no repair
+        broken = [first, *unmet]
         # Fewest choices first: `past + new <= 448` is settled before `mask = past + new`.
-        tightest = min(broken, key=lambda r: len(_free_dims(r, ranges)))
+        tightest = min((decidable[at] for at in broken), key=lambda r: len(_free_dims(r, ranges)))
         for sizes, narrowed in _repairs(tightest, nearest, tries):
             if tuple(sizes.values()) not in seen:
                 seen.add(tuple(sizes.values()))
-                heapq.heappush(queue, _Candidate(_distance(start, sizes, prefer), sizes, narrowed))
+                moved = (name for name, size in sizes.items() if size != nearest.sizes[name])
+                suspects = sorted({*broken, *(at for name in moved for at in readers[name])})
+                distance = _distance(start, sizes, prefer)
+                heapq.heappush(queue, _Candidate(distance, sizes, narrowed, suspects))
     return Found(None, gave_up=repairs > _MOST_REPAIRS or next(tries, None) is None)
 
 
@@ -107,11 +115,17 @@ def is_met(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
 
 @dataclass(frozen=True, order=True)
 class _Candidate:
-    """Sizes to continue from. `ranges` holds what each free dim may still become."""
+    """Sizes to continue from.
+
+    Attributes:
+        ranges: What each free dim may still become.
+        suspects: The places of the requirements that were broken before, or whose dims have moved.
+    """
 
     distance: float
     sizes: dict[str, int] = field(compare=False)
     ranges: dict[str, range] = field(compare=False)
+    suspects: Sequence[int] = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -242,7 +242,12 @@ def evaluate(x: Any, sizes: Mapping[str, int]) -> Any:
     if isinstance(x, Atom):
         return x.op.compute(*[evaluate(arg, sizes) for arg in x.args])
     if isinstance(x, Sum):
-        return x.const + sum(c * math.prod(evaluate(f, sizes) for f in m) for m, c in x.terms)
+        total = x.const
+        for monomial, term in x.terms:  # generators would take twice as long
+            for factor in monomial:
+                term *= evaluate(factor, sizes)
+            total += term
+        return total
     return x
 
 
