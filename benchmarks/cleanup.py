@@ -1,7 +1,7 @@
 """Nodes left by the default rewrite, against onnxslim and onnxsim. Constant nodes do not count.
 
-The peers also fuse ops, and drop nodes that matter only to the sign of a zero. "Inexact" is how many
-of our nodes the better peer saves in those ways. The exit status says whether any other is left.
+The peers also fuse ops, and drop nodes that matter only to the sign of a zero. "Inexact" is how
+many of our nodes the better peer saves in those ways. The exit status says if others are left.
 The peers' counts are cached beside the models, by the peer's version.
 
 Usage: python benchmarks/cleanup.py [MODEL or FILE or dynamo]...

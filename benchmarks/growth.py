@@ -72,8 +72,8 @@ def initializers(nodes):
 def functions(nodes):
     """A function of three nodes for each call, all with the same names inside."""
     count = nodes // 4
-    lines = (f"x{i + 1} = local.f{i}(x{i})" for i in range(count))
-    proto = model(f"float[N,4] x{count}", "", lines)
+    calls = (f"s{i + 1} = local.f{i}(s{i})" for i in range(count))
+    proto = model(f"float[?,4] s{count}", "", ["s0 = Slice(x0, one, end, z)", *calls])
     proto.opset_import.add(domain="local", version=1)
     for i in range(count):
         text = f"""<domain: "local", opset_import: ["": 18]> f{i} (a) => (b)
@@ -200,7 +200,8 @@ class Bench:
             proto.graph.ClearField("value_info")
             for port in (*proto.graph.input, *proto.graph.output):
                 for dim in port.type.tensor_type.shape.dim:
-                    dim.ClearField("dim_param")
+                    if dim.dim_param:
+                        dim.Clear()
         named, unnamed = seconds
         print(f"decoder: without names {unnamed:.2f} s, with {named:.2f} s, {unnamed / named:.1f}x")
 

@@ -11,6 +11,7 @@ from onnx_preflight.analysis import Overlay
 from onnx_preflight.graph import is_op, label, subgraphs
 from onnx_preflight.remarks import Remark
 from onnx_preflight.rewrites.support.editor import Editor
+from onnx_preflight.rewrites.support.wide_concats import is_group
 from onnx_preflight.targets import Reason, frozen_nodes, recognized_nodes
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class PassContext:
 
     def may_annotate(self, value: ir.Value) -> bool:
         """Whether the runtime may be told more about a value."""
-        if value.graph is None or not self.may_edit(value.graph):
+        if value.graph is None or not self.may_edit(value.graph) or is_group(value.producer()):
             return False
         return value.producer() not in self.frozen_nodes() and value not in self._frozen_inputs
 

@@ -27,10 +27,8 @@ def grouped_operands(model: ir.Model) -> Iterator[None]:
         yield
         return
     fresh = name_maker(model)
-    names: set[str | None] = set()
     for node in wide:
         groups = [_concat_like(node, part, fresh(_STEM)) for part in _parts(node.inputs)]
-        names.update(group.name for group in groups)
         _replace(node, [group.outputs[0] for group in groups], after=groups)
     # The operands still list the old nodes as users. Detaching those is as slow, and a copy is not.
     model.graph = snapshot(model).graph
@@ -38,7 +36,12 @@ def grouped_operands(model: ir.Model) -> Iterator[None]:
         yield
     finally:
         for node in _concats(model):
-            _ungroup(node, names)
+            _ungroup(node)
+
+
+def is_group(node: ir.Node | None) -> bool:
+    """Whether a node is one of the Concats that go again after the passes."""
+    return node is not None and is_op(node, "Concat") and str(node.name).startswith(_STEM)
 
 
 def _parts(operands: Sequence[ir.Value | None]) -> Iterator[Sequence[ir.Value | None]]:
@@ -54,13 +57,12 @@ def _concats(model: ir.Model) -> list[ir.Node]:
     return [n for graph in nested_graphs(model.graph) for n in graph if is_op(n, "Concat")]
 
 
-def _ungroup(node: ir.Node, names: set[str | None]) -> None:
+def _ungroup(node: ir.Node) -> None:
     operands: list[ir.Value | None] = []
     groups: dict[ir.Node, None] = {}
     for value in node.inputs:
         inner = producer_of(value)
-        is_group = inner is not None and is_op(inner, "Concat") and inner.name in names
-        if inner is not None and is_group and _axis(inner) == _axis(node):
+        if inner is not None and is_group(inner) and _axis(inner) == _axis(node):
             groups[inner] = None
             operands += inner.inputs
         else:
