@@ -116,4 +116,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or [*real_models.MODELS, "dynamo"]))
+    sys.exit(main(sys.argv[1:] or real_models.MODELS))

@@ -11,6 +11,7 @@ and 4, and two requirements cannot hand a dim back and forth for ever.
 from __future__ import annotations
 
 import enum
+import functools
 import heapq
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -74,6 +75,7 @@ def search_sizes(
     for place, requirement in enumerate(decidable):
         for symbol in requirement.symbols:
             readers[symbol.name].append(place)
+    choices = functools.cache(lambda place: len(_free_dims(decidable[place], ranges)))
     queue = [_Candidate(0.0, start, ranges, suspects=range(len(decidable)))]
     seen = {tuple(start.values())}
     repairs, tries = 0, iter(range(_MOST_TRIED))
@@ -87,7 +89,7 @@ def search_sizes(
             continue  # repair no more, but a candidate in the queue may need no repair
         broken = [first, *unmet]
         # Fewest choices first: `past + new <= 448` is settled before `mask = past + new`.
-        tightest = min((decidable[at] for at in broken), key=lambda r: len(_free_dims(r, ranges)))
+        tightest = decidable[min(broken, key=choices)]
         for sizes, narrowed in _repairs(tightest, nearest, tries):
             if tuple(sizes.values()) not in seen:
                 seen.add(tuple(sizes.values()))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
 
 import onnx_ir as ir
 
@@ -200,7 +201,9 @@ class SizeSpace:
         return list(cache), [name for name in new if name not in cache]
 
     def _guessed_relations(self) -> Iterator[_Relations]:
-        """Likely relations between dims, for ops that have no shape rule."""
+        """Likely relations between dims, for ops with no shape rule and searches that give up."""
+        if len(self.free) > _FEW_DIMS:
+            yield self._alike_inputs()
         for past, new in zip(self.cache[:1], self.new):
             others = [name for name in self.long if name not in (past, new)]
             yield from ({n: _symbol(past) + _symbol(new)} for n in others[:_MOST_GUESSES])
@@ -208,6 +211,16 @@ class SizeSpace:
         yield rows
         yield rows | _all_equal(self.long)
         yield _all_equal(self.free)
+
+    def _alike_inputs(self) -> _Relations:
+        """Inputs with the same fixed dims have one shape, as the layers of a cache do."""
+        by_place: dict[Hashable, dict[str, None]] = defaultdict(dict)
+        for axes in self._constraints.axes.values():
+            fixed = tuple(None if isinstance(axis, str) else axis for axis in axes)
+            for index, axis in enumerate(axes if any(fixed) else ()):
+                if isinstance(axis, str) and axis in self.free:
+                    by_place[fixed, index][axis] = None
+        return {n: to for names in by_place.values() for n, to in _all_equal(list(names)).items()}
 
 
 def _symbol(name: str) -> Int:
