@@ -281,3 +281,13 @@ def test_a_concat_of_very_many_operands_is_cleaned_and_stays_one_node():
         ("Concat", count),
     ]
     assert after.graph[1].name == "join" and len(after.graph[0].outputs[0].uses()) == count // 50
+
+
+def test_the_calls_of_one_function_get_numbered_names():
+    model = parse(
+        """g (float[N] x) => (float[N] y) { a = lab.F(x)  b = lab.F(a)  y = lab.F(b) }
+        <domain: "lab", opset_import: ["": 18]> F (p) => (q) { t = Neg(p)  q = Abs(t) }"""
+    )
+    names = [node.outputs[0].name for node in inlined(model).graph]
+    assert names == ["t", "a", "t_2", "b", "t_3", "y"]
+    assert [node.outputs[0].name for node in model.functions["lab", "F", ""]] == ["t", "q"]

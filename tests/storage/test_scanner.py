@@ -25,6 +25,7 @@ def tensors_everywhere():
         return helper.make_graph(nodes, name, [], [], [tensor(name), floats], doc_string="doc")
 
     attributes = {"t": tensor("t"), "ts": [tensor("t1"), tensor("t22")], "gs": [graph("listed")]}
+    attributes |= {"ints": [1, -1, 300], "floats": [0.5, 2.0], "strings": ["", "LEAF", "long" * 9]}
     node = helper.make_node("Op", ["a"], ["b"], g=graph("inner"), f=0.5, i=-1, **attributes)
     default = helper.make_attribute("default", tensor("default"))
     function = helper.make_function("lab", "F", [], [], [node], [], attribute_protos=[default])
@@ -121,3 +122,12 @@ RAW, FLOATS, FLOAT = field(9, bytes(range(32))), field(4, np.ones(8, "<f4").toby
 def test_encodings_that_no_writer_uses(graph):
     for data in (field(7, graph), field(7, graph) * 2):
         assert by_scanner(data)[0] == by_protobuf(data)
+
+
+def test_a_tensor_after_a_long_list_is_lifted():
+    items = onnx.AttributeProto(name="t", ints=range(5000), strings=[b"LEAF"] * 2000)
+    tensor = onnx.AttributeProto(t=numpy_helper.from_array(halves(12, seed=0)))
+    message = items.SerializeToString() + tensor.SerializeToString()
+    for number in (5, 1, 7):  # in a node, in a graph, in a model
+        message = bytes([number << 3 | 2]) + wire._encode_varint(len(message)) + message
+    assert by_scanner(message) == (by_protobuf(message), 1)
