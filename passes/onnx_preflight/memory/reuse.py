@@ -8,7 +8,7 @@ decoder. Nothing here believes a dim name or a range. Open dims are tried at siz
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -113,6 +113,7 @@ class _TrialSizes(TensorSizes):
         self._length = length
         super().__init__(facts, self._lengths(symbols_of(facts.input_dims.values())))
         self._trial_shapes: dict[tuple[Int, ...] | None, tuple[int, ...] | None] = {None: None}
+        self._trial_bytes: dict[Hashable, int] = {}
 
     def runs(self, body: Block) -> bool:
         return True
@@ -127,8 +128,12 @@ class _TrialSizes(TensorSizes):
         return self._trial_shapes[dims]
 
     def bytes(self, tensor: Tensor) -> int:
-        shape = self.shape(tensor)
-        return 0 if shape is None else byte_count(math.prod(shape), tensor.dtype) or 0
+        kind = tensor.fact.dims, tensor.dtype
+        if (size := self._trial_bytes.get(kind)) is None:
+            shape = self.shape(tensor)
+            size = 0 if shape is None else byte_count(math.prod(shape), tensor.dtype) or 0
+            self._trial_bytes[kind] = size
+        return size
 
     def _length_of(self, dim: Int) -> int:
         try:

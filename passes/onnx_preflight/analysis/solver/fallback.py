@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -28,63 +28,104 @@ _REFUSALS = (
 )
 # ONNX gets these wrong for some inputs, even in rank.
 _TYPE_ONLY = frozenset({"Squeeze", "SplitToSequence"})
+_PLAIN_ATTRIBUTES = frozenset(
+    ir.AttributeType[kind] for kind in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS")
+)
+_MAX_ANSWERS = 10_000
+
+# Layers repeat, and so do analyses, so nearly every question has been asked before.
+_answers: dict[Hashable, Sequence[Fact]] = {}
 
 
 def infer_with_onnx(call: Call, *, rank_only: bool) -> Sequence[Fact]:
-    node = call.node
-    if subgraphs(node) or any(fact is not None and fact.dtype is None for fact in call.inputs):
+    if subgraphs(call.node) or any(fact is not None and fact.dtype is None for fact in call.inputs):
         return ()
+    # While ONNX passes an expression along, a dim name stands for it.
+    names: dict[Expr, str] = {}
+
+    def named(dim: Int | None) -> int | str | None:
+        return names.setdefault(dim, f"d{len(names)}") if isinstance(dim, Expr) else dim
+
+    inputs = [
+        fact and Fact(fact.dtype, fact.dims and tuple(map(named, fact.dims)), fact.constant)
+        for fact in call.inputs
+    ]
     try:
-        types = _output_types(call)
+        answer = _answer(call, inputs)
     except (Unknown, *_REFUSALS):
         return ()
-    inputs = filter(None, call.inputs)
-    by_token = {_token(d): d for fact in inputs for d in fact.dims or () if isinstance(d, Expr)}
+    by_name = {name: dim for dim, name in names.items()}
 
-    def size(dim: onnx.TensorShapeProto.Dimension) -> Int | None:
+    def size(dim: int | str) -> Int | None:
         if rank_only:
             return None
-        return dim.dim_value if dim.HasField("dim_value") else by_token.get(dim.dim_param)
+        return dim if isinstance(dim, int) else by_name.get(dim)
 
-    facts = []
-    for index in range(len(node.outputs)):
-        tensor = types.get(f"out{index}", onnx.TypeProto()).tensor_type
-        if not tensor.elem_type or tensor.elem_type not in DATA_TYPES:
-            facts.append(UNKNOWN)
-        elif tensor.HasField("shape") and node.op_type not in _TYPE_ONLY:
-            facts.append(Fact(DATA_TYPES[tensor.elem_type], tuple(map(size, tensor.shape.dim))))
-        else:
-            facts.append(Fact(DATA_TYPES[tensor.elem_type]))
-    return facts
+    return [Fact(fact.dtype, fact.dims and tuple(map(size, fact.dims))) for fact in answer]
 
 
-def _token(dim: Expr) -> str:
-    """A dim name that stands for an expression while ONNX passes it along."""
-    return f"d{id(dim)}"
-
-
-def _output_types(call: Call) -> dict[str, onnx.TypeProto]:
+def _answer(call: Call, inputs: Sequence[Fact | None]) -> Sequence[Fact]:
+    """Like `inputs`, the facts have a name for each dim that is no number."""
     node = call.node
     expect(0 <= call.opset < 2**31)
     schema = _schema(node.op_type, call.opset, node.domain)
+    bound = {name: call.attribute(name) for name in node.attributes.data}
+    attributes = {name: attr for name, attr in bound.items() if attr is not None}
+    if not all(attr.type in _PLAIN_ATTRIBUTES for attr in attributes.values()):
+        return _ask(call, schema, attributes, inputs)
+    question = (
+        schema,
+        tuple(call.frame.opsets.items()),
+        tuple((name, attr.type, repr(attr.value)) for name, attr in attributes.items()),
+        tuple(value.name == "" for value in node.outputs),
+        *inputs,
+    )
+    if (answer := _answers.get(question)) is None:
+        if len(_answers) >= _MAX_ANSWERS:
+            _answers.clear()
+        answer = _answers[question] = _ask(call, schema, attributes, inputs)
+    return answer
+
+
+def _ask(
+    call: Call,
+    schema: onnx.defs.OpSchema,
+    attributes: Mapping[str, ir.Attr],
+    inputs: Sequence[Fact | None],
+) -> Sequence[Fact]:
+    node = call.node
     proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
-    proto.input.extend("" if f is None else f"in{i}" for i, f in enumerate(call.inputs))
+    proto.input.extend("" if f is None else f"in{i}" for i, f in enumerate(inputs))
     proto.output.extend("" if v.name == "" else f"out{i}" for i, v in enumerate(node.outputs))
-    for name in node.attributes:
-        if (attr := call.attribute(name)) is not None:
-            proto.attribute.append(ir.serde.serialize_attribute(attr))
-            proto.attribute[-1].name = name
+    for name, attr in attributes.items():
+        proto.attribute.append(ir.serde.serialize_attribute(attr))
+        proto.attribute[-1].name = name
     types, data = {}, {}
-    for name, fact in zip(proto.input, call.inputs):
+    for name, fact in zip(proto.input, inputs):
         if fact is None or fact.dtype is None:
             continue
-        dims = fact.dims and [_token(d) if isinstance(d, Expr) else d for d in fact.dims]
-        types[name] = onnx.helper.make_tensor_type_proto(fact.dtype, dims)
-        if fact.constant is not None:
-            array = np.array(fact.constant, fact.dtype.numpy()).reshape(fact.dims or ())
+        types[name] = onnx.helper.make_tensor_type_proto(fact.dtype, fact.dims)
+        if fact.elements is not None:
+            array = np.array(fact.elements, fact.dtype.numpy()).reshape(fact.dims or ())
             data[name] = onnx.numpy_helper.from_array(array)
     opsets = [onnx.helper.make_opsetid(*pair) for pair in call.frame.opsets.items()]
-    return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, proto, types, data, opset_imports=opsets
+        )
+    except _REFUSALS:
+        return ()
+    return [_fact(node, found.get(f"out{i}", onnx.TypeProto())) for i in range(len(node.outputs))]
+
+
+def _fact(node: ir.Node, inferred: onnx.TypeProto) -> Fact:
+    tensor = inferred.tensor_type
+    if not tensor.elem_type or tensor.elem_type not in DATA_TYPES:
+        return UNKNOWN
+    if not tensor.HasField("shape") or node.op_type in _TYPE_ONLY:
+        return Fact(DATA_TYPES[tensor.elem_type])
+    dims = (d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim)
+    return Fact(DATA_TYPES[tensor.elem_type], tuple(dims))
 
 
 @functools.lru_cache(maxsize=512)

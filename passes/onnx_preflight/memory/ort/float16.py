@@ -21,6 +21,8 @@ _TYPED_BY_ATTRIBUTE = ("Cast", "ConstantOfShape")
 
 def widen_float16(block: Block) -> list[Derivation]:
     """Put Casts around the steps that have no float16 kernel, and return the widened weights."""
+    if not any(_is_float16(t) for step in block.steps for t in (*step.reads, *step.outputs)):
+        return []
     casts = Conversions("Cast", _widened)
     weights: dict[Tensor, Tensor] = {}
 

@@ -6,6 +6,7 @@ import enum
 import math
 from collections import Counter
 from dataclasses import asdict, dataclass
+from functools import cache, partial
 
 from onnx_preflight.graph import opset_version
 from onnx_preflight.memory.ort.blocked_channels import block_channels
@@ -72,11 +73,12 @@ class Session:
         is_default = options is Options.DEFAULT
         rounds = _optimize(program) if is_default else []
         rounds.append([made for block in program.walk() for made in widen_float16(block)])
-        self._load = Load(program, weights, rounds, prepack=is_default)
+        # Played on first use, since `pattern_bytes` needs only the schedules.
+        self._load = cache(partial(Load, program, weights, rounds, prepack=is_default))
         self._schedules = {block: schedule(block) for block in program.walk()}
 
     def memory(self, sizes: TensorSizes) -> OrtMemory:
-        load, program = self._load, self._program
+        load, program = self._load(), self._program
         mapped = self._mapped_bytes(sizes)
         inputs = sum(map(sizes.bytes, program.inputs))
         run = inputs + ArenaRuns(program, self._schedules, sizes).peak_bytes()
@@ -108,7 +110,7 @@ class Session:
         bytes_read: Counter[Tensor] = Counter()
         for block in sizes.running_blocks(self._program):
             for step in block.steps:
-                for weight in self._load.mapped.intersection(step.inputs):
+                for weight in self._load().mapped.intersection(step.inputs):
                     bytes_read[weight] += _bytes_read(step, weight, sizes)
         return sum(min(size, weight_bytes(weight)) for weight, size in bytes_read.items())
 

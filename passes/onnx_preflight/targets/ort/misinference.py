@@ -16,7 +16,6 @@ import onnx_ir as ir
 from onnx_preflight.analysis import Analysis, Call, Fact, Visit, infer_with_onnx
 from onnx_preflight.graph import is_op, subgraphs
 
-_MAX_ANSWERS = 4096
 _PLAIN_ATTRIBUTES = (int, float, str, bytes, tuple, list)
 
 
@@ -25,8 +24,6 @@ class Misinference(enum.Enum):
     POSSIBLE = enum.auto()  # it would refuse a rank, or state a size that we have not proven
 
 
-# Layers repeat, and so do analyses, so nearly every question has been asked before.
-_answers: dict[Hashable, Sequence[Fact]] = {}
 _found: weakref.WeakKeyDictionary[Analysis, list[tuple[Visit, Misinference]]] = (
     weakref.WeakKeyDictionary()
 )
@@ -50,7 +47,7 @@ def _find(facts: Analysis) -> Iterator[tuple[Visit, Misinference]]:
             key = operation, bool(visit.callers), *visit.inputs, *visit.outputs
             if key in agreed:
                 continue
-            if kind := _misinference(visit, operation, facts):
+            if kind := _misinference(visit, facts):
                 yield visit, kind
             elif operation is not None:
                 agreed.add(key)
@@ -89,16 +86,16 @@ def _operation(visit: Visit) -> Hashable | None:
     return node.op_type, visit.frame.opsets.get(""), len(node.outputs), *attributes, repr(values)
 
 
-def _misinference(visit: Visit, operation: Hashable | None, facts: Analysis) -> Misinference | None:
+def _misinference(visit: Visit, facts: Analysis) -> Misinference | None:
     inputs, outputs = visit.inputs, visit.outputs
     if not visit.callers:  # later nodes may have narrowed the sizes since the visit
         inputs = [None if value is None else facts[value] for value in visit.node.inputs]
         outputs = [facts[value] for value in visit.node.outputs]
-    if answer := _ask(visit, operation, [fact and _numbers(fact) for fact in inputs]):
+    if answer := _ask(visit, [fact and _numbers(fact) for fact in inputs]):
         return _compare(answer, outputs)
-    if _ask(visit, operation, [fact and _rank(fact) for fact in inputs]):
+    if _ask(visit, [fact and _rank(fact) for fact in inputs]):
         return Misinference.CERTAIN
-    if _ask(visit, operation, [fact and Fact(fact.dtype) for fact in inputs]):
+    if _ask(visit, [fact and Fact(fact.dtype) for fact in inputs]):
         return Misinference.POSSIBLE
     return None  # ONNX cannot be asked about this node at all
 
@@ -113,15 +110,10 @@ def _rank(fact: Fact) -> Fact:
     return Fact(fact.dtype, fact.dims and (None,) * len(fact.dims))
 
 
-def _ask(visit: Visit, operation: Hashable | None, inputs: Sequence[Fact | None]) -> Sequence[Fact]:
+def _ask(visit: Visit, inputs: Sequence[Fact | None]) -> Sequence[Fact]:
     """What ONNX infers for a node with these inputs. Nothing if it refuses."""
-    key = operation, *inputs
-    if operation is None or key not in _answers:
-        if len(_answers) >= _MAX_ANSWERS:
-            _answers.clear()
-        call = Call(visit.node, inputs, visit.frame, visit.call().context)
-        _answers[key] = infer_with_onnx(call, rank_only=False)
-    return _answers[key]
+    call = Call(visit.node, inputs, visit.frame, visit.call().context)
+    return infer_with_onnx(call, rank_only=False)
 
 
 def _compare(inferred: Sequence[Fact], proven: Sequence[Fact]) -> Misinference | None:
