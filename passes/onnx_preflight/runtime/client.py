@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,7 @@ class Runtime:
         self._worker: WorkerProcess | None = None
         self._loaded: tuple[Path, Mode] | None = None
         self._has_run = False
+        self._other_work: Iterator[object] | None = None
         # Two sessions wait beside the one in use. Together they get what the default limit leaves.
         may_overlap = settings.memory_limit is None and settings.provider is None
         self.ahead = LoadsAhead(self._new_worker, self.memory_limit // 6 if may_overlap else 0)
@@ -115,8 +116,29 @@ class Runtime:
         """Run a small model on the CPU, beside the open session. None where it refuses a feed."""
         plain = [{name: tuple(tensor) for name, tensor in feed.items()} for feed in feeds]
         arguments = model, tuple(self.settings.libraries), plain, hashed
-        runs = self._ask("run_region", arguments, self.time_limit)
+        if self.ahead.started:  # the worker in use may be busy: see `meanwhile`
+            reply = self.ahead.ask("run_region", arguments, self.time_limit, self.memory_limit)
+            runs = _result_of(reply)
+        else:
+            runs = self._ask("run_region", arguments, self.time_limit)
         return [run and [Summary(*result) for result in run] for run in runs]
+
+    @contextlib.contextmanager
+    def meanwhile(self, steps: Iterator[object]) -> Iterator[None]:
+        """Take steps of other work whenever this block waits for the worker.
+
+        They may call `run_region`, and nothing else here. Without spare workers to run the regions,
+        all are taken before the block.
+        """
+        if self.ahead.started:
+            self._other_work = steps
+        else:
+            for _ in steps:
+                pass
+        try:
+            yield
+        finally:
+            self._other_work = None
 
     def measure(self, path: Path, feed: Mapping[str, Any]) -> tuple[int, float]:
         """Load a model and run it three times, with default options, in a new worker.
@@ -202,7 +224,10 @@ class Runtime:
         """Call a method of `worker.Worker`."""
         worker = self._running_worker()
         worker.send(method, arguments)
-        return self._result(worker, partial(worker.receive, time_limit, self.memory_limit))
+        receive: Callable[[], Reply] = partial(worker.receive, time_limit, self.memory_limit)
+        if self._other_work is not None:
+            receive = partial(self.ahead.wait, receive, self._other_work)
+        return self._result(worker, receive)
 
     def _result(self, worker: WorkerProcess, receive: Callable[[], Reply]) -> Any:
         started = time.monotonic()
@@ -215,9 +240,13 @@ class Runtime:
             raise
         finally:
             self.peak = max(self.peak, worker.peak)
-        if reply.error is not None:
-            raise RunError(plain_reason(reply.error))
-        return reply.result
+        return _result_of(reply)
+
+
+def _result_of(reply: Reply) -> Any:
+    if reply.error is not None:
+        raise RunError(plain_reason(reply.error))
+    return reply.result
 
 
 def _spare_memory() -> int:

@@ -36,7 +36,7 @@ from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Samp
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.proving import prove_within
-from onnx_preflight.verification.regions import Contradiction, find_contradictions
+from onnx_preflight.verification.regions import RegionCheck
 from onnx_preflight.verification.report import show_sizes
 from onnx_preflight.verification.runs import (
     Comparison,
@@ -127,12 +127,14 @@ class Observer:
                 raise RunError(
                     f"input {value.name} is a map or an opaque type, which cannot be fed"
                 )
-        contradictions = find_contradictions(proof, comparison.runtime)
+        regions = RegionCheck(proof, comparison.runtime)
         search = None
-        if samples:
-            self._run_a_on_samples(samples)
-        else:
-            search = self._run_a_on_generated_inputs(constraints, proof, contradictions)
+        with comparison.runtime.meanwhile(regions.steps):
+            if samples:
+                self._run_a_on_samples(samples)
+            else:
+                search = self._run_a_on_generated_inputs(constraints, proof, regions)
+        contradictions = regions.contradictions()
         self._run_b(pairings)
 
         blind_spots = BlindSpotSearch(comparison, proof.mismatches, self._ranges)
@@ -218,7 +220,7 @@ class Observer:
             raise _nothing_ran("any of the given inputs", errors[0])
 
     def _run_a_on_generated_inputs(
-        self, constraints: InputConstraints, proof: Proof, found: list[Contradiction]
+        self, constraints: InputConstraints, proof: Proof, regions: RegionCheck
     ) -> InputSearch:
         comparison = self._comparison
         generator = InputGenerator(constraints, self._options.seed, self._value_ranges)
@@ -227,7 +229,11 @@ class Observer:
         search = InputSearch(
             generator, constraints, self._ranges, comparison.runtime, comparison.record
         )
-        search.explore(InputConstraints(self._b.inlined), proof, [each.sizes for each in found])
+        search.explore(
+            InputConstraints(self._b.inlined),
+            proof,
+            suspects=lambda: [each.sizes for each in regions.contradictions()],
+        )
         self._notes += search.notes
         if not comparison.recorded:
             assert search.error is not None

@@ -15,7 +15,7 @@ contradicted the proof. The ends of the user's ranges run last, outside any budg
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from onnx_preflight.dims import DimRange
@@ -84,12 +84,15 @@ class InputSearch:
                 change[name] = size
         return self._attempts.move(recipe, change, or_above=True) or recipe
 
-    def explore(self, other: InputConstraints, proof: Proof, suspects: Sequence[Sizes]) -> None:
+    def explore(
+        self, other: InputConstraints, proof: Proof, suspects: Callable[[], Sequence[Sizes]]
+    ) -> None:
         """Run what the budget allows.
 
         Args:
             other: The model to compare with.
-            suspects: Sizes at which a region of the models has contradicted the proof.
+            suspects: Gives the sizes at which a region of the models has contradicted the proof.
+                It is called late, since the regions are checked during the other runs.
         """
         paths = self._paths()
         base = next(filter(None, paths), None)
@@ -118,7 +121,7 @@ class InputSearch:
         else:
             self._marks = Marks(self._constraints, other)
             self._explore_unproven(Aim(self._constraints, other, proof), self._marks, paths, bases)
-        self._attempts.spend(4 * self._budget(bases), self._at_suspects(bases[:4], suspects))
+        self._attempts.spend(4 * self._budget(bases), self._at_suspects(bases[:4], suspects()))
         self._range_ends(bases[:4])
 
     def search_on(self, samples: Sequence[Sample]) -> None:

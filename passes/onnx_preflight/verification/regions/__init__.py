@@ -12,6 +12,6 @@ A region's inputs are shaped as the analysis says. That takes nothing on trust, 
 held those shapes against the kernels that make them.
 """
 
-from onnx_preflight.verification.regions.checks import Contradiction, find_contradictions
+from onnx_preflight.verification.regions.checks import Contradiction, RegionCheck
 
-__all__ = ["Contradiction", "find_contradictions"]
+__all__ = ["Contradiction", "RegionCheck"]
