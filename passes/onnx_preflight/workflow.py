@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from onnx_preflight import storage
 from onnx_preflight.conditions import Condition, InputValues
+from onnx_preflight.copies import independent_copy
 from onnx_preflight.dims import (
     DimRange,
     DimSpecs,
@@ -258,7 +259,10 @@ def rewrite(
                 memory_limit=memory_limit,
                 prove_only=prove_only,
             )
-            verifier = workers.enter_context(Verifier(source, options))
+            loaded = None
+            with suppress(RuntimeError):  # a graph that reads an undefined value cannot be copied
+                loaded = independent_copy(model), size
+            verifier = workers.enter_context(Verifier(source, options, loaded))
         notify("rewriting", 0, 0)
         report.memory_before = _estimated_peak(model, [*ranges.items(), *of_data])
         store_dims(model, ranges)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 
+import onnx_ir as ir
+
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import DimSpecs, dim_labels
@@ -108,10 +110,15 @@ class Verifier:
     """A verification in two steps, so that the runtime can load A while B is being made.
 
     Entering the `with` block reads A. Call `verify` once, inside it.
+
+    Args:
+        loaded: A's graph and size, which spares reading its file again. Nobody else may edit it.
     """
 
-    def __init__(self, a: ModelSource, options: VerifyOptions) -> None:
-        self._source, self._options = a, options
+    def __init__(
+        self, a: ModelSource, options: VerifyOptions, loaded: tuple[ir.Model, int] | None = None
+    ) -> None:
+        self._source, self._options, self._loaded = a, options, loaded
         self._runtime, self._tolerance = Runtime(options.settings), options.tolerance
         if options.prove_only and options.inputs is not None:
             raise InputError("--prove-only runs nothing, so it takes no --inputs; drop one of them")
@@ -139,7 +146,7 @@ class Verifier:
         return report_on(seen, exact=self._options.exact, seed=self._options.seed)
 
     def _start(self) -> ModelUnderTest:
-        a = ModelUnderTest(self._source, self._runtime)
+        a = ModelUnderTest(self._source, self._runtime, self._loaded)
         if self._options.prove_only:
             return a
         if a.path and self._runtime.ahead.start_for(a.size):

@@ -46,7 +46,10 @@ class ModelUnderTest:
         rounds_every_op: Whether it is compared as a copy that rounds each fp16 result.
     """
 
-    def __init__(self, source: ModelSource, runtime: Runtime) -> None:
+    def __init__(
+        self, source: ModelSource, runtime: Runtime, loaded: tuple[ir.Model, int] | None = None
+    ) -> None:
+        """`loaded` is what `storage.load_with_size` gives for the file, if that is at hand."""
         self.runtime = runtime
         self.path: Path | None = None
         self.size = 0
@@ -56,7 +59,7 @@ class ModelUnderTest:
         self._files: dict[bool, Path] = {}  # by whether every op is rounded
         self._seeded_files: set[Path] = set()
         self._weights = WeightFile(runtime.scratch / f"{next(_numbers)}.data")
-        self.model = self._read(source)
+        self.model = self._read(source, loaded)
         self.restriction = restrict(self.model, Condition())
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
@@ -72,7 +75,7 @@ class ModelUnderTest:
         vars(self).pop("inlined", None)
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
-    def _read(self, source: ModelSource) -> ir.Model:
+    def _read(self, source: ModelSource, loaded: tuple[ir.Model, int] | None) -> ir.Model:
         if isinstance(source, ir.Model):
             return source
         if isinstance(source, onnx.ModelProto) and source.graph.sparse_initializer:
@@ -89,9 +92,11 @@ class ModelUnderTest:
         if not isinstance(source, str | os.PathLike):
             kind = type(source).__name__
             raise InputError(f"cannot run a {kind}; give a path, an ir.Model or a ModelProto")
-        return self._read_file(source)
+        return self._read_file(source, loaded)
 
-    def _read_file(self, source: str | os.PathLike[str]) -> ir.Model:
+    def _read_file(
+        self, source: str | os.PathLike[str], loaded: tuple[ir.Model, int] | None
+    ) -> ir.Model:
         path = Path(os.path.abspath(source))
         if is_ort_file(path):
             self.path, self.opaque = path, True
@@ -99,7 +104,7 @@ class ModelUnderTest:
                 return interface_model(self.runtime.load(path))
             except RunError as error:
                 raise InputError(f"ONNX Runtime cannot load {source}: {error}") from None
-        model, self.size = storage.load_with_size(source)
+        model, self.size = loaded or storage.load_with_size(source)
         if _head(path)[:1] == b"\x08" and path.suffix.lower() != ".ort":  # the tag of ir_version
             self.path = path
         return model
