@@ -76,6 +76,12 @@ def test_a_wrong_rule_publishes_no_wrong_model(name, tmp_path, monkeypatch):
     assert not b.exists()
 
 
+@pytest.mark.parametrize("name", ["a crop", "a Pad that is said to fail"])
+def test_nor_does_it_when_spare_workers_run_the_regions(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("onnx_preflight.runtime.ahead._LEAST_BYTES", 0)
+    test_a_wrong_rule_publishes_no_wrong_model(name, tmp_path, monkeypatch)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_right_rule_is_not_contradicted(name, tmp_path):
     a, b = saved(tmp_path, CASES[name][2])

@@ -9,6 +9,7 @@ import pytest
 from onnx_preflight import rewrite
 from onnx_preflight.runtime.process import WorkerProcess
 from onnx_preflight.verification import verify
+from onnx_preflight.verification.runs import Comparison
 from support import parse
 
 TABLE = """g (int64[N] i) => (float[N, 1024] y) <float[1] w = {0}> {
@@ -88,3 +89,37 @@ def test_an_interrupt_leaves_no_worker_and_no_file(tmp_path, scratch, step):
         rewrite(large(tmp_path / "a.onnx"), tmp_path / "b.onnx", progress=interrupt)
     assert not workers() and not list(scratch.iterdir())
     assert {path.name for path in tmp_path.iterdir()} == {"a.onnx", "tmp"}
+
+
+def test_regions_run_in_a_spare_worker_whose_crash_costs_only_its_session(tmp_path, monkeypatch):
+    a, b = large(tmp_path / "a.onnx"), large(tmp_path / "b.onnx")
+    expected = verify(a, b).to_json()
+    asked, send = {"run": [], "run_region": []}, WorkerProcess.send
+
+    def crashing(worker, method, arguments):
+        if method == "run_region" and len(asked[method]) < 2:  # both spare workers
+            worker._process.kill()
+        asked.get(method, []).append(worker)
+        send(worker, method, arguments)
+
+    monkeypatch.setattr(WorkerProcess, "send", crashing)
+    assert verify(a, b).to_json() == expected
+    assert len(set(asked["run_region"])) == 3 and asked["run"][0] not in asked["run_region"]
+    assert not workers()
+
+
+@pytest.mark.parametrize("last", ["Neg(same)", "RandomNormalLike(same)"])
+def test_a_proven_pair_gets_the_report_of_one_worker(tmp_path, last):
+    a, b = large(tmp_path / "a.onnx", last), large(tmp_path / "b.onnx", last)
+    alone = verify(a, b, memory_limit="4GiB")
+    assert alone.proven and alone.optimized_runs and verify(a, b).to_json() == alone.to_json()
+
+
+def test_an_interrupt_ends_the_optimized_runs_too(tmp_path, scratch, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Comparison, "grade", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        verify(large(tmp_path / "a.onnx"), large(tmp_path / "b.onnx"))
+    assert not workers() and not list(scratch.iterdir())

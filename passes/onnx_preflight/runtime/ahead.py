@@ -32,7 +32,7 @@ class LoadsAhead:
 
     def __init__(self, start: Callable[[], WorkerProcess], share: int) -> None:
         self._start = start
-        self._share = share
+        self.share = share
         self._workers: list[WorkerProcess] = []
         self._idle: list[WorkerProcess] = []
         self._openings: dict[Hashable, Opening] = {}
@@ -60,6 +60,9 @@ class LoadsAhead:
             worker.send("load", arguments)
             reply = self._threads.submit(self._wait, worker, time_limit)
             self._openings[key] = Opening(worker, reply)
+
+    def is_opening(self, key: Hashable) -> bool:
+        return key in self._openings
 
     def take(self, key: Hashable) -> Opening | None:
         return self._openings.pop(key, None)
@@ -105,11 +108,11 @@ class LoadsAhead:
         return self._idle[0]
 
     def _fits(self, model_bytes: int) -> bool:
-        return _COPIES * model_bytes + _SLACK_BYTES <= self._share
+        return _COPIES * model_bytes + _SLACK_BYTES <= self.share
 
     def _wait(self, worker: WorkerProcess, time_limit: float) -> Reply:
         try:
-            return worker.receive(time_limit, self._share)
+            return worker.receive(time_limit, self.share)
         except BaseException:
             worker.stop()
             raise

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import psutil
@@ -33,6 +36,7 @@ from onnx_preflight.units import parse_bytes
 _CPU = "CPUExecutionProvider"
 _RUN_SECONDS = 60.0
 _LOAD_SECONDS = 600.0  # a load reads all the weights
+_RETRY_SECONDS = 0.05
 
 
 class Runtime:
@@ -139,6 +143,35 @@ class Runtime:
             yield
         finally:
             self._other_work = None
+
+    @contextlib.contextmanager
+    def beside(self, steps_on: Callable[[Runtime], Iterator[object]]) -> Iterator[None]:
+        """Take steps in a thread during this block, and wait for them at its end.
+
+        They get a runtime of their own, which takes over spare workers and keeps to their share of
+        the memory.
+        """
+        other, is_cancelled = copy.copy(self), Event()
+        other._worker = other._loaded = None
+        other.memory_limit = self.ahead.share
+        steps = steps_on(other)
+
+        def take_steps() -> None:
+            for _ in steps:
+                if is_cancelled.is_set():
+                    return
+
+        with ThreadPoolExecutor(1) as thread:
+            done = thread.submit(take_steps)
+            try:
+                yield
+                done.result()
+            finally:
+                is_cancelled.set()
+                while not done.done():  # it may have been about to start a worker
+                    other.stop_worker()
+                    wait([done], timeout=_RETRY_SECONDS)
+                other.stop_worker()
 
     def measure(self, path: Path, feed: Mapping[str, Any]) -> tuple[int, float]:
         """Load a model and run it three times, with default options, in a new worker.

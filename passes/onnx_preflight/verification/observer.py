@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 
 from onnx_preflight.analysis import analyze
@@ -30,6 +31,7 @@ from onnx_preflight.verification.diagnose import (
     measure_noise,
     narrowed_interface,
     never_varied,
+    optimized_runs_ahead,
     with_optimized_runs,
 )
 from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Sample, unused_note
@@ -135,7 +137,8 @@ class Observer:
             else:
                 search = self._run_a_on_generated_inputs(constraints, proof, regions)
         contradictions = regions.contradictions()
-        self._run_b(pairings)
+        with optimized_runs_ahead(comparison) if proof.proven else nullcontext():
+            self._run_b(pairings)
 
         blind_spots = BlindSpotSearch(comparison, proof.mismatches, self._ranges)
         if not comparison.failing():

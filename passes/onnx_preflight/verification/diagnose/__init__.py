@@ -8,7 +8,11 @@ from onnx_preflight.verification.diagnose.idle_outputs import (
     never_varied,
 )
 from onnx_preflight.verification.diagnose.jitter import excuse_rounding
-from onnx_preflight.verification.diagnose.optimizations import measure_noise, with_optimized_runs
+from onnx_preflight.verification.diagnose.optimizations import (
+    measure_noise,
+    optimized_runs_ahead,
+    with_optimized_runs,
+)
 
 __all__ = [
     "BlindSpotSearch",
@@ -19,5 +23,6 @@ __all__ = [
     "measure_noise",
     "narrowed_interface",
     "never_varied",
+    "optimized_runs_ahead",
     "with_optimized_runs",
 ]

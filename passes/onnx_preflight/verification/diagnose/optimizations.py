@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from onnx_preflight.runtime import FailureKind, Mode, RunError
@@ -26,9 +27,43 @@ def measure_noise(comparison: Comparison) -> dict[Trial, Gap]:
     return _gaps(_run_optimized(comparison, comparison.a, trials).values())
 
 
+def optimized_runs_ahead(comparison: Comparison) -> AbstractContextManager[None]:
+    """While B runs on the recorded trials, a spare worker makes the runs of `with_optimized_runs`.
+
+    For proven models, which get no further trials. A run that fails here is made again there.
+    """
+    a, b, runtime = comparison.a, comparison.b, comparison.runtime
+    # With fp16, the optimized runs need files that have yet to be written.
+    if a.rounds_every_op or not b.is_loading_ahead(Mode.OPTIMIZED):
+        return nullcontext()
+    trials = comparison.recorded
+    as_b_runs_them = trials if a.stateful else sorted(trials, key=lambda trial: trial.size)
+    chosen = _choose_trials(comparison, as_b_runs_them, _PROVEN_SECONDS)
+    return runtime.beside(lambda other: _run_ahead(comparison, a.on(other), b.on(other), chosen))
+
+
+def _run_ahead(
+    comparison: Comparison, a: ModelUnderTest, b: ModelUnderTest, trials: list[Trial]
+) -> Iterator[None]:
+    """B, and then A if B seems broken. Each step is one run."""
+    is_broken = False
+    for tested in (b, a):
+        for trial in trials:
+            outcome = comparison.outcome(tested, trial, Mode.OPTIMIZED)
+            if outcome.failure:
+                return
+            comparison.optimized[tested.file(Mode.OPTIMIZED), trial] = outcome
+            is_broken |= _is_broken(outcome)
+            yield
+        if not is_broken:
+            return
+
+
 def with_optimized_runs(comparison: Comparison, seen: Observations) -> Observations:
     """The observations, and whether the optimizations break B where they leave A alone."""
-    trials = _choose_trials(comparison, _PROVEN_SECONDS if seen.proven else _SECONDS)
+    seconds = _PROVEN_SECONDS if seen.proven else _SECONDS
+    trials = _choose_trials(comparison, comparison.trials, seconds)
+    trials = trials or [comparison.run_a(comparison.trials[0].sample)]
     of_b = _run_optimized(comparison, comparison.b, trials)
     if error := _shipped_file_error(comparison):
         of_b[trials[0]] = Outcome(trials[0], failure=error)
@@ -85,12 +120,11 @@ def _shipped_file_error(comparison: Comparison) -> RunError | None:
     return None
 
 
-def _choose_trials(comparison: Comparison, seconds: float) -> list[Trial]:
+def _choose_trials(comparison: Comparison, trials: list[Trial], seconds: float) -> list[Trial]:
     """One trial with content, and then the smallest."""
-    filled = [trial for trial in comparison.trials if trial.filled]
-    by_size = sorted(comparison.trials, key=lambda trial: trial.size)
-    chosen = _affordable(comparison, filled[:1] + by_size, seconds)
-    return chosen or [comparison.run_a(comparison.trials[0].sample)]
+    filled = [trial for trial in trials if trial.filled]
+    by_size = sorted(trials, key=lambda trial: trial.size)
+    return _affordable(comparison, filled[:1] + by_size, seconds)
 
 
 def _affordable(comparison: Comparison, trials: list[Trial], seconds: float) -> list[Trial]:
@@ -103,7 +137,10 @@ def _run_optimized(
 ) -> dict[Trial, Outcome]:
     outcomes = {}
     for trial in trials:
-        outcomes[trial] = comparison.outcome(tested, trial, Mode.OPTIMIZED)
+        early = comparison.optimized and comparison.optimized.get(
+            (tested.file(Mode.OPTIMIZED), trial)
+        )
+        outcomes[trial] = early or comparison.outcome(tested, trial, Mode.OPTIMIZED)
         if (error := outcomes[trial].failure) and error.kind is not FailureKind.REJECTED:
             break
     return outcomes

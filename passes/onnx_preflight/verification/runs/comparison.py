@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable
+from pathlib import Path
 
 from onnx_preflight.runtime import FailureKind, Mode, RunError
 from onnx_preflight.verification.compare import (
@@ -31,6 +32,7 @@ class Comparison:
         outcomes: How B did on each trial that it has run on.
         rejected: How many inputs A did not run on.
         unwritten: The outputs of which A was seen to leave a part unwritten.
+        optimized: Outcomes with optimizations on that were found early, by the file that ran.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Comparison:
         self.outcomes: list[Outcome] = []
         self.rejected = 0
         self.unwritten: set[str] = set()
+        self.optimized: dict[tuple[Path, Trial], Outcome] = {}
         self._passing_grade = Grade.SAME if exact else Grade.CLOSE
         self.recorded: list[Trial] = []
         self._peak_of_a = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import os
 from collections.abc import Callable, Container, Mapping
@@ -166,6 +167,16 @@ class ModelUnderTest:
         if self.path and self.runtime.ahead.has_room_for(self.size):
             with contextlib.suppress(RunError):
                 self.runtime.load_ahead(self.file(mode), mode)
+
+    def is_loading_ahead(self, mode: Mode) -> bool:
+        file = self._files.get(False, self.path)
+        return self.runtime.ahead.is_opening((file, mode))
+
+    def on(self, runtime: Runtime) -> ModelUnderTest:
+        """The model as it is now, to run in another runtime."""
+        other = copy.copy(self)
+        other.runtime, other._files = runtime, dict(self._files)
+        return other
 
     def run(self, feed: Feed, mode: Mode = Mode.PLAIN, time_limit: float | None = None) -> Feed:
         return dict(self.results(feed, mode, time_limit))
