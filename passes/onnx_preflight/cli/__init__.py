@@ -6,9 +6,11 @@ A command imports the library inside its `run`, so that `--help` never loads onn
 from __future__ import annotations
 
 import argparse
+import ctypes
 import gc
 import logging
 import signal
+import sys
 import traceback
 from collections.abc import Sequence
 
@@ -28,6 +30,7 @@ _COMMANDS = (rewrite_command, verify_command, compare_command, check_command, pl
 _SIGNAL_STATUS = 128  # plus the signal's number
 _SIGPIPE_STATUS = 141
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_M_ARENA_MAX = -8  # of glibc's mallopt
 
 
 class _Stopped(KeyboardInterrupt):
@@ -47,6 +50,8 @@ def run() -> int:
     """The program's entry point. It may tune the process, which `main` must not."""
     # Imports and graphs make many objects and little garbage: collect seldom, and not at exit.
     gc.set_threshold(1_000_000, 2, 2)
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)  # or each thread keeps the buffers that it has freed
     output.reopen_closed_streams()
     logging.basicConfig(format="%(message)s", handlers=[output.LogHandler()])
     for number in _STOP_SIGNALS:
