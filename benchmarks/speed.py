@@ -37,10 +37,10 @@ COMMANDS = {"verified": [], "no-verify": ["--no-verify"]}
 # The most that each command may take, as a multiple of the fastest peer's time.
 TARGETS = {
     "nemo_mel": {"no-verify": 1.0},
-    "minilm": {"verified": 1.5, "no-verify": 0.7},
-    "piper": {"verified": 1.5, "no-verify": 0.85},
-    "kokoro": {"verified": 1.5, "no-verify": 0.45},
-    "smollm2": {"verified": 0.7},
+    "minilm": {"verified": 1.0, "no-verify": 0.7},
+    "piper": {"verified": 1.3, "no-verify": 0.7},
+    "kokoro": {"verified": 1.2, "no-verify": 0.4},
+    "smollm2": {"verified": 0.6},
     "chain": {"no-verify": 1.5},
 }
 
