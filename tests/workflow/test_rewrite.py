@@ -49,7 +49,7 @@ class Negate(RewritePass):
         negated = ir.node("Neg", [node.inputs[0]])
         node.prepend(negated)
         node.replace_input_with(0, negated.outputs[0])
-        context.applied(node, "negated")
+        context.applied(node, "negated", new_work=False)  # a second round would undo it
 
 
 @pytest.fixture
