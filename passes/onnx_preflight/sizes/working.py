@@ -17,6 +17,7 @@ from onnx_preflight.sizes.trials import (
 
 _USUAL_STEPS = frozenset({*range(2, 65), 128, 256, 512, 1024, 2048, 4096})
 _EXAMPLES = 4
+_LONG_RUN = 64  # trial sizes
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ def _described(
     constraints: Sequence[Constraint],
 ) -> WorkingSizes:
     """Describe the sizes that work: as a range, else as multiples, else by examples."""
+    good = _without_early_strays(tried, good)
     first, last = tried.index(good[0]), tried.index(good[-1])
     if last - first + 1 == len(good):  # no size between them fails
         low = first_where(range(tried[max(first - 1, 0)], good[0]), works) or good[0]
@@ -128,6 +130,19 @@ def _described(
             if covers and len(within) > 1 and all(map(works, within[:64])):
                 return WorkingSizes(sizes[0], high, step, offset, _slack(within[:8], works))
     return WorkingSizes(good[0], None, examples=tuple(good[:_EXAMPLES]))
+
+
+def _without_early_strays(tried: list[int], good: list[int]) -> list[int]:
+    """Leave out the few small sizes that work before a long run, after which none works.
+
+    A Split into 5 parts works at 4, 5, 8, 9, 10 and from 12 on, which is no rule of multiples.
+    """
+    gaps = set(tried[: tried.index(good[-1])]).difference(good)
+    if gaps and max(gaps) < tried[0] + _LONG_RUN // 2:
+        run = [size for size in good if size > max(gaps)]
+        if len(run) >= _LONG_RUN:
+            return run
+    return good
 
 
 def _slack(sizes: range, works: Callable[[int], bool]) -> int:

@@ -10,8 +10,18 @@ from collections.abc import Callable
 
 from onnx_preflight.analysis.call import Call
 from onnx_preflight.analysis.facts import Need
-from onnx_preflight.analysis.symbolic import Int, Unknown, at_least, equal, product, total
-from onnx_preflight.ops import expect
+from onnx_preflight.analysis.symbolic import (
+    Int,
+    Unknown,
+    at_least,
+    differ,
+    equal,
+    maximum,
+    minimum,
+    product,
+    total,
+)
+from onnx_preflight.ops import expect, pad_amounts, pad_mode
 
 
 def state_further_needs(call: Call) -> None:
@@ -82,6 +92,43 @@ def _col2im(call: Call) -> None:
     call.same(call.shape(rank=3)[2], product(places), (0, 2), (1, None))
 
 
+def _not_zero(call: Call, index: int) -> None:
+    """An integer divisor, or the step of a Range."""
+    for size in call.sizes(index):
+        if not differ(size, 0):
+            magnitude = maximum(size, -size)
+            call.require(Need.AT_LEAST, magnitude, 1, (index, None), only_if=call.shape())
+
+
+def _tile(call: Call) -> None:
+    for times in call.sizes(1):
+        call.at_least(times, 0, (1, None))
+
+
+def _pad(call: Call) -> None:
+    """Negative amounts crop first. What is left must hold the elements that the padding copies."""
+    dims, mode = call.shape(), pad_mode(call)
+    expect(mode != "constant")
+    for axis, (before, after) in pad_amounts(call).items():
+        cropped, reach = -minimum(before, 0) - minimum(after, 0), maximum(before, after, 0)
+        if cropped != 0 and reach != 0:
+            least = cropped + (reach + 1 if mode == "reflect" else 1)
+            call.require(Need.AT_LEAST, dims[axis], least, (0, axis), only_if=(reach, *dims))
+
+
+def _sequence_at(call: Call) -> None:
+    if (length := call.fact().length) is not None:
+        position = call.size(1)
+        call.at_least(length, maximum(position + 1, -position), (0, None))
+
+
+def _reverse_sequence(call: Call) -> None:
+    dims, time_axis = call.shape(min_rank=2), call.int_attr("time_axis", 0)
+    expect(time_axis in (0, 1))
+    for length in call.sizes(1):
+        call.at_least(dims[time_axis], length, (0, time_axis))
+
+
 _NEEDS: dict[str, Callable[[Call], None]] = {
     **dict.fromkeys(
         ("BatchNormalization", "InstanceNormalization"), lambda call: _same(call, (0, 1), (1, 0))
@@ -93,8 +140,15 @@ _NEEDS: dict[str, Callable[[Call], None]] = {
     "Col2Im": _col2im,
     "ConvTranspose": lambda call: _same(call, (0, 1), (1, 0)),
     "DepthToSpace": _depth_to_space,
+    "Div": lambda call: _not_zero(call, 1),
     "Gemm": _gemm,
     "GridSample": lambda call: _same(call, (0, 0), (1, 0)),
+    "Mod": lambda call: _not_zero(call, 1),
+    "Pad": _pad,
+    "Range": lambda call: _not_zero(call, 2),
+    "ReverseSequence": _reverse_sequence,
     "ScatterElements": _scatter,
+    "SequenceAt": _sequence_at,
     "SplitToSequence": _split,
+    "Tile": _tile,
 }

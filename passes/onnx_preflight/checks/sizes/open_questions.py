@@ -43,6 +43,7 @@ def open_questions(model: ir.Model, facts: Analysis, cases: list[Case]) -> Itera
     3. A relation between sizes that are not known: unproven.
     4. Indices that are computed from sizes, and may lie outside their table: unproven.
     5. A value of unknown rank, since nothing after it is checked: unproven.
+    6. A Reshape to sizes that the analysis cannot follow, such as a square root: unproven.
     """
     origins = Origins(model, facts)
     warned: set[ir.Node] = set()
@@ -60,6 +61,7 @@ def open_questions(model: ir.Model, facts: Analysis, cases: list[Case]) -> Itera
                 yield from _unknown_sizes(constraint, origins)  # 3
     yield from _open_indices(facts, origins)  # 4
     yield from _unknown_ranks(facts)  # 5
+    yield from _unknown_targets(facts, origins)  # 6
 
 
 def _after_filter(needed: Requirement, origins: Origins) -> Entry | None:
@@ -150,4 +152,17 @@ def _unknown_ranks(facts: Analysis) -> Iterator[Entry]:
         is_first = not any(map(is_lost, node.inputs))
         if is_first and any(is_lost(value) and value.uses() for value in node.outputs):
             message = "the shape of its result is not known, so later nodes were not checked"
+            yield unproven(node, Kind.SIZE_CONFLICT, message)
+
+
+def _unknown_targets(facts: Analysis, origins: Origins) -> Iterator[Entry]:
+    for node in facts.running_nodes():
+        target = node.inputs[-1] if is_op(node, "Reshape") else None
+        if target is None or target not in origins.counted:
+            continue
+        unknown = (s for s in symbols_of(facts[target].elements or ()) if s.origin is Origin.VALUE)
+        if any(symbol.name not in origins.by_data for symbol in unknown):
+            message = (
+                "its target must hold all elements, and the analysis does not know that target"
+            )
             yield unproven(node, Kind.SIZE_CONFLICT, message)
