@@ -355,17 +355,14 @@ def _verify_in_target(
     report.verification = verification = with_target_verdict(
         report.verification, source, staged, target, options, required=False
     )
-    if not verification.ok:
+    # A failed run shows the effect, and a finding names the cause.
+    faults = [] if verification.ok else [str(verification.first_difference)]
+    faults += [f"{first.node}: {first.message}" for first in report.findings[:1]]
+    if faults:
+        offer = "gives the fix" if report.findings else "may know the cause"
         message = (
-            f"{verification.first_difference}. Nothing was written. `check --target {target.name}` "
-            "may know the cause; to write it all the same, give --no-verify."
-        )
-        raise VerificationError(verification, message, rewrite_report=report)
-    if report.findings:
-        first = report.findings[0]
-        message = (
-            f"{first.node}: {first.message}. Nothing was written. `check --target {target.name}` "
-            "gives the fix; to write it all the same, give --no-verify."
+            f"{'. '.join(faults)}. Nothing was written. `check --target {target.name}` "
+            f"{offer}; to write it all the same, give --no-verify."
         )
         raise VerificationError(verification, message, rewrite_report=report)
 

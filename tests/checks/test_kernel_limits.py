@@ -40,3 +40,20 @@ def test_a_reshape_to_a_square_leaves_the_sizes_undecided():
     report = static_check(model, dims=["T=4..9"])
     assert not report.sizes_decided
     assert [each.kind for each in report.warnings] == ["undecided-range"]
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_the_best_of_no_matches_is_a_warning(keepdims):
+    model = parse(f"""g (float[1,T] x, bool[T] keep) => (y)
+        {{ left = Compress<axis=1>(x, keep) y = ArgMax<axis=1, keepdims={keepdims}>(left) }}""")
+    assert "data-dependent" in [each.kind for each in static_check(model).warnings]
+    feed = {"x": np.ones((1, 3), np.float32), "keep": np.zeros(3, bool)}
+    with pytest.raises(REFUSALS):
+        session(model).run(None, feed, QUIET)
+
+
+def test_a_square_of_a_constant_side_leaves_them_decided():
+    model = parse(f"""{HEAD} f = Cast<to=1>(nine) r = Sqrt(f) side = Cast<to=7>(r)
+        square = Concat<axis=0>(n, side, side) column = Transpose(x) rows = Expand(column, nine)
+        y = Reshape(rows, square) }}""")
+    assert static_check(model, dims=["T=4..9"]).sizes_decided

@@ -83,6 +83,22 @@ def test_labels_are_judged_by_their_agreement():
     assert (output.cosine, output.top1) == (None, 0) and output.failure
 
 
+def test_sound_scores_do_not_hide_wrong_labels():
+    text = """g (float[N,4] x) => (float[N,4] p, int64[N] y)
+        { p = Softmax(x) y = %s<axis=1, keepdims=0>(p) }"""
+    a, feed = parse(text % "ArgMax"), {"x": np.float32(RNG.normal(size=(20, 4)))}
+    scores, labels = pf.compare(a, parse(text % "ArgMin"), inputs=[feed]).outputs
+    assert not scores.failure and "top-1 agreement 0.00%" in labels.failure
+
+
+def test_an_output_that_b_lacks_fails(tmp_path):
+    a = parse("g (float[4] x) => (float[4] y, float[4] z) { y = Tanh(x) z = Abs(x) }")
+    b = parse("g (float[4] x) => (float[4] y) { y = Tanh(x) }")
+    report = pf.compare(a, b, html=tmp_path / "page.html")
+    assert [each["failure"] for each in report.to_json()["outputs"]] == [None, "B does not have it"]
+    assert not report.ok and "B does not have it" in (tmp_path / "page.html").read_text()
+
+
 def test_another_shape_fails():
     text = "g (float[2,3] x) => (float[?,?] y) { y = %s(x) }"
     report = pf.compare(parse(text % "Relu"), parse(text % "Transpose"))

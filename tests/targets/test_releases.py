@@ -56,6 +56,14 @@ def test_rewrite_verifies_there(release, tmp_path):
     assert verification["target"] == {"name": f"ort-{release}", "verdict": "close"}
 
 
+def test_rewrite_says_why_a_node_is_in_the_way(release, tmp_path):
+    model = parse("g (float[N] x) => (float[N] y) { y = Swish(x) }", opset=24)
+    source = pf.save(model, tmp_path / "a.onnx")[0]
+    with pytest.raises(pf.PreflightError, match=r"Swish\(y\): it needs opset 24.*gives the fix"):
+        pf.rewrite(source, tmp_path / "b.onnx", target=f"ort-{release}")
+    assert not (tmp_path / "b.onnx").exists()
+
+
 def test_verify_fails_on_what_the_release_refuses(release):
     model = parse("g (float[N] x) => (float[N] y) { y = Relu(x) }", opset=22)
     report = pf.verify(model, model, target=f"ort-{release}")

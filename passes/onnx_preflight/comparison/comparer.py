@@ -15,7 +15,7 @@ from onnx_preflight.comparison.mending import Mender, Mending
 from onnx_preflight.comparison.outputs import Gate, OutputMeter, OutputRuns, Progress
 from onnx_preflight.comparison.page import render_page
 from onnx_preflight.comparison.pair import ModelPair
-from onnx_preflight.comparison.report import CompareReport, LayerError
+from onnx_preflight.comparison.report import CompareReport, LayerError, OutputQuality
 from onnx_preflight.dims import DimSpecs, dim_labels
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_nodes, label
@@ -85,7 +85,7 @@ def compare(
             elif min_cosine is None and (mending := mender.of_wrong_scale(measured)):
                 measured = _failed_for(layers.errors()[0], measured)
     report = CompareReport(
-        outputs=measured.outputs,
+        outputs=(*measured.outputs, *_lacking(pair)),
         layers=layers.errors() if layers else (),
         keep_fp32=list(map(label, mending.nodes)) if mending else [],
         mended=mending.confirmed.outputs if mending else (),
@@ -106,6 +106,12 @@ def _default_cosine(pair: ModelPair) -> float:
     """A .ort file does not show its nodes, so it gets the lower limit."""
     is_coarse = pair.b.opaque or any(map(is_quantized, all_nodes(pair.b.model)))
     return MIN_COSINE_QUANTIZED if is_coarse else MIN_COSINE
+
+
+def _lacking(pair: ModelPair) -> Iterator[OutputQuality]:
+    for value in pair.a.model.graph.outputs:
+        if value.name not in pair.outputs:
+            yield OutputQuality(str(value.name), failure="B does not have it")
 
 
 def _failed_for(layer: LayerError, measured: OutputRuns) -> OutputRuns:
@@ -142,8 +148,6 @@ def _notes(
         yield unused
     if measured.skipped:
         yield f"skipped {len(measured.skipped)} of the samples. {measured.skipped[0]}"
-    if lacking := [str(v.name) for v in pair.a.model.graph.outputs if v.name not in pair.outputs]:
-        yield f"B lacks {len(lacking)} of A's outputs, such as {lacking[0]}"
     if layers is None:
         yield "a .ort file shows no layers, and the CPU may widen its fp16; give the .onnx file"
     elif layers.failures:

@@ -17,7 +17,7 @@ from onnx_preflight.comparison.report import OutputQuality, decibels, show_cosin
 from onnx_preflight.comparison.spool import spooling
 from onnx_preflight.comparison.sums import Array, Energy, ErrorSums, widened
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import is_op
+from onnx_preflight.graph import all_nodes, is_op
 from onnx_preflight.runtime import Feed, Mode, Results, RunError
 from onnx_preflight.verification import Sample, is_float
 
@@ -31,6 +31,8 @@ _LOST = 0.5  # the cosine under which channels count as lost
 _BAND_SLACK = 10  # small channels suffer more than the whole, in a healthy copy too
 _LEAST_GAIN_LIMIT = 1.25
 _LABELS_AGREE = 0.8  # by default, for a model that gives no floats
+_LABELS_LOST = 0.5  # by default, for labels beside floats
+_FEW_LABELS = 8  # so few can differ by chance
 _FEW = 16  # elements, which can all be near 0 by chance
 
 
@@ -203,6 +205,7 @@ class OutputMeter:
     def __init__(self, pair: ModelPair, samples: Sequence[Sample], gate: Gate) -> None:
         self._pair, self.gate = pair, gate
         self._axes = Axes(pair.a.inlined)
+        self._ranks = any(is_op(n, "NonMaxSuppression", "TopK") for n in all_nodes(pair.a.model))
         self._names = {s: s.origin or f"generated input {n}" for n, s in enumerate(samples, 1)}
 
     def measure(
@@ -265,7 +268,14 @@ class OutputMeter:
             gate = replace(gate, min_top1=_LABELS_AGREE)
         if gate.min_top1 is not None and not any(t.picks or t.mismatch for t in totals):
             raise InputError("no output holds the scores of classes, or labels; drop --min-top1")
-        return tuple(output.quality(gate) for output in outputs)
+        return tuple(output.quality(self._for_labels(gate, output.total)) for output in outputs)
+
+    def _for_labels(self, gate: Gate, total: _Tally) -> Gate:
+        """Sound scores must not hide wrong labels. In a ranking, one swap moves many of them."""
+        is_labels = not total.sums.count and total.picks >= _FEW_LABELS
+        if gate.min_top1 is None and is_labels and not self._ranks:
+            return replace(gate, min_top1=_LABELS_LOST)
+        return gate
 
 
 def _as_tensor(result: Any) -> Array:

@@ -57,13 +57,13 @@ def _tags(tag: str, texts: Iterable[str], attributes: str = "") -> str:
 
 def _output_rows(report: CompareReport) -> Iterable[str]:
     for output in report.worst_outputs():
-        assert output.worst is not None
+        worst = output.worst or output  # an output that B lacks was not measured
         by_channel = "-" if output.channel_cosine is None else show_cosine(output.channel_cosine)
-        cells = [*output.cells(), by_channel, output.worst.cells()[0]]
+        cells = [*output.cells(), by_channel, worst.cells()[0]]
         verdict = "fail" if output.failure else "pass"
         yield (
             f"<tr><td class=name>{_text(output.name)}</td>{_tags('td', cells, ' class=number')}"
-            f"<td class=name>{_text(output.worst.sample or '')}</td>"
+            f"<td class=name>{_text(worst.sample or '')}</td>"
             f"<td><span class='tag {verdict}'>{verdict}</span></td></tr>"
         )
 

@@ -24,13 +24,15 @@ class Origins:
         data: The values that depend on the inputs' values, if only through a length.
         counted: The values that are computed from dynamic sizes, such as positions.
         by_data: The names of the symbols that the inputs' values decide.
-        filters: For each of those that counts what passes a test, the node that tests.
+        by_sizes: The names of the symbols that first stand in a counted value.
+        filters: For each symbol that counts what passes a test, the node that tests.
     """
 
     def __init__(self, model: ir.Model, facts: Analysis) -> None:
         self.data: set[ir.Value | None] = set(model.graph.inputs)
         self.counted: set[ir.Value | None] = set()
         self.by_data: set[str] = set()
+        self.by_sizes: set[str] = set()
         self.filters: dict[str, ir.Node] = {}
         self._facts = facts
         self._seen: set[str] = set()
@@ -83,6 +85,8 @@ class Origins:
             is_length = bool(new and symbols_of(self._facts[value].dims or ()))
             if value in self.data and not (is_length and self.data.isdisjoint(sets_sizes)):
                 self.by_data.update(new)
+            elif value in self.counted:
+                self.by_sizes.update(new)
 
     def _new_symbols(self, value: ir.Value) -> set[str]:
         fact = self._facts[value]

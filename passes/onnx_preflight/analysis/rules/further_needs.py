@@ -100,6 +100,15 @@ def _not_zero(call: Call, index: int) -> None:
             call.require(Need.AT_LEAST, magnitude, 1, (index, None), only_if=call.shape())
 
 
+def _arg_extreme(call: Call) -> None:
+    """An empty axis has no largest element."""
+    dims = call.shape(min_rank=1)
+    axis = call.axis(len(dims))
+    if not at_least(dims[axis], 1):
+        others = dims[:axis] + dims[axis + 1 :]
+        call.require(Need.AT_LEAST, dims[axis], 1, (0, axis), only_if=others)
+
+
 def _tile(call: Call) -> None:
     for times in call.sizes(1):
         call.at_least(times, 0, (1, None))
@@ -137,6 +146,7 @@ _NEEDS: dict[str, Callable[[Call], None]] = {
         ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"),
         lambda call: _broadcasts_to(call, call.shape(), 1),
     ),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extreme),
     "Col2Im": _col2im,
     "ConvTranspose": lambda call: _same(call, (0, 1), (1, 0)),
     "DepthToSpace": _depth_to_space,

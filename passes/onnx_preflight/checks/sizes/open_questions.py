@@ -158,11 +158,7 @@ def _unknown_ranks(facts: Analysis) -> Iterator[Entry]:
 def _unknown_targets(facts: Analysis, origins: Origins) -> Iterator[Entry]:
     for node in facts.running_nodes():
         target = node.inputs[-1] if is_op(node, "Reshape") else None
-        if target is None or target not in origins.counted:
-            continue
-        unknown = (s for s in symbols_of(facts[target].elements or ()) if s.origin is Origin.VALUE)
-        if any(symbol.name not in origins.by_data for symbol in unknown):
-            message = (
-                "its target must hold all elements, and the analysis does not know that target"
-            )
+        symbols = symbols_of(facts[target].elements or ()) if target else ()
+        if any(s.origin is Origin.VALUE and s.name in origins.by_sizes for s in symbols):
+            message = "its target must hold all elements, and the analysis does not know it"
             yield unproven(node, Kind.SIZE_CONFLICT, message)
