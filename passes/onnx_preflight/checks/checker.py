@@ -87,8 +87,8 @@ def check(
         raise InputError(f"there is no kind of finding {unknown[0]}; choose from {choices}")
     runtime = None if target is None else target_named(target)
     model, listing_faults = read_in_order(model)
-    model = with_values(model, set)
     dims, on_fixed_axes = split_off_fixed(model, parse_dims(dims))
+    model = with_values(model, set)
     tries_loading = not ignored.issuperset((Kind.LOAD.key, Kind.SPEC.key))
     with Runtime(load_settings(model, custom_ops)) as worker:
         if tries_loading:

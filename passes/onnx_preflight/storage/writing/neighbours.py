@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -48,10 +48,16 @@ def _users_in(folder: Path) -> list[Path]:
     """The files of a folder that may need other files."""
     known = _known_users.get()
     if known is None:
-        return list(folder.iterdir())
+        return _files_in(folder)
     if folder not in known:
-        known[folder] = [p for p in folder.iterdir() if os.path.islink(p) or data_files_of(p)]
+        known[folder] = [p for p in _files_in(folder) if os.path.islink(p) or data_files_of(p)]
     return known[folder]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """All but its folders and the links to folders."""
+    _, _, names = next(os.walk(folder), (folder, [], []))
+    return [folder / name for name in names]
 
 
 def data_files_of(path: Path) -> set[str]:
@@ -81,15 +87,14 @@ def used_by_others(names: set[str], output: Path) -> set[str]:
     own_names, own_folder = {output.name, *names}, output.parent.resolve()
     neighbours = set(_protected_links.get())
     for folder in {own_folder, *own_folder.parents, *output.absolute().parents}:
-        with suppress(OSError):
-            neighbours.update(_users_in(folder))
+        neighbours.update(_users_in(folder))
     needed: list[Path] = []
     for neighbour in neighbours:
         if neighbour.name in own_names and neighbour.parent.resolve() == own_folder:
             continue
         if os.path.islink(neighbour):
             needed.append(neighbour)
-            if _entry(output) in _entries_on_the_way(neighbour):
+            if on_the_way_to([neighbour], {output.name}, output.parent):
                 continue  # another name for the output, which changes with it
         needed += [neighbour.parent / location for location in data_files_of(neighbour)]
     return on_the_way_to(needed, names, output.parent)
@@ -97,17 +102,19 @@ def used_by_others(names: set[str], output: Path) -> set[str]:
 
 def on_the_way_to(paths: Iterable[Path], names: set[str], folder: Path) -> set[str]:
     """Those of a folder's files that cannot be replaced without changing what `paths` read."""
-    entries = {entry for path in paths for entry in _entries_on_the_way(path)}
-    return {name for name in names if _entry(folder / name) in entries}
+    last_parts = {os.path.basename(name).casefold() for name in names}
+    hops = (hop for path in paths for hop in _hops(path))
+    entries = {_entry(hop) for hop in hops if hop.name.casefold() in last_parts}
+    return {name for name in names if entries and _entry(folder / name) in entries}
 
 
-def _entries_on_the_way(path: Path) -> list[str]:
+def _hops(path: Path) -> list[Path]:
     """A path, and each link and file that it leads to."""
-    entries = [_entry(path)]
-    while os.path.islink(path) and len(entries) < MAX_LINKS:
+    hops = [path]
+    while os.path.islink(path) and len(hops) < MAX_LINKS:
         path = path.parent / os.readlink(path)
-        entries.append(_entry(path))
-    return entries
+        hops.append(path)
+    return hops
 
 
 def _entry(path: Path) -> str:
