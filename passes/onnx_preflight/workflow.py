@@ -204,7 +204,7 @@ def rewrite(
     value_ranges = resolve_value_ranges(model, range)
     given, of_data = parse_dims(dims), []
     if budget is not None:
-        from onnx_preflight.budget import Attempt, Limits, data_bounds, fit
+        from onnx_preflight.budget import Limits, data_bounds, fit
         from onnx_preflight.pieces import without_pieces
 
         of_data = data_bounds(model, given)
@@ -224,7 +224,7 @@ def rewrite(
         merge_tied=merge_tied,
     )
 
-    def rewritten(bounds: dict[str, DimRange], keeps_casts: bool) -> ir.Model:
+    def rewritten(bounds: dict[str, DimRange], *, keeps_casts: bool) -> ir.Model:
         # The pieces of an earlier budget are undone first, since the passes change their form.
         again = storage.load(source)
         store_dims(again := without_pieces(again) or again, bounds)
@@ -281,7 +281,7 @@ def rewrite(
                 may_be_lazy,
                 value_ranges,
             )
-            fitted, report.budget = fit(Attempt(model, layout), limits)
+            fitted, report.budget = fit(model, layout, limits)
             model, layout = fitted.model, fitted.layout
             _note_budget(report, is_lazy=fitted.is_lazy)
         report.nodes_after = _count_nodes(model)

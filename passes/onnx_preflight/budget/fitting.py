@@ -74,7 +74,9 @@ class _Outcome:
         return max(self.measured.peak_bytes, self.plan.ort_peak_bytes)
 
 
-def fit(start: Attempt, limits: Limits) -> tuple[Attempt, BudgetReport]:
+def fit(
+    model: ir.Model, layout: storage.OutputLayout, limits: Limits
+) -> tuple[Attempt, BudgetReport]:
     """The first attempt that is measured to be within the budget.
 
     Raises:
@@ -82,7 +84,7 @@ def fit(start: Attempt, limits: Limits) -> tuple[Attempt, BudgetReport]:
         BudgetError: No attempt is.
     """
     with Runtime(limits.settings) as runtime:
-        return _Fitter(limits, start.layout, runtime).fit(start.model)
+        return _Fitter(limits, layout, runtime).fit(model)
 
 
 class _Fitter:
@@ -116,12 +118,12 @@ class _Fitter:
         yield first
         if piece_loops(first.attempt.model):  # of an earlier budget
             with own_remarks():
-                whole = self._limits.rewritten(self._limits.ranges, False)
+                whole = self._limits.rewritten(self._limits.ranges, keeps_casts=False)
             yield (first := self._try(Attempt(whole, self._layout)))
         yield from self._lowered(first, finish=())
         if self._limits.may_be_lazy:
             with own_remarks():
-                narrow = self._limits.rewritten(self._limits.ranges, True)
+                narrow = self._limits.rewritten(self._limits.ranges, keeps_casts=True)
             step = _step("weights", "each 16-bit weight is cast just before its use")
             start = Attempt(narrow, first.attempt.layout, (step,), is_lazy=True)
             lazy = self._try(_finished(start, (_make_lazy,)))
@@ -249,11 +251,11 @@ class _Fitter:
         limits = self._limits.with_range(name, lowered)
         try:
             with own_remarks():
-                model = limits.rewritten(limits.ranges, False)
+                model = limits.rewritten(limits.ranges, keeps_casts=False)
                 size = Planner(model, limits.dims).peaks().sizes.get(name, size)
                 if bounds.pinned:
                     limits = limits.with_range(name, DimRange(size, size, pinned=True))
-                    model = limits.rewritten(limits.ranges, False)
+                    model = limits.rewritten(limits.ranges, keeps_casts=False)
                 fitter = _Fitter(limits, self._layout, self._runtime)
                 best = fitter._best(fitter._try(Attempt(model, self._layout)))
         except InputError:  # it runs at no such size

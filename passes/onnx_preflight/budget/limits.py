@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import onnx_ir as ir
 
@@ -16,6 +16,11 @@ from onnx_preflight.value_ranges import ValueRange
 _Given = list[tuple[str, DimRange]]
 
 
+class _Rewriter(Protocol):
+    def __call__(self, bounds: dict[str, DimRange], *, keeps_casts: bool) -> ir.Model:
+        """With `keeps_casts`, the 16-bit weights stay behind their Casts."""
+
+
 @dataclass(frozen=True)
 class Limits:
     """The budget, and what the user leaves us free to do for it.
@@ -23,8 +28,7 @@ class Limits:
     Attributes:
         ranges: The pins and ranges of the input dims.
         data_bounds: The ranges of lengths that depend on data.
-        rewritten: Makes the model anew for some ranges, with no steps of an earlier budget. With
-            True, its 16-bit weights stay behind their Casts.
+        rewritten: Makes the model anew for some ranges, with no steps of an earlier budget.
         may_be_lazy: False if it has no such weights, or if the user has chosen how to store them.
         value_ranges: For the inputs that it is measured on.
     """
@@ -34,7 +38,7 @@ class Limits:
     data_bounds: _Given
     settings: Settings
     target: Target | None
-    rewritten: Callable[[dict[str, DimRange], bool], ir.Model]
+    rewritten: _Rewriter
     may_be_lazy: bool
     value_ranges: dict[str, ValueRange]
 
