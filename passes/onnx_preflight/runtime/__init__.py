@@ -2,7 +2,13 @@
 
 from onnx_preflight.runtime.client import Runtime
 from onnx_preflight.runtime.driven import DrivenRuntime, ReleaseRuntime
-from onnx_preflight.runtime.failures import FailureKind, MachineError, RunError, using_scratch
+from onnx_preflight.runtime.failures import (
+    FailureKind,
+    MachineError,
+    RunError,
+    node_and_cause,
+    using_scratch,
+)
 from onnx_preflight.runtime.in_process import (
     SaveError,
     cast_to_float,
@@ -35,6 +41,7 @@ __all__ = [
     "cast_to_float",
     "describe_build",
     "has_kernel",
+    "node_and_cause",
     "run_constant_node",
     "save_as_ort",
     "save_prepacked",

@@ -70,7 +70,8 @@ class Runtime:
         self._other_work: Iterator[object] | None = None
         # Two sessions wait beside the one in use. Together they get what the default limit leaves.
         may_overlap = settings.memory_limit is None and settings.provider is None
-        self.ahead = LoadsAhead(self._new_worker, self.memory_limit // 6 if may_overlap else 0)
+        share = self.memory_limit // 6 if may_overlap else 0
+        self.ahead = LoadsAhead(partial(self._new_worker, huge_pages=True), share)
 
     def __enter__(self) -> Runtime:
         with using_scratch():
@@ -217,9 +218,12 @@ class Runtime:
             self._worker = self._new_worker()
         return self._worker
 
-    def _new_worker(self) -> WorkerProcess:
+    def _new_worker(self, *, huge_pages: bool = False) -> WorkerProcess:
         return WorkerProcess(
-            self.scratch, self._first_imports, starts_programs=self._starts_programs
+            self.scratch,
+            self._first_imports,
+            starts_programs=self._starts_programs,
+            huge_pages=huge_pages,
         )
 
     def _load_arguments(self, path: Path, mode: Mode) -> tuple[object, ...]:

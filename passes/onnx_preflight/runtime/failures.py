@@ -18,6 +18,7 @@ _CLUTTER = (
     r"Non-zero status code returned while running ",
     r" Name:''",
 )
+_FAILING_NODE = re.compile(r"Name:'(.+?)': (.*)")
 
 
 class FailureKind(str, enum.Enum):
@@ -59,6 +60,12 @@ def using_scratch() -> Iterator[None]:
             f"a temporary file could not be written: {error}; "
             "make room, or point TMPDIR at another folder"
         ) from None
+
+
+def node_and_cause(reason: str) -> tuple[str | None, str]:
+    """From the message of a failed run: the name of the node, if it gives one, and the rest."""
+    match = _FAILING_NODE.search(reason)
+    return (match[1], match[2]) if match else (None, reason)
 
 
 def plain_reason(message: str) -> str:

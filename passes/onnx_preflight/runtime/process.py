@@ -26,11 +26,9 @@ _POLL_SECONDS = 0.02
 _SLOW_POLL_SECONDS = 0.5  # finding a worker's children takes a look at every process
 _STALL_FACTOR = 10  # we wait this many times a limit, plus the grace, for a worker that is idle
 _STALL_GRACE = 60.0
-_ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",  # blocks from that cache are never filled
-}
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+_MALLOC = {"tcache_count": 0}  # blocks from that cache are never filled
+_HUGE_PAGES = {"hugetlb": 1, "mmap_threshold": 32 << 20, "top_pad": 32 << 20}
 # Never `python worker.py`: that would put this folder's modules ahead of the standard library.
 _BOOT = (
     "import sys; path = sys.argv.pop(1); sys.path[:] = sys.argv[2:]; "
@@ -51,12 +49,21 @@ class _Unpickler(pickle.Unpickler):
 class WorkerProcess:
     """One process that runs `worker.py`, from its start to `stop`.
 
+    Args:
+        huge_pages: Have glibc ask for them. A large model then loads in half the time, which
+            otherwise goes to page faults. The worker holds more, so do not measure with it.
+
     Attributes:
         peak: The most memory that it was seen to hold.
     """
 
     def __init__(
-        self, scratch: Path, first_imports: Sequence[Path] = (), *, starts_programs: bool = False
+        self,
+        scratch: Path,
+        first_imports: Sequence[Path] = (),
+        *,
+        starts_programs: bool = False,
+        huge_pages: bool = False,
     ) -> None:
         self._has_children = starts_programs or sys.platform == "win32"
         self._poll_seconds = _SLOW_POLL_SECONDS if starts_programs else _POLL_SECONDS
@@ -64,6 +71,9 @@ class WorkerProcess:
         self._log = scratch / f"worker{next(_numbers)}.log"
         program = Path(__file__).with_name("worker.py")
         import_path = map(str, (*first_imports, *sys.path))
+        malloc = _MALLOC | (_HUGE_PAGES if huge_pages else {})
+        tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in malloc.items())
+        own_environment = {**_ENVIRONMENT, "GLIBC_TUNABLES": tunables, "TMPDIR": str(scratch)}
         with using_scratch():
             log = self._log.open("wb")
         with log:
@@ -72,7 +82,7 @@ class WorkerProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={**os.environ, **_ENVIRONMENT, "TMPDIR": str(scratch)},
+                env={**os.environ, **own_environment},
                 start_new_session=True,  # Ctrl-C reaches us alone, and we end the worker
             )
         assert self._process.stdin is not None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from onnx_preflight.checks.findings import (
 from onnx_preflight.dims import DimRange, axis_ranges, show_ranges
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import label
-from onnx_preflight.runtime import RunError, Settings
+from onnx_preflight.runtime import RunError, Settings, node_and_cause
 from onnx_preflight.sizes import (
     CostModel,
     InputConstraints,
@@ -37,7 +36,6 @@ from onnx_preflight.verification import Probe
 
 _LIVE_BYTES = 2**29
 _UNBOUNDED = 1024  # sizes that are sampled from a range with no upper end
-_FAILING_NODE = re.compile(r"Name:'(.+?)' Status Message: (.*)", re.DOTALL)
 
 
 class _Budget(NamedTuple):
@@ -184,9 +182,9 @@ def _is_too_small(sizes: Sizes, ran: list[Sizes], from_smallest: set[str]) -> bo
 
 
 def _failure(model: ir.Model, sizes: Sizes, error: str, given: Mapping[str, DimRange]) -> Entry:
-    match = _FAILING_NODE.search(error)
-    nodes = (node for node in model.graph.all_nodes() if match and node.name == match[1])
+    name, cause = node_and_cause(error)
+    nodes = (node for node in model.graph.all_nodes() if name and node.name == name)
     where = next(map(label, nodes), MODEL)
-    message = f"at {show_sizes(sizes, given)}, a run fails: {match[2] if match else error}"
+    message = f"at {show_sizes(sizes, given)}, a run fails: {cause}"
     fix = "Keep the inputs to sizes that work, and narrow --dim to them."
     return finding(where, Kind.SIZE_CONFLICT, message, fix, sizes)

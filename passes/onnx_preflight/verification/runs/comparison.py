@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from onnx_preflight.runtime import FailureKind, Mode, RunError
+from onnx_preflight.runtime import FailureKind, Mode, RunError, node_and_cause
 from onnx_preflight.verification.compare import (
     Gap,
     Grade,
@@ -18,6 +18,7 @@ from onnx_preflight.verification.compare import (
 )
 from onnx_preflight.verification.inputs import Sample
 from onnx_preflight.verification.runs.model_under_test import ModelUnderTest
+from onnx_preflight.verification.runs.random_ops import precedes_all_draws
 from onnx_preflight.verification.runs.trial import Outcome, Trial, record_trial
 
 _LEAST_SECONDS = 15  # B gets this, or 50 times what A took, unless the user sets a limit
@@ -59,9 +60,9 @@ class Comparison:
         """Add a trial if A accepts the sample. Returns the share of outputs with content."""
         try:
             trial = self.run_a(sample, time_limit, resume=self._can_resume)
-        except RunError:
+        except RunError as error:
             self.rejected += 1
-            self._can_resume = False  # the failed run drew random numbers that B will not draw
+            self._can_resume = self._can_resume and self._drew_nothing(error)
             raise
         self.recorded.append(trial)
         self._peak_of_a = self.runtime.peak
@@ -160,6 +161,11 @@ class Comparison:
                 trials.append(self.run_a(sample))
         masked = self.mask_unwritten(trials) if self.unwritten else {}
         return [masked.get(trial, trial) for trial in trials]
+
+    def _drew_nothing(self, error: RunError) -> bool:
+        """Whether A's random ops are as before a failed run, which B will not make."""
+        name, _ = node_and_cause(str(error))
+        return error.kind is FailureKind.REJECTED and precedes_all_draws(name, self.a.model)
 
     def _a_came_near_limit(self, kind: FailureKind, trial: Trial) -> bool:
         """That B hits a limit is a difference only where A stayed far below it."""

@@ -16,6 +16,7 @@ from onnx_preflight.graph import (
     all_nodes,
     is_op,
     nested_graphs,
+    producer_of,
     stored_tensor,
     subgraphs,
 )
@@ -84,6 +85,18 @@ def draws(node: ir.Node, model: ir.Model) -> bool:
         return False
     constant = stored_tensor(training, model)
     return constant is None or bool(constant.numpy().any())
+
+
+def precedes_all_draws(name: str | None, model: ir.Model) -> bool:
+    """Whether each random op needs the result of the node with this name."""
+    named = [node for node in model.graph if name and node.name == name]
+    if len(named) != 1:
+        return False
+    later: set[ir.Node] = set()
+    for node in model.graph:
+        if any(source in later or source is named[0] for source in map(producer_of, node.inputs)):
+            later.add(node)
+    return all(node in later for node in all_nodes(model) if draws(node, model))
 
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:
