@@ -263,6 +263,7 @@ def rewrite(
             with suppress(RuntimeError):  # a graph that reads an undefined value cannot be copied
                 loaded = independent_copy(model), size
             verifier = workers.enter_context(Verifier(source, options, loaded))
+            verifier.run_a_ahead()
         notify("rewriting", 0, 0)
         report.memory_before = _estimated_peak(model, [*ranges.items(), *of_data])
         store_dims(model, ranges)

@@ -1,5 +1,7 @@
 """Models large enough that spare workers load them while the main process is at work."""
 
+import time
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -9,7 +11,6 @@ import pytest
 from onnx_preflight import rewrite
 from onnx_preflight.runtime.process import WorkerProcess
 from onnx_preflight.verification import verify
-from onnx_preflight.verification.runs import Comparison
 from support import parse
 
 TABLE = """g (int64[N] i) => (float[N, 1024] y) <float[1] w = {0}> {
@@ -62,7 +63,7 @@ def test_a_rewrite_loads_three_sessions_and_the_first_before_the_passes(tmp_path
     assert loaded_before["rewriting"] == 1
     assert [mode for _, mode in loads[:3]] == ["plain", "optimized", "plain"]
     assert len({worker for worker, _ in loads}) == 3
-    assert len(loads) == 3 or "Random" in last  # random ops start anew after a rejected input
+    assert len(loads) == 3 or "Random" in last  # its failing node has no name
     assert "seed" not in str(onnx.load(tmp_path / "b.onnx").graph.node)
 
 
@@ -91,21 +92,61 @@ def test_an_interrupt_leaves_no_worker_and_no_file(tmp_path, scratch, step):
     assert {path.name for path in tmp_path.iterdir()} == {"a.onnx", "tmp"}
 
 
-def test_regions_run_in_a_spare_worker_whose_crash_costs_only_its_session(tmp_path, monkeypatch):
+def test_a_crash_in_a_region_costs_only_a_session(tmp_path, monkeypatch):
     a, b = large(tmp_path / "a.onnx"), large(tmp_path / "b.onnx")
     expected = verify(a, b).to_json()
-    asked, send = {"run": [], "run_region": []}, WorkerProcess.send
+    asked, send = [], WorkerProcess.send
 
     def crashing(worker, method, arguments):
-        if method == "run_region" and len(asked[method]) < 2:  # both spare workers
-            worker._process.kill()
-        asked.get(method, []).append(worker)
+        if method == "run_region":
+            asked.append(worker)
+            if len(asked) == 1:
+                worker._process.kill()
         send(worker, method, arguments)
 
     monkeypatch.setattr(WorkerProcess, "send", crashing)
     assert verify(a, b).to_json() == expected
-    assert len(set(asked["run_region"])) == 3 and asked["run"][0] not in asked["run_region"]
-    assert not workers()
+    assert len(set(asked)) == 2 and not workers()
+
+
+@pytest.mark.parametrize(
+    "keywords", [{}, {"dims": "N=2..300"}, {"dims": "N=5"}, {"range": "i=3..9"}, {"seed": 4}]
+)
+def test_a_head_start_changes_no_report_and_repeats_no_run(tmp_path, monkeypatch, keywords):
+    runs, send = [], WorkerProcess.send
+
+    def recording(worker, method, arguments):
+        if method == "run":
+            runs.append(arguments[0]["i"].tolist())
+        send(worker, method, arguments)
+
+    def wait_for_a_run(step, *_):
+        deadline = time.monotonic() + 60
+        while step == "rewriting" and not runs:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    monkeypatch.setattr(WorkerProcess, "send", recording)
+    a, b = large(tmp_path / "a.onnx"), tmp_path / "b.onnx"
+    ahead = rewrite(a, b, progress=wait_for_a_run, **keywords).verification
+    runs_ahead = sorted(runs)
+    runs.clear()
+    alone = rewrite(a, b, memory_limit="4GiB", **keywords).verification
+    assert ahead.to_json() == alone.to_json() and runs_ahead == sorted(runs)
+
+
+@pytest.mark.parametrize(
+    ("body", "resumes"),
+    [
+        ("[crop] c = Gather(x, two) r = RandomNormalLike(c) y = Add(c, r)", True),
+        ("r = RandomNormalLike(x) [crop] y = Gather(r, two)", False),
+    ],
+)
+def test_a_rejected_input_costs_a_load_only_if_it_may_have_drawn(loads, body, resumes):
+    model = parse(f"g (float[N] x) => (float[1] y) <int64[1] two = {{2}}> {{ {body} }}")
+    report = verify(model, model, inputs=[np.ones(size, "f") for size in (3, 1, 4)])
+    assert (report.verdict, report.runs, report.rejected) == ("identical", 2, 1)
+    assert [mode for _, mode in loads].count("plain") == (2 if resumes else 4)
 
 
 @pytest.mark.parametrize("last", ["Neg(same)", "RandomNormalLike(same)"])
@@ -115,11 +156,11 @@ def test_a_proven_pair_gets_the_report_of_one_worker(tmp_path, last):
     assert alone.proven and alone.optimized_runs and verify(a, b).to_json() == alone.to_json()
 
 
-def test_an_interrupt_ends_the_optimized_runs_too(tmp_path, scratch, monkeypatch):
+def test_an_interrupt_ends_the_runs_of_spare_workers_too(tmp_path, scratch, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Comparison, "grade", interrupt)
+    monkeypatch.setattr("onnx_preflight.verification.observer.check_regions", interrupt)
     with pytest.raises(KeyboardInterrupt):
         verify(large(tmp_path / "a.onnx"), large(tmp_path / "b.onnx"))
     assert not workers() and not list(scratch.iterdir())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -44,10 +44,6 @@ class LoadsAhead:
             for _ in range(_SESSIONS):
                 self._workers.append(self._start())
             self._idle = list(self._workers)
-        return self.started
-
-    @property
-    def started(self) -> bool:
         return bool(self._workers)
 
     def has_room_for(self, model_bytes: int) -> bool:
@@ -67,28 +63,6 @@ class LoadsAhead:
     def take(self, key: Hashable) -> Opening | None:
         return self._openings.pop(key, None)
 
-    def ask(
-        self, method: str, arguments: tuple[object, ...], time_limit: float, memory_limit: int
-    ) -> Reply:
-        """Have a spare worker do a job beside its session. If it dies, that session is not kept."""
-        worker = self._free_worker()
-        worker.send(method, arguments)
-        try:
-            return worker.receive(time_limit, memory_limit)
-        except BaseException:
-            worker.stop()
-            self._idle = [each for each in self._idle if each is not worker]
-            self._openings = {k: o for k, o in self._openings.items() if o.worker is not worker}
-            raise
-
-    def wait(self, receive: Callable[[], Reply], steps: Iterator[object]) -> Reply:
-        """Wait for a reply in a thread, and take steps of other work until it is there."""
-        reply = self._threads.submit(receive)
-        for _ in steps:
-            if reply.done():
-                break
-        return reply.result()
-
     def dismiss(self, worker: WorkerProcess) -> None:
         """Stop a worker without waiting for it to give its memory back."""
         self._threads.submit(worker.stop)
@@ -97,15 +71,6 @@ class LoadsAhead:
         for worker in self._workers:
             worker.stop()
         self._threads.shutdown()
-
-    def _free_worker(self) -> WorkerProcess:
-        for opening in reversed(self._openings.values()):
-            if opening.reply.exception() is None:  # which waits for the load
-                return opening.worker
-        if not self._idle:
-            self._workers.append(self._start())
-            self._idle.append(self._workers[-1])
-        return self._idle[0]
 
     def _fits(self, model_bytes: int) -> bool:
         return _COPIES * model_bytes + _SLACK_BYTES <= self.share

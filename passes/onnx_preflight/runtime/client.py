@@ -67,7 +67,6 @@ class Runtime:
         self._worker: WorkerProcess | None = None
         self._loaded: tuple[Path, Mode] | None = None
         self._has_run = False
-        self._other_work: Iterator[object] | None = None
         # Two sessions wait beside the one in use. Together they get what the default limit leaves.
         may_overlap = settings.memory_limit is None and settings.provider is None
         share = self.memory_limit // 6 if may_overlap else 0
@@ -121,36 +120,15 @@ class Runtime:
         """Run a small model on the CPU, beside the open session. None where it refuses a feed."""
         plain = [{name: tuple(tensor) for name, tensor in feed.items()} for feed in feeds]
         arguments = model, tuple(self.settings.libraries), plain, hashed
-        if self.ahead.started:  # the worker in use may be busy: see `meanwhile`
-            reply = self.ahead.ask("run_region", arguments, self.time_limit, self.memory_limit)
-            runs = _result_of(reply)
-        else:
-            runs = self._ask("run_region", arguments, self.time_limit)
+        runs = self._ask("run_region", arguments, self.time_limit)
         return [run and [Summary(*result) for result in run] for run in runs]
-
-    @contextlib.contextmanager
-    def meanwhile(self, steps: Iterator[object]) -> Iterator[None]:
-        """Take steps of other work whenever this block waits for the worker.
-
-        They may call `run_region`, and nothing else here. Without spare workers to run the regions,
-        all are taken before the block.
-        """
-        if self.ahead.started:
-            self._other_work = steps
-        else:
-            for _ in steps:
-                pass
-        try:
-            yield
-        finally:
-            self._other_work = None
 
     @contextlib.contextmanager
     def beside(self, steps_on: Callable[[Runtime], Iterator[object]]) -> Iterator[None]:
         """Take steps in a thread during this block, and wait for them at its end.
 
         They get a runtime of their own, which takes over spare workers and keeps to their share of
-        the memory.
+        the memory. If no worker is in use at the end, we go on with theirs.
         """
         other, is_cancelled = copy.copy(self), Event()
         other._worker = other._loaded = None
@@ -167,6 +145,8 @@ class Runtime:
             try:
                 yield
                 done.result()
+                if self._worker is None:
+                    self._adopt_worker_of(other)
             finally:
                 is_cancelled.set()
                 while not done.done():  # it may have been about to start a worker
@@ -204,6 +184,11 @@ class Runtime:
         self._worker = self._loaded = None
         if worker is not None:
             worker.stop()
+
+    def _adopt_worker_of(self, other: Runtime) -> None:
+        self._worker, self._loaded, self._has_run = other._worker, other._loaded, other._has_run
+        self.peak = max(self.peak, other.peak)
+        other._worker = None
 
     def _fetch(self, batch: Feed, has_more: bool) -> Results:
         seconds = self.seconds
@@ -261,10 +246,7 @@ class Runtime:
         """Call a method of `worker.Worker`."""
         worker = self._running_worker()
         worker.send(method, arguments)
-        receive: Callable[[], Reply] = partial(worker.receive, time_limit, self.memory_limit)
-        if self._other_work is not None:
-            receive = partial(self.ahead.wait, receive, self._other_work)
-        return self._result(worker, receive)
+        return self._result(worker, partial(worker.receive, time_limit, self.memory_limit))
 
     def _result(self, worker: WorkerProcess, receive: Callable[[], Reply]) -> Any:
         started = time.monotonic()
@@ -277,13 +259,9 @@ class Runtime:
             raise
         finally:
             self.peak = max(self.peak, worker.peak)
-        return _result_of(reply)
-
-
-def _result_of(reply: Reply) -> Any:
-    if reply.error is not None:
-        raise RunError(plain_reason(reply.error))
-    return reply.result
+        if reply.error is not None:
+            raise RunError(plain_reason(reply.error))
+        return reply.result
 
 
 def _spare_memory() -> int:

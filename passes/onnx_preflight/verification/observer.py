@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -38,7 +38,7 @@ from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Samp
 from onnx_preflight.verification.interface import fixed_dims, interface_difference
 from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.proving import prove_within
-from onnx_preflight.verification.regions import RegionCheck
+from onnx_preflight.verification.regions import check_regions
 from onnx_preflight.verification.report import show_sizes
 from onnx_preflight.verification.runs import (
     Comparison,
@@ -50,6 +50,7 @@ from onnx_preflight.verification.runs import (
     measure_fp16_error,
     round_fp16_alike,
     run_b,
+    runs_of_b_ahead,
     seed_alike,
 )
 from onnx_preflight.verification.tracing import branches_not_run
@@ -62,7 +63,11 @@ _LIMIT_FLAGS = {FailureKind.TIME: "--time-limit", FailureKind.MEMORY: "--memory-
 class Observer:
     """Proves, runs and diagnoses one pair of models. Call `observe` once."""
 
-    def __init__(self, comparison: Comparison, options: VerifyOptions) -> None:
+    def __init__(
+        self, comparison: Comparison, options: VerifyOptions, wait_for_a: Callable[[], None]
+    ) -> None:
+        """`wait_for_a` returns when A's worker has finished its head start."""
+        self._wait_for_a = wait_for_a
         self._comparison = comparison
         self._options = options
         self._a, self._b = comparison.a, comparison.b
@@ -118,27 +123,31 @@ class Observer:
         comparison = self._comparison
         if not proof.proven:
             round_fp16_alike(comparison, self._b)
+        self._wait_for_a()
         load_original(self._a, self._b)
         if self._a.bare:
             self._note("A ran without its stored shapes and types, with which it does not load")
         elif self._a.mended:
             self._note("A does not load as it is, and ran with its node names and versions mended")
-        constraints = InputConstraints(self._a.inlined)
+        constraints = self._a.constraints
         for value in self._a.model.graph.inputs:
             if is_map_or_opaque(value.type):
                 raise RunError(
                     f"input {value.name} is a map or an opaque type, which cannot be fed"
                 )
-        regions = RegionCheck(proof, comparison.runtime)
         search = None
-        with comparison.runtime.meanwhile(regions.steps):
-            if samples:
-                self._run_a_on_samples(samples)
-            else:
-                search = self._run_a_on_generated_inputs(constraints, proof, regions)
-        contradictions = regions.contradictions()
-        with optimized_runs_ahead(comparison) if proof.proven else nullcontext():
-            self._run_b(pairings)
+        if samples:
+            self._run_a_on_samples(samples)
+        else:
+            search = self._run_a_on_generated_inputs(proof)
+        optimized = optimized_runs_ahead(comparison) if proof.proven else nullcontext()
+        with optimized, runs_of_b_ahead(comparison):
+            contradictions = check_regions(proof, comparison.runtime)
+        self._run_b(pairings)
+        if search and contradictions:
+            search.try_sizes([each.sizes for each in contradictions])
+            if comparison.recorded:
+                self._run_b()
 
         blind_spots = BlindSpotSearch(comparison, proof.mismatches, self._ranges)
         if not comparison.failing():
@@ -222,21 +231,18 @@ class Observer:
             self._notes.clear()
             raise _nothing_ran("any of the given inputs", errors[0])
 
-    def _run_a_on_generated_inputs(
-        self, constraints: InputConstraints, proof: Proof, regions: RegionCheck
-    ) -> InputSearch:
-        comparison = self._comparison
+    def _run_a_on_generated_inputs(self, proof: Proof) -> InputSearch:
+        comparison, constraints = self._comparison, self._a.constraints
         generator = InputGenerator(constraints, self._options.seed, self._value_ranges)
         for name, ends in parse_value_ranges(self._options.range).items():
             self._note(f"generated values of {name} stayed within {ends}")
         search = InputSearch(
             generator, constraints, self._ranges, comparison.runtime, comparison.record
         )
-        search.explore(
-            InputConstraints(self._b.inlined),
-            proof,
-            suspects=lambda: [each.sizes for each in regions.contradictions()],
-        )
+        if proof.proven:
+            search.explore_proven()
+        else:
+            search.explore_unproven(self._b.constraints, proof)
         self._notes += search.notes
         if not comparison.recorded:
             assert search.error is not None

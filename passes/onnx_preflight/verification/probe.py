@@ -8,7 +8,6 @@ from typing import NamedTuple
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.dims import DimRange
 from onnx_preflight.runtime import RunError, Runtime, Settings
-from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.value_ranges import ValueRange
 from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Recipe, Sample
 from onnx_preflight.verification.runs import ModelUnderTest
@@ -49,7 +48,7 @@ class Probe:
         try:
             self._runtime.start_worker()
             self._tested = ModelUnderTest(self._source, self._runtime)
-            self._constraints = InputConstraints(self._tested.inlined)
+            self._constraints = self._tested.constraints
             seed = self._runtime.settings.seed
             self._generator = InputGenerator(self._constraints, seed, self._value_ranges)
         except BaseException:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis import ModelSource
 from onnx_preflight.conditions import Condition, InputValues
 from onnx_preflight.dims import DimSpecs, dim_labels
-from onnx_preflight.errors import InputError
+from onnx_preflight.errors import InputError, PreflightError
 from onnx_preflight.folders import verifies_folders
 from onnx_preflight.runtime import Libraries, MachineError, Runtime
 from onnx_preflight.targets import target_named
 from onnx_preflight.value_ranges import RangeSpecs
+from onnx_preflight.verification.head_start import head_start
 from onnx_preflight.verification.in_target import with_target_verdict
 from onnx_preflight.verification.inputs import Inputs
 from onnx_preflight.verification.observer import Observer
@@ -23,6 +25,7 @@ from onnx_preflight.verification.options import VerifyOptions
 from onnx_preflight.verification.report import Verification
 from onnx_preflight.verification.runs import (
     Comparison,
+    EarlyTrials,
     ModelUnderTest,
     is_ort_file,
     restrict_alike,
@@ -122,7 +125,8 @@ class Verifier:
         self._runtime, self._tolerance = Runtime(options.settings), options.tolerance
         if options.prove_only and options.inputs is not None:
             raise InputError("--prove-only runs nothing, so it takes no --inputs; drop one of them")
-        self._cleanup = ExitStack()
+        self._cleanup, self._head_start = ExitStack(), ExitStack()
+        self._early_trials: EarlyTrials = {}
         self._a: ModelUnderTest | Observations  # the latter says why A cannot be used
 
     def __enter__(self) -> Verifier:
@@ -135,8 +139,17 @@ class Verifier:
             self._cleanup = cleanup.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, *raised: Any) -> None:
+        with self._cleanup:
+            self._head_start.__exit__(*raised)
+
+    def run_a_ahead(self) -> None:
+        """Start A's runs, for a caller who is about to spend a while making B."""
+        if isinstance(self._a, ModelUnderTest):
+            # The search meets the same error again, and reports it.
+            with suppress(PreflightError):
+                runs = head_start(self._a, self._options, self._early_trials)
+                self._head_start.enter_context(runs)
 
     def verify(self, b: ModelSource) -> Verification:
         try:
@@ -167,5 +180,7 @@ class Verifier:
         a, b = self._a, ModelUnderTest(source, self._runtime)
         condition = restrict_alike(a, b, self._options.condition)
         comparison = Comparison(a, b, self._tolerance, self._options.exact)
-        seen = Observer(comparison, self._options).observe()
+        if not condition:
+            comparison.early = self._early_trials
+        seen = Observer(comparison, self._options, self._head_start.close).observe()
         return replace(seen, condition=str(condition) or None, labels=dim_labels(a.model))

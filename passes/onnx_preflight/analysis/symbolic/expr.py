@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import enum
 import math
+import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Union
+from typing import Any, TypeVar, Union
 
 Int = Union[int, "Expr"]
 Monomial = tuple["Expr", ...]  # symbols and atoms that are multiplied
 Terms = tuple[tuple[Monomial, int], ...]  # each monomial with its coefficient
 
+_E = TypeVar("_E", bound="Expr")
+
 _MAX_TERMS = 32  # a longer product stays unexpanded
 _interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
+_interning = threading.Lock()
 # Operators that need proofs to simplify. `arithmetic.py`, which has those, enters them here.
 OPERATORS: dict[str, Callable[[Int, Int], Int]] = {}
 
@@ -160,7 +164,7 @@ def symbol(name: str, lo: int, hi: int, origin: Origin) -> Int:
         made = Symbol()
         made.name, made.lo, made.hi, made.origin = key
         made.terms, made.symbols = (((made,), 1),), frozenset((made,))
-        _interned[key] = made
+        made = _intern(key, made)
     return made
 
 
@@ -172,7 +176,7 @@ def atom(op: Op, args: tuple[Any, ...], lo: Any, hi: Any) -> Atom:
         made.op, made.args, made.lo, made.hi, made.terms = op, args, lo, hi, (((made,), 1),)
         parts = [arg for arg in args if isinstance(arg, Expr)]
         _summarize(made, parts, [arg for arg in args if not isinstance(arg, Expr)])
-        _interned[op, args] = made
+        made = _intern((op, args), made)
     return made
 
 
@@ -205,8 +209,15 @@ def _sum_of(terms: Terms, const: int) -> Int:
             made.lo, made.hi = made.lo + lo, made.hi + hi
         factors = [factor for monomial, _ in terms for factor in monomial]
         _summarize(made, factors, [const, *[coefficient for _, coefficient in terms]])
-        _interned[key] = made
+        made = _intern(key, made)
     return made
+
+
+def _intern(key: tuple[object, ...], new: _E) -> _E:
+    """The new expression, unless another thread has made an equal one meanwhile."""
+    with _interning:
+        first: _E = _interned.setdefault(key, new)
+    return first
 
 
 def all_terms(x: Int) -> Terms:

@@ -28,7 +28,7 @@ def measure_noise(comparison: Comparison) -> dict[Trial, Gap]:
 
 
 def optimized_runs_ahead(comparison: Comparison) -> AbstractContextManager[None]:
-    """While B runs on the recorded trials, a spare worker makes the runs of `with_optimized_runs`.
+    """During the block, a spare worker makes the runs of `with_optimized_runs`.
 
     For proven models, which get no further trials. A run that fails here is made again there.
     """
@@ -36,9 +36,7 @@ def optimized_runs_ahead(comparison: Comparison) -> AbstractContextManager[None]
     # With fp16, the optimized runs need files that have yet to be written.
     if a.rounds_every_op or not b.is_loading_ahead(Mode.OPTIMIZED):
         return nullcontext()
-    trials = comparison.recorded
-    as_b_runs_them = trials if a.stateful else sorted(trials, key=lambda trial: trial.size)
-    chosen = _choose_trials(comparison, as_b_runs_them, _PROVEN_SECONDS)
+    chosen = _choose_trials(comparison, comparison.in_order_for_b(), _PROVEN_SECONDS)
     return runtime.beside(lambda other: _run_ahead(comparison, a.on(other), b.on(other), chosen))
 
 

@@ -170,12 +170,14 @@ class Attempts:
             yield from map(base.at, space.as_stated(wanted, change))
 
     def _sample(self, recipe: Recipe) -> Sample:
-        feed, resized = partial(self._generator.feed, recipe), partial(self._shrunk, recipe)
-        cost, is_extreme = (
-            self.seconds(recipe.sizes),
-            recipe.style is Style.LARGE or recipe.scale > 1,
+        sample = Sample(
+            recipe.sizes,
+            partial(self._generator.feed, recipe),
+            recipe=repr(recipe),
+            resized=partial(self._shrunk, recipe),
+            cost=self.seconds(recipe.sizes),
+            is_extreme=recipe.style is Style.LARGE or recipe.scale > 1,
         )
-        sample = Sample(recipe.sizes, feed, resized=resized, cost=cost, is_extreme=is_extreme)
         self.recipes[sample] = recipe
         return sample
 

@@ -38,6 +38,7 @@ class Sample:
     dims: dict[str, int]
     feed: Callable[[], Feed]
     origin: str | None = None  # set for the user's own
+    recipe: str | None = None  # set for generated ones; the same recipe gives the same feed
     resized: Callable[[dict[str, int]], Sample] | None = None  # set for generated ones
     cost: float = 0.0  # the seconds that the original takes on it, as estimated without a clock
     unused: tuple[str, ...] = ()  # the user's arrays that are no input

@@ -8,14 +8,13 @@
    difference, and sizes at which the two models' shapes part.
 4. Every kind of value, growing sizes, and the bounds that both models have.
 
-Without a proof each stage has `BUDGET`. Then come the sizes at which a region of the models has
-contradicted the proof. The ends of the user's ranges run last, outside any budget.
+Without a proof each stage has `BUDGET`. The ends of the user's ranges run last, outside any budget.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from onnx_preflight.dims import DimRange
@@ -64,6 +63,7 @@ class InputSearch:
         self._attempts = Attempts(generator, constraints, self._space, runtime, attempt)
         self._vary = Variations(generator, constraints, self._space, self._attempts)
         self._marks: Marks | None = None
+        self._bases: list[Recipe] = []  # an input that runs, for each path through the model
 
     @property
     def error(self) -> RunError | None:
@@ -84,45 +84,52 @@ class InputSearch:
                 change[name] = size
         return self._attempts.move(recipe, change, or_above=True) or recipe
 
-    def explore(
-        self, other: InputConstraints, proof: Proof, suspects: Callable[[], Sequence[Sizes]]
-    ) -> None:
-        """Run what the budget allows.
-
-        Args:
-            other: The model to compare with.
-            suspects: Gives the sizes at which a region of the models has contradicted the proof.
-                It is called late, since the regions are checked during the other runs.
-        """
+    def explore_proven(self) -> None:
+        """Run the few inputs that a proven pair gets."""
         paths = self._paths()
-        base = next(filter(None, paths), None)
-        if base is None:
+        if (base := self._start(paths, proven=True)) is None:
             return
-        bases, vary = [base], self._vary
-        proven = proof.proven
-        for _ in vary.essentials(base, proven=proven):
-            pass
-        if proven:
-            # A model that has spent the budget on the essential runs gets one of the basic ones.
-            basics = itertools.takewhile(
-                lambda _: self._attempts.spent < PROVEN_BUDGET, vary.basics(base)
-            )
-            plans = [self._other_paths(paths, bases), basics, vary.overrides(base)]
-            attempts, usual = self._attempts, _in_turns(plans)
-            deadline = attempts.spent + PROVEN_BUDGET
-            attempts.spend(
-                PROVEN_BUDGET, usual, _PROVEN_RUNS - _UNDECLARED_RUNS - attempts.accepted
-            )
-            left = deadline - attempts.spent
-            attempts.spend(
-                PROVEN_BUDGET / 2, vary.undeclared(base), _PROVEN_RUNS - attempts.accepted
-            )
-            attempts.spend(left, usual, _PROVEN_RUNS - attempts.accepted)  # any runs that remain
-        else:
-            self._marks = Marks(self._constraints, other)
-            self._explore_unproven(Aim(self._constraints, other, proof), self._marks, paths, bases)
-        self._attempts.spend(4 * self._budget(bases), self._at_suspects(bases[:4], suspects()))
-        self._range_ends(bases[:4])
+        attempts, vary = self._attempts, self._vary
+        # A model that has spent the budget on the essential runs gets one of the basic ones.
+        basics = itertools.takewhile(lambda _: attempts.spent < PROVEN_BUDGET, vary.basics(base))
+        usual = _in_turns([self._other_paths(paths), basics, vary.overrides(base)])
+        deadline = attempts.spent + PROVEN_BUDGET
+        attempts.spend(PROVEN_BUDGET, usual, _PROVEN_RUNS - _UNDECLARED_RUNS - attempts.accepted)
+        left = deadline - attempts.spent
+        attempts.spend(PROVEN_BUDGET / 2, vary.undeclared(base), _PROVEN_RUNS - attempts.accepted)
+        attempts.spend(left, usual, _PROVEN_RUNS - attempts.accepted)  # any runs that remain
+        self._range_ends()
+
+    def explore_unproven(self, other: InputConstraints, proof: Proof) -> None:
+        """Run what the budget allows. `other` is the model to compare with."""
+        paths = self._paths()
+        if (base := self._start(paths, proven=False)) is None:
+            return
+        bases, budget, vary = self._bases, self._budget(self._bases), self._vary
+        self._marks = marks = Marks(self._constraints, other)
+        self._attempts.spend(2 * budget, self._other_paths(paths), 4 * MOST_RUNS)
+        plans = [vary.basics(base), vary.overrides(base), *map(vary.essentials, bases[1:])]
+        plans += map(vary.undeclared, bases[:2])
+        self._attempts.spend(budget, _in_turns(plans))
+
+        aimed, shared = Aim(self._constraints, other, proof).edges(base.sizes)
+        plans = []
+        for start in bases[:4]:
+            plans += [vary.edges(start, aimed), vary.marks(marks, start)]
+            plans += [vary.extremes(start, marks.scales())]
+        self._attempts.spend(budget, _in_turns(plans))
+
+        self._attempts.stay_modest(base.sizes)
+        plans = []
+        for start in bases:
+            plans += [vary.values(start), vary.growth(start), vary.edges(start, shared)]
+            plans += [vary.basics(start)]
+        self._attempts.spend(budget, _in_turns(plans))
+        self._range_ends()
+
+    def try_sizes(self, suspects: Sequence[Sizes]) -> None:
+        """Run at the sizes at which a region of the models has contradicted the proof."""
+        self._attempts.spend(4 * self._budget(self._bases), self._at_suspects(suspects))
 
     def search_on(self, samples: Sequence[Sample]) -> None:
         """Vary inputs on which values differ inside the models, so that an output may show it."""
@@ -137,31 +144,17 @@ class InputSearch:
             plans += [self._vary.extremes(start, (30, 1e-4, 1e3)), self._vary.growth(start)]
         self._attempts.spend(self._budget(starts), _in_turns(plans))
 
-    def _explore_unproven(
-        self, aim: Aim, marks: Marks, paths: Iterator[Recipe | None], bases: list[Recipe]
-    ) -> None:
-        base, budget, vary = bases[0], self._budget(bases), self._vary
-        self._attempts.spend(2 * budget, self._other_paths(paths, bases), 4 * MOST_RUNS)
-        plans = [vary.basics(base), vary.overrides(base), *map(vary.essentials, bases[1:])]
-        plans += map(vary.undeclared, bases[:2])
-        self._attempts.spend(budget, _in_turns(plans))
+    def _start(self, paths: Iterator[Recipe | None], *, proven: bool) -> Recipe | None:
+        """Find the first input that runs, and make the essential runs from it."""
+        base = next(filter(None, paths), None)
+        if base is not None:
+            self._bases.append(base)
+            for _ in self._vary.essentials(base, proven=proven):
+                pass
+        return base
 
-        aimed, shared = aim.edges(base.sizes)
-        plans = []
-        for start in bases[:4]:
-            plans += [vary.edges(start, aimed), vary.marks(marks, start)]
-            plans += [vary.extremes(start, marks.scales())]
-        self._attempts.spend(budget, _in_turns(plans))
-
-        self._attempts.stay_modest(base.sizes)
-        plans = []
-        for start in bases:
-            plans += [vary.values(start), vary.growth(start), vary.edges(start, shared)]
-            plans += [vary.basics(start)]
-        self._attempts.spend(budget, _in_turns(plans))
-
-    def _at_suspects(self, bases: list[Recipe], suspects: Sequence[Sizes]) -> RunPlan:
-        for sizes, base in itertools.product(suspects, bases):
+    def _at_suspects(self, suspects: Sequence[Sizes]) -> RunPlan:
+        for sizes, base in itertools.product(suspects, self._bases[:4]):
             dims = self._constraints.with_twins(base.sizes)
             change = {name: size for name, size in sizes.items() if name in dims}
             if self._space.allows(change) and not self._attempts.limit_passed(dims | change):
@@ -183,9 +176,9 @@ class InputSearch:
             base = base or found
             yield found
 
-    def _other_paths(self, paths: Iterator[Recipe | None], bases: list[Recipe]) -> RunPlan:
+    def _other_paths(self, paths: Iterator[Recipe | None]) -> RunPlan:
         for found in paths:
-            bases += [found] if found else []
+            self._bases += [found] if found else []
             yield found
 
     def _find(self, picks: dict[str, object], good_score: float) -> Recipe | None:
@@ -238,16 +231,16 @@ class InputSearch:
 
     # The ends of the user's ranges.
 
-    def _range_ends(self, bases: list[Recipe]) -> None:
+    def _range_ends(self) -> None:
         for name, bounds in self._space.ranges.items():
             for end in filter(None, (bounds.low, bounds.high)) if bounds.low != bounds.high else ():
-                if why := self._reach(bases, {name: end}):
+                if why := self._reach({name: end}):
                     self.notes.append(f"{name}={end}, an end of its range, did not run: {why}")
 
-    def _reach(self, bases: list[Recipe], change: Sizes) -> str | None:
+    def _reach(self, change: Sizes) -> str | None:
         """Run with a dim at this size if the limits allow, or say why not."""
         reasons = []
-        for base in bases:
+        for base in self._bases[:4]:
             base = self._vary.lean(base, change)
             stated = map(base.at, self._space.as_stated(base.sizes | change, change))
             for recipe in itertools.chain(self._attempts.moves(base, change), stated):

@@ -12,6 +12,6 @@ A region's inputs are shaped as the analysis says. That takes nothing on trust, 
 held those shapes against the kernels that make them.
 """
 
-from onnx_preflight.verification.regions.checks import Contradiction, RegionCheck
+from onnx_preflight.verification.regions.checks import Contradiction, check_regions
 
-__all__ = ["Contradiction", "RegionCheck"]
+__all__ = ["Contradiction", "check_regions"]

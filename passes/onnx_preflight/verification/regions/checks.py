@@ -46,32 +46,17 @@ class Contradiction:
         )
 
 
-class RegionCheck:
-    """Checks what a proof rests on, whether or not it is complete.
-
-    Attributes:
-        steps: Each checks one region, so that the work can be spread between other work.
-    """
-
-    def __init__(self, proof: Proof, runtime: Runtime) -> None:
-        self._found: dict[bool, list[Contradiction]] = {True: [], False: []}
-        self.steps = self._check(proof, runtime)
-
-    def contradictions(self) -> list[Contradiction]:
-        """Take the steps that are left. The certain contradictions come first."""
-        for _ in self.steps:
-            pass
-        return self._found[True] + self._found[False][:_MOST_CONTRADICTIONS]
-
-    def _check(self, proof: Proof, runtime: Runtime) -> Iterator[None]:
-        if proof.a is None or proof.b is None:
-            return
-        for check in _Checker(proof.a, proof.b, runtime).checks():
-            for contradiction in check:
-                self._found[contradiction.certain].append(contradiction)
-                if len(self._found[True]) >= _MOST_CONTRADICTIONS:
-                    return
-            yield
+def check_regions(proof: Proof, runtime: Runtime) -> list[Contradiction]:
+    """Check what a proof rests on, whether or not it is complete. The certain ones come first."""
+    if proof.a is None or proof.b is None:
+        return []
+    certain: list[Contradiction] = []
+    possible: list[Contradiction] = []
+    for found in _Checker(proof.a, proof.b, runtime).contradictions():
+        (certain if found.certain else possible).append(found)
+        if len(certain) >= _MOST_CONTRADICTIONS:
+            break
+    return certain + possible[:_MOST_CONTRADICTIONS]
 
 
 class _Checker:
@@ -83,21 +68,20 @@ class _Checker:
         self._results: dict[Hashable, dict[Hashable, list[Summary] | None]] = {}
         self._seen: set[Hashable] = set()
 
-    def checks(self) -> Iterator[Iterator[Contradiction]]:
-        """One for each region."""
+    def contradictions(self) -> Iterator[Contradiction]:
         a, b = self._a, self._b
         has_one_path = len(list(a.analysis.graphs())) == 1
         if has_one_path and not any(symbols_of(sizes_in([term.fact])) for term in a.terms.values()):
             return  # every run of the whole models has the same sizes, and so covers them all
         nodes = {each: (node, m) for m in (b, a) for node, each in m.computations.items()}
         for node, source in nodes.values():
-            yield self._check_node(_alone(node, source))
+            yield from self._check_node(_alone(node, source))
         for each in distinct_requirements(a.analysis.requirements):
             # Only a run of the whole models can confirm it, and that chooses only input dims.
             if each.node in a.computations and are_input_dims(each.symbols):
-                yield self._check_refusal(_alone(each.node, a), each)
+                yield from self._check_refusal(_alone(each.node, a), each)
         for ours, theirs in edited_regions(a, b):
-            yield self._check_edit(ours, theirs)
+            yield from self._check_edit(ours, theirs)
 
     def _check_node(self, region: Cutout) -> Iterator[Contradiction]:
         (node,) = region.nodes

@@ -1,6 +1,6 @@
 """Running the two models in the worker, on the same inputs and seeds."""
 
-from onnx_preflight.verification.runs.comparison import Comparison
+from onnx_preflight.verification.runs.comparison import Comparison, EarlyTrials
 from onnx_preflight.verification.runs.float16 import rounded_values
 from onnx_preflight.verification.runs.model_under_test import (
     ModelUnderTest,
@@ -16,11 +16,13 @@ from onnx_preflight.verification.runs.stages import (
     measure_fp16_error,
     round_fp16_alike,
     run_b,
+    runs_of_b_ahead,
 )
 from onnx_preflight.verification.runs.trial import Outcome, Trial, affordable, record_trial
 
 __all__ = [
     "Comparison",
+    "EarlyTrials",
     "ModelUnderTest",
     "Outcome",
     "Seeding",
@@ -36,6 +38,7 @@ __all__ = [
     "round_fp16_alike",
     "rounded_values",
     "run_b",
+    "runs_of_b_ahead",
     "seed_alike",
     "seed_original",
 ]

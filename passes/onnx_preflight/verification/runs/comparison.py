@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from onnx_preflight.runtime import FailureKind, Mode, RunError, node_and_cause
@@ -24,6 +25,8 @@ from onnx_preflight.verification.runs.trial import Outcome, Trial, record_trial
 _LEAST_SECONDS = 15  # B gets this, or 50 times what A took, unless the user sets a limit
 _MOST_CRASHES = 3
 
+EarlyTrials = dict[tuple[Path, str | None], Trial]  # by A's file and the sample's recipe
+
 
 class Comparison:
     """Makes trials by running A, and grades them by running B.
@@ -33,6 +36,8 @@ class Comparison:
         outcomes: How B did on each trial that it has run on.
         rejected: How many inputs A did not run on.
         unwritten: The outputs of which A was seen to leave a part unwritten.
+        early: Trials that were made before the search asked for them.
+        passed_early: B's outcomes on all of `recorded`, if a spare worker has seen it pass them.
         optimized: Outcomes with optimizations on that were found early, by the file that ran.
     """
 
@@ -46,6 +51,8 @@ class Comparison:
         self.outcomes: list[Outcome] = []
         self.rejected = 0
         self.unwritten: set[str] = set()
+        self.early: EarlyTrials = {}
+        self.passed_early: list[Outcome] = []
         self.optimized: dict[tuple[Path, Trial], Outcome] = {}
         self._passing_grade = Grade.SAME if exact else Grade.CLOSE
         self.recorded: list[Trial] = []
@@ -59,7 +66,7 @@ class Comparison:
     def record(self, sample: Sample, time_limit: float | None) -> float:
         """Add a trial if A accepts the sample. Returns the share of outputs with content."""
         try:
-            trial = self.run_a(sample, time_limit, resume=self._can_resume)
+            trial = self._take_early(sample) or self.run_a(sample, time_limit, self._can_resume)
         except RunError as error:
             self.rejected += 1
             self._can_resume = self._can_resume and self._drew_nothing(error)
@@ -69,6 +76,12 @@ class Comparison:
         self._can_resume = self.a.stateful
         outputs = {value.name for value in self.a.model.graph.outputs}
         return len(trial.filled) / max(len(outputs), 1)
+
+    def in_order_for_b(self) -> list[Trial]:
+        """The recorded trials, smallest first. Random ops must go through the states of A's."""
+        if self.a.stateful:
+            return self.recorded
+        return sorted(self.recorded, key=lambda trial: trial.size)
 
     def take_recorded(self) -> list[Trial]:
         """The trials that `record` has added since the last call."""
@@ -161,6 +174,13 @@ class Comparison:
                 trials.append(self.run_a(sample))
         masked = self.mask_unwritten(trials) if self.unwritten else {}
         return [masked.get(trial, trial) for trial in trials]
+
+    def _take_early(self, sample: Sample) -> Trial | None:
+        trial = self.early.pop((self.a.file(), sample.recipe), None)
+        if trial is None:
+            return None
+        self.runtime.seconds = trial.seconds
+        return replace(trial, sample=sample)
 
     def _drew_nothing(self, error: RunError) -> bool:
         """Whether A's random ops are as before a failed run, which B will not make."""

@@ -23,6 +23,7 @@ from onnx_preflight.copies import convert_tensors, inline_functions, inlined, sn
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs, all_nodes, label
 from onnx_preflight.runtime import Feed, Mode, Results, RunError, Runtime, using_scratch
+from onnx_preflight.sizes import InputConstraints
 from onnx_preflight.verification.runs.float16 import round_every_op
 from onnx_preflight.verification.runs.mending import mend
 from onnx_preflight.verification.runs.ort_format import interface_model
@@ -74,6 +75,7 @@ class ModelUnderTest:
             self.path = None
         self._files.clear()
         vars(self).pop("inlined", None)
+        vars(self).pop("constraints", None)
         self._widened = {} if self.opaque else _unreadable_outputs(self.model)
 
     def _read(self, source: ModelSource, loaded: tuple[ir.Model, int] | None) -> ir.Model:
@@ -115,6 +117,10 @@ class ModelUnderTest:
         """The model without functions, for reading."""
         return inlined(self.model)
 
+    @cached_property
+    def constraints(self) -> InputConstraints:
+        return InputConstraints(self.inlined)
+
     def prepare(self, edit: Callable[[ir.Model], None] | None) -> None:
         """From now on, run copies with this edit."""
         if edit != self.edit:
@@ -129,8 +135,8 @@ class ModelUnderTest:
             self.mended, self.bare = mended, bare
 
     def file(self, mode: Mode = Mode.PLAIN) -> Path:
-        """What the runtime opens. With optimizations on, fp16 is left as the user has it."""
-        rounded = self.rounds_every_op and mode is not Mode.OPTIMIZED
+        """What the runtime opens."""
+        rounded = self._is_rounded(mode)
 
         def edit(model: ir.Model) -> None:
             _widen(model, self._widened)
@@ -144,6 +150,10 @@ class ModelUnderTest:
             seeded = self._seeded_file(path) if path else None
             self._files[rounded] = seeded or self.write(self.copy(edit))
         return self._files[rounded]
+
+    def _is_rounded(self, mode: Mode) -> bool:
+        """With optimizations on, fp16 is left as the user has it."""
+        return self.rounds_every_op and mode is not Mode.OPTIMIZED
 
     def runs_as_stored(self, mode: Mode) -> bool:
         """Whether the runtime opens the user's file, or one that differs from it in seeds only."""
@@ -169,7 +179,7 @@ class ModelUnderTest:
                 self.runtime.load_ahead(self.file(mode), mode)
 
     def is_loading_ahead(self, mode: Mode) -> bool:
-        file = self._files.get(False, self.path)
+        file = self._files.get(self._is_rounded(mode), self.path)
         return self.runtime.ahead.is_opening((file, mode))
 
     def on(self, runtime: Runtime) -> ModelUnderTest:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
-from onnx_preflight.runtime import FailureKind, RunError
+from onnx_preflight.runtime import FailureKind, Mode, RunError, Runtime
 from onnx_preflight.verification.compare import Grade
 from onnx_preflight.verification.runs.comparison import Comparison
 from onnx_preflight.verification.runs.float16 import rounded_values
@@ -40,6 +41,27 @@ def load_original(a: ModelUnderTest, b: ModelUnderTest) -> None:
         raise RunError(message, error.kind)
 
 
+def runs_of_b_ahead(comparison: Comparison) -> AbstractContextManager[None]:
+    """During the block, a spare worker runs B on the recorded trials.
+
+    Only a pass on all of them counts. After anything else, `run_b` starts again.
+    """
+    runtime, trials = comparison.runtime, comparison.in_order_for_b()
+    if not comparison.b.is_loading_ahead(Mode.PLAIN) or runtime.peak > runtime.ahead.share:
+        return nullcontext()
+
+    def steps(other: Runtime) -> Iterator[None]:
+        b, outcomes = comparison.b.on(other), []
+        for trial in trials:
+            outcomes.append(comparison.outcome(b, trial))
+            if comparison.fails(outcomes[-1]):
+                return
+            yield
+        comparison.passed_early = outcomes
+
+    return runtime.beside(steps)
+
+
 def run_b(comparison: Comparison, pairings: Iterable[Seeding] = ()) -> list[Trial]:
     """Add B's outcomes on the newly recorded trials to the comparison. Returns those that count.
 
@@ -47,7 +69,9 @@ def run_b(comparison: Comparison, pairings: Iterable[Seeding] = ()) -> list[Tria
         pairings: Other seeds for B's random ops, to try if the models are far apart.
     """
     trials = comparison.take_recorded()
-    outcomes = _grade_all(comparison, trials, pairings) if trials else []
+    outcomes, comparison.passed_early = comparison.passed_early, []
+    if trials and not outcomes:
+        outcomes = _grade_all(comparison, trials, pairings)
     comparison.outcomes += outcomes
     return [outcome.trial for outcome in outcomes]
 
