@@ -5,7 +5,13 @@ Imports run down this list: `side_files`, `writing`, `loader_configs`, `reading`
 """
 
 from onnx_preflight.storage.conversion import from_proto, to_proto
-from onnx_preflight.storage.protos import bodies_in, is_map_or_opaque, maps_untyped, root_cause
+from onnx_preflight.storage.protos import (
+    bodies_in,
+    is_map_or_opaque,
+    maps_untyped,
+    root_cause,
+    tensors_in,
+)
 from onnx_preflight.storage.reading import (
     TEXT_SUFFIXES,
     data_locations,
@@ -46,7 +52,7 @@ from onnx_preflight.storage.writing.destinations import (
 from onnx_preflight.storage.writing.layout import MODEL_PLACEHOLDER, OutputFormat, OutputLayout
 from onnx_preflight.storage.writing.neighbours import data_files_of, protecting, searching_once
 from onnx_preflight.storage.writing.placement import prefer_external_data
-from onnx_preflight.storage.writing.saver import StagedModel, save, staged
+from onnx_preflight.storage.writing.saver import StagedModel, save, save_proto, staged
 from onnx_preflight.storage.writing.serializer import copy_edited
 
 __all__ = [
@@ -91,9 +97,11 @@ __all__ = [
     "root_cause",
     "same_bytes",
     "save",
+    "save_proto",
     "searching_once",
     "staged",
     "tensor_slots",
+    "tensors_in",
     "to_proto",
     "transposed_stream",
     "transposed_tensor",

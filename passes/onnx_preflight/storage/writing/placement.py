@@ -36,9 +36,13 @@ def external_slots(model: ir.Model, slots: Sequence[Slot], *, all_large: bool) -
     return [slot for slot in large if _came_external(slot.tensor)]
 
 
+def fits_inline(tensor_bytes: int) -> bool:
+    return tensor_bytes <= PROTOBUF_LIMIT - _ROOM_FOR_THE_GRAPH
+
+
 def _too_much_inline(slots: Sequence[Slot]) -> bool:
     inline = sum(slot.tensor.nbytes for slot in slots if not _came_external(slot.tensor))
-    return inline > PROTOBUF_LIMIT - _ROOM_FOR_THE_GRAPH
+    return not fits_inline(inline)
 
 
 def _came_external(tensor: ir.TensorProtocol) -> bool:

@@ -15,7 +15,9 @@ from onnx_preflight import runtime
 from onnx_preflight.errors import InputError
 from onnx_preflight.graph import all_graphs
 from onnx_preflight.remarks import Remark, emit
+from onnx_preflight.storage.conversion import from_proto
 from onnx_preflight.storage.loader_configs import hub_config_of
+from onnx_preflight.storage.protos import declared_bytes, external_entries, tensors_in
 from onnx_preflight.storage.reading import ModelFiles, origins
 from onnx_preflight.storage.tensors import Slot, WidenedTensor, streamed, tensor_slots
 from onnx_preflight.storage.writing import data_names, placement
@@ -80,6 +82,24 @@ def save(
     )
     with staged(model, layout, progress) as new:
         return new.publish()
+
+
+def save_proto(proto: onnx.ModelProto, path: Path) -> None:
+    """Write a caller's model to a scratch file, byte for byte if protobuf can hold it."""
+    tensors = list(tensors_in(proto))
+    for tensor in tensors:
+        if tensor.data_location == tensor.EXTERNAL:
+            # A file of that name in the working directory may belong to another model.
+            raise InputError(
+                f"tensor {tensor.name} is in the data file "
+                f"{external_entries(tensor).get('location')}, and a ModelProto does not say in "
+                "which folder; give the model's path, or load it with its external data"
+            )
+    if not placement.fits_inline(sum(map(declared_bytes, tensors))):
+        save(from_proto(proto), path)
+        return
+    with write_errors(path):
+        path.write_bytes(proto.SerializeToString())
 
 
 class StagedModel:
