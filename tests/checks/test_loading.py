@@ -1,10 +1,12 @@
 """What `check` says about loading is what ONNX Runtime does."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
+from onnx_preflight.runtime import Runtime
 from onnx_preflight.storage import outline
 from support import ROOT, parse, session
 
@@ -77,3 +79,31 @@ def test_a_list_of_refusals_that_is_cut_short_says_so():
     body = " ".join(f"x{i + 1} = Relu<alpha=1.0>(x{i})" for i in range(9))
     report = pf.check(parse(f"g (float[N] x0) => (x9) {{ {body} }}"))
     assert "more nodes may not load" in report.unproven[0].message
+
+
+@pytest.mark.parametrize("at", [0, 7, 8, 19, None])
+def test_a_deep_graph_is_loaded_in_parts_and_gets_the_same_report(at, monkeypatch):
+    lines = [
+        f"c{i} = Constant<value_float=1.0>() x{i + 1} = Add(x{i}, {'w' if i % 2 else 'c0'})"
+        if i != at
+        else f"c{i} = Constant<value_float=1.0>() [bad] x{i + 1} = Relu<alpha=1.0>(x{i})"
+        for i in range(20)
+    ]
+    model = parse(f"""g (float[N] x0, bool c) => (float[N] y) <float[1] w = {{2}}> {{
+        {" ".join(lines)}
+        y = If(c) <then_branch = t () => (float[N] u) {{ u = Add(x20, x1) }},
+                   else_branch = e () => (float[N] v) {{ v = Mul(x20, w) }}> }}""")
+    whole = pf.check(model)
+    assert [found.node for found in whole.findings] == ([] if at is None else ["bad"])
+
+    for name, size in {"_DEEP": 10, "_LENGTH": 8, "_OVERLAP": 2}.items():
+        monkeypatch.setattr(f"onnx_preflight.checks.stretches.{name}", size)
+    loaded, load = [], Runtime.load
+
+    def counting(runtime, path, mode):
+        loaded.append(len(onnx.load(path).graph.node))
+        return load(runtime, path, mode)
+
+    monkeypatch.setattr(Runtime, "load", counting)
+    assert pf.check(model).to_json() == whole.to_json()
+    assert (max(loaded) == len(model.graph)) == (at is not None)

@@ -206,9 +206,9 @@ def test_the_last_line_says_that_sizes_are_undecided(tmp_path, capsys):
 
 
 def test_a_run_finds_a_limit_that_no_rule_states():
-    model = parse("g (float[N,3] x) => (y) { y = Det(x) }")
+    model = parse("g (float[N,3] x) => (y) { [det] y = Det(x) }")
     (found,) = pf.check(model, dims=["N=3..4"]).findings
-    assert found.dims == {"N": 4}
+    assert (found.node, found.dims) == ("det", {"N": 4}) and "Name:" not in found.message
 
 
 def test_inputs_that_must_agree_are_no_finding():

@@ -147,6 +147,8 @@ def test_what_the_installed_release_saves_is_not_for_an_older_one(tmp_path):
     for output, weights in (("b.ort", "keep"), ("b.onnx", "prepacked")):
         with pytest.raises(pf.InputError, match="may not load in ONNX Runtime 1"):
             pf.rewrite(source, tmp_path / output, target="ort-1.16", weights=weights)
+        with pytest.raises(pf.InputError, match="for ONNX Runtime alone"):
+            pf.rewrite(source, tmp_path / output, target="tract", weights=weights)
     with pytest.raises(pf.InputError, match=r"ort-1\.16 to ort-1\."):
         pf.check(source, target="ort-1.15")
 

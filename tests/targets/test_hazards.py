@@ -72,6 +72,7 @@ EXAMPLES = {
     ("tract", "product-of-sums"): ("g (float[B,1,H,W] x) => (float[B,?] y) <float[1,1,2,2] w = {1, 2, 3, 4}, int64[2] t = {0, -1}> { c = Conv(x, w)  y = Reshape(c, t) }", {"x": [2, 1, 3, 4]}),
     ("tract", "unlike-counts"): example("n = Shape<end=1>(x)  t = Concat<axis=0>(n, two, three)  y = Reshape(x, t)", (2, 6), output="float[B,2,3] y"),
     ("tract", "summed-cast"): example("k = Cast<to=7>(x)  s = CumSum(k, one)  y = Cast<to=1>(s)"),
+    ("tract", "mel-filters"): ("g (float[B,201] x) => (float[B,128] y) <int64 mels = {128}, int64 width = {400}, int64 rate = {16000}, float low = {0}, float high = {8000}> { m = MelWeightMatrix(mels, width, rate, low, high)  y = MatMul(x, m) }", {"x": [2, 201]}),
     ("tract", "stored-shape"): example("head = Slice(x, zero, one, one)  y = Neg(head)"),
     ("tract", "random-like"): example("r = RandomNormalLike(x)  y = Sub(r, r)"),
     ("tract", "shape-from-data"): example("y = Reshape(x, s)", inputs="float[B,N] x, int64[2] s", s={"v": [4, 4]}),

@@ -118,9 +118,9 @@ def test_another_model_of_the_same_name_is_kept():
 
 def test_secrets_stay_behind():
     secrets = {".env", ".env.local", "sub/.netrc", "prod.env", "credentials.json", "token"}
-    secrets.add("secrets/db.txt")
+    secrets |= {"secrets/db.txt", "api_keys.json", "openai-api-key.txt", "aws.credentials.csv"}
     (SOURCE / "secrets").mkdir()
-    shipped = {"tokens.txt", "tokenizer.json", ".gitattributes"}
+    shipped = {"tokens.txt", "tokenizer.json", "added_tokens.json", "keys.txt", ".gitattributes"}
     (SOURCE / "sub").mkdir()
     for name in secrets | shipped:
         (SOURCE / name).write_text(name)

@@ -6,6 +6,7 @@ the rest is tried again.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ from onnx_preflight.checks.findings import (
     unproven,
     warning,
 )
+from onnx_preflight.checks.stretches import stretches
 from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, subgraphs
 from onnx_preflight.runtime import (
     FailureKind,
@@ -40,7 +42,6 @@ from onnx_preflight.targets import (
     installed_release,
     lowering_for,
     may_round,
-    merges_in_vain,
     op_name,
     unmet_versions,
 )
@@ -101,6 +102,9 @@ class _Loader:
 
     def ask_runtime(self) -> bool:
         """Returns whether what is left of the model loads."""
+        parts = stretches(self._model.graph)
+        if parts and not any(self._load_error(part, Mode.OPTIMIZED) for part in parts):
+            return True
         for _ in range(_MAX_FAULTS):
             error = self._load_error(self._kept, Mode.OPTIMIZED)
             if error is None:
@@ -291,9 +295,15 @@ class _Loader:
         is_tensor = fact.container is None and isinstance(value.type, ir.TensorType | None)
         return (fact.dtype or value.dtype or None) if is_tensor else None
 
+    def _read_by(self, nodes: Sequence[ir.Node]) -> list[ir.Value]:
+        """The values of the main graph that these nodes and their subgraphs read."""
+        bodies = [each for n in nodes for body in subgraphs(n) for each in nested_graphs(body)]
+        readers = itertools.chain(nodes, *bodies)
+        read = [self._source_of(value) for node in readers for value in node.inputs]
+        read += [value for body in bodies for value in body.outputs]
+        return [v for v in dict.fromkeys(read) if v is not None and v.graph is self._model.graph]
+
     def _load_error(self, nodes: Sequence[ir.Node], mode: Mode) -> str | None:
-        if mode is Mode.OPTIMIZED and not self._bypassed and merges_in_vain(self._model):
-            mode = Mode.OPTIMIZED_NO_MERGING
         try:
             self._runtime.load(self._write(nodes, annotated=True), mode)
         except RunError as error:
@@ -306,10 +316,12 @@ class _Loader:
         graph, present = self._model.graph, set(nodes)
         is_whole = len(nodes) == len(graph)
         outputs = list(graph.outputs) if is_whole else _outputs_of(nodes, present)
+        read = [] if is_whole else self._read_by(nodes)
         proto = outline(
             self._model,
             nodes,
             outputs or graph.inputs[:1],
+            initializers=None if is_whole else [v for v in read if v.is_initializer()],
             keeps_data=lambda tensor: tensor.size <= _KEPT_ELEMENTS,
             keeps_annotation=lambda value: annotated and value not in self._misannotated,
             node_name=self._tags.__getitem__,
@@ -319,9 +331,9 @@ class _Loader:
             proto.opset_import.remove(opset)
         if not annotated:  # the checker demands a shape on each output, and runtimes do not
             proto.graph.ClearField("output")
-        missing = () if is_whole else (v for n in graph if n not in present for v in n.outputs)
-        for value in missing:
-            if value.name and (dtype := self._type_of(value)):
+        for value in read:
+            is_missing = value.producer() is not None and value.producer() not in present
+            if is_missing and (dtype := self._type_of(value)):
                 dims = self._facts[value].dims
                 shape = dims and [dim if isinstance(dim, int) else None for dim in dims]
                 proto.graph.input.append(

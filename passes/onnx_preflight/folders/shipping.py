@@ -11,8 +11,11 @@ _HARMLESS_HIDDEN = (".gitattributes", ".gitignore", ".nojekyll")
 _SECRET_NAME = re.compile(
     r"""(?ix)
       .*\.(env|p12|pfx|jks|keystore|ppk|kdbx)
-    | (credentials?|secrets?|client_secret.*|service[-_]account.*)(\.(json|ya?ml|toml|ini|txt))?
-    | token | stored_tokens | (hf_token|access_token|api_key)(\.txt)? | kaggle\.json | _netrc
+    | (.*[-_.])?  # such as openai_api_key.txt, but not tokens.txt or added_tokens.json
+      ( credentials? | secrets? | passwords? | client_secret.* | service[-_]account.*
+      | (api|access|secret|private)[-_]?keys? | (hf|api|access|auth|refresh)[-_]?tokens? )
+      (\.(json|ya?ml|toml|ini|cfg|conf|properties|csv|txt))?
+    | token | stored_tokens | kaggle\.json | _netrc
     """
 )
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)")

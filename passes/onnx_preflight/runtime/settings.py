@@ -20,7 +20,6 @@ class Mode(enum.Enum):
     FILLED_POSITIVE = "filled positive"
     FILLED_NEGATIVE = "filled negative"
     OPTIMIZED = "optimized"  # the default optimizations, one thread
-    OPTIMIZED_NO_MERGING = "no merging"  # as OPTIMIZED, without the search for equal nodes
     DEFAULT = "default"  # what an app gets that sets nothing
 
 

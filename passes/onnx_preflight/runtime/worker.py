@@ -190,10 +190,6 @@ def _options(mode: str, libraries: Sequence[str]) -> Any:
     if mode == "plain" or mode in _FILLS:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
-    if mode == "no merging":
-        options.add_session_config_entry(
-            "optimization.disable_specified_optimizers", "CommonSubexpressionElimination"
-        )
     for library in libraries:
         options.register_custom_ops_library(os.fsencode(library))
     return options

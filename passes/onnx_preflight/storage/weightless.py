@@ -18,6 +18,7 @@ def outline(
     nodes: Iterable[ir.Node],
     outputs: Iterable[ir.Value],
     *,
+    initializers: Iterable[ir.Value] | None = None,
     keeps_data: Callable[[ir.TensorProtocol], bool],
     keeps_annotation: Callable[[ir.Value], bool] = lambda value: True,
     node_name: Callable[[ir.Node], str] = lambda node: node.name or "",
@@ -25,13 +26,14 @@ def outline(
 ) -> onnx.ModelProto:
     """Some nodes of the main graph as a model, in which each large tensor is an input.
 
+    `initializers` are those of the main graph to write, by default all.
     A function cannot read the model's inputs, so it keeps its tensors.
     """
     proto = onnx.ModelProto(ir_version=model.ir_version)
     proto.opset_import.extend(_opset_ids(model.opset_imports.items()))
     writer = _Writer(model, proto.graph, keeps_data, keeps_annotation, node_name, read_instead)
     with maps_untyped(model):
-        writer.write_graph(proto.graph, model.graph, nodes, outputs)
+        writer.write_graph(proto.graph, model.graph, nodes, outputs, initializers)
     for function in model.functions.values():
         writer.write_function(proto.functions.add(), function)
     restore_maps(proto.graph, model)
@@ -60,6 +62,7 @@ class _Writer:
         graph: ir.Graph,
         nodes: Iterable[ir.Node],
         outputs: Iterable[ir.Value],
+        initializers: Iterable[ir.Value] | None = None,
     ) -> None:
         proto.name = "outline"
         proto.input.extend(map(ir.serde.serialize_value, graph.inputs))
@@ -67,7 +70,7 @@ class _Writer:
             is_kept = self._keeps_annotation(value)
             bare = onnx.ValueInfoProto(name=value.name)
             proto.output.append(ir.serde.serialize_value(value) if is_kept else bare)
-        for value in graph.initializers.values():
+        for value in graph.initializers.values() if initializers is None else initializers:
             tensor = value.const_value
             if tensor is not None and (self._in_function or self._keeps_data(tensor)):
                 proto.initializer.append(ir.serde.serialize_tensor(streamed(tensor)))

@@ -27,7 +27,6 @@ from onnx_preflight.targets.ort.empty_loops import scan_outputs, unstated_rows
 from onnx_preflight.targets.ort.float16 import may_round
 from onnx_preflight.targets.ort.fusion import fused_by_name, may_gain_minus_one, unfused_residuals
 from onnx_preflight.targets.ort.memory_pattern import patternless_branch
-from onnx_preflight.targets.ort.merging import merges_in_vain
 from onnx_preflight.targets.ort.misinference import misinferences
 from onnx_preflight.targets.ort.quantizers import (
     QUANTIZERS,
@@ -119,7 +118,6 @@ __all__ = [
     "may_gain_minus_one",
     "may_round",
     "may_start_before_the_axis",
-    "merges_in_vain",
     "misinferences",
     "misinfers_slices",
     "op_name",

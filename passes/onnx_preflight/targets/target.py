@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, Call, Unknown
+from onnx_preflight.errors import InputError
 from onnx_preflight.runtime import DrivenRuntime, Settings
 from onnx_preflight.targets.releases import Release
 
@@ -96,6 +97,11 @@ class Target:
 
     def check_takes_saved_session(self) -> None:
         """Raise if it is known not to load what the installed ONNX Runtime saves for itself."""
+        if self.release is None:
+            raise InputError(
+                "a .ort file and prepacked weights are for ONNX Runtime alone, and not for "
+                f"{self.title}; write a .onnx file with other --weights"
+            )
 
     def title_of(self, backend: str) -> str:
         return f"{self.title} ({backend} backend)" if len(self.backends) > 1 else self.title

@@ -330,6 +330,13 @@ _HAZARDS = (
         fix="Pin the dims with --dim.",
     ),
     Hazard(
+        name="mel-filters",
+        ops=("MelWeightMatrix",),
+        message="tract may place the filters of a {op} in other bins than ONNX Runtime does",
+        certain=False,
+        fix="Store the filters, by rewriting with --fold-floats --max-growth 1MiB.",
+    ),
+    Hazard(
         name="random-like",
         ops=("RandomNormalLike",),
         message="tract refuses {op}",
