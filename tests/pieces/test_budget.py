@@ -171,3 +171,15 @@ def test_a_branch_keeps_outputs_that_are_inputs_or_repeated():
     for feed in feeds_at(model, [0, 3]):
         assert same_bits(run(model, feed), run(branched, feed))
     assert pf.verify(model, branched, prove_only=True).ok
+
+
+@pytest.mark.parametrize("place", [0, 1, -3])
+def test_a_branch_whose_scaffold_does_not_load_is_not_proven(place):
+    model = parse("g (float[N] x) => (float[N] y) { y = Neg(x) }")
+    put_in_branch(branched := model.clone())
+    never = branched.graph[-1].attributes["else_branch"].as_graph()
+    node = never[place] if place >= 0 else branched.graph[place]
+    node.attributes.add(ir.AttrInt64("no_such_attribute", 1))
+    with pytest.raises(Exception, match="no_such_attribute"):
+        run(branched, {"x": np.ones(2, "f")})
+    assert not pf.verify(model, branched, prove_only=True).ok

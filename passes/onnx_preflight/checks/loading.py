@@ -333,7 +333,7 @@ class _Loader:
             proto.graph.ClearField("output")
         for value in read:
             is_missing = value.producer() is not None and value.producer() not in present
-            if is_missing and (dtype := self._type_of(value)):
+            if value.name and is_missing and (dtype := self._type_of(value)):
                 dims = self._facts[value].dims
                 shape = dims and [dim if isinstance(dim, int) else None for dim in dims]
                 proto.graph.input.append(

@@ -59,6 +59,8 @@ def take_out_of_branch(model: ir.Model) -> None:
     is_plain = len(set(results)) == len(choice.outputs) and all(v.producer() for v in results)
     if not is_plain or any(node.outputs[0].is_graph_output() for node in scaffold[1:]):
         return
+    if not _has_plain_scaffold(scaffold, results):
+        return
     move_weights(taken, graph, list(taken.initializers.values()))
     taken.outputs.clear()
     taken.remove(nodes)
@@ -71,6 +73,28 @@ def take_out_of_branch(model: ir.Model) -> None:
     for node in scaffold:
         if not any(value.uses() for value in node.outputs):
             graph.remove(node, safe=True)
+
+
+def _has_plain_scaffold(scaffold: list[ir.Node], results: list[ir.Value]) -> bool:
+    """Whether the nodes around the model are sure to load, as those of `put_in_branch` are."""
+    choice, always, length, sequence, size = scaffold
+    counted, never = size.inputs[0], choice.attributes["else_branch"].as_graph()
+    if counted is None or counted.dtype not in SIZE_TYPES or not counted.is_graph_input():
+        return False
+    if len(never) != 1 + len(results) or never.initializers:
+        return False
+    count, *fillers = never
+    expected = [(node, node.op_type, node.inputs, {}) for node in (length, sequence, size)]
+    expected.append((always, "Cast", length.outputs, {"to": ir.DataType.BOOL}))
+    expected.append((count, "SequenceLength", sequence.outputs, {}))
+    for filler, result in zip(fillers, results):
+        expected.append((filler, "Cast", count.outputs, {"to": result.dtype}))
+    return list(never.outputs) == [filler.outputs[0] for filler in fillers] and all(
+        is_op(node, op_type)
+        and (node.inputs, len(node.outputs)) == (inputs, 1)
+        and {name: attr.value for name, attr in node.attributes.items()} == attributes
+        for node, op_type, inputs, attributes in expected
+    )
 
 
 def move_filters_inside(graph: ir.Graph, body: ir.Graph) -> None:
