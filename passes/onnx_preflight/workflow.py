@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -30,6 +29,7 @@ from onnx_preflight.graph import all_graphs
 from onnx_preflight.memory import peaks_if_bounded
 from onnx_preflight.presets import Weights, pipeline
 from onnx_preflight.remarks import Remark, collect_remarks
+from onnx_preflight.rewrite_report import RewriteReport
 from onnx_preflight.runtime import Libraries, Settings
 from onnx_preflight.targets import Target, target_named
 from onnx_preflight.units import parse_bytes
@@ -37,76 +37,10 @@ from onnx_preflight.value_ranges import RangeSpecs, resolve_value_ranges
 
 # Verification is imported on use, so that `--no-verify` starts sooner.
 if TYPE_CHECKING:
-    from onnx_preflight.budget import BudgetReport
-    from onnx_preflight.checks import Finding
-    from onnx_preflight.verification import Inputs, Verification, VerifyOptions
+    from onnx_preflight.verification import Inputs, Verifier, VerifyOptions
 
 # The step, and for "writing" the bytes done and their total.
 Progress = Callable[[str, int, int], None]
-
-
-@dataclass
-class RewriteReport:
-    """What `rewrite` did.
-
-    Attributes:
-        passes: The names of the passes that ran, in order.
-        verification: None if it was turned off.
-        files: The model file and then its data files, or nothing if the result was not published.
-        files_before: How many files the input has.
-        packed_for: The runtime and processor that the packed weights suit, if there are any.
-        data_files_line: What an app on the target has to write to load the data file, if anything.
-        open_dims: The input dims that are still dynamic after a pin. None without a pin.
-        memory_before, memory_after: ONNX Runtime's estimated peak in bytes, as `plan` gives it.
-            None unless every size has an upper bound.
-        budget: How it was made to fit, if there was a budget. `memory_after` is then measured.
-        dim_labels: What to call each of `open_dims` whose name an exporter made up.
-        findings: What is still sure to fail or be wrong in the target.
-    """
-
-    weights: str
-    passes: list[str]
-    nodes_before: int
-    bytes_before: int
-    nodes_after: int = 0
-    bytes_after: int = 0
-    remarks: list[Remark] = field(default_factory=list)
-    verification: Verification | None = None
-    files: list[Path] = field(default_factory=list)
-    packed_for: str | None = None
-    data_files_line: str | None = None
-    open_dims: list[str] | None = None
-    files_before: int = 1
-    memory_before: int | None = None
-    memory_after: int | None = None
-    budget: BudgetReport | None = None
-    dim_labels: dict[str, str] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
-
-    @property
-    def exit_status(self) -> int:
-        return 1 if self.findings else 0
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "weights": self.weights,
-            "passes": self.passes,
-            "nodes_before": self.nodes_before,
-            "bytes_before": self.bytes_before,
-            "nodes_after": self.nodes_after,
-            "bytes_after": self.bytes_after,
-            "memory_before": self.memory_before,
-            "memory_after": self.memory_after,
-            **({"budget": self.budget.to_json()} if self.budget else {}),
-            "remarks": [remark.to_json() for remark in self.remarks],
-            "verification": None if self.verification is None else self.verification.to_json(),
-            "files": [os.fspath(path) for path in self.files],
-            "files_before": self.files_before,
-            "packed_for": self.packed_for,
-            **({"data_files_line": self.data_files_line} if self.data_files_line else {}),
-            "open_dims": self.open_dims,
-            "findings": [asdict(finding) for finding in self.findings],
-        }
 
 
 @rewrites_folders
@@ -242,7 +176,8 @@ def rewrite(
     with collect_remarks() as remarks, ExitStack() as workers:
         report.remarks = remarks
         if verify:
-            from onnx_preflight.verification import Verifier, VerifyOptions
+            from onnx_preflight import release_gate
+            from onnx_preflight.verification import VerifyOptions
 
             options = VerifyOptions(
                 dims=ranges,
@@ -259,10 +194,7 @@ def rewrite(
                 memory_limit=memory_limit,
                 prove_only=prove_only,
             )
-            loaded = None
-            with suppress(RuntimeError):  # a graph that reads an undefined value cannot be copied
-                loaded = independent_copy(model), size
-            verifier = workers.enter_context(Verifier(source, options, loaded))
+            verifier = workers.enter_context(_verifier(source, options, model, size))
             verifier.run_a_ahead()
         notify("rewriting", 0, 0)
         report.memory_before = _estimated_peak(model, [*ranges.items(), *of_data])
@@ -285,33 +217,17 @@ def rewrite(
             fitted, report.budget = fit(model, layout, limits)
             model, layout = fitted.model, fitted.layout
             _note_budget(report, is_lazy=fitted.is_lazy)
-        report.nodes_after = _count_nodes(model)
-        if any(bounds.pinned for bounds in ranges.values()):
-            report.open_dims, report.dim_labels = dim_names(model), dim_labels(model)
-        if runtime is not None:
-            from onnx_preflight.checks import target_findings
-
-            report.findings = target_findings(model, runtime)
+        _note_result(report, model, ranges, runtime)
 
         with storage.staged(model, layout, partial(notify, "writing")) as staged:
-            report.bytes_after = staged.size
-            report.files_before = staged.files_before
-            report.packed_for = staged.packed_for
-            if report.budget is not None:
-                report.memory_after = report.budget.after.peak_bytes
-            elif report.memory_before is not None or report.open_dims == []:
-                # Where the weights lie decides what the load copies. A .ort file holds them all.
-                is_ort = storage.OutputFormat.of(staged.path) is storage.OutputFormat.ORT
-                report.memory_after = _estimated_peak(
-                    model if is_ort else storage.load(staged.path)
-                )
+            _note_files(report, model, staged)
             if verify:
                 notify("verifying", 0, 0)
                 with workers:
                     report.verification = verifier.verify(staged.path)
-                _raise_unless_verified(source, manager, report, options)
+                release_gate.raise_unless_verified(source, manager, report, options)
                 if runtime is not None:
-                    _verify_in_target(source, staged.path, runtime, report, options)
+                    release_gate.verify_in_target(source, staged.path, runtime, report, options)
             notify("publishing", 0, 0)
             report.files = staged.publish()
     if runtime is not None and runtime.data_files_line is not None and report.files[1:]:
@@ -319,53 +235,41 @@ def rewrite(
     return report
 
 
-def _raise_unless_verified(
-    source: str | os.PathLike[str],
-    manager: ir.passes.PassManager,
-    report: RewriteReport,
-    options: VerifyOptions,
+def _verifier(
+    source: str | os.PathLike[str], options: VerifyOptions, model: ir.Model, size: int
+) -> Verifier:
+    """One that has a copy of the model as it was loaded, and so need not read the file again."""
+    from onnx_preflight.verification import Verifier
+
+    try:
+        copy = independent_copy(model)
+    except RuntimeError:  # a graph that reads an undefined value cannot be copied
+        return Verifier(source, options)
+    return Verifier(source, options, (copy, size))
+
+
+def _note_result(
+    report: RewriteReport, model: ir.Model, ranges: dict[str, DimRange], target: Target | None
 ) -> None:
-    """Raise, with the way out, unless the staged model may be published."""
-    from onnx_preflight.verification import VerificationError, blame
+    report.nodes_after = _count_nodes(model)
+    if any(bounds.pinned for bounds in ranges.values()):
+        report.open_dims, report.dim_labels = dim_names(model), dim_labels(model)
+    if target is not None:
+        from onnx_preflight.checks import target_findings
 
-    verification = report.verification
-    assert verification is not None
-    if verification.ok:
-        return
-    if verification.verdict == "unverified":
-        way_out = "To write it unverified, give --no-verify"
-    elif culprit := blame(storage.load(source), manager, verification, options):
-        way_out = f"Rerun with --skip {culprit}, and please report this as a bug"
-    else:
-        way_out = "Try fewer passes with --passes, or --weights keep, and please report this"
-    message = f"{str(verification).rstrip('.')}. Nothing was written. {way_out}."
-    raise VerificationError(verification, message, rewrite_report=report)
+        report.findings = target_findings(model, target)
 
 
-def _verify_in_target(
-    source: str | os.PathLike[str],
-    staged: Path,
-    target: Target,
-    report: RewriteReport,
-    options: VerifyOptions,
-) -> None:
-    """Raise if the staged model is shown or known to be wrong there. A missing target is noted."""
-    from onnx_preflight.verification import VerificationError, with_target_verdict
-
-    assert report.verification is not None
-    report.verification = verification = with_target_verdict(
-        report.verification, source, staged, target, options, required=False
-    )
-    # A failed run shows the effect, and a finding names the cause.
-    faults = [] if verification.ok else [str(verification.first_difference)]
-    faults += [f"{first.node}: {first.message}" for first in report.findings[:1]]
-    if faults:
-        offer = "gives the fix" if report.findings else "may know the cause"
-        message = (
-            f"{'. '.join(faults)}. Nothing was written. `check --target {target.name}` "
-            f"{offer}; to write it all the same, give --no-verify."
-        )
-        raise VerificationError(verification, message, rewrite_report=report)
+def _note_files(report: RewriteReport, model: ir.Model, staged: storage.StagedModel) -> None:
+    report.bytes_after = staged.size
+    report.files_before = staged.files_before
+    report.packed_for = staged.packed_for
+    if report.budget is not None:
+        report.memory_after = report.budget.after.peak_bytes
+    elif report.memory_before is not None or report.open_dims == []:
+        # Where the weights lie decides what the load copies. A .ort file holds them all.
+        is_ort = storage.OutputFormat.of(staged.path) is storage.OutputFormat.ORT
+        report.memory_after = _estimated_peak(model if is_ort else storage.load(staged.path))
 
 
 def _has_cast_weights(remarks: list[Remark]) -> bool:

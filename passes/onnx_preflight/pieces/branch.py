@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from onnx_preflight.graph import is_op, name_maker, opset_version
@@ -84,17 +86,23 @@ def _has_plain_scaffold(scaffold: list[ir.Node], results: list[ir.Value]) -> boo
     if len(never) != 1 + len(results) or never.initializers:
         return False
     count, *fillers = never
-    expected = [(node, node.op_type, node.inputs, {}) for node in (length, sequence, size)]
-    expected.append((always, "Cast", length.outputs, {"to": ir.DataType.BOOL}))
-    expected.append((count, "SequenceLength", sequence.outputs, {}))
-    for filler, result in zip(fillers, results):
-        expected.append((filler, "Cast", count.outputs, {"to": result.dtype}))
-    return list(never.outputs) == [filler.outputs[0] for filler in fillers] and all(
-        is_op(node, op_type)
-        and (node.inputs, len(node.outputs)) == (inputs, 1)
-        and {name: attr.value for name, attr in node.attributes.items()} == attributes
-        for node, op_type, inputs, attributes in expected
+    if list(never.outputs) != [value for filler in fillers for value in filler.outputs]:
+        return False
+    return (
+        all(_is_just(node, node.op_type, node.inputs) for node in (length, sequence, size))
+        and _is_just(always, "Cast", length.outputs, to=ir.DataType.BOOL)
+        and _is_just(count, "SequenceLength", sequence.outputs)
+        and all(_is_just(f, "Cast", count.outputs, to=r.dtype) for f, r in zip(fillers, results))
     )
+
+
+def _is_just(
+    node: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], **attributes: object
+) -> bool:
+    """Whether the node is this op on these inputs, with one output and only these attributes."""
+    found = {name: attr.value for name, attr in node.attributes.items()}
+    has_ports = tuple(node.inputs) == tuple(inputs) and len(node.outputs) == 1
+    return is_op(node, op_type) and has_ports and found == attributes
 
 
 def move_filters_inside(graph: ir.Graph, body: ir.Graph) -> None:
