@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 import onnx_preflight as pf
 from common import same_bits
+from onnx_preflight.onnxscript_hook import optimize
 from onnx_preflight.storage.writing import placement, serializer
 from support import ROOT, feeds_at, op_types, parse, run
 
@@ -88,6 +89,15 @@ def test_a_sparse_weight_of_a_proto_is_kept():
     indices = numpy_helper.from_array(np.int64([1, 5]), "at")
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [64]))
     assert pf.simplify(model).graph.sparse_initializer[0].values.raw_data == values.raw_data
+    assert pf.check(model).ok
+    feed = {"x": np.ones(64, np.float32)}
+    assert same_bits(run(model, feed), run(optimize(model), feed))
+
+
+def test_a_pin_for_an_input_with_no_shape_names_the_cause():
+    model = parse("g (float[] x) => (float[] y) { y = Relu(x) }")
+    with pytest.raises(pf.InputError, match="x declares no shape"):
+        pf.simplify(model, dims={"x:0": 1})
 
 
 def test_a_proto_without_its_data_does_not_take_another_models(tmp_path, monkeypatch):

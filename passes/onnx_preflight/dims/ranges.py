@@ -323,6 +323,8 @@ def find_dim(model: ir.Model, name: str, *, others: Collection[str] = ()) -> int
         return set_sizes[name]
     known = ", ".join([*names, *others])
     hint = f"its dims are {known}" if known else "all its input dims are fixed"
+    if any(value.name == input_name and input_axes(value) is None for value in model.graph.inputs):
+        hint = f"the input {input_name} declares no shape, so give it one in the model first"
     raise InputError(f"the model has no dim {name}; {hint}")
 
 

@@ -5,14 +5,28 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from onnx_preflight.storage.protos import bodies_in, deserialize_with_maps, serialize_with_maps
+from onnx_preflight.storage.protos import (
+    Tokens,
+    bodies_in,
+    deserialize_with_maps,
+    serialize_with_maps,
+)
+from onnx_preflight.storage.tensors import SparseTensor, hide_sparse, tensor_slots
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """A model that shares nothing with the proto. onnx-ir's own writes new names into it."""
     copy = onnx.ModelProto()
     copy.CopyFrom(proto)
-    return deserialize_with_maps(copy)
+    sparse = Tokens[SparseTensor]()
+    for body in bodies_in(copy):
+        hide_sparse(body, sparse)
+    model = deserialize_with_maps(copy)
+    for slot in tensor_slots(model) if sparse.items else ():
+        stored = slot.tensor.raw
+        if isinstance(stored, onnx.TensorProto) and (tensor := sparse.get(stored.raw_data)):
+            slot.put(tensor)
+    return model
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
