@@ -4,8 +4,9 @@ The peers also fuse ops, and drop nodes that matter only to the sign of a zero. 
 many of our nodes the better peer saves in those ways. The exit status says if others are left.
 The peers' counts are cached beside the models, by the peer's version.
 
-Usage: python benchmarks/cleanup.py [MODEL or FILE or dynamo]...
-`dynamo` stands for the dynamo exports of export_architectures.py.
+Usage: python benchmarks/cleanup.py [MODEL or FILE or dynamo or trained]...
+`dynamo` stands for the dynamo exports of export_architectures.py. Those are untrained, so their
+biases are all 0 and their scales all 1. `trained` stands for copies with noise added to these.
 """
 
 import json
@@ -15,6 +16,9 @@ import tempfile
 from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
+
+import numpy as np
+import onnx
 
 import onnx_preflight as pf
 import real_models
@@ -87,11 +91,24 @@ def ops(model):
     return Counter(node.op_type for node in model.graph.all_nodes() if node.op_type != "Constant")
 
 
+def as_if_trained(path):
+    model, rng = onnx.load(path), np.random.default_rng(0)
+    for tensor in model.graph.initializer:
+        array = onnx.numpy_helper.to_array(tensor)
+        if array.dtype == np.float32 and array.size > 4 and set(array.flat) in ({0}, {1}):
+            noisy = array + rng.random(array.shape, np.float32) / 10
+            tensor.CopyFrom(onnx.numpy_helper.from_array(noisy, tensor.name))
+    copy = real_models.CACHE / "cleanup" / f"{path.stem}.trained.onnx"
+    copy.parent.mkdir(exist_ok=True)
+    onnx.save(model, copy)
+    return copy
+
+
 def paths_of(names):
     for name in names:
-        if name == "dynamo":
-            exports = sorted((real_models.CACHE / "architectures").glob("*.dynamo.onnx"))
-            yield from ((path.name.split(".")[0], path) for path in exports)
+        if name in ("dynamo", "trained"):
+            for path in sorted((real_models.CACHE / "architectures").glob("*.dynamo.onnx")):
+                yield path.name.split(".")[0], as_if_trained(path) if name == "trained" else path
         else:
             yield name, real_models.fetch(name) if name in real_models.MODELS else Path(name)
 
