@@ -63,7 +63,7 @@ from onnx_preflight.targets.spotting import may_start_before_the_axis, unnamed_a
 from onnx_preflight.targets.target import Hazard, Target, op_name
 from onnx_preflight.targets.tract import TRACT, broadcast_numbers
 from onnx_preflight.targets.web import WEB
-from onnx_preflight.targets.webgpu import MAX_OPERANDS, WEBGPU
+from onnx_preflight.targets.webgpu import MAX_OPERANDS, WEBGPU, behind_transposes
 
 TARGETS = {target.name: target for target in (OPENVINO, TRACT, MNN, WEB, WEBGPU)}
 
@@ -95,6 +95,7 @@ __all__ = [
     "Shortfall",
     "Spelling",
     "Target",
+    "behind_transposes",
     "broadcast_numbers",
     "carried_operands",
     "feeds_quantizer",

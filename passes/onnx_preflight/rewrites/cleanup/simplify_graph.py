@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_preflight.graph import is_op, root_graphs, subgraphs
 from onnx_preflight.rewrites.cleanup.chains import Chains
 from onnx_preflight.rewrites.cleanup.copies import remove_copy, remove_neutral
+from onnx_preflight.rewrites.cleanup.slices import SliceJoiner
 from onnx_preflight.rewrites.support import (
     NEVER_SHARED,
     PassContext,
@@ -25,7 +26,7 @@ class SimplifyGraphPass(RewritePass):
     1. An Identity, a Dropout that is not training, or float math such as `x * 1` goes.
     2. A chain of Transposes, of reshaping ops or of Concats becomes one node or none, and so does
        a Cast to a wider type and back. A Concat loses its empty operands. Transposes that undo
-       each other across elementwise ops go.
+       each other across elementwise ops go. Slices on different axes become one.
     3. Of two equal nodes on the same operands, the second goes.
 
     Left alone: random ops, quantizers and what they match, custom ops, float16 math, the nodes
@@ -47,7 +48,7 @@ class _GraphSimplifier:
 
     def __init__(self, context: PassContext) -> None:
         self._context = context
-        self._chains = Chains(context)
+        self._chains, self._slices = Chains(context), SliceJoiner(context)
         self._node_by_key: ChainMap[Hashable, ir.Node] = ChainMap()
         # Nodes that feed no quantizer. Asking again is slow, as each share gives them more users.
         self._shareable: set[ir.Node] = set()
@@ -71,7 +72,10 @@ class _GraphSimplifier:
         return not self._context.why_must_stay(node)
 
     def _visit(self, node: ir.Node) -> None:
-        self._chains.shorten(node)  # case 2
+        if node.op_type == "Slice":  # case 2
+            self._slices.join(node)
+        else:
+            self._chains.shorten(node)
         if node.graph is not None and node.op_type not in NEVER_SHARED:  # case 3
             self._share(node)
         if node.graph is not None and is_op(node, "Add", "Div", "Mul", "Sub"):  # case 1

@@ -3,7 +3,7 @@
 from onnx_preflight.targets.hosts import CHROMIUM
 from onnx_preflight.targets.target import DRIVERS, Target
 from onnx_preflight.targets.web import WEB, WEB_HAZARDS, external_data_line
-from onnx_preflight.targets.webgpu.jsep import JSEP_HAZARDS
+from onnx_preflight.targets.webgpu.jsep import JSEP_HAZARDS, behind_transposes
 from onnx_preflight.targets.webgpu.kernels import KERNEL_HAZARDS, MAX_OPERANDS
 from onnx_preflight.targets.webgpu.native import NATIVE_HAZARDS
 
@@ -18,4 +18,4 @@ WEBGPU = Target(
     data_files_line=external_data_line,
 )
 
-__all__ = ["MAX_OPERANDS", "NATIVE_HAZARDS", "WEBGPU"]
+__all__ = ["MAX_OPERANDS", "NATIVE_HAZARDS", "WEBGPU", "behind_transposes"]

@@ -22,7 +22,7 @@ from onnx_preflight.analysis import (
     symbols_of,
 )
 from onnx_preflight.dims import INT32_MAX
-from onnx_preflight.graph import is_op, upstream
+from onnx_preflight.graph import all_nodes, is_op, subgraphs, upstream
 from onnx_preflight.ops import REDUCTIONS, reduced_axes
 from onnx_preflight.targets.target import Hazard
 from onnx_preflight.targets.webgpu.kernels import MAX_OPERANDS, is_on_device, on_device
@@ -95,6 +95,16 @@ def _shares_a_shader(node: ir.Node, facts: Analysis) -> bool:
 
 def _has_wide_attribute(call: Call) -> bool:
     return any(abs(x) > INT32_MAX for x in call.ints_attr("starts") + call.ints_attr("ends"))
+
+
+def behind_transposes(model: ir.Model) -> set[ir.Node]:
+    """All nodes of which `_follows_a_transpose` holds. No Slice there should gain an axis."""
+    found: set[ir.Node] = set()
+    for node in all_nodes(model):
+        for source in node.predecessors():
+            if source in found or subgraphs(source) or is_op(source, "Transpose", *_CHANNELS_LAST):
+                found.add(node)
+    return found
 
 
 def _follows_a_transpose(node: ir.Node, facts: Analysis) -> bool:
