@@ -183,7 +183,7 @@ def _print(report: RewriteReport, args: argparse.Namespace) -> None:
         output.say("not verified: --no-verify was given")
     elif report.verification.verdict != "unverified":  # the error gives that reason
         output.say()
-        verdicts.print_verification(report.verification)
+        verdicts.print_verification(report.verification, of_rewrite=True)
 
 
 def _tally(report: RewriteReport, name: str) -> str:

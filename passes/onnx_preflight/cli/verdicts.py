@@ -55,11 +55,11 @@ def save_failing_input(report: Verification, args: argparse.Namespace) -> None:
         report.notes.append(f"the failing input was not saved: {error}")
 
 
-def print_verification(report: Verification) -> None:
+def print_verification(report: Verification, *, of_rewrite: bool = False) -> None:
     from onnx_preflight.dims import with_labels
 
     output.say(with_labels(f"{report.verdict}: {_headline(report)}", report.labels), hang=2)
-    rows = []
+    rows = [Row("compared", "the original (A) with the result (B)")] if of_rewrite else []
     if report.first_difference is not None:
         rows += _difference_rows(report.first_difference, report)
     if report.max_error and math.isfinite(report.max_error):
