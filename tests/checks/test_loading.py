@@ -6,7 +6,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_preflight as pf
-from onnx_preflight.runtime import Runtime
+from onnx_preflight.runtime import Mode, Runtime
 from onnx_preflight.storage import outline
 from support import ROOT, parse, session
 
@@ -81,6 +81,35 @@ def test_a_list_of_refusals_that_is_cut_short_says_so():
     assert "more nodes may not load" in report.unproven[0].message
 
 
+def use_short_parts(monkeypatch):
+    for name, size in {"_DEEP": 10, "_LENGTH": 8, "_STEPS": 2}.items():
+        monkeypatch.setattr(f"onnx_preflight.checks.stretches.{name}", size)
+
+
+CLIPS_IN_A_BRANCH = """y = If(c) <else_branch = e () => (double[4] v) { v = Neg(d) },
+    then_branch = t () => (double[4] u) { r = Relu(d)  u = Clip(r, low, one) }>"""
+
+
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [
+        ("r = Relu(d)", "y = Clip(r, one, one)"),
+        ("low = Neg(one)", "r = Relu(d)  y = Clip(r, low, one)"),
+        ("low = Neg(one)", CLIPS_IN_A_BRANCH),
+        ("", "y = Neg(d)  z = Add(x20, three)"),  # only the runtime knows the shape of x20
+    ],
+)
+def test_parts_hide_no_fault_whose_nodes_are_far_apart(first, last, monkeypatch):
+    chain = " ".join(f"x{i + 1} = Sin(x{i})" for i in range(20))
+    model = parse(f"""g (float[4,4] x, double[4] d, bool c) => (float[?,?] x20, double[4] y)
+        <double one = {{1}}, float[3] three = {{1, 2, 3}}> {{
+        {first}  t = com.microsoft.Inverse(x)  x0 = Cast<to=1>(t)  {chain}  {last} }}""")
+    whole = pf.check(model)
+    assert "load" in [found.kind for found in whole.findings]
+    use_short_parts(monkeypatch)
+    assert pf.check(model).to_json() == whole.to_json()
+
+
 @pytest.mark.parametrize("at", [0, 7, 8, 19, None])
 def test_a_deep_graph_is_loaded_in_parts_and_gets_the_same_report(at, monkeypatch):
     lines = [
@@ -96,12 +125,12 @@ def test_a_deep_graph_is_loaded_in_parts_and_gets_the_same_report(at, monkeypatc
     whole = pf.check(model)
     assert [found.node for found in whole.findings] == ([] if at is None else ["bad"])
 
-    for name, size in {"_DEEP": 10, "_LENGTH": 8, "_OVERLAP": 2}.items():
-        monkeypatch.setattr(f"onnx_preflight.checks.stretches.{name}", size)
+    use_short_parts(monkeypatch)
     loaded, load = [], Runtime.load
 
     def counting(runtime, path, mode):
-        loaded.append(len(onnx.load(path).graph.node))
+        if mode is Mode.OPTIMIZED:
+            loaded.append(len(onnx.load(path).graph.node))
         return load(runtime, path, mode)
 
     monkeypatch.setattr(Runtime, "load", counting)

@@ -102,10 +102,9 @@ class _Loader:
 
     def ask_runtime(self) -> bool:
         """Returns whether what is left of the model loads."""
-        parts = stretches(self._model.graph)
-        if parts and not any(self._load_error(part, Mode.OPTIMIZED) for part in parts):
-            return True
         for _ in range(_MAX_FAULTS):
+            if self._loads_in_parts():
+                return True
             error = self._load_error(self._kept, Mode.OPTIMIZED)
             if error is None:
                 return True
@@ -146,6 +145,13 @@ class _Loader:
                     warning(node, Kind.SPEC, message, "Other runtimes may refuse it.")
                 )
             self._remove(similar)
+
+    def _loads_in_parts(self) -> bool:
+        """Whether it is very deep, loads whole without optimizations, and in parts with them."""
+        parts = stretches(self._kept)
+        if not parts or self._load_error(self._kept, Mode.PLAIN):
+            return False
+        return not any(self._load_error(part, Mode.OPTIMIZED) for part in parts)
 
     def _version_fix(self) -> str:
         release = installed_release()

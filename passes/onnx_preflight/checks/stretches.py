@@ -1,36 +1,58 @@
 """A very deep graph in overlapping parts, for trial loads.
 
 ONNX Runtime's optimizer takes quadratic time on a long chain: its search for equal nodes and its
-fusion of Reshapes both do. What it can fail on is a pattern of neighbouring nodes.
+fusion of Reshapes both do. What it can fail on is a pattern of neighbouring nodes, which may lie
+far apart in the list of nodes.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
-from onnx_preflight.graph import is_op, producer_of
+from onnx_preflight.graph import nested_graphs, producer_of, subgraphs
 
 _DEEP = 8000  # nodes on one path; a decoder has about 70 for each layer
-_LENGTH, _OVERLAP = 2000, 200
+_LENGTH = 2000
+_STEPS = 50  # further than any pattern of the optimizer reaches
+
+_Sources = dict[ir.Node, list[ir.Node]]
 
 
-def stretches(graph: ir.Graph) -> list[list[ir.Node]]:
-    """Runs of nodes in order, each with the Constants that it reads. Empty unless it is deep."""
-    if len(graph) <= _DEEP or _depth(graph) <= _DEEP:
+def stretches(nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
+    """Runs of nodes in order, each with the nodes that lead to it. Empty unless they are deep."""
+    if len(nodes) <= _DEEP:
         return []
-    nodes = [node for node in graph if not is_op(node, "Constant")]
-    starts = range(0, len(nodes), _LENGTH)
-    return [_with_constants(nodes[max(at - _OVERLAP, 0) : at + _LENGTH]) for at in starts]
+    sources = _sources(nodes)
+    if _depth(sources) <= _DEEP:
+        return []
+    places = {node: place for place, node in enumerate(nodes)}
+    runs = (nodes[at : at + _LENGTH] for at in range(0, len(nodes), _LENGTH))
+    return [sorted(_with_sources(run, sources), key=places.__getitem__) for run in runs]
 
 
-def _depth(graph: ir.Graph) -> int:
-    depths: dict[ir.Node | None, int] = {}
-    for node in graph:
-        before = (depths.get(producer_of(value), 0) for value in node.inputs)
-        depths[node] = 1 + max(before, default=0)
+def _sources(nodes: Sequence[ir.Node]) -> _Sources:
+    """For each node, the earlier ones whose results it or its subgraphs read."""
+    sources: _Sources = {}
+    for node in nodes:
+        graphs = (graph for body in subgraphs(node) for graph in nested_graphs(body))
+        readers = [node, *(inner for graph in graphs for inner in graph)]
+        producers = (producer_of(value) for reader in readers for value in reader.inputs)
+        sources[node] = [each for each in producers if each is not None and each in sources]
+    return sources
+
+
+def _depth(sources: _Sources) -> int:
+    depths: dict[ir.Node, int] = {}
+    for node, before in sources.items():
+        depths[node] = 1 + max((depths[each] for each in before), default=0)
     return max(depths.values())
 
 
-def _with_constants(nodes: list[ir.Node]) -> list[ir.Node]:
-    sources = dict.fromkeys(producer_of(value) for node in nodes for value in node.inputs)
-    return [source for source in sources if source and is_op(source, "Constant")] + nodes
+def _with_sources(run: Sequence[ir.Node], sources: _Sources) -> set[ir.Node]:
+    found, newest = set(run), set(run)
+    for _ in range(_STEPS):
+        newest = {source for node in newest for source in sources[node]} - found
+        found |= newest
+    return found
