@@ -8,6 +8,7 @@ from common import same_bits
 from onnx_preflight.analysis import Need, evaluate
 from onnx_preflight.analysis.call import RULES
 from onnx_preflight.analysis.symbolic import minimum
+from onnx_preflight.runtime import FailureKind, RunError, Runtime
 from onnx_preflight.sizes import RegionSizes
 from support import make_feed, parse, run
 
@@ -80,6 +81,23 @@ def test_a_wrong_rule_publishes_no_wrong_model(name, tmp_path, monkeypatch):
 def test_nor_does_it_when_spare_workers_run_the_regions(name, tmp_path, monkeypatch):
     monkeypatch.setattr("onnx_preflight.runtime.ahead._LEAST_BYTES", 0)
     test_a_wrong_rule_publishes_no_wrong_model(name, tmp_path, monkeypatch)
+
+
+def test_nor_does_it_when_the_ends_of_the_ranges_stall(tmp_path, monkeypatch):
+    op, rule, body = CASES["a Pad that is said to fail"]
+    text = f"g (float[N] x, float[K] k, float[M] m) => (float[?] y) {CONSTANTS} {{ {body} }}"
+    ir.save(parse(text), tmp_path / "a.onnx")
+    monkeypatch.setitem(RULES, ("", op), rule)
+    results = Runtime.results
+
+    def stalling(runtime, feed, time_limit):
+        if any(value.size == 9999 for value in feed.values()):
+            raise RunError("it did not finish", FailureKind.TIME)
+        return results(runtime, feed, time_limit)
+
+    monkeypatch.setattr(Runtime, "results", stalling)
+    with pytest.raises(pf.VerificationError):
+        pf.rewrite(tmp_path / "a.onnx", tmp_path / "b.onnx", dims=["K=1..9999", "M=1..9999"])
 
 
 @pytest.mark.parametrize("name", CASES)

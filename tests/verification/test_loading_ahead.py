@@ -8,13 +8,17 @@ import onnx_ir as ir
 import psutil
 import pytest
 
-from onnx_preflight import rewrite
+from onnx_preflight import VerificationError, rewrite
 from onnx_preflight.runtime.process import WorkerProcess
-from onnx_preflight.verification import verify
+from onnx_preflight.verification import Verifier, VerifyOptions, verify
 from support import parse
 
 TABLE = """g (int64[N] i) => (float[N, 1024] y) <float[1] w = {0}> {
   rows = Gather(w, i)  same = Identity(rows)  y = %s }"""
+
+
+ENDLESS = """Loop("", "", same) <body = b (int64 k, bool c, float[?,?] p) => (bool d, float[?,?] q) {
+  d = Identity(c)  q = Sin(p) }>"""
 
 
 def large(path, last="Neg(same)"):
@@ -140,13 +144,20 @@ def test_a_head_start_changes_no_report_and_repeats_no_run(tmp_path, monkeypatch
     [
         ("[crop] c = Gather(x, two) r = RandomNormalLike(c) y = Add(c, r)", True),
         ("r = RandomNormalLike(x) [crop] y = Gather(r, two)", False),
+        (
+            """[crop] c = Neg(x) r = RandomNormalLike(c) yes = Cast<to=9>(two)
+            y = If(yes) <then_branch = t () => (float[1] u) { [crop] u = Gather(r, two) },
+                         else_branch = e () => (float[1] v) { v = Gather(r, two) }>""",
+            False,
+        ),
     ],
 )
 def test_a_rejected_input_costs_a_load_only_if_it_may_have_drawn(loads, body, resumes):
     model = parse(f"g (float[N] x) => (float[1] y) <int64[1] two = {{2}}> {{ {body} }}")
     report = verify(model, model, inputs=[np.ones(size, "f") for size in (3, 1, 4)])
     assert (report.verdict, report.runs, report.rejected) == ("identical", 2, 1)
-    assert [mode for _, mode in loads].count("plain") == (2 if resumes else 4)
+    tracing = "If" in body  # to see which branches ran
+    assert [mode for _, mode in loads].count("plain") == (2 if resumes else 4) + 2 * tracing
 
 
 @pytest.mark.parametrize("last", ["Neg(same)", "RandomNormalLike(same)"])
@@ -164,3 +175,37 @@ def test_an_interrupt_ends_the_runs_of_spare_workers_too(tmp_path, scratch, monk
     with pytest.raises(KeyboardInterrupt):
         verify(large(tmp_path / "a.onnx"), large(tmp_path / "b.onnx"))
     assert not workers() and not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("port", "cause"), [("map(int64, float) m", "is a map"), ("complex64[2] m", "cannot load A")]
+)
+def test_an_input_that_cannot_be_fed_is_reported(tmp_path, port, cause):
+    text = TABLE.replace("int64[N] i", f"int64[N] i, {port}") % "Neg(same)"
+    proto = onnx.load(large(tmp_path / "a.onnx"))
+    proto.graph.input.append(onnx.parser.parse_graph(text).input[1])
+    onnx.save(proto, tmp_path / "a.onnx")
+    with pytest.raises(VerificationError, match=cause):
+        rewrite(tmp_path / "a.onnx", tmp_path / "b.onnx")
+
+
+def test_a_verdict_that_needs_no_run_does_not_wait_for_one(tmp_path):
+    started = time.monotonic()
+    with Verifier(large(tmp_path / "a.onnx", ENDLESS), VerifyOptions(time_limit=60)) as verifier:
+        verifier.run_a_ahead()
+        report = verifier.verify(parse("g (int64[N] i) => (int64[N] z) { z = Neg(i) }"))
+    assert report.verdict == "different" and time.monotonic() - started < 60 and not workers()
+
+
+def test_a_run_that_passed_the_time_limit_ahead_is_not_made_again(tmp_path, monkeypatch):
+    runs, send = [], WorkerProcess.send
+
+    def recording(worker, method, arguments):
+        if method == "run":
+            runs.append(arguments[0]["i"].tobytes())
+        send(worker, method, arguments)
+
+    monkeypatch.setattr(WorkerProcess, "send", recording)
+    with pytest.raises(VerificationError, match=r"did not run .* time limit"):
+        rewrite(large(tmp_path / "a.onnx", ENDLESS), tmp_path / "b.onnx", time_limit=1)
+    assert len(runs) == len(set(runs)) == 2

@@ -125,10 +125,19 @@ class Runtime:
 
     @contextlib.contextmanager
     def beside(self, steps_on: Callable[[Runtime], Iterator[object]]) -> Iterator[None]:
-        """Take steps in a thread during this block, and wait for them at its end.
+        """Take steps as `in_background` does, and wait for them at the end of this block."""
+        with self.in_background(steps_on) as finish:
+            yield
+            finish()
+
+    @contextlib.contextmanager
+    def in_background(
+        self, steps_on: Callable[[Runtime], Iterator[object]]
+    ) -> Iterator[Callable[[], None]]:
+        """Take steps in a thread, until this block ends. Gives a function that waits for them all.
 
         They get a runtime of their own, which takes over spare workers and keeps to their share of
-        the memory. If no worker is in use at the end, we go on with theirs.
+        the memory. If no worker is in use after that wait, we go on with theirs.
         """
         other, is_cancelled = copy.copy(self), Event()
         other._worker = other._loaded = None
@@ -140,13 +149,16 @@ class Runtime:
                 if is_cancelled.is_set():
                     return
 
+        def finish() -> None:
+            done.result()
+            if self._worker is None:
+                self._adopt_worker_of(other)
+            other.stop_worker()
+
         with ThreadPoolExecutor(1) as thread:
             done = thread.submit(take_steps)
             try:
-                yield
-                done.result()
-                if self._worker is None:
-                    self._adopt_worker_of(other)
+                yield finish
             finally:
                 is_cancelled.set()
                 while not done.done():  # it may have been about to start a worker

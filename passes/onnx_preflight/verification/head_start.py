@@ -6,11 +6,11 @@ then finds its results ready, as far as it asks for the same inputs.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 from onnx_preflight.dims import effective_dims
-from onnx_preflight.runtime import Mode, RunError
+from onnx_preflight.runtime import FailureKind, Mode, RunError
 from onnx_preflight.value_ranges import resolve_value_ranges
 from onnx_preflight.verification.inputs import InputGenerator, InputSearch, Sample
 from onnx_preflight.verification.options import VerifyOptions
@@ -24,8 +24,11 @@ from onnx_preflight.verification.runs import (
 
 def head_start(
     a: ModelUnderTest, options: VerifyOptions, trials: EarlyTrials
-) -> AbstractContextManager[None]:
-    """During the block, the spare worker that loads A fills `trials`."""
+) -> AbstractContextManager[Callable[[], None] | None]:
+    """During the block, the spare worker that loads A fills `trials`.
+
+    Gives a function that waits for the last of them, or None if there is no head start.
+    """
     has_other_inputs = options.inputs is not None or options.condition
     # A random model is edited, and each of its runs depends on those before.
     if has_other_inputs or a.edit or not a.is_loading_ahead(Mode.PLAIN):
@@ -33,7 +36,7 @@ def head_start(
     if rounded_values(a.inlined):  # it will run as a copy
         return nullcontext()
     samples = _likely_samples(a, options)
-    return a.runtime.beside(lambda runtime: _run(a.on(runtime), samples, trials))
+    return a.runtime.in_background(lambda runtime: _run(a.on(runtime), samples, trials))
 
 
 def _likely_samples(a: ModelUnderTest, options: VerifyOptions) -> dict[Sample, float | None]:
@@ -55,10 +58,17 @@ def _run(
     a: ModelUnderTest, samples: dict[Sample, float | None], trials: EarlyTrials
 ) -> Iterator[None]:
     """Each step is one run. At a failure the real search takes another course, so this stops."""
+    try:
+        a.load()  # the inputs of a model that does not load may be impossible to make
+    except RunError:
+        return
     for sample, time_limit in samples.items():
+        key = a.file(), sample.recipe
         try:
             results = a.results(sample.feed(), Mode.PLAIN, time_limit)
-            trials[a.file(), sample.recipe] = record_trial(a.runtime, sample, results)
-        except RunError:
+            trials[key] = record_trial(a.runtime, sample, results)
+        except RunError as error:
+            if error.kind is FailureKind.TIME and time_limit is None:  # it had all the time
+                trials[key] = error
             return
         yield

@@ -64,7 +64,7 @@ class Observer:
     """Proves, runs and diagnoses one pair of models. Call `observe` once."""
 
     def __init__(
-        self, comparison: Comparison, options: VerifyOptions, wait_for_a: Callable[[], None]
+        self, comparison: Comparison, options: VerifyOptions, wait_for_a: Callable[[], None] | None
     ) -> None:
         """`wait_for_a` returns when A's worker has finished its head start."""
         self._wait_for_a = wait_for_a
@@ -123,7 +123,8 @@ class Observer:
         comparison = self._comparison
         if not proof.proven:
             round_fp16_alike(comparison, self._b)
-        self._wait_for_a()
+        if self._wait_for_a:
+            self._wait_for_a()
         load_original(self._a, self._b)
         if self._a.bare:
             self._note("A ran without its stored shapes and types, with which it does not load")

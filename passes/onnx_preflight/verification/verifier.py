@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
 
 import onnx_ir as ir
 
@@ -125,7 +124,8 @@ class Verifier:
         self._runtime, self._tolerance = Runtime(options.settings), options.tolerance
         if options.prove_only and options.inputs is not None:
             raise InputError("--prove-only runs nothing, so it takes no --inputs; drop one of them")
-        self._cleanup, self._head_start = ExitStack(), ExitStack()
+        self._cleanup = ExitStack()
+        self._wait_for_a: Callable[[], None] | None = None
         self._early_trials: EarlyTrials = {}
         self._a: ModelUnderTest | Observations  # the latter says why A cannot be used
 
@@ -139,9 +139,8 @@ class Verifier:
             self._cleanup = cleanup.pop_all()
         return self
 
-    def __exit__(self, *raised: Any) -> None:
-        with self._cleanup:
-            self._head_start.__exit__(*raised)
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
 
     def run_a_ahead(self) -> None:
         """Start A's runs, for a caller who is about to spend a while making B."""
@@ -149,7 +148,7 @@ class Verifier:
             # The search meets the same error again, and reports it.
             with suppress(PreflightError):
                 runs = head_start(self._a, self._options, self._early_trials)
-                self._head_start.enter_context(runs)
+                self._wait_for_a = self._cleanup.enter_context(runs)
 
     def verify(self, b: ModelSource) -> Verification:
         try:
@@ -182,5 +181,5 @@ class Verifier:
         comparison = Comparison(a, b, self._tolerance, self._options.exact)
         if not condition:
             comparison.early = self._early_trials
-        seen = Observer(comparison, self._options, self._head_start.close).observe()
+        seen = Observer(comparison, self._options, self._wait_for_a).observe()
         return replace(seen, condition=str(condition) or None, labels=dim_labels(a.model))

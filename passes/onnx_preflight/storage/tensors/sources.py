@@ -20,6 +20,7 @@ CHUNK = 1 << 19  # a chunk and its cast stay in the CPU's cache
 
 # The sources of all loaded models, so that `save` can keep them readable when it replaces a file.
 _live: weakref.WeakSet[SourceFile] = weakref.WeakSet()
+_live_lock = threading.Lock()  # a set must not grow while another thread lists it
 _seek_lock = threading.Lock()  # a held file has one position for all threads
 
 
@@ -32,7 +33,8 @@ class SourceFile:
         self.size = status.st_size
         self._version = _version_of(status)
         self._held: IO[bytes] | None = None
-        _live.add(self)
+        with _live_lock:
+            _live.add(self)
 
     def read(self, offset: int, length: int) -> bytes:
         return self.read_each([offset], length)
@@ -95,7 +97,9 @@ def _version_of(status: os.stat_result) -> tuple[int, int]:
 def hold_sources(path: Path) -> None:
     """Let every loaded model outlive this file."""
     real = Path(os.path.realpath(path))
-    for source in list(_live):
+    with _live_lock:
+        sources = list(_live)
+    for source in sources:
         if source.path == real:
             source.hold()
 

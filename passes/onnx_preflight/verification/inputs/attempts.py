@@ -88,6 +88,10 @@ class Attempts:
         modest = max(_MODEST_BYTES, 64 * self._costs.at(base).live_bytes)
         self._most_bytes = min(modest, _LIVE_BYTES)
 
+    def forget_failures(self) -> None:
+        """Go on trying inputs, although so many have stalled or crashed that we had given up."""
+        self.stalls = self._crashes = 0
+
     def seconds(self, sizes: Sizes) -> float:
         return self._costs.at(sizes).seconds
 

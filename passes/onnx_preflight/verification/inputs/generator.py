@@ -118,7 +118,7 @@ class InputGenerator:
         self._constraints, self._seed = constraints, seed
         self._ports, self._axes = constraints.ports, constraints.axes
         for name, port in self._ports.items():
-            if port.dtype is None and not port.is_initializer():
+            if not port.dtype and not port.is_initializer():
                 raise InputError(f"cannot make up a value for input {name}; give one with --inputs")
         self._roles = {name: find_role(port, constraints) for name, port in self._ports.items()}
         self.overridable = [n for n, port in self._ports.items() if port.const_value is not None]

@@ -129,6 +129,7 @@ class InputSearch:
 
     def try_sizes(self, suspects: Sequence[Sizes]) -> None:
         """Run at the sizes at which a region of the models has contradicted the proof."""
+        self._attempts.forget_failures()  # the ends of the user's ranges may have stalled
         self._attempts.spend(4 * self._budget(self._bases), self._at_suspects(suspects))
 
     def search_on(self, samples: Sequence[Sample]) -> None:

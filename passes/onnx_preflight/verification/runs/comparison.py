@@ -25,7 +25,8 @@ from onnx_preflight.verification.runs.trial import Outcome, Trial, record_trial
 _LEAST_SECONDS = 15  # B gets this, or 50 times what A took, unless the user sets a limit
 _MOST_CRASHES = 3
 
-EarlyTrials = dict[tuple[Path, str | None], Trial]  # by A's file and the sample's recipe
+# By A's file and the sample's recipe. An error stands for a run that is too slow to make again.
+EarlyTrials = dict[tuple[Path, str | None], Trial | RunError]
 
 
 class Comparison:
@@ -179,6 +180,8 @@ class Comparison:
         trial = self.early.pop((self.a.file(), sample.recipe), None)
         if trial is None:
             return None
+        if isinstance(trial, RunError):
+            raise trial
         self.runtime.seconds = trial.seconds
         return replace(trial, sample=sample)
 

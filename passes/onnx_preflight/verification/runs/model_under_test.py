@@ -143,13 +143,19 @@ class ModelUnderTest:
             if rounded:
                 round_every_op(model)
 
+        if file := self._ready_file(mode):
+            return file
         path = None if self._widened or rounded else self.path
-        if path and not self.edit:
-            return path
-        if rounded not in self._files:
-            seeded = self._seeded_file(path) if path else None
-            self._files[rounded] = seeded or self.write(self.copy(edit))
+        seeded = self._seeded_file(path) if path else None
+        self._files[rounded] = seeded or self.write(self.copy(edit))
         return self._files[rounded]
+
+    def _ready_file(self, mode: Mode) -> Path | None:
+        """What the runtime opens, unless that has yet to be written."""
+        rounded = self._is_rounded(mode)
+        if self.path and not (self._widened or rounded or self.edit):
+            return self.path
+        return self._files.get(rounded)
 
     def _is_rounded(self, mode: Mode) -> bool:
         """With optimizations on, fp16 is left as the user has it."""
@@ -179,8 +185,7 @@ class ModelUnderTest:
                 self.runtime.load_ahead(self.file(mode), mode)
 
     def is_loading_ahead(self, mode: Mode) -> bool:
-        file = self._files.get(self._is_rounded(mode), self.path)
-        return self.runtime.ahead.is_opening((file, mode))
+        return self.runtime.ahead.is_opening((self._ready_file(mode), mode))
 
     def on(self, runtime: Runtime) -> ModelUnderTest:
         """The model as it is now, to run in another runtime."""

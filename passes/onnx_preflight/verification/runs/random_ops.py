@@ -89,7 +89,8 @@ def draws(node: ir.Node, model: ir.Model) -> bool:
 
 def precedes_all_draws(name: str | None, model: ir.Model) -> bool:
     """Whether each random op needs the result of the node with this name."""
-    named = [node for node in model.graph if name and node.name == name]
+    # A message may name a node in a subgraph or a function, whose names can repeat the graph's.
+    named = [node for node in all_nodes(model) if name and node.name == name]
     if len(named) != 1:
         return False
     later: set[ir.Node] = set()
