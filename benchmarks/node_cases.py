@@ -22,7 +22,7 @@ from shape_truth import all_values, tracing_session, wrong_claims
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return sorted(collect_testcases(), key=lambda case: case.name)
+        return sorted(collect_testcases(None), key=lambda case: case.name)
 
 
 def variants(case, *, freeze_integers=False):

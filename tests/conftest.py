@@ -15,3 +15,6 @@ def pytest_runtest_call():
         if _HAS_OLD_PARSER and "[ParseError at position" in str(error):
             pytest.skip(f"the text parser of onnx {onnx.__version__} cannot read this graph")
         raise
+
+
+pytest_runtest_setup = pytest_runtest_call  # a fixture may parse too

@@ -86,7 +86,8 @@ def test_exact_rules(body, left):
     assert op_types(after) == (left.split() if left else op_types(before))
     for x in (FINITE, SPECIAL):
         (got,), (wanted,) = run(after, {"x": x}), run(before, {"x": x})
-        np.testing.assert_array_equal(got, wanted, strict=True)
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        np.testing.assert_array_equal(got, wanted)
         assert (np.signbit(got) == np.signbit(wanted))[wanted == 0].all()
 
 

@@ -79,6 +79,7 @@ GRID = [
 
 
 @pytest.mark.parametrize("name", INDEXING)
+@needs_new_runtime("treats an empty table otherwise")
 def test_indices_must_lie_in_the_table(name):
     assert_exact(positions(INDEXING[name]), GRID)
 

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 
+import onnx.parser
 import pytest
 
 from onnx_preflight.cli import main
@@ -19,6 +20,7 @@ LISTS = {
 
 @pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
 def test_the_report_is_as_expected(path, capsys):
+    onnx.parser.parse_model(path.read_text())  # an old parser skips the test here
     header = dict(re.findall(r"^# (expect|flags): (.*)", path.read_text(), re.MULTILINE))
     status = main(["check", str(path), "--json", *shlex.split(header.get("flags", ""))])
     report = json.loads(capsys.readouterr().out)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rule_support import QUIET, REFUSALS
-from support import parse, session, static_check
+from support import needs_new_runtime, parse, session, static_check
 
 HEAD = """g (float[1,T] x) => (y) <int64 zero = {0}, int64 three = {3}, int64 eight = {8},
     int64[1] axis = {0}, int64[1] one = {1}, int64[1] nine = {9}, int64[4] crop = {0, -4, 0, 2}>
@@ -23,6 +23,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("nodes", "limit"), CASES.items())
+@needs_new_runtime("has other limits")
 def test_it_runs_at_the_limit_and_fails_just_past_it(nodes, limit):
     model = parse(f"{HEAD} {nodes} }}")
     assert static_check(model).contract == [f"T: {limit}"]

@@ -6,7 +6,7 @@ import pytest
 import onnx_preflight as pf
 from onnx_preflight.cli import main
 from rule_support import QUIET, REFUSALS
-from support import ROOT, feeds_at, parse, session, static_check
+from support import ROOT, feeds_at, needs_new_runtime, parse, session, static_check
 
 GRAPHS = ROOT / "tests" / "graphs" / "check"
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] last = {-1},
@@ -245,6 +245,7 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("op", KERNELS)
+@needs_new_runtime("checks fewer sizes")
 def test_a_size_passes_just_where_the_kernel_runs(op):
     shape, call = KERNELS[op]
     model = parse(f"""g (float{shape} x) => (y) <float[3] w = {{1, 1, 1}}, int64[2] image = {{2, 2}},

@@ -9,7 +9,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import onnx_preflight as pf
 from lossy_copies import convert
-from support import parse, renamed
+from support import needs_new_runtime, parse, renamed
 
 MLP = """g (float[N,32] x) => (float[N,32] y) {
     [first] a = MatMul(x, w0)  [bias] b = Add(a, bias)  [relu] c = Relu(b)
@@ -74,7 +74,9 @@ def multiply(proto, name, factor):
         (MLP, "dynamic", "w2_scale"),
         (MLP, "static", "w2_scale"),
         (MLP, "4 bits", "w2_scales"),
-        (CNN, "dynamic", "w1_scale"),
+        pytest.param(
+            CNN, "dynamic", "w1_scale", marks=needs_new_runtime("has no int8 ConvInteger")
+        ),
         (CNN, "static", "w1_scale"),
         (CNN, "operators", "w1_scale"),
     ],

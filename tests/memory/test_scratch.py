@@ -7,6 +7,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.cli import main
+from support import needs_new_runtime
 
 OPSETS = '"": 21, "com.microsoft": 1, "ai.onnx.ml": 3, "acme": 1'
 # In each, the estimate would be far too low without the scratch memory.
@@ -36,6 +37,7 @@ def graph(text):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the estimate models Linux")
 @pytest.mark.parametrize("name", KERNELS)
+@needs_new_runtime("has other kernels")
 def test_the_estimate_includes_it(name):
     plan = pf.plan(graph(KERNELS[name]), measure=True)
     assert not plan.unmodelled_ops

@@ -8,7 +8,7 @@ import pytest
 
 import onnx_preflight as pf
 from onnx_preflight.proof import prove
-from support import CASES, load_case, op_types, parse, rewritten, static_check
+from support import CASES, load_case, needs_new_runtime, op_types, parse, rewritten, static_check
 
 SIZES = [0, 1, 2, 3, 4, 5, 8]
 
@@ -61,6 +61,7 @@ def test_an_ambiguous_reversal_is_left():
 
 
 @pytest.mark.parametrize("pads", [[0, 1, 0, -1], [0, -1, 0, 0], [1, -3, 0, 5], [0, -1, 0, -2]])
+@needs_new_runtime("leaves a Pad unwritten that crops a whole axis")
 def test_a_cropping_pad_becomes_a_slice(pads):
     assert op_types(mended(padding(pads)))[-1] == "Slice"
 
@@ -76,6 +77,7 @@ def test_a_pad_that_repeats_elements_needs_enough_of_them(mode):
 
 @pytest.mark.parametrize("opset", [7, 9, 10])
 @pytest.mark.parametrize("pads", ["0, 2, 0, -1", "0, -2, 0, 1", "0, -1, 0, -1"])
+@needs_new_runtime("leaves a Pad unwritten that crops a whole axis")
 def test_a_pad_whose_amounts_are_an_attribute(opset, pads):
     model = graph(f"y = Pad<pads=[{pads}], value=1.5>(x)", opset=opset)
     assert op_types(mended(model, target="mnn"))[-1] == "Slice"
@@ -114,6 +116,7 @@ def test_a_pad_that_crops_at_some_sizes(where):
     assert op_types(after)[-1] == "Slice" and not pf.check(after, target="mnn").warnings
 
 
+@needs_new_runtime("leaves a Pad unwritten that crops a whole axis")
 def test_pads_that_crop_more_than_there_is():
     for before, after in [(4, -3), (-3, 4), (-2, -2), (2, -4)]:
         mended(padding([0, before, 0, after]), target="mnn")

@@ -11,7 +11,7 @@ import pytest
 import onnx_preflight as pf
 from common import same_bits
 from onnx_preflight.pieces import as_loop, dependence, region_of, without_pieces
-from support import parse, session
+from support import needs_new_runtime, parse, session
 
 CHANNELS = 2
 
@@ -120,6 +120,7 @@ def data(*dims):
 
 
 @pytest.mark.parametrize("first_seed", range(0, 240, 40))
+@needs_new_runtime("reads beyond a short tensor in some ops")
 def test_a_region_in_pieces_equals_the_whole(first_seed):
     tried = 0
     for seed in range(first_seed, first_seed + 40):
@@ -168,6 +169,7 @@ RECURRENT = """g (float[A,B,2] x, float[1,B,1] s) => (float[?,?,?,?] y)
         ("g (float[1,A,B] x) => (float[?,?,?] y)", "y = AveragePool<kernel_shape=[4], strides=[2], pads=[1,1], ceil_mode=1>(x)", [2]),
     ],
 )  # fmt: skip
+@needs_new_runtime("pairs the heads of a grouped Attention otherwise")
 def test_masks_heads_states_and_rounded_up_pools(header, nodes, axes):
     model, feeds = parse(f"{header} {{ {nodes} }}", opset=23), []
     for a, b in itertools.product([1, 7, 20], [1, 8, 21]):

@@ -114,6 +114,8 @@ class Worker:
 
     def run(self, feed: dict[str, Any]) -> _Batch:
         """The first results. The parent asks for the others, so that it need not hold them all."""
+        # In ONNX Runtime 1.23, an output that is an input points into the feed and does not own it.
+        self._held = feed
         self._unsent.clear()
         self._unsent.extend(self._results(feed).items())
         return self.more_results()
@@ -146,7 +148,8 @@ class Worker:
         summaries: list[list[tuple[Any, ...]] | None] = []
         for feed in feeds:
             try:
-                results = session.run(None, {name: _tile(*each) for name, each in feed.items()})
+                tensors = {name: _tile(*each) for name, each in feed.items()}  # see `run`
+                results = session.run(None, tensors)
                 summaries.append([_summary(result, hashed) for result in results])
             except Exception:  # ONNX Runtime's errors share no base class
                 summaries.append(None)

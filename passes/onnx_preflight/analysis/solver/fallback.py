@@ -71,6 +71,8 @@ def _answer(call: Call, inputs: Sequence[Fact | None]) -> Sequence[Fact]:
     schema = _schema(node.op_type, call.opset, node.domain)
     bound = {name: call.attribute(name) for name in node.attributes.data}
     attributes = {name: attr for name, attr in bound.items() if attr is not None}
+    if (strides := attributes.get("strides")) and strides.type is ir.AttributeType.INTS:
+        expect(0 not in strides.value)  # onnx 1.19 divides by it, which ends the process
     if not all(attr.type in _PLAIN_ATTRIBUTES for attr in attributes.values()):
         return _ask(call, schema, attributes, inputs)
     question = (
