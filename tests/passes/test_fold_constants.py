@@ -231,3 +231,12 @@ def test_a_target_is_not_left_half_folded_for_the_optimizer():
     GuardedFoldConstantsPass()(model)
     optimized = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString())
     assert optimized.run(None, {"x": np.zeros((0, 4, 3), np.float32)})[0].shape == (0, 4, 3)
+
+
+def test_a_filled_tensor_is_folded_although_its_shape_has_other_readers():
+    text = """g (float[N] x) => (float[2,3,4] y) <int64[3] dims = {2, 3, 4}>
+        { r = Reshape(x, dims)  ones = ConstantOfShape<value=float[1]{1}>(dims)  y = Add(r, ones) }"""
+    assert op_types(rewritten(pf.GuardedFoldConstantsPass(), text, sizes=[24])) == [
+        "Reshape",
+        "Add",
+    ]

@@ -15,7 +15,12 @@ from onnx_preflight.analysis import (
 )
 from onnx_preflight.graph import is_op, producer_of
 from onnx_preflight.rewrites.cleanup.transposes import TransposedGroups, only_moves_ones, perm_of
-from onnx_preflight.rewrites.support import PassContext, reshape_target, same_dims
+from onnx_preflight.rewrites.support import (
+    PassContext,
+    make_target_constant,
+    reshape_target,
+    same_dims,
+)
 from onnx_preflight.targets import MAX_OPERANDS, may_round, spreads_mask
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
@@ -136,6 +141,7 @@ class Chains:
         assert source is not None
         if self._means_the_same_on(node, source):
             self._edit.set_input(node, 0, source)
+            make_target_constant(self._context, node)  # the source may have dims to copy
         elif not self._reshape_directly(node, source):
             return
         self._absorbed(node, inner)

@@ -298,6 +298,8 @@ class RegionFolder:
 
 def _data_operands(node: ir.Node) -> Sequence[ir.Value | None]:
     """The other operands of a move are indices and shapes, which the result does not repeat."""
+    if is_op(node, "ConstantOfShape"):
+        return ()
     if is_op(node, "ScatterElements", "ScatterND"):
         return node.inputs[::2]
     return node.inputs[:1] if only_moves_data(node) and not is_op(node, "Concat") else node.inputs
