@@ -19,7 +19,6 @@ from .planning import plan as plan
 from .presets import pipeline as pipeline
 from .remarks import Remark as Remark
 from .remarks import collect_remarks as collect_remarks
-from .rewrite_report import RewriteReport as RewriteReport
 from .rewrites import FreezeDefaultsPass as FreezeDefaultsPass
 from .rewrites import GuardedFoldConstantsPass as GuardedFoldConstantsPass
 from .rewrites import HideSizesPass as HideSizesPass
@@ -44,6 +43,7 @@ from .verification import Verification as Verification
 from .verification import VerificationError as VerificationError
 from .verification import Verified as Verified
 from .verification import verify as verify
+from .workflow import RewriteReport as RewriteReport
 from .workflow import rewrite as rewrite
 
 __version__: str

@@ -57,7 +57,7 @@ def wrong_pass(monkeypatch):
     def with_negate(**options):
         return ir.passes.PassManager([*pipeline(**options).passes, Negate()])
 
-    monkeypatch.setattr(workflow, "pipeline", with_negate)
+    monkeypatch.setattr(workflow.rewriting, "pipeline", with_negate)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from onnx_preflight.units import show_bytes
 if TYPE_CHECKING:
     from onnx_preflight.checks import CheckReport
     from onnx_preflight.folders import FolderReport
-    from onnx_preflight.rewrite_report import RewriteReport
     from onnx_preflight.verification import Verification
+    from onnx_preflight.workflow import RewriteReport
 
 R = TypeVar("R", bound="CheckReport | RewriteReport | Verification")
 

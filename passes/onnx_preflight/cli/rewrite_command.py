@@ -13,7 +13,7 @@ from onnx_preflight.units import show_bytes
 
 if TYPE_CHECKING:
     from onnx_preflight.budget import BudgetReport
-    from onnx_preflight.rewrite_report import RewriteReport
+    from onnx_preflight.workflow import RewriteReport
 
 NAME = "rewrite"
 HELP = "rewrite a model, and write it only if its results are bit-identical"
@@ -151,8 +151,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _print_if_rejected(error: PreflightError, args: argparse.Namespace) -> None:
     """Show what the passes did, if they ran and verification refused their result."""
-    from onnx_preflight.rewrite_report import RewriteReport
     from onnx_preflight.verification import VerificationError
+    from onnx_preflight.workflow import RewriteReport
 
     if isinstance(error, VerificationError) and isinstance(error.rewrite_report, RewriteReport):
         verdicts.save_failing_input(error.report, args)

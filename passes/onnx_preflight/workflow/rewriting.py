@@ -1,4 +1,4 @@
-"""File to file: load, run the passes, stage the result, verify it, publish it."""
+"""`rewrite`, and the order of its steps."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ from onnx_preflight.graph import all_graphs
 from onnx_preflight.memory import peaks_if_bounded
 from onnx_preflight.presets import Weights, pipeline
 from onnx_preflight.remarks import Remark, collect_remarks
-from onnx_preflight.rewrite_report import RewriteReport
 from onnx_preflight.runtime import Libraries, Settings
 from onnx_preflight.targets import Target, target_named
 from onnx_preflight.units import parse_bytes
 from onnx_preflight.value_ranges import RangeSpecs, resolve_value_ranges
+from onnx_preflight.workflow.report import RewriteReport
 
 # Verification is imported on use, so that `--no-verify` starts sooner.
 if TYPE_CHECKING:
@@ -176,8 +176,8 @@ def rewrite(
     with collect_remarks() as remarks, ExitStack() as workers:
         report.remarks = remarks
         if verify:
-            from onnx_preflight import release_gate
             from onnx_preflight.verification import VerifyOptions
+            from onnx_preflight.workflow.release_gate import raise_unless_verified, verify_in_target
 
             options = VerifyOptions(
                 dims=ranges,
@@ -225,9 +225,9 @@ def rewrite(
                 notify("verifying", 0, 0)
                 with workers:
                     report.verification = verifier.verify(staged.path)
-                release_gate.raise_unless_verified(source, manager, report, options)
+                raise_unless_verified(source, manager, report, options)
                 if runtime is not None:
-                    release_gate.verify_in_target(source, staged.path, runtime, report, options)
+                    verify_in_target(source, staged.path, runtime, report, options)
             notify("publishing", 0, 0)
             report.files = staged.publish()
     if runtime is not None and runtime.data_files_line is not None and report.files[1:]:

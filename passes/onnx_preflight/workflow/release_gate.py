@@ -8,9 +8,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnx_preflight import storage
-from onnx_preflight.rewrite_report import RewriteReport
 from onnx_preflight.targets import Target
 from onnx_preflight.verification import VerificationError, VerifyOptions, blame, with_target_verdict
+from onnx_preflight.workflow.report import RewriteReport
 
 
 def raise_unless_verified(
