@@ -24,7 +24,7 @@ from onnx_preflight.checks.findings import (
     unproven,
     warning,
 )
-from onnx_preflight.checks.stretches import stretches
+from onnx_preflight.checks.stretches import may_know_more, stretches
 from onnx_preflight.graph import all_nodes, is_op, label, nested_graphs, subgraphs
 from onnx_preflight.runtime import (
     FailureKind,
@@ -147,9 +147,12 @@ class _Loader:
             self._remove(similar)
 
     def _loads_in_parts(self) -> bool:
-        """Whether it is very deep, loads whole without optimizations, and in parts with them."""
+        """Whether it is very deep and loads in parts, and whole too where that could show more."""
         parts = stretches(self._kept)
-        if not parts or self._load_error(self._kept, Mode.PLAIN):
+        if not parts:
+            return False
+        needs_whole = may_know_more(self._facts, self._model.graph)
+        if needs_whole and self._load_error(self._kept, Mode.PLAIN):
             return False
         return not any(self._load_error(part, Mode.OPTIMIZED) for part in parts)
 

@@ -11,7 +11,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from onnx_preflight.analysis import Analysis, symbols_of
 from onnx_preflight.graph import nested_graphs, producer_of, subgraphs
+from onnx_preflight.sizes import are_input_dims
+from onnx_preflight.targets import misinferences
 
 _DEEP = 8000  # nodes on one path; a decoder has about 70 for each layer
 _LENGTH = 2000
@@ -30,6 +33,21 @@ def stretches(nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
     places = {node: place for place, node in enumerate(nodes)}
     runs = (nodes[at : at + _LENGTH] for at in range(0, len(nodes), _LENGTH))
     return [sorted(_with_sources(run, sources), key=places.__getitem__) for run in runs]
+
+
+def may_know_more(facts: Analysis, graph: ir.Graph) -> bool:
+    """Whether the runtime may infer a shape in the whole graph that no fact tells a part."""
+    if facts.fails(graph) or misinferences(facts):
+        return True
+    for node in graph:
+        for value in (value for value in node.outputs if value.name):
+            dims = facts[value].dims
+            if dims is None or node.domain != "":
+                return True
+            # A false annotation is left out, but one on a length that we do not know is believed.
+            if value.shape is not None and not are_input_dims(symbols_of(dims)):
+                return True
+    return False
 
 
 def _sources(nodes: Sequence[ir.Node]) -> _Sources:
