@@ -82,13 +82,24 @@ def weighted(size=64):
     return model
 
 
-def test_a_sparse_weight_of_a_proto_is_kept():
+def with_sparse_weight(*values):
     model = weighted()
     del model.graph.initializer[0]
-    values = numpy_helper.from_array(np.float32([3, 4]), "w")
+    stored = numpy_helper.from_array(np.float32(values), "w")
     indices = numpy_helper.from_array(np.int64([1, 5]), "at")
-    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [64]))
-    assert pf.simplify(model).graph.sparse_initializer[0].values.raw_data == values.raw_data
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(stored, indices, [64]))
+    return model
+
+
+def test_protos_are_compared_with_their_sparse_weights():
+    model = with_sparse_weight(3, 4)
+    assert pf.verify(model, with_sparse_weight(3, 4)).verdict == "identical"
+    assert pf.verify(model, with_sparse_weight(3, 5)).verdict == "different"
+
+
+def test_a_sparse_weight_of_a_proto_is_kept():
+    model = with_sparse_weight(3, 4)
+    assert pf.simplify(model).graph.sparse_initializer == model.graph.sparse_initializer
     assert pf.check(model).ok
     feed = {"x": np.ones(64, np.float32)}
     assert same_bits(run(model, feed), run(optimize(model), feed))

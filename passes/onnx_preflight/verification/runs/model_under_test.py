@@ -81,8 +81,6 @@ class ModelUnderTest:
     def _read(self, source: ModelSource, loaded: tuple[ir.Model, int] | None) -> ir.Model:
         if isinstance(source, ir.Model):
             return source
-        if isinstance(source, onnx.ModelProto) and source.graph.sparse_initializer:
-            source = self.write(source)  # onnx-ir would drop them; our file reader does not
         if isinstance(source, onnx.ModelProto):
             try:
                 model = storage.from_proto(source)
