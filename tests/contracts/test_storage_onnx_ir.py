@@ -46,3 +46,8 @@ def test_subgraphs_raises_on_a_graph_attribute_of_a_function():
     body = ir.Graph([], [], nodes=[ir.Node("", "If", [], [branch])])
     with pytest.raises(TypeError, match="Expected a Graph"):
         list(body.subgraphs())
+
+
+def test_an_input_that_is_also_an_output_gets_the_outputs_shape():
+    model = proto("g (float[N] x) => (float[1] x) { }")
+    assert ir.from_proto(model).graph.inputs[0].shape == [1]

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from google.protobuf import text_format
 
 from onnx_preflight.errors import InputError
+from onnx_preflight.storage.protos.declarations import declare_outputs_as_inputs
 from onnx_preflight.storage.protos.traversal import bodies_in
 
 _KEY = "onnx_preflight.type:"  # and the value's name
@@ -43,12 +44,16 @@ def is_map_or_opaque(kind: ir.TypeProtocol | None) -> bool:
 
 def deserialize_with_maps(proto: onnx.ModelProto) -> ir.Model:
     """The model of a proto, which loses its map types on the way."""
+    bodies = list(bodies_in(proto))
+    for body in bodies:
+        if isinstance(body, onnx.GraphProto):
+            declare_outputs_as_inputs(body)
     graph, types = proto.graph, {}
     for value in (*graph.value_info, *graph.input, *graph.output):
         if _innermost(value.type) in ("map_type", "opaque_type"):
             types[_KEY + value.name] = text_format.MessageToString(value.type, as_one_line=True)
             value.ClearField("type")
-    for body in bodies_in(proto):  # no standard op passes a map into or out of a subgraph
+    for body in bodies:  # no standard op passes a map into or out of a subgraph
         for value in body.value_info:
             if _innermost(value.type) == "map_type":
                 value.ClearField("type")
