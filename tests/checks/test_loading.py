@@ -110,6 +110,26 @@ def test_parts_hide_no_fault_whose_nodes_are_far_apart(first, last, monkeypatch)
     assert pf.check(model).to_json() == whole.to_json()
 
 
+FAR_SCALES = "s0 = Neg(scales)  s1 = Neg(s0)  s2 = Neg(s1)  s3 = Neg(s2)  s4 = Neg(s3)"
+
+
+@pytest.mark.parametrize(
+    ("default", "first", "last", "blamed"),
+    [
+        ("float[2] unread = {1, 2}", "", "y = Neg(x20)", "the model"),
+        ("float[3] unread = {1, 2, 3}", FAR_SCALES, '[resize] y = Resize(x20, "", s4)', "resize"),
+    ],
+)
+def test_parts_hide_no_fault_in_a_constant(default, first, last, blamed, monkeypatch):
+    chain = " ".join(f"x{i + 1} = Sin(x{i})" for i in range(20))
+    model = parse(f"""g (float[4] x0, float[3] unread) => (float[?] y)
+        <float[1] scales = {{2}}, {default}> {{ {first}  {chain}  {last} }}""")
+    whole = pf.check(model)
+    assert [found.node for found in whole.findings if found.kind == "load"] == [blamed]
+    use_short_parts(monkeypatch)
+    assert pf.check(model).to_json() == whole.to_json()
+
+
 @pytest.mark.parametrize("at", [0, 7, 8, 19, None])
 def test_a_deep_graph_is_loaded_in_parts_and_gets_the_same_report(at, monkeypatch):
     lines = [

@@ -99,6 +99,8 @@ class _Loader:
         # False annotations have their own check. They are left out, or they would hide faults.
         self._misannotated = {value for value in annotated_values(facts) if fault(value, facts)}
         self._kept = list(model.graph)
+        # No node brings these into a part of the model, and the runtime may refuse them too.
+        self._unread = [value for value in model.graph.initializers.values() if not value.uses()]
 
     def ask_runtime(self) -> bool:
         """Returns whether what is left of the model loads."""
@@ -325,7 +327,7 @@ class _Loader:
         graph, present = self._model.graph, set(nodes)
         is_whole = len(nodes) == len(graph)
         outputs = list(graph.outputs) if is_whole else _outputs_of(nodes, present)
-        read = [] if is_whole else self._read_by(nodes)
+        read = [] if is_whole else [*self._read_by(nodes), *self._unread]
         proto = outline(
             self._model,
             nodes,

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, symbols_of
-from onnx_preflight.graph import nested_graphs, producer_of, subgraphs
+from onnx_preflight.graph import is_op, nested_graphs, producer_of, subgraphs
 from onnx_preflight.sizes import are_input_dims
 from onnx_preflight.targets import misinferences
 
@@ -32,7 +32,8 @@ def stretches(nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
         return []
     places = {node: place for place, node in enumerate(nodes)}
     runs = (nodes[at : at + _LENGTH] for at in range(0, len(nodes), _LENGTH))
-    return [sorted(_with_sources(run, sources), key=places.__getitem__) for run in runs]
+    foldable = _foldable(sources)
+    return [sorted(_with_sources(run, sources, foldable), key=places.__getitem__) for run in runs]
 
 
 def may_know_more(facts: Analysis, graph: ir.Graph) -> bool:
@@ -68,9 +69,25 @@ def _depth(sources: _Sources) -> int:
     return max(depths.values())
 
 
-def _with_sources(run: Sequence[ir.Node], sources: _Sources) -> set[ir.Node]:
-    found, newest = set(run), set(run)
-    for _ in range(_STEPS):
+def _foldable(sources: _Sources) -> set[ir.Node]:
+    """The nodes that depend on constants and shapes alone."""
+    found: set[ir.Node] = set()
+    for node, before in sources.items():
+        is_fed = any(value is not None and value.is_graph_input() for value in node.inputs)
+        if is_op(node, "Shape", "Size") or (not is_fed and found.issuperset(before)):
+            found.add(node)
+    return found
+
+
+def _with_sources(
+    run: Sequence[ir.Node], sources: _Sources, foldable: set[ir.Node]
+) -> set[ir.Node]:
+    """Folding brings a constant next to its reader, however many steps it takes to compute."""
+    found, newest, steps = set(run), set(run), 0
+    while newest:
         newest = {source for node in newest for source in sources[node]} - found
+        if steps >= _STEPS:
+            newest &= foldable
         found |= newest
+        steps += 1
     return found
