@@ -46,6 +46,9 @@ def slices():
         yield sliced("x", start, end, step)
     for first, second, start in product((0, 1), (0, 1), (0, 1)):
         yield sliced("x", 1, "MAX", 1, first, "t@") + sliced("t@", start, 2, 1, second)
+    cuts = [(1, 9, 1), (0, -1, 1), (0, 9, 2), (-1, -9, -1), (-2, -9, -2), (1, 2**63 - 1, 1)]
+    for first, second in product(cuts, cuts):
+        yield sliced("x", *first, to="t@") + sliced("t@", *second)
     for start, step in product((0, 1), (1, 2)):
         scalars = f"a@ = Constant<value_int={start}>()  d@ = Constant<value_int={step}>()"
         yield f"{scalars}  e@ = Squeeze(n@)  r@ = Range(a@, e@, d@)  y@ = Gather(x, r@)"
@@ -238,6 +241,15 @@ def test_the_forms_agree_with_the_kernels(family):
     for body in bodies:
         if len(real[body]) < len(SIZES):
             assert prove(plain, model(body)).unproven_nodes, body
+
+
+def test_slices_on_different_axes_may_come_in_any_order():
+    rows, columns, more_rows = (1, "MAX", 1, 0), (-1, "MIN", -1, 1), (0, -1, 2, 0)
+    a, b = (
+        model(sliced("x", *first, "t@") + sliced("t@", *second, "u@") + sliced("u@", *third))
+        for first, second, third in [(rows, columns, more_rows), (rows, more_rows, columns)]
+    )
+    assert prove(a, b).proven
 
 
 def test_every_form_is_in_a_family():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.analysis import MAX_DIM, Fact, Int, Origin, SliceBound, at_least, symbol
+from onnx_preflight.analysis import MAX_DIM, Expr, Fact, Int, Origin, SliceBound, at_least, symbol
 from onnx_preflight.ops import pad_amounts, pad_mode, slice_axes
 from onnx_preflight.proof.contents import Contents
 from onnx_preflight.proof.op_forms import padding_forms
@@ -20,6 +21,15 @@ SLICE, GATHER = "slice", "gather"
 SPARE_CHANNEL = "spare channel"  # its first operand, followed on axis 1 by one channel more
 # Keys for what a node that ran has shown about its operands.
 HAS_AXIS, IN_RANGE = "has axis", "in range"
+_MOST_SYMBOLS_AND_OPS = 32  # in a first index, which may grow with each Slice of a chain
+
+
+class _Window(NamedTuple):
+    """The indices that are taken on one axis."""
+
+    first: Int
+    length: Int
+    stride: Int
 
 
 def slice_(step: ProofStep) -> NormalForm | None:
@@ -56,7 +66,7 @@ def sliced_by(step: ProofStep, data: Term, bounds: Iterable[SliceBound]) -> Norm
             return NormalForm(wanted, runs)
     if len(unbroken) == len(windows) and (form := padding_forms.narrowed(step, data, unbroken)):
         return form
-    return NormalForm(_sliced(data, windows), runs)
+    return NormalForm(_sliced(step, data, windows), runs)
 
 
 def pad(step: ProofStep) -> NormalForm | None:
@@ -77,7 +87,7 @@ def pad(step: ProofStep) -> NormalForm | None:
         for axis, (before, after) in enumerate(pads)
         if (before, after) != (0, 0)
     }
-    return NormalForm(_sliced(step.data, windows), Safety.UNPROVEN)
+    return NormalForm(_sliced(step, step.data, windows), Safety.UNPROVEN)
 
 
 def gather(step: ProofStep) -> NormalForm | None:
@@ -142,7 +152,7 @@ def _strided(step: ProofStep, indices: Term) -> NormalForm | None:
     window = _window(step, spacing[0], indices.fact.dims[0], spacing[1])
     if not step.scope.get((IN_RANGE, window, step.sizes.canonical(dims[axis]))):
         return None
-    return NormalForm(_sliced(step.data, {axis % len(dims): window}))
+    return NormalForm(_sliced(step, step.data, {axis % len(dims): window}))
 
 
 def _spacing(vector: Term) -> tuple[Int, Int] | None:
@@ -172,20 +182,35 @@ def _scalar(term: Term | None) -> Int | None:
     return number
 
 
-def _window(step: ProofStep, first: Int, length: Int, stride: Int) -> tuple[Int, ...]:
-    """The indices that are taken on one axis, as a key."""
-    return step.sizes.all_canonical(
-        (first if length != 0 else 0, length, 1 if length in (0, 1) else stride)
-    )
+def _window(step: ProofStep, first: Int, length: Int, stride: Int) -> _Window:
+    """A window that can serve as a key."""
+    numbers = first if length != 0 else 0, length, 1 if length in (0, 1) else stride
+    return _Window(*step.sizes.all_canonical(numbers))
 
 
-def _sliced(data: Term, windows: Mapping[int, Hashable]) -> Application:
-    """Slices on different axes are one Slice."""
-    source, inner = data.source_of(SLICE), data.head.details
-    if source is not None and source.fact.dims is not None and isinstance(inner, tuple):
-        if windows.keys().isdisjoint(dict(inner)):
-            data, windows = source, {**dict(inner), **windows}
+def _sliced(step: ProofStep, data: Term, windows: Mapping[int, Hashable]) -> Application:
+    """A Slice of a Slice is one Slice."""
+    source, earlier = data.source_of(SLICE), data.head.details
+    if source is not None and source.fact.dims is not None and isinstance(earlier, tuple):
+        if joined := _joined(step, dict(earlier), windows):
+            data, windows = source, joined
     return Application(Head(SLICE, tuple(sorted(windows.items()))), (data,))
+
+
+def _joined(
+    step: ProofStep, earlier: Mapping[int, Hashable], later: Mapping[int, Hashable]
+) -> dict[int, Hashable] | None:
+    """None if both cut an axis, and what is left of it is not known or too long to state."""
+    joined = {**earlier, **later}
+    for axis in sorted(earlier.keys() & later.keys()):
+        whole, part = earlier[axis], later[axis]
+        if not isinstance(whole, _Window) or not isinstance(part, _Window):
+            return None
+        first = whole.first + part.first * whole.stride
+        if isinstance(first, Expr) and first.size > _MOST_SYMBOLS_AND_OPS:
+            return None
+        joined[axis] = _window(step, first, part.length, part.stride * whole.stride)
+    return joined
 
 
 def _dim(term: Term, axis: int) -> Int:
