@@ -128,7 +128,7 @@ def _sizes_run(report: Verification) -> list[str]:
             sizes_by_dim.setdefault(report.labels.get(name, name), set()).add(size)
     lines = [f"{name} = {_show_sizes(sizes)}" for name, sizes in sizes_by_dim.items()]
     if report.rejected and report.runs:
-        lines.append(f"({report.rejected} more skipped: A does not run on them)")
+        lines.append(f"({report.rejected} more skipped: A fails on them, or passes a limit)")
     return lines
 
 

@@ -142,7 +142,7 @@ class Verification:
     Attributes:
         runs: How many inputs both models were compared on.
         sizes: The distinct dim sizes of those runs.
-        rejected: How many inputs were skipped because A does not run on them.
+        rejected: How many inputs were skipped because A fails on them, or passes a limit.
         max_error: The largest absolute difference between outputs.
         noise: The same between A with the runtime's optimizations on and off, if it was needed.
         fp16_error: For true fp16 models, which are compared with every op rounded: the largest
