@@ -9,8 +9,11 @@ from onnx_preflight.storage.protos import (
     Tokens,
     bodies_in,
     deserialize_with_maps,
+    normalize_bools,
     serialize_with_maps,
+    tensors_in,
 )
+from onnx_preflight.storage.shadowing import refuse_shadowed_reads
 from onnx_preflight.storage.tensors import SparseTensor, hide_sparse, tensor_slots
 
 
@@ -18,20 +21,25 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """A model that shares nothing with the proto. onnx-ir's own writes new names into it."""
     copy = onnx.ModelProto()
     copy.CopyFrom(proto)
+    for stored in tensors_in(copy):
+        normalize_bools(stored)
     sparse = Tokens[SparseTensor]()
     for body in bodies_in(copy):
         hide_sparse(body, sparse)
     model = deserialize_with_maps(copy)
     for slot in tensor_slots(model) if sparse.items else ():
-        stored = slot.tensor.raw
-        if isinstance(stored, onnx.TensorProto) and (tensor := sparse.get(stored.raw_data)):
+        raw = slot.tensor.raw
+        if isinstance(raw, onnx.TensorProto) and (tensor := sparse.get(raw.raw_data)):
             slot.put(tensor)
+    refuse_shadowed_reads(model)
     return model
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """The model as a proto, with the map types that it came with."""
     proto = serialize_with_maps(model)
+    if model.model_version == 0:  # onnx-ir omits it, and ONNX Runtime then reports INT64_MAX
+        proto.model_version = 0
     for body in bodies_in(proto):
         if isinstance(body, onnx.GraphProto):
             _drop_initializer_annotations(body)

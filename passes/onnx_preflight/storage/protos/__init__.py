@@ -1,6 +1,7 @@
 """ONNX's protobuf messages and their bytes, below onnx-ir."""
 
 from onnx_preflight.storage.protos import wire
+from onnx_preflight.storage.protos.declarations import SameTensor
 from onnx_preflight.storage.protos.map_types import (
     deserialize_with_maps,
     is_map_or_opaque,
@@ -15,6 +16,7 @@ from onnx_preflight.storage.protos.tensor_fields import (
     check_size,
     declared_bytes,
     external_entries,
+    normalize_bools,
 )
 from onnx_preflight.storage.protos.tokens import Tokens
 from onnx_preflight.storage.protos.traversal import Body, bodies_in, tensors_in
@@ -22,6 +24,7 @@ from onnx_preflight.storage.protos.traversal import Body, bodies_in, tensors_in
 __all__ = [
     "EXPORT_AGAIN",
     "Body",
+    "SameTensor",
     "Tokens",
     "bodies_in",
     "byte_count",
@@ -32,6 +35,7 @@ __all__ = [
     "external_entries",
     "is_map_or_opaque",
     "maps_untyped",
+    "normalize_bools",
     "restore_maps",
     "root_cause",
     "serialize_with_maps",

@@ -6,6 +6,7 @@ runs. An input must have its type, so it gets a `MapOrOpaqueType`, which `ir.sav
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,7 +15,7 @@ import onnx_ir as ir
 from google.protobuf import text_format
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.storage.protos.declarations import declare_outputs_as_inputs
+from onnx_preflight.storage.protos.declarations import SameTensor, settle_declarations
 from onnx_preflight.storage.protos.traversal import bodies_in
 
 _KEY = "onnx_preflight.type:"  # and the value's name
@@ -42,12 +43,15 @@ def is_map_or_opaque(kind: ir.TypeProtocol | None) -> bool:
     return isinstance(kind, MapOrOpaqueType)
 
 
-def deserialize_with_maps(proto: onnx.ModelProto) -> ir.Model:
-    """The model of a proto, which loses its map types on the way."""
+def deserialize_with_maps(
+    proto: onnx.ModelProto, same_tensor: SameTensor = operator.eq
+) -> ir.Model:
+    """The model of a proto, which loses its map types on the way.
+
+    `same_tensor` says whether two initializers of one name hold the same data.
+    """
     bodies = list(bodies_in(proto))
-    for body in bodies:
-        if isinstance(body, onnx.GraphProto):
-            declare_outputs_as_inputs(body)
+    settle_declarations(proto, bodies, same_tensor)
     graph, types = proto.graph, {}
     for value in (*graph.value_info, *graph.input, *graph.output):
         if _innermost(value.type) in ("map_type", "opaque_type"):

@@ -76,6 +76,12 @@ def _typed_length(dtype: ir.DataType, dims: Sequence[int], nbytes: int) -> int:
     return math.prod(dims)
 
 
+def normalize_bools(tensor: onnx.TensorProto) -> None:
+    """In `int32_data`, ONNX Runtime takes all but 0 as true, and onnx-ir keeps the lowest byte."""
+    if tensor.data_type == tensor.BOOL:
+        tensor.int32_data[:] = [int(number != 0) for number in tensor.int32_data]
+
+
 def external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 

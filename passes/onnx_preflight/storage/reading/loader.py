@@ -15,21 +15,25 @@ from onnx_preflight.storage.access import Access
 from onnx_preflight.storage.protos import (
     EXPORT_AGAIN,
     Body,
+    SameTensor,
     Tokens,
     check_size,
     declared_bytes,
     deserialize_with_maps,
+    normalize_bools,
     root_cause,
 )
 from onnx_preflight.storage.reading.data_files import DataFiles
 from onnx_preflight.storage.reading.formats import parse
 from onnx_preflight.storage.reading.structure import StructureCheck
+from onnx_preflight.storage.shadowing import refuse_shadowed_reads
 from onnx_preflight.storage.tensors import (
     ByteRange,
     FileTensor,
     SparseTensor,
     WidenedTensor,
     hide_sparse,
+    same_bytes,
     tensor_slots,
 )
 from onnx_preflight.well_formed import sort_as_read
@@ -114,7 +118,7 @@ class _Reader:
         proto = parse(self._path, self._spans)
         structure = StructureCheck(on_body=self._visit_body, on_tensor=self._visit_tensor)
         structure.check_model(proto)
-        model = _deserialize(proto)
+        model = _deserialize(proto, self._same_tensor)
         folder = self._path.absolute().parent
         data = self.data_files.paths
         access = Access.of([self._path, *data])
@@ -123,6 +127,7 @@ class _Reader:
             self._replace_tokens(model)
         if not structure.is_sorted:
             _sort(model)
+        refuse_shadowed_reads(model)
         return model
 
     def _visit_body(self, body: Body) -> None:
@@ -136,12 +141,20 @@ class _Reader:
             tensor.ClearField("data_location")
         if not tensor.HasField("raw_data"):
             check_size(tensor, nbytes, raw_length=None)
+            normalize_bools(tensor)
             return
         raw_data = tensor.raw_data
         if span := self._spans.get(raw_data):
             check_size(tensor, nbytes, span.length)
         elif not self._sparse.get(raw_data):  # a sparse tensor has checked its own parts
             check_size(tensor, nbytes, len(raw_data))
+
+    def _same_tensor(self, a: onnx.TensorProto, b: onnx.TensorProto) -> bool:
+        ours, theirs = self._spans.get(a.raw_data), self._spans.get(b.raw_data)
+        if ours is None or theirs is None:
+            return a == b
+        is_alike = a.data_type == b.data_type and a.dims == b.dims
+        return is_alike and same_bytes(ours.chunks(), theirs.chunks())
 
     def _replace_tokens(self, model: ir.Model) -> None:
         for slot in tensor_slots(model):
@@ -154,9 +167,11 @@ class _Reader:
                 slot.put(sparse)
 
 
-def _deserialize(proto: onnx.ModelProto) -> ir.Model:
+def _deserialize(proto: onnx.ModelProto, same_tensor: SameTensor) -> ir.Model:
     try:
-        model = deserialize_with_maps(proto)
+        model = deserialize_with_maps(proto, same_tensor)
+    except InputError:
+        raise
     except (ir.serde.SerdeError, ValueError, TypeError) as error:
         raise InputError(f"it is not valid ({root_cause(error)}); export it again") from None
     # onnx-ir drops what a function says about its inputs.
