@@ -136,6 +136,17 @@ def test_b_must_survive_default_optimizations():
     assert report.verdict == "different" and report.first_difference.cause == "optimization"
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [("float[K] w", "float[1] w"), ("Shape(w)", "Constant<value_ints=[1]>()")]
+)
+def test_a_default_may_be_overridden_at_another_size(old, new):
+    text = """g (float[N] x, float[K] w) => (float[?] y, int64[1] k) <float[1] w = {2}> {
+        y = Mul(x, w)  k = Shape(w) }"""
+    a, b = parse(text), parse(text.replace(old, new))
+    assert verify(a, b).verdict == "different"
+    assert verify(a, b, dims={"K": 1}).verdict == "identical"
+
+
 def test_a_b_that_does_not_load_differs_and_such_an_a_is_unverified():
     good, bad = parse(SCALED % 2), parse("g (float[N] x) => (float[N] y) { y = lab.Nope(x) }")
     report = verify(good, bad)

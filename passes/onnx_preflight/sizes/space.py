@@ -41,6 +41,7 @@ class SizeSpace:
         long: The free dims that are not in `rows`, or all free dims if none is left.
         cache: A decoder's dims that count past tokens.
         new: Its dims that count the tokens that are appended to those.
+        default_axes: The dynamic axes of the inputs that have a default, with their ranges.
     """
 
     def __init__(self, constraints: InputConstraints, ranges: Mapping[str, DimRange]) -> None:
@@ -49,6 +50,11 @@ class SizeSpace:
         inputs = [[twins.get(str(d), d) for d in axes] for axes in constraints.axes.values()]
         names = [axis for axes in inputs for axis in axes if isinstance(axis, str)]
         by_label = axis_ranges(constraints.dynamic_axes, ranges)
+        self.default_axes = {
+            axis: by_label.get(axis.label, DimRange())
+            for axis in constraints.dynamic_axes
+            if axis.default is not None
+        }
         by_dim = {
             axis.dim: by_label.get(axis.label, DimRange()) for axis in constraints.dynamic_axes
         }

@@ -53,9 +53,11 @@ def _changes(a: ir.Model, b: ir.Model) -> _Changes:
     for name, value in outputs_b.items():
         if name not in outputs_a:
             yield value, f"B has an output {name} that A does not have"
-    for ours, theirs in zip(outputs_a, outputs_b):
-        if ours != theirs:
-            yield outputs_a[ours], f"B has output {theirs} in the place of {ours}"
+    for ours, theirs in zip(a.graph.outputs, b.graph.outputs):  # one may be listed twice
+        if ours.name != theirs.name:
+            yield ours, f"B has output {theirs.name} in the place of {ours.name}"
+    if (count := len(a.graph.outputs)) != len(b.graph.outputs):
+        yield a.graph.outputs[-1], f"A lists {count} outputs, and B {len(b.graph.outputs)}"
 
 
 def _lost_or_retyped(role: str, in_a: _ByName, in_b: _ByName, a: ir.Model) -> _Changes:

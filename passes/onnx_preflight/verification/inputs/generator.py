@@ -10,7 +10,7 @@ An input's `Role` decides what it gets, over the runs:
 - A few floats, a divisor or a scale: positive values near 1.
 - Other data: ordinary, large, faint and negative values, silence, and the recipe's marks.
 - A sequence, an optional, or no stated rank: several lengths; present and absent; ranks 0 to 4.
-- An input with a default: that in most runs, and other values in some.
+- An input with a default: that in most runs, and other values or sizes in some.
 
 Data and indices fill a range that the user gives. Masks, lengths and marks are clipped to it.
 """
@@ -76,6 +76,7 @@ class Recipe:
         picks: For some inputs, the value of all elements, `absent`, or a rank.
         draw: Which of many random draws.
         overrides: The overridable initializers to feed.
+        resized: For some of their axes, by input and number, a size other than the default's.
         marks: For some inputs, values to put among the others.
         density: The share of the elements that the marks take.
         columns: For some inputs, the values to draw each index of the last axis from.
@@ -88,6 +89,7 @@ class Recipe:
     picks: dict[str, Any] = field(default_factory=dict)
     draw: int = 0
     overrides: tuple[str, ...] = ()
+    resized: dict[tuple[str, int], int] = field(default_factory=dict)
     marks: dict[str, list[Mark]] = field(default_factory=dict)
     density: float = 0.2
     columns: dict[str, list[list[Mark]]] = field(default_factory=dict)
@@ -348,7 +350,8 @@ class InputGenerator:
     def _override(self, name: str, recipe: Recipe, rng: np.random.Generator) -> Any:
         tensor = self._ports[name].const_value
         assert tensor is not None
-        default = np.asarray(tensor.numpy())
+        shape = [recipe.resized.get((name, i), size) for i, size in enumerate(tensor.shape.numpy())]
+        default = np.resize(tensor.numpy(), shape)
         if tensor.dtype.is_floating_point():  # near the default, and of its sign
             moved = default * rng.uniform(0.7, 1.3, default.shape) + 0.01 * (default == 0)
             return np.asarray(moved).astype(default.dtype)

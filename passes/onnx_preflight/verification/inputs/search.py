@@ -109,7 +109,7 @@ class InputSearch:
         self._marks = marks = Marks(self._constraints, other)
         self._attempts.spend(2 * budget, self._other_paths(paths), 4 * MOST_RUNS)
         plans = [vary.basics(base), vary.overrides(base), *map(vary.essentials, bases[1:])]
-        plans += map(vary.undeclared, bases[:2])
+        plans += [*map(vary.undeclared, bases[:2]), vary.resized_defaults(base)]
         self._attempts.spend(budget, _in_turns(plans))
 
         aimed, shared = Aim(self._constraints, other, proof).edges(base.sizes)

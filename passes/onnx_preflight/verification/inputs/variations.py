@@ -133,6 +133,17 @@ class Variations:
         for (draw, style), name in itertools.product(enumerate(Style), steering[:16]):
             yield self._attempts.run(replace(base, overrides=(name,), style=style, draw=draw))
 
+    def resized_defaults(self, base: Recipe) -> RunPlan:
+        """Override defaults at other sizes: that of their dim's name, or else a few small ones."""
+        for spare in dict.fromkeys([*base.sizes.values(), 2, 3]):
+            resized = {}
+            for axis, bounds in self._space.default_axes.items():
+                size = base.sizes.get(axis.declared or "", spare)
+                if size in bounds and size != axis.default:
+                    resized[axis.input, axis.axis] = size
+            if names := tuple(dict.fromkeys(name for name, _ in resized)):
+                yield self._attempts.run(replace(base, overrides=names, resized=resized))
+
     def edges(self, base: Recipe, edges: Iterable[Edge]) -> RunPlan:
         for edge in edges:
             names = [edge.name] if edge.name else self._space.long[:4]
