@@ -2,7 +2,8 @@
 
 Whole processes, alternating, with bytecode compiled. A model is one of real-models.json, `chain`
 (the 40,000 nodes of growth.py), `smollm2`, or a file. For `smollm2`, put Optimum's export of
-HuggingFaceTB/SmolLM2-135M-Instruct (text-generation-with-past) into the cache as smollm2.onnx.
+HuggingFaceTB/SmolLM2-135M-Instruct (text-generation-with-past, --no-post-process) into the cache
+as smollm2.onnx.
 """
 
 import argparse
