@@ -78,6 +78,21 @@ def nested_graphs(root: ir.Graph) -> Iterator[ir.Graph]:
         pending.extend(reversed(_held_by(graph)))
 
 
+def captured_values(node: ir.Node) -> Iterator[ir.Value]:
+    """The outer values that a node's subgraphs read, once for each read."""
+    for body in subgraphs(node):
+        graphs = list(nested_graphs(body))
+        inside = set(graphs)
+        for reader in itertools.chain.from_iterable(graphs):
+            yield from (v for v in reader.inputs if v is not None and v.graph not in inside)
+
+
+def values_read(node: ir.Node) -> Iterator[ir.Value]:
+    """A node's operands, and the outer values that its subgraphs read."""
+    yield from filter(None, node.inputs)
+    yield from captured_values(node)
+
+
 def root_graphs(model: ir.Model) -> list[ir.Graph]:
     """The main graph and the bodies of the functions."""
     return [model.graph, *(function.graph for function in model.functions.values())]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_preflight.graph import all_graphs, all_nodes, nested_graphs, root_graphs, subgraphs
+from onnx_preflight.graph import all_graphs, all_nodes, root_graphs, values_read
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _AS_READ = "onnx_preflight.misplaced_nodes"
@@ -25,7 +25,7 @@ def misplaced_nodes(model: ir.Model) -> list[Misplaced]:
     for graph in all_graphs(model):
         later = set(graph)
         for node in graph:
-            early = (value for value in _values_read(node) if value.producer() in later)
+            early = (value for value in values_read(node) if value.producer() in later)
             if (value := next(early, None)) is not None:
                 found.append(Misplaced(node, value))
             later.remove(node)
@@ -70,10 +70,3 @@ def unused_opsets(model: ir.Model) -> list[str]:
     for function in model.functions.values():
         used.update(function.opset_imports)
     return [domain for domain in unused if domain not in used][: len(imported) - 1]
-
-
-def _values_read(node: ir.Node) -> Iterator[ir.Value]:
-    yield from filter(None, node.inputs)
-    for body in subgraphs(node):
-        for graph in nested_graphs(body):
-            yield from (value for inner in graph for value in inner.inputs if value is not None)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis
-from onnx_preflight.graph import is_op, nested_graphs, subgraphs
+from onnx_preflight.graph import is_op, nested_graphs, values_read
 
 Shapes = Mapping[ir.Value, tuple[int, ...]]
 
@@ -27,7 +27,7 @@ class Liveness:
         self.graph, self.facts, self.shapes, self.weights = graph, facts, shapes, weights
         working = (node for node in graph if not weights.issuperset(node.outputs))
         self.nodes = {node: position for position, node in enumerate(working)}
-        self._reads = {node: list(dict.fromkeys(_reads(node))) for node in self.nodes}
+        self._reads = {node: list(dict.fromkeys(values_read(node))) for node in self.nodes}
         self._readers: dict[ir.Value, list[ir.Node]] = {}
         self._ancestors: dict[ir.Node, int] = {}  # as bits, by position
         self._buffer: dict[ir.Value, ir.Value] = {}
@@ -111,14 +111,6 @@ def fixed_values(model: ir.Model) -> set[ir.Value]:
     for graph in nested_graphs(model.graph):
         found.update(graph.initializers.values())
         for node in graph:
-            if found.issuperset(_reads(node)):
+            if found.issuperset(values_read(node)):
                 found.update(node.outputs)
     return found
-
-
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
-    yield from filter(None, node.inputs)
-    for body in subgraphs(node):
-        inner = set(nested_graphs(body))
-        for member in (member for graph in nested_graphs(body) for member in graph):
-            yield from (value for value in member.inputs if value and value.graph not in inner)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_preflight.analysis import Analysis, symbols_of
-from onnx_preflight.graph import is_op, nested_graphs, producer_of, subgraphs
+from onnx_preflight.graph import is_op, values_read
 from onnx_preflight.sizes import are_input_dims
 from onnx_preflight.targets import misinferences
 
@@ -55,9 +55,7 @@ def _sources(nodes: Sequence[ir.Node]) -> _Sources:
     """For each node, the earlier ones whose results it or its subgraphs read."""
     sources: _Sources = {}
     for node in nodes:
-        graphs = (graph for body in subgraphs(node) for graph in nested_graphs(body))
-        readers = [node, *(inner for graph in graphs for inner in graph)]
-        producers = (producer_of(value) for reader in readers for value in reader.inputs)
+        producers = (value.producer() for value in values_read(node))
         sources[node] = [each for each in producers if each is not None and each in sources]
     return sources
 

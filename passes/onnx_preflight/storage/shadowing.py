@@ -9,7 +9,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.graph import all_nodes, label, nested_graphs, stored_tensor, subgraphs
+from onnx_preflight.graph import all_nodes, captured_values, label, stored_tensor, subgraphs
 from onnx_preflight.storage.tensors import equal_tensors
 
 
@@ -20,19 +20,13 @@ def refuse_shadowed_reads(model: ir.Model) -> None:
         if len(branches) < 2:
             continue
         inner = [value for branch in branches for value in branch.initializers.values()]
-        outer = _outer_reads(branches) if inner else {}
+        outer = {value.name: value for value in captured_values(node)} if inner else {}
         for value in inner:
             if value.name in outer and not _are_copies(value, outer[value.name], model):
                 raise InputError(
                     f"in {label(node)}, {value.name} is an initializer of one branch and an outer "
                     "value that the other reads, and runtimes mix up the two; rename one"
                 )
-
-
-def _outer_reads(branches: list[ir.Graph]) -> dict[str | None, ir.Value]:
-    inside = {graph for branch in branches for graph in nested_graphs(branch)}
-    read = (value for graph in inside for node in graph for value in node.inputs)
-    return {value.name: value for value in read if value is not None and value.graph not in inside}
 
 
 def _are_copies(a: ir.Value, b: ir.Value, model: ir.Model) -> bool:
