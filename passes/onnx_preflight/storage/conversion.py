@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 import onnx
 import onnx_ir as ir
 
@@ -11,6 +13,7 @@ from onnx_preflight.storage.protos import (
     deserialize_with_maps,
     normalize_bools,
     serialize_with_maps,
+    settle_declarations,
     tensors_in,
 )
 from onnx_preflight.storage.shadowing import refuse_shadowed_reads
@@ -24,8 +27,10 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     for stored in tensors_in(copy):
         normalize_bools(stored)
     sparse = Tokens[SparseTensor]()
-    for body in bodies_in(copy):
+    bodies = list(bodies_in(copy))
+    for body in bodies:
         hide_sparse(body, sparse)
+    settle_declarations(copy, bodies, operator.eq)
     model = deserialize_with_maps(copy)
     for slot in tensor_slots(model) if sparse.items else ():
         raw = slot.tensor.raw

@@ -24,7 +24,7 @@ HAS_AXIS, IN_RANGE = "has axis", "in range"
 _MOST_SYMBOLS_AND_OPS = 32  # in a first index, which may grow with each Slice of a chain
 
 
-class _Window(NamedTuple):
+class _AxisWindow(NamedTuple):
     """The indices that are taken on one axis."""
 
     first: Int
@@ -182,10 +182,10 @@ def _scalar(term: Term | None) -> Int | None:
     return number
 
 
-def _window(step: ProofStep, first: Int, length: Int, stride: Int) -> _Window:
+def _window(step: ProofStep, first: Int, length: Int, stride: Int) -> _AxisWindow:
     """A window that can serve as a key."""
     numbers = first if length != 0 else 0, length, 1 if length in (0, 1) else stride
-    return _Window(*step.sizes.all_canonical(numbers))
+    return _AxisWindow(*step.sizes.all_canonical(numbers))
 
 
 def _sliced(step: ProofStep, data: Term, windows: Mapping[int, Hashable]) -> Application:
@@ -204,7 +204,7 @@ def _joined(
     joined = {**earlier, **later}
     for axis in sorted(earlier.keys() & later.keys()):
         whole, part = earlier[axis], later[axis]
-        if not isinstance(whole, _Window) or not isinstance(part, _Window):
+        if not isinstance(whole, _AxisWindow) or not isinstance(part, _AxisWindow):
             return None
         first = whole.first + part.first * whole.stride
         if isinstance(first, Expr) and first.size > _MOST_SYMBOLS_AND_OPS:

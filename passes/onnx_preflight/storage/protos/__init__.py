@@ -1,7 +1,7 @@
 """ONNX's protobuf messages and their bytes, below onnx-ir."""
 
 from onnx_preflight.storage.protos import wire
-from onnx_preflight.storage.protos.declarations import SameTensor
+from onnx_preflight.storage.protos.declarations import settle_declarations
 from onnx_preflight.storage.protos.map_types import (
     deserialize_with_maps,
     is_map_or_opaque,
@@ -24,7 +24,6 @@ from onnx_preflight.storage.protos.traversal import Body, bodies_in, tensors_in
 __all__ = [
     "EXPORT_AGAIN",
     "Body",
-    "SameTensor",
     "Tokens",
     "bodies_in",
     "byte_count",
@@ -39,6 +38,7 @@ __all__ = [
     "restore_maps",
     "root_cause",
     "serialize_with_maps",
+    "settle_declarations",
     "tensors_in",
     "wire",
 ]

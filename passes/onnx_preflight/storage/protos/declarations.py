@@ -17,15 +17,18 @@ from onnx_preflight.storage.protos.messages import EXPORT_AGAIN
 from onnx_preflight.storage.protos.tensor_fields import declared_bytes
 from onnx_preflight.storage.protos.traversal import Body
 
-SameTensor = Callable[[onnx.TensorProto, onnx.TensorProto], bool]
+_SameTensor = Callable[[onnx.TensorProto, onnx.TensorProto], bool]
 _Entry = TypeVar("_Entry")
 _SMALL_BYTES = 128
 
 
 def settle_declarations(
-    model: onnx.ModelProto, bodies: Iterable[Body], same_tensor: SameTensor
+    model: onnx.ModelProto, bodies: Iterable[Body], same_tensor: _SameTensor
 ) -> None:
-    """Make each repeated declaration in a model and its bodies agree, or raise an InputError."""
+    """Make each repeated declaration in a model and its bodies agree, or raise an InputError.
+
+    `same_tensor` says whether two initializers of one name hold the same data.
+    """
     _settle_standard_opset(model)
     functions = ((f"{f.domain}.{f.name} {f.overload}".rstrip(), f) for f in model.functions)
     _refuse_conflicts("function", functions, operator.eq)
@@ -65,7 +68,7 @@ def _is_typed(value: onnx.ValueInfoProto) -> bool:
     return value.type.WhichOneof("value") is not None
 
 
-def _settle_initializers(graph: onnx.GraphProto, same_tensor: SameTensor) -> None:
+def _settle_initializers(graph: onnx.GraphProto, same_tensor: _SameTensor) -> None:
     """Of small tensors with one name, the last counts. Of large ones, it depends on the release."""
 
     def has_one_meaning(earlier: onnx.TensorProto, later: onnx.TensorProto) -> bool:
@@ -79,7 +82,9 @@ def _settle_defaults(function: onnx.FunctionProto) -> None:
     defaults = [(default.name, default) for default in function.attribute_proto]
     _refuse_conflicts(f"in function {function.name}, attribute", defaults, operator.eq)
     with_default = dict(defaults)
-    function.attribute[:] = [name for name in function.attribute if name not in with_default]
+    for index in reversed(range(len(function.attribute))):
+        if function.attribute[index] in with_default:
+            del function.attribute[index]
 
 
 def _refuse_conflicts(

@@ -6,7 +6,6 @@ runs. An input must have its type, so it gets a `MapOrOpaqueType`, which `ir.sav
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,7 +14,6 @@ import onnx_ir as ir
 from google.protobuf import text_format
 
 from onnx_preflight.errors import InputError
-from onnx_preflight.storage.protos.declarations import SameTensor, settle_declarations
 from onnx_preflight.storage.protos.traversal import bodies_in
 
 _KEY = "onnx_preflight.type:"  # and the value's name
@@ -43,21 +41,14 @@ def is_map_or_opaque(kind: ir.TypeProtocol | None) -> bool:
     return isinstance(kind, MapOrOpaqueType)
 
 
-def deserialize_with_maps(
-    proto: onnx.ModelProto, same_tensor: SameTensor = operator.eq
-) -> ir.Model:
-    """The model of a proto, which loses its map types on the way.
-
-    `same_tensor` says whether two initializers of one name hold the same data.
-    """
-    bodies = list(bodies_in(proto))
-    settle_declarations(proto, bodies, same_tensor)
+def deserialize_with_maps(proto: onnx.ModelProto) -> ir.Model:
+    """The model of a proto, which loses its map types on the way."""
     graph, types = proto.graph, {}
     for value in (*graph.value_info, *graph.input, *graph.output):
         if _innermost(value.type) in ("map_type", "opaque_type"):
             types[_KEY + value.name] = text_format.MessageToString(value.type, as_one_line=True)
             value.ClearField("type")
-    for body in bodies:  # no standard op passes a map into or out of a subgraph
+    for body in bodies_in(proto):  # no standard op passes a map into or out of a subgraph
         for value in body.value_info:
             if _innermost(value.type) == "map_type":
                 value.ClearField("type")

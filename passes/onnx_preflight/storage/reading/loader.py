@@ -15,13 +15,13 @@ from onnx_preflight.storage.access import Access
 from onnx_preflight.storage.protos import (
     EXPORT_AGAIN,
     Body,
-    SameTensor,
     Tokens,
     check_size,
     declared_bytes,
     deserialize_with_maps,
     normalize_bools,
     root_cause,
+    settle_declarations,
 )
 from onnx_preflight.storage.reading.data_files import DataFiles
 from onnx_preflight.storage.reading.formats import parse
@@ -112,13 +112,15 @@ class _Reader:
         self._path = path
         self._spans = Tokens[ByteRange]()
         self._sparse = Tokens[SparseTensor]()
+        self._bodies: list[Body] = []
         self.data_files = DataFiles(path)
 
     def read(self) -> ir.Model:
         proto = parse(self._path, self._spans)
         structure = StructureCheck(on_body=self._visit_body, on_tensor=self._visit_tensor)
         structure.check_model(proto)
-        model = _deserialize(proto, self._same_tensor)
+        settle_declarations(proto, self._bodies, self._same_tensor)
+        model = _deserialize(proto)
         folder = self._path.absolute().parent
         data = self.data_files.paths
         access = Access.of([self._path, *data])
@@ -131,6 +133,7 @@ class _Reader:
         return model
 
     def _visit_body(self, body: Body) -> None:
+        self._bodies.append(body)
         hide_sparse(body, self._sparse)
 
     def _visit_tensor(self, tensor: onnx.TensorProto) -> None:
@@ -167,11 +170,9 @@ class _Reader:
                 slot.put(sparse)
 
 
-def _deserialize(proto: onnx.ModelProto, same_tensor: SameTensor) -> ir.Model:
+def _deserialize(proto: onnx.ModelProto) -> ir.Model:
     try:
-        model = deserialize_with_maps(proto, same_tensor)
-    except InputError:
-        raise
+        model = deserialize_with_maps(proto)
     except (ir.serde.SerdeError, ValueError, TypeError) as error:
         raise InputError(f"it is not valid ({root_cause(error)}); export it again") from None
     # onnx-ir drops what a function says about its inputs.
