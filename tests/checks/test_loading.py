@@ -156,3 +156,12 @@ def test_a_deep_graph_is_loaded_in_parts_and_gets_the_same_report(at, monkeypatc
     monkeypatch.setattr(Runtime, "load", counting)
     assert pf.check(model).to_json() == whole.to_json()
     assert (max(loaded) == len(model.graph)) == (at is not None)
+
+
+def test_parts_hide_no_fault_in_a_constant_that_is_listed_as_an_input(monkeypatch):
+    chain = " ".join(f"x{i + 1} = Sin(x{i})" for i in range(20))
+    text = f"""g (float[4] x0, float[1] scales) => (float[?] y) <float[1] scales = {{2}}> {{
+        {FAR_SCALES}  {chain}  [resize] y = Resize(x20, "", s4) }}"""
+    use_short_parts(monkeypatch)
+    findings = pf.check(parse(text, ir_version=3)).findings
+    assert [found.node for found in findings if found.kind == "load"] == ["resize"]

@@ -71,7 +71,8 @@ def _foldable(sources: _Sources) -> set[ir.Node]:
     """The nodes that depend on constants and shapes alone."""
     found: set[ir.Node] = set()
     for node, before in sources.items():
-        is_fed = any(value is not None and value.is_graph_input() for value in node.inputs)
+        # Before IR version 4, constants are listed as inputs too.
+        is_fed = any(v.is_graph_input() and not v.is_initializer() for v in values_read(node))
         if is_op(node, "Shape", "Size") or (not is_fed and found.issuperset(before)):
             found.add(node)
     return found
